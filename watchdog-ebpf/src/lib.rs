@@ -1,0 +1,35 @@
+//! The types and arithmetic that the eBPF programs and the daemon share.
+
+#![no_std]
+
+mod growth;
+mod layout;
+mod lines;
+mod records;
+
+pub use growth::{Extent, Growth};
+pub use layout::KernelLayout;
+pub use lines::{JobLines, Lines, NodeLines, PartitionLines, Zone, available_memory, must_brake};
+pub use records::{
+    Call, CallState, Counts, Event, EventKind, NodeCounts, PartitionCounts, Stop, StopKey, Target,
+};
+
+pub const MAX_JOBS: u32 = 8192;
+pub const MAX_PARTITIONS: usize = 16;
+/// Includes the closing NUL.
+pub const BASE_NAME_BYTES: usize = 64;
+/// How far below the cgroup root a job's own cgroup may lie.
+pub const MAX_JOB_LEVEL: u32 = 8;
+/// One minor fault in this many runs the probe.
+pub const MINOR_FAULT_PERIOD: u64 = 64;
+
+#[cfg(feature = "daemon")]
+macro_rules! plain_data {
+    ($($name:ty),*) => {$(
+        // SAFETY: the type is `repr(C)`, and made of integers with no padding between them.
+        unsafe impl aya::Pod for $name {}
+    )*};
+}
+
+#[cfg(feature = "daemon")]
+plain_data!(Call, Counts, Event, JobLines, KernelLayout, NodeCounts, NodeLines, Stop, StopKey);

@@ -1,0 +1,144 @@
+//! The thresholds that the daemon draws, and the rule by which the probes brake at them.
+
+use crate::{BASE_NAME_BYTES, MAX_PARTITIONS};
+
+/// Thresholds on one rising value.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lines {
+    pub wake: i64,
+    /// A node's reserve, or a job's allowance.
+    pub soft: i64,
+    /// A node's floor, or a job's limit.
+    pub hard: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Zone {
+    Clear,
+    Soft,
+    Hard,
+}
+
+impl Lines {
+    pub const NEVER: Self = Self { wake: i64::MAX, soft: i64::MAX, hard: i64::MAX };
+    /// For a job that is over, or whose request is unknown: it brakes at the node's reserve.
+    pub const SPENT: Self = Self { soft: i64::MIN, ..Self::NEVER };
+
+    #[inline(always)]
+    pub fn zone(&self, value: i64) -> Zone {
+        if value > self.hard {
+            Zone::Hard
+        } else if value > self.soft {
+            Zone::Soft
+        } else {
+            Zone::Clear
+        }
+    }
+}
+
+#[inline(always)]
+pub fn must_brake(node: Zone, job: Zone) -> bool {
+    matches!((node, job), (Zone::Hard, _) | (_, Zone::Hard) | (Zone::Soft, Zone::Soft))
+}
+
+/// `MemAvailable` as the kernel computes it, but for a constant that the daemon calibrates.
+#[inline(always)]
+pub fn available_memory(free: u64, file: u64, reclaimable_slab: u64, low_watermark: u64) -> i64 {
+    let spare = |cache: u64| cache - (cache / 2).min(low_watermark);
+    (free + spare(file) + spare(reclaimable_slab)) as i64
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JobLines {
+    /// Charges include page cache and memory since freed. So a memory line counts as crossed only
+    /// if the memory held on the whole node has risen as far.
+    pub charged: Lines,
+    pub held_on_node: Lines,
+    pub written: Lines,
+    pub files: Lines,
+    /// The partition with the job's scratch directory, or `ANY_PARTITION`.
+    pub partition: u64,
+}
+
+impl JobLines {
+    pub const ANY_PARTITION: u64 = u64::MAX;
+    pub const UNKNOWN: Self = Self {
+        charged: Lines::SPENT,
+        held_on_node: Lines::SPENT,
+        written: Lines::SPENT,
+        files: Lines::SPENT,
+        partition: Self::ANY_PARTITION,
+    };
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionLines {
+    /// The superblock's device, in the kernel's own encoding. 0 ends the list.
+    pub device: u32,
+    pub copies_on_write: u32,
+    pub written: Lines,
+    pub files: Lines,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct NodeLines {
+    /// `CLOCK_MONOTONIC` nanoseconds after which nothing is braked.
+    pub valid_until: u64,
+    /// Rises with every renewal.
+    pub generation: u32,
+    pub gate_is_live: u32,
+    /// While a partition is at its floor, even small writes are gated. The probes may set it too.
+    pub at_floor: u32,
+    /// The level of the cgroup whose children are jobs. With 0, any level will do if root made it.
+    pub base_level: u32,
+    /// That cgroup's name, padded with NULs.
+    pub base_name: [u64; BASE_NAME_BYTES / 8],
+    pub low_watermark: u64,
+    /// Lines on the negative of `available_memory`, so that this value rises like the others.
+    pub memory: Lines,
+    pub partitions: [PartitionLines; MAX_PARTITIONS],
+}
+
+impl NodeLines {
+    pub const IDLE: Self = Self {
+        valid_until: 0,
+        generation: 0,
+        gate_is_live: 0,
+        at_floor: 0,
+        base_level: 0,
+        base_name: [0; BASE_NAME_BYTES / 8],
+        low_watermark: 0,
+        memory: Lines::NEVER,
+        partitions: [PartitionLines {
+            device: 0,
+            copies_on_write: 0,
+            written: Lines::NEVER,
+            files: Lines::NEVER,
+        }; MAX_PARTITIONS],
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_brake_needs_a_limit_a_floor_or_both_reserve_and_allowance() {
+        assert!(must_brake(Zone::Clear, Zone::Hard));
+        assert!(must_brake(Zone::Hard, Zone::Clear));
+        assert!(must_brake(Zone::Soft, Zone::Soft));
+        assert!(!must_brake(Zone::Soft, Zone::Clear));
+        assert!(!must_brake(Zone::Clear, Zone::Soft));
+    }
+
+    #[test]
+    fn a_value_on_a_line_has_not_crossed_it() {
+        let lines = Lines { wake: 5, soft: 10, hard: 20 };
+        let zones = [10, 11, 20, 21].map(|value| lines.zone(value));
+        assert_eq!(zones, [Zone::Clear, Zone::Soft, Zone::Soft, Zone::Hard]);
+    }
+}

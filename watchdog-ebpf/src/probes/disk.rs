@@ -1,0 +1,194 @@
+//! Counts the bytes and files that are added to the execute partitions.
+
+use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_get_current_comm};
+use aya_ebpf::macros::fentry;
+use aya_ebpf::programs::FEntryContext;
+use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, NodeLines, Target, Zone};
+
+use crate::brake::{self, Standing};
+use crate::jobs::{NO_JOB, current_job};
+use crate::kernel::{self, LAYOUT, field, loaded, read};
+use crate::maps::{self, Batch, add};
+
+pub const BATCH_BYTES: u64 = 256 << 10;
+const BLOCK_BYTES: u64 = 4096;
+const O_APPEND: u32 = 0o2000;
+
+/// Filesystems call this for every kind of write: plain, vectored, direct, AIO, io_uring, splice
+/// and copy. Reads, pipes and sockets never get here.
+#[fentry(function = "generic_write_checks")]
+fn write(ctx: FEntryContext) -> u32 {
+    on_write(ctx.arg(0), ctx.arg(1));
+    0
+}
+
+#[inline(always)]
+fn on_write(kiocb: u64, iterator: u64) -> Option<()> {
+    let file = field(kiocb, &LAYOUT.kiocb_file)?;
+    let inode = field(file, &LAYOUT.file_inode)?;
+    let partition = partition_of(inode)?;
+    let position = field(kiocb, &LAYOUT.kiocb_position)?;
+    let length = field(iterator, &LAYOUT.iterator_count)?;
+    let adds_all = copies_on_write(partition) || position >= field(inode, &LAYOUT.inode_size)?;
+    let bytes =
+        if adds_all { length } else { write_growth(file, inode, position, length)?.at_most };
+    count_and_brake(partition, bytes)
+}
+
+#[fentry(function = "do_page_mkwrite")]
+fn write_fault(ctx: FEntryContext) -> u32 {
+    on_write_fault(&ctx);
+    0
+}
+
+#[inline(always)]
+fn on_write_fault(ctx: &FEntryContext) -> Option<()> {
+    let file = field(field(ctx.arg(0), &LAYOUT.fault_area)?, &LAYOUT.area_file)?;
+    let inode = field(file, &LAYOUT.file_inode)?;
+    let partition = partition_of(inode)?;
+    let mut bytes = loaded(&LAYOUT.page_size);
+    if loaded(&LAYOUT.folio_order) != 0 {
+        // The first fault on a folio allocates for all of it.
+        let folio = ctx.arg(1);
+        let flags: u64 = read(folio)?;
+        if flags & loaded(&LAYOUT.folio_is_dirty) != 0 {
+            return None;
+        }
+        if flags & loaded(&LAYOUT.folio_is_large) != 0 {
+            bytes <<= field::<u8>(folio, &LAYOUT.folio_order)? & 31;
+        }
+    }
+    let extent = kernel::extent(inode)?;
+    let overwrites = extent.on_disk >= extent.size && !copies_on_write(partition);
+    if overwrites { None } else { count_and_brake(partition, bytes) }
+}
+
+/// Runs for each new file, directory, symlink and node, named or not.
+#[fentry(function = "security_inode_init_security")]
+fn create(ctx: FEntryContext) -> u32 {
+    on_create(ctx.arg(0));
+    0
+}
+
+#[inline(always)]
+fn on_create(inode: u64) -> Option<()> {
+    let partition = partition_of(inode)?;
+    let job = current_job();
+    let node = maps::node_counts()?;
+    add(&mut node.total.files, 1);
+    add(&mut node.partitions[slot(partition)].files, 1);
+    if has_scratch_on(job, partition) {
+        add(&mut maps::job_counts(job)?.files, 1);
+    }
+    brake::apply(job, Target { kind: Target::FILES, partition });
+    count_and_brake(partition, BLOCK_BYTES)
+}
+
+#[inline(always)]
+pub fn partition_of(inode: u64) -> Option<u32> {
+    let device: u32 = field(kernel::superblock(inode)?, &LAYOUT.superblock_device)?;
+    let listed = maps::node_lines()?.partitions.iter().take_while(|listed| listed.device != 0);
+    listed.map(|listed| listed.device).position(|listed| listed == device).map(|at| at as u32)
+}
+
+/// An index that the verifier can see to be in bounds.
+#[inline(always)]
+fn slot(partition: u32) -> usize {
+    // SAFETY: a reference is valid to read. The volatile read keeps the mask from being elided.
+    (unsafe { core::ptr::read_volatile(&partition) }) as usize % MAX_PARTITIONS
+}
+
+#[inline(always)]
+pub fn copies_on_write(partition: u32) -> bool {
+    maps::node_lines().is_some_and(|lines| lines.partitions[slot(partition)].copies_on_write != 0)
+}
+
+#[inline(always)]
+pub fn write_growth(file: u64, inode: u64, position: u64, length: u64) -> Option<Growth> {
+    let extent = kernel::extent(inode)?;
+    let appends = field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0;
+    Some(extent.write(if appends { extent.size } else { position }, length))
+}
+
+#[inline(always)]
+pub fn count_and_brake(partition: u32, bytes: u64) -> Option<()> {
+    brake::apply(count(partition, bytes)?, Target { kind: Target::BYTES, partition });
+    None
+}
+
+/// Gives the running task's job, if the bytes completed a batch.
+#[inline(always)]
+pub fn count(partition: u32, bytes: u64) -> Option<u64> {
+    if bytes == 0 {
+        return None;
+    }
+    let batch = &mut maps::batches()?.written;
+    // SAFETY: the helper has no preconditions.
+    let cgroup = unsafe { bpf_get_current_cgroup_id() };
+    if batch.payer == cgroup && batch.partition == u64::from(partition) {
+        if batch.bytes + bytes < BATCH_BYTES {
+            batch.bytes += bytes;
+            return None;
+        }
+    } else {
+        flush(batch);
+    }
+    let job = current_job();
+    if job == NO_JOB && batch.bytes + bytes >= BATCH_BYTES {
+        maps::node_counts()?.partitions[slot(partition)].outside_writer =
+            bpf_get_current_comm().unwrap_or_default();
+    }
+    *batch = Batch { payer: cgroup, job, partition: partition.into(), bytes: batch.bytes + bytes };
+    flush(batch);
+    Some(job)
+}
+
+#[inline(always)]
+fn flush(batch: &mut Batch) -> Option<()> {
+    let (partition, bytes) = (batch.partition as u32, core::mem::take(&mut batch.bytes));
+    let node = maps::node_counts()?;
+    add(&mut node.total.written, bytes);
+    add(&mut node.partitions[slot(partition)].written, bytes);
+    if has_scratch_on(batch.job, partition) {
+        add(&mut maps::job_counts(batch.job)?.written, bytes);
+    }
+    None
+}
+
+#[inline(always)]
+fn has_scratch_on(job: u64, partition: u32) -> bool {
+    maps::job_lines(job).is_none_or(|lines| is_own(lines, partition))
+}
+
+#[inline(always)]
+fn is_own(lines: &JobLines, partition: u32) -> bool {
+    lines.partition == u64::from(partition) || lines.partition == JobLines::ANY_PARTITION
+}
+
+/// The partition's and the job's standing, by the counts.
+#[inline(always)]
+pub fn standing(
+    lines: &mut NodeLines,
+    job: u64,
+    target: Target,
+    extra: i64,
+) -> Option<(Standing, Standing)> {
+    let files = target.kind == Target::FILES;
+    let partition = &lines.partitions[slot(target.partition)];
+    let counts = &maps::node_counts()?.partitions[slot(target.partition)];
+    let node = if files {
+        Standing::of(counts.files as i64, &partition.files)
+    } else {
+        Standing::of(counts.written as i64 + extra, &partition.written)
+    };
+    if node.zone == Zone::Hard && extra == 0 {
+        lines.at_floor = 1;
+    }
+    let own = match (maps::job_lines(job), maps::job_counts(job)) {
+        (Some(own), _) if !is_own(own, target.partition) => Standing::CLEAR,
+        (Some(own), Some(counts)) if files => Standing::of(counts.files as i64, &own.files),
+        (Some(own), Some(counts)) => Standing::of(counts.written as i64 + extra, &own.written),
+        _ => Standing::SPENT,
+    };
+    Some((node, own))
+}

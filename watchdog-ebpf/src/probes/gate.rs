@@ -1,0 +1,223 @@
+//! Stops one large call before it takes anything.
+//!
+//! The call's entry sees its size, and marks the thread. The permission check that follows stops
+//! the thread and has the kernel restart the call afterwards.
+
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
+use aya_ebpf::macros::{fentry, lsm};
+use aya_ebpf::programs::{FEntryContext, LsmContext};
+use watchdog_ebpf::{Call, CallState, Growth, Target};
+
+use crate::jobs::current_job;
+use crate::kernel::{self, LAYOUT, current_task, field, loaded, read};
+use crate::maps::{self, CALLS};
+use crate::{brake, disk};
+
+/// Smaller calls are left to the brake.
+const SMALLEST_CALL: u64 = disk::BATCH_BYTES;
+const LARGEST_WRITE: u64 = 0x7fff_f000;
+/// Keeps sums of absurd requests from overflowing.
+const LARGEST_CALL: u64 = 1 << 50;
+const MOST_SEGMENTS: u64 = 1024;
+/// Unlike `ERESTARTSYS`, this restarts even after a signal handler without `SA_RESTART`.
+const ERESTARTNOINTR: i32 = 513;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
+const TMPFS_MAGIC: u64 = 0x0102_1994;
+const MAY_WRITE: u32 = 2;
+/// Punch a hole, collapse a range, insert a range.
+const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
+const PROT_WRITE: u64 = 0x2;
+const MAP_SHARED: u64 = 0x1;
+const MAP_FIXED: u64 = 0x10;
+const MAP_LOCKED: u64 = 0x2000;
+const MAP_POPULATE: u64 = 0x8000;
+const MAP_NONBLOCK: u64 = 0x1_0000;
+const MAP_HUGETLB: u64 = 0x4_0000;
+
+#[fentry(function = "vfs_write")]
+fn mark_write(ctx: FEntryContext) -> u32 {
+    on_write(ctx.arg(0), ctx.arg(2), ctx.arg(3));
+    0
+}
+
+#[fentry(function = "vfs_writev")]
+fn mark_writev(ctx: FEntryContext) -> u32 {
+    on_writev(&ctx);
+    0
+}
+
+#[inline(always)]
+fn on_writev(ctx: &FEntryContext) -> Option<()> {
+    target_of(field(ctx.arg(0), &LAYOUT.file_inode)?)?;
+    let (segments, count): (u64, u64) = (ctx.arg(1), ctx.arg(2));
+    let mut length = 0_u64;
+    for index in 0..MOST_SEGMENTS {
+        if index >= count {
+            break;
+        }
+        // SAFETY: the helper checks the address.
+        let segment = unsafe { bpf_probe_read_user((segments + 16 * index + 8) as *const u64) };
+        length = length.wrapping_add(segment.ok()?);
+    }
+    on_write(ctx.arg(0), length, ctx.arg(3))
+}
+
+#[inline(always)]
+fn on_write(file: u64, length: u64, position: u64) -> Option<()> {
+    if length < SMALLEST_CALL && maps::node_lines()?.at_floor == 0 {
+        return None;
+    }
+    let inode = field(file, &LAYOUT.file_inode)?;
+    let target = target_of(inode)?;
+    let length = length.min(LARGEST_WRITE);
+    let mut growth = disk::write_growth(file, inode, read(position)?, length)?;
+    if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
+        growth.at_most = length;
+    }
+    mark(file, length, target, growth).map(drop)
+}
+
+#[fentry(function = "vfs_fallocate")]
+fn mark_fallocate(ctx: FEntryContext) -> u32 {
+    if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 {
+        on_fallocate(ctx.arg(0), ctx.arg(2), ctx.arg(3));
+    }
+    0
+}
+
+#[inline(always)]
+fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
+    let inode = field(file, &LAYOUT.file_inode)?;
+    let target = target_of(inode)?;
+    let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
+    let growth = kernel::extent(inode)?.fill(offset.try_into().ok()?, length);
+    match (mark(file, length, target, growth), target.kind) {
+        (None, Target::BYTES) => disk::count_and_brake(target.partition, growth.at_most),
+        // Braked for it now, the job would never see the answer that it was let through to get.
+        (Some(CallState::PASSED), Target::BYTES) => {
+            disk::count(target.partition, growth.at_most).map(drop)
+        }
+        _ => None,
+    }
+}
+
+#[fentry(function = "vm_mmap_pgoff")]
+fn mark_mmap(ctx: FEntryContext) -> u32 {
+    on_mmap(&ctx);
+    0
+}
+
+#[inline(always)]
+fn on_mmap(ctx: &FEntryContext) -> Option<()> {
+    let (file, length): (u64, u64) = (ctx.arg(0), ctx.arg(2));
+    let (protection, flags): (u64, u64) = (ctx.arg(3), ctx.arg(4));
+    let populates =
+        flags & MAP_LOCKED != 0 || flags & (MAP_POPULATE | MAP_NONBLOCK) == MAP_POPULATE;
+    // A fixed mapping may only replace what the job has; huge pages come from a pool of their own.
+    let unknowable = flags & (MAP_FIXED | MAP_HUGETLB) != 0;
+    if !populates || unknowable || protection == 0 || length < SMALLEST_CALL {
+        return None;
+    }
+    let length = length.min(LARGEST_CALL);
+    let (shared, writable) = (flags & MAP_SHARED != 0, protection & PROT_WRITE != 0);
+    let growth = if file == 0 {
+        (shared || writable).then_some(Growth::exactly(length))?
+    } else {
+        let inode = field(file, &LAYOUT.file_inode)?;
+        let extent = kernel::extent(inode)?;
+        let offset = ctx.arg::<u64>(5).wrapping_mul(loaded(&LAYOUT.page_size));
+        let mapped = length.min(extent.size.saturating_sub(offset));
+        if writable && !shared {
+            Growth::exactly(mapped)
+        } else {
+            is_tmpfs(inode).then(|| extent.fill(offset, mapped))?
+        }
+    };
+    mark(file, length, Target::NODE_MEMORY, growth).map(drop)
+}
+
+/// io_uring hands a restart code to the job, so no mark may be left when it writes.
+#[fentry(function = "io_write")]
+fn uring_write(_: FEntryContext) -> u32 {
+    if maps::call(thread()).is_some_and(|call| call.state == CallState::MARKED) {
+        let _ = CALLS.remove(thread());
+    }
+    // Kernel threads cannot be stopped, so stop the task that feeds them.
+    if loaded(&LAYOUT.uring_uses_kernel_threads) != 0 {
+        let job = current_job();
+        if let Some(Ok(partition)) = maps::job_lines(job).map(|lines| lines.partition.try_into()) {
+            brake::apply(job, Target { kind: Target::BYTES, partition });
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn thread() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+#[inline(always)]
+fn is_tmpfs(inode: u64) -> bool {
+    kernel::superblock(inode).and_then(|superblock| field(superblock, &LAYOUT.superblock_magic))
+        == Some(TMPFS_MAGIC)
+}
+
+#[inline(always)]
+fn target_of(inode: u64) -> Option<Target> {
+    match disk::partition_of(inode) {
+        Some(partition) => Some(Target { kind: Target::BYTES, partition }),
+        None => is_tmpfs(inode).then_some(Target::NODE_MEMORY),
+    }
+}
+
+/// Gives `None` for a call that is no business of the gate's.
+#[inline(always)]
+fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallState> {
+    let is_worker =
+        field::<u32>(current_task(), &LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0;
+    if is_worker || growth.at_most == 0 || maps::node_lines()?.gate_is_live == 0 {
+        return None;
+    }
+    if let Some(earlier) = maps::call(thread()) {
+        let has_pass = earlier.state == CallState::PASSED && earlier.length == length;
+        let _ = CALLS.remove(thread());
+        if has_pass {
+            return Some(CallState::PASSED);
+        }
+    }
+    let job = current_job();
+    brake::is_due(job, target, growth.at_most)?.then_some(())?;
+    let call = Call { state: CallState::MARKED, job, file, length, growth, target };
+    CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
+    Some(CallState::MARKED)
+}
+
+// aya has no section for `fmod_ret`. The daemon attaches these two as that, to the `security_`
+// function of the same name, which works whether or not the BPF LSM is switched on.
+
+#[lsm(hook = "file_permission")]
+fn hold_write(ctx: LsmContext) -> i32 {
+    if ctx.arg::<u32>(1) & MAY_WRITE != 0 { hold(ctx.arg(0)) } else { 0 }
+}
+
+#[lsm(hook = "mmap_file")]
+fn hold_mmap(ctx: LsmContext) -> i32 {
+    hold(ctx.arg(0))
+}
+
+#[inline(always)]
+fn hold(file: u64) -> i32 {
+    let Some(call) = maps::call(thread()) else { return 0 };
+    if call.state != CallState::MARKED || call.file != file {
+        return 0;
+    }
+    call.state = CallState::HELD;
+    if brake::stop(call.job, call.target).is_some() {
+        return -ERESTARTNOINTR;
+    }
+    // With no signal pending, the restart code would reach the job.
+    let _ = CALLS.remove(thread());
+    0
+}

@@ -1,0 +1,45 @@
+//! Reads the kernel's structures at the offsets that the daemon found in its BTF.
+
+use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
+use watchdog_ebpf::{Extent, KernelLayout};
+
+#[unsafe(no_mangle)]
+pub static LAYOUT: KernelLayout = KernelLayout::UNKNOWN;
+
+/// The loader replaces `LAYOUT`, so the compiler must not fold its zeros in.
+#[inline(always)]
+pub fn loaded(field: &'static u64) -> u64 {
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(field) }
+}
+
+#[inline(always)]
+pub fn read<T>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and `T` is always an integer.
+    unsafe { bpf_probe_read_kernel(address as *const T) }.ok()
+}
+
+#[inline(always)]
+pub fn field<T>(object: u64, offset: &'static u64) -> Option<T> {
+    read(object.wrapping_add(loaded(offset)))
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn superblock(inode: u64) -> Option<u64> {
+    field(inode, &LAYOUT.inode_superblock)
+}
+
+#[inline(always)]
+pub fn extent(inode: u64) -> Option<Extent> {
+    Some(Extent {
+        size: field(inode, &LAYOUT.inode_size)?,
+        on_disk: field::<u64>(inode, &LAYOUT.inode_blocks)? << 9,
+        cached: field::<u64>(inode, &LAYOUT.inode_cached_pages)? * loaded(&LAYOUT.page_size),
+    })
+}

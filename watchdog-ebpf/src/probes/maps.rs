@@ -1,0 +1,102 @@
+//! Every map, and safe access to the values in them.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use watchdog_ebpf::{
+    Call, Counts, Event, EventKind, JobLines, MAX_JOBS, NodeCounts, NodeLines, Stop, StopKey,
+};
+
+/// By cgroup id. A cgroup is a job if it is in here.
+#[map]
+pub static JOB_COUNTS: HashMap<u64, Counts> = HashMap::with_max_entries(MAX_JOBS, 0);
+#[map]
+static JOB_LINES: HashMap<u64, JobLines> = HashMap::with_max_entries(MAX_JOBS, 0);
+#[map]
+static NODE_COUNTS: Array<NodeCounts> = Array::with_max_entries(1, 0);
+#[map]
+static NODE_LINES: Array<NodeLines> = Array::with_max_entries(1, 0);
+#[map]
+pub static STOPS: HashMap<StopKey, Stop> = HashMap::with_max_entries(16384, 0);
+/// By thread id.
+#[map]
+pub static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(4096, 0);
+#[map]
+static BATCHES: PerCpuArray<Batches> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+
+/// Counts that one CPU has gathered for one payer, so that small calls write no shared line.
+#[repr(C)]
+pub struct Batch {
+    pub payer: u64,
+    pub job: u64,
+    pub partition: u64,
+    pub bytes: u64,
+}
+
+#[repr(C)]
+pub struct Batches {
+    pub charged: Batch,
+    pub written: Batch,
+}
+
+#[inline(always)]
+fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: a map's value stays allocated while the program runs. It holds only integers, so a
+    // write from another CPU can make it stale but not invalid.
+    pointer.map(|pointer| unsafe { &mut *pointer })
+}
+
+#[inline(always)]
+pub fn job_counts(job: u64) -> Option<&'static mut Counts> {
+    value(JOB_COUNTS.get_ptr_mut(job))
+}
+
+#[inline(always)]
+pub fn job_lines(job: u64) -> Option<&'static mut JobLines> {
+    value(JOB_LINES.get_ptr_mut(job))
+}
+
+#[inline(always)]
+pub fn node_counts() -> Option<&'static mut NodeCounts> {
+    value(NODE_COUNTS.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn node_lines() -> Option<&'static mut NodeLines> {
+    value(NODE_LINES.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn call(thread: u32) -> Option<&'static mut Call> {
+    value(CALLS.get_ptr_mut(thread))
+}
+
+#[inline(always)]
+pub fn batches() -> Option<&'static mut Batches> {
+    value(BATCHES.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+#[inline(always)]
+pub fn emit(kind: EventKind, job: u64) {
+    if EVENTS.output::<Event>(Event { kind, job }, 0).is_err()
+        && let Some(node) = node_counts()
+    {
+        add(&mut node.dropped_events, 1);
+    }
+}
+
+#[inline(always)]
+pub fn count_dropped_entry() {
+    if let Some(node) = node_counts() {
+        add(&mut node.dropped_entries, 1);
+    }
+}

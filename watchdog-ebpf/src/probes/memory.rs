@@ -1,0 +1,109 @@
+//! Counts page faults and memory charges.
+
+use aya_ebpf::macros::{fentry, perf_event};
+use aya_ebpf::programs::{FEntryContext, PerfEventContext};
+use watchdog_ebpf::{MINOR_FAULT_PERIOD, NodeLines, Target, available_memory};
+
+use crate::brake::{self, Standing};
+use crate::jobs::{NO_JOB, current_job, job_of};
+use crate::kernel::{LAYOUT, field, loaded, read};
+use crate::maps::{self, Batch, add};
+
+const BATCH_BYTES: u64 = 512 << 10;
+
+#[perf_event]
+fn minor_faults(_: PerfEventContext) -> u32 {
+    if let Some(node) = maps::node_counts() {
+        add(&mut node.total.minor_faults, MINOR_FAULT_PERIOD);
+    }
+    if let Some(job) = maps::job_counts(current_job()) {
+        add(&mut job.minor_faults, MINOR_FAULT_PERIOD);
+    }
+    0
+}
+
+#[perf_event]
+fn major_faults(_: PerfEventContext) -> u32 {
+    if let Some(node) = maps::node_counts() {
+        add(&mut node.total.major_faults, 1);
+    }
+    if let Some(job) = maps::job_counts(current_job()) {
+        add(&mut job.major_faults, 1);
+    }
+    0
+}
+
+#[fentry(function = "page_counter_try_charge")]
+fn charge(ctx: FEntryContext) -> u32 {
+    on_charge(ctx.arg(0), ctx.arg::<u64>(1) * loaded(&LAYOUT.page_size));
+    0
+}
+
+#[inline(always)]
+fn on_charge(counter: u64, bytes: u64) -> Option<()> {
+    let batch = &mut maps::batches()?.charged;
+    if batch.payer == counter {
+        batch.bytes += bytes;
+        if batch.bytes < BATCH_BYTES {
+            return None;
+        }
+        batch.job = job_of(memory_cgroup(counter)?);
+    } else {
+        let cgroup = memory_cgroup(counter)?;
+        flush(batch);
+        *batch = Batch { payer: counter, job: job_of(cgroup), partition: 0, bytes };
+    }
+    let payer = batch.job;
+    flush(batch);
+    // The running task is not always the payer: a sender charges its receiver.
+    brake::apply(if payer == current_job() { payer } else { NO_JOB }, Target::NODE_MEMORY);
+    None
+}
+
+/// Swap, kernel memory and huge pages have counters too; those give `None`.
+#[inline(always)]
+fn memory_cgroup(counter: u64) -> Option<u64> {
+    let memcg = counter.wrapping_sub(loaded(&LAYOUT.memcg_memory_counter));
+    let cgroup = field(memcg, &LAYOUT.memcg_cgroup)?;
+    (field::<u64>(cgroup, &LAYOUT.cgroup_memory_state)? == memcg).then_some(cgroup)
+}
+
+#[inline(always)]
+fn flush(batch: &mut Batch) {
+    if let Some(node) = maps::node_counts() {
+        add(&mut node.total.charged, batch.bytes);
+    }
+    if let Some(job) = maps::job_counts(batch.job) {
+        add(&mut job.charged, batch.bytes);
+    }
+    batch.bytes = 0;
+}
+
+/// The node's and the job's standing, by the kernel's own page counters.
+#[inline(always)]
+pub fn standing(lines: &NodeLines, job: u64, extra: i64) -> Option<(Standing, Standing)> {
+    let [active, inactive] = &LAYOUT.file_pages;
+    let available = available_memory(
+        bytes(&LAYOUT.free_pages)?,
+        bytes(active)? + bytes(inactive)?,
+        bytes(&LAYOUT.reclaimable_slab_pages)?,
+        lines.low_watermark,
+    );
+    let node = Standing::of(extra - available, &lines.memory);
+    let Some(own) = maps::job_lines(job) else {
+        return Some((node, Standing::SPENT));
+    };
+    let [a, b, c, d] = &LAYOUT.held_pages;
+    let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
+    let by_node = Standing::of(held as i64 + extra, &own.held_on_node);
+    let by_count = Standing::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
+    let zone = by_node.zone.min(by_count.zone);
+    Some((node, Standing { zone, wakes: by_node.wakes && by_count.wakes }))
+}
+
+#[inline(always)]
+fn bytes(page_counter: &'static u64) -> Option<u64> {
+    // Per-CPU drift can take a counter below zero.
+    let pages = read::<i64>(loaded(page_counter))?.max(0);
+    Some(pages as u64 * loaded(&LAYOUT.page_size))
+}

@@ -1,0 +1,113 @@
+//! What the probes write for the daemon: counts, events, and notes of whom they stopped.
+
+use crate::{Growth, MAX_PARTITIONS};
+
+/// Rising counters. Sizes are in bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub charged: u64,
+    pub written: u64,
+    pub files: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PartitionCounts {
+    pub written: u64,
+    pub files: u64,
+    /// The name of the last process outside any job to write a whole batch.
+    pub outside_writer: [u8; 16],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeCounts {
+    pub total: Counts,
+    pub partitions: [PartitionCounts; MAX_PARTITIONS],
+    pub dropped_events: u64,
+    /// Jobs not enrolled and tasks not stopped, because a map was full.
+    pub dropped_entries: u64,
+    /// One wake-up is enough for each generation of lines.
+    pub woken_generation: u64,
+}
+
+/// A resource, in a form that fits a map.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub kind: u32,
+    pub partition: u32,
+}
+
+impl Target {
+    pub const MEMORY: u32 = 0;
+    pub const BYTES: u32 = 1;
+    pub const FILES: u32 = 2;
+    pub const NODE_MEMORY: Self = Self { kind: Self::MEMORY, partition: 0 };
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventKind(pub u64);
+
+impl EventKind {
+    pub const ENROLLED: Self = Self(1);
+    pub const REMOVED: Self = Self(2);
+    pub const HALF_WAY: Self = Self(3);
+    pub const STOPPED: Self = Self(4);
+}
+
+/// Only a reason to look: the maps hold the facts, so a lost event loses nothing but time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub kind: EventKind,
+    pub job: u64,
+}
+
+/// With the generation in the key, the daemon can delete the note of a process that it has resumed
+/// without deleting the note of that process's next stop.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct StopKey {
+    pub pid: u32,
+    pub generation: u32,
+}
+
+/// Outlives the daemon in a pinned map: a new layout needs a new pin name.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    pub job: u64,
+    /// Nanoseconds from boot to the process's start, which tell it from a later one with its pid.
+    pub started: u64,
+    pub target: Target,
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallState(pub u64);
+
+impl CallState {
+    /// Would cross a line; its permission check is about to stop it.
+    pub const MARKED: Self = Self(1);
+    pub const HELD: Self = Self(2);
+    /// Cleared by the daemon, to run once.
+    pub const PASSED: Self = Self(3);
+}
+
+/// One thread's call at the gate.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub state: CallState,
+    pub job: u64,
+    /// The kernel's `struct file`, or 0 for an anonymous mapping.
+    pub file: u64,
+    pub length: u64,
+    pub growth: Growth,
+    pub target: Target,
+}

@@ -1,0 +1,52 @@
+//! `check-config`: the settings in effect, as a file that would give the same ones.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::config::{
+    Config, DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Size,
+};
+use crate::model::Bytes;
+
+pub fn show(file: &Path) -> Result<()> {
+    Ok(write!(io::stdout(), "{}", describe(&Config::load(file)?)?)?)
+}
+
+/// Defaults that no value can express appear as comments.
+fn describe(config: &Config) -> Result<String> {
+    let reserve = |(least, most): (Bytes, Bytes)| {
+        format!("{DEFAULT_RESERVE_PERCENT}%, kept between {} and {}", Size(least), Size(most))
+    };
+    let (memory, disk) = (&config.memory, &config.disk);
+    let share = "the partition's usable size over the cores that it serves";
+    let defaults = [
+        ("memory", "per_core", memory.per_core.is_none(), "none".into()),
+        ("memory", "job_limit", memory.job_limit.is_none(), "none".into()),
+        ("memory", "reserve", memory.reserve.is_none(), reserve(DEFAULT_MEMORY_RESERVE)),
+        ("disk", "per_core", disk.per_core.is_none(), share.into()),
+        ("disk", "job_limit", disk.job_limit.is_none(), "none".into()),
+        ("disk", "reserve", disk.reserve.is_none(), reserve(DEFAULT_DISK_RESERVE)),
+    ];
+    let mut text = toml::to_string(config)?;
+    for (section, key, _, meaning) in defaults.into_iter().filter(|(_, _, is_unset, _)| *is_unset) {
+        let heading = format!("[{section}]\n");
+        text = text.replacen(&heading, &format!("{heading}# {key}: {meaning}\n"), 1);
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_printout_names_the_defaults_and_reads_back_the_same() {
+        let config: Config = toml::from_str("[disk]\njob_limit = '1.5gb'").unwrap();
+        let text = describe(&config).unwrap();
+        assert!(text.contains("[memory]\n# reserve: 5%, kept between 256 MiB and 8 GiB"), "{text}");
+        assert!(text.contains("job_limit = \"1536 MiB\""), "{text}");
+        assert_eq!(toml::from_str(&text), Ok(config));
+    }
+}

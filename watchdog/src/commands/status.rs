@@ -1,0 +1,75 @@
+//! `status`: headroom, and each job's use, request, rates and state.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, bail, ensure};
+use comfy_table::{Table, presets};
+
+use crate::config::Mode;
+use crate::model::{Bytes, Text};
+use crate::report::client::Client;
+use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
+use crate::report::{Reply, Request};
+
+pub async fn show(json: bool) -> Result<()> {
+    let Reply::Status(status) = Client::ask(Request::Status).await?.answer().await? else {
+        bail!("the daemon is of another version: restart it");
+    };
+    let text = if json { serde_json::to_string(&status)? } else { describe(&status) };
+    let printed = writeln!(io::stdout(), "{text}");
+    ensure!(status.guarding, "not guarding: {}", status.problems.join("; "));
+    Ok(printed?)
+}
+
+fn describe(status: &Status) -> String {
+    let headline = match (status.guarding, status.mode) {
+        (false, _) => "Not guarding.",
+        (true, Mode::Enforce) => "Guarding.",
+        (true, Mode::Observe) => "Observing: verdicts are reported, not carried out.",
+    };
+    let resources = table(
+        ["RESOURCE", "HEADROOM", "RESERVE", "FLOOR", "STATE"],
+        status.resources.iter().map(resource_row),
+    );
+    let header = ["JOB", "OWNER", "STATE", "MEMORY", "DISK", "FAULTS/S", "CHARGED/S", "WRITTEN/S"];
+    let jobs = match status.jobs.is_empty() {
+        true => "No jobs.".into(),
+        false => table(header, status.jobs.iter().map(job_row)),
+    };
+    format!("{headline}\n\n{resources}\n\n{jobs}")
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+fn resource_row(row: &ResourceStatus) -> [String; 5] {
+    let show = |amount: u64| match row.resource.as_str() {
+        "inodes" => amount.to_string(),
+        _ => Bytes(amount).to_string(),
+    };
+    let name = format!("{} {}", row.resource, row.path.as_deref().unwrap_or_default());
+    let state = if row.short { "short" } else { "ok" };
+    [name, show(row.headroom), show(row.reserve), show(row.floor), state.into()]
+}
+
+fn job_row(job: &JobStatus) -> [String; 8] {
+    let size = |size: Option<u64>| size.map_or("?".into(), |size| Bytes(size).to_string());
+    let against_request = |it: &UseStatus| format!("{} of {}", size(it.used), size(it.requested));
+    let rates = job.per_second;
+    [
+        job.job.to_string(),
+        job.owner.as_ref().map_or("-".into(), Text::to_string),
+        format!("{:?}", job.state).to_lowercase(),
+        against_request(&job.memory),
+        against_request(&job.disk),
+        (rates.minor_faults + rates.major_faults).to_string(),
+        Bytes(rates.charged).to_string(),
+        Bytes(rates.written).to_string(),
+    ]
+}

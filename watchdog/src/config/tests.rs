@@ -1,0 +1,61 @@
+use super::*;
+
+fn load(text: impl AsRef<[u8]>) -> Result<Config, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Config::load(file.path()).map_err(|error| format!("{error:#}"))
+}
+
+#[test]
+fn an_empty_file_gives_the_defaults() {
+    assert_eq!(load(""), Ok(Config::default()));
+}
+
+#[test]
+fn a_file_as_people_type_it_reads_like_a_clean_one() {
+    let clean = "mode = \"observe\"\n[memory]\nreserve = \"5%\"\njob_limit = \"3x\"\n\
+                 [disk]\nreserve = \"3 GiB\"\n";
+    let typed = "\u{feff}mode='Observe'\r\n\r\n  [memory]\r\n\treserve = \"5 %\" # ours\r\n\
+                 job_limit=\"3X\"\r\n[disk]\r\nreserve = \"3gb\"";
+    assert_eq!(load(typed).unwrap(), load(clean).unwrap());
+    assert_eq!(load(typed).unwrap().mode, Mode::Observe);
+}
+
+#[test]
+fn a_mistake_gets_its_line_and_its_cause() {
+    let mistakes = [
+        ("\n[memory]\nreserv = \"5%\"", "line 3: unknown field `reserv`"),
+        ("[disk]\nreserve = 500", "line 2: 500 has no unit"),
+        ("[disk]\njob_limit = 3", "a multiple of the request is \"3x\""),
+        ("mode = \"watch\"", "line 1: unknown variant `watch`"),
+        ("max_pause = 60", "line 1: \"60\" is not a time"),
+        ("[scheduler]\nparent = \"/sys/fs/cgroup/a\"", "set kind = \"cgroup\""),
+        ("[scheduler]\nkind = \"cgroup\"\nparent = \"/jobs\"", "below /sys/fs/cgroup"),
+    ];
+    for (text, cause) in mistakes {
+        let error = load(text).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused_at_once() {
+    let error = Config::load(Path::new("/dev/zero")).unwrap_err();
+    assert!(error.to_string().contains("over 1.0 MiB"), "{error}");
+}
+
+#[test]
+fn the_default_reserve_is_kept_within_bounds_but_a_chosen_one_is_not() {
+    let reserve = |memory: &Memory, gib| Bytes(memory.reserve_of(Bytes::gib(gib)).unwrap().0);
+    let default = Memory::default();
+    let reserves = [2, 20, 1000].map(|gib| reserve(&default, gib));
+    assert_eq!(reserves, [Bytes::mib(256), Bytes::gib(1), Bytes::gib(8)]);
+    let chosen = Memory { reserve: Some(SizeOrShare::Percent(5.0)), ..default };
+    assert_eq!(reserve(&chosen, 1000), Bytes::gib(50));
+}
+
+#[test]
+fn a_reserve_that_leaves_no_room_is_refused() {
+    let memory = load("[memory]\nreserve = \"4G\"").unwrap().memory;
+    assert!(memory.reserve_of(Bytes::gib(2)).unwrap_err().to_string().contains("memory.reserve"));
+}

@@ -1,0 +1,116 @@
+//! Carries out the policy's decisions.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::Daemon;
+use super::job::Job;
+use crate::config::Mode;
+use crate::enforce::State;
+use crate::measure::job_memory;
+use crate::model::{Bytes, Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
+use crate::scheduler::Order;
+
+/// A stopped job is frozen if no measurement has cleared it by then.
+const FREEZE_AFTER: Duration = Duration::from_millis(50);
+/// More growth than this while paused means a call that the pause does not reach.
+const GROWTH_IN_FLIGHT: u64 = Bytes::mib(8).0;
+
+impl Daemon {
+    pub(super) fn pass_sentence(
+        &mut self,
+        pool: &Pool,
+        verdict: Verdict,
+        now: Instant,
+    ) -> Option<()> {
+        let enforced = self.node.config.mode == Mode::Enforce;
+        let job = self.node.roster.jobs.get(&verdict.job)?;
+        if let Some(cgroup) = job.cgroup.as_ref().filter(|_| enforced) {
+            self.enforcer.condemn(cgroup);
+        }
+        let usage = pool.users.iter().find(|user| user.job == verdict.job)?;
+        let reason = reason(job, pool, usage, verdict, now)?;
+        self.announcer.verdict(&self.node, job, verdict, &reason, enforced);
+        let claim = job.claim.as_ref()?;
+        let order = Order {
+            slot: claim.slot.clone(),
+            run: claim.run.clone(),
+            action: verdict.action,
+            reason: reason.to_string(),
+            subcode: reason.subcode(),
+        };
+        let job = self.node.roster.jobs.get_mut(&verdict.job)?;
+        if enforced {
+            job.condemn(order, now);
+        } else {
+            job.is_reported = true;
+        }
+        Some(())
+    }
+
+    /// The new budgets must be in place first, or a resumed job stops again at once.
+    pub(super) fn pause_and_resume(&mut self, outcome: &[(&Pool, &Decision)]) {
+        let kept: BTreeSet<JobKey> =
+            outcome.iter().flat_map(|(_, it)| &it.keep_paused).copied().collect();
+        let is_measured = |key: JobKey| {
+            let mut users = outcome.iter().flat_map(|(pool, _)| &pool.users);
+            users.any(|user| user.job == key && user.pause.is_some() && user.is_fresh)
+        };
+        let mut resumed: BTreeSet<_> = self.enforcer.paused().keys().copied().collect();
+        let may_throttle = !self.node.config.memory.job_swap;
+        for (key, job) in &mut self.node.roster.jobs {
+            let Some(cgroup) = &job.cgroup else { continue };
+            let paused_for = self.enforcer.paused().get(&cgroup.id).map(|it| it.since.elapsed());
+            if job.pending_order().is_some() {
+                self.enforcer.condemn(cgroup);
+            } else if !kept.contains(key) {
+                job.memory_at_pause = None;
+                continue;
+            } else if is_measured(*key) || paused_for >= Some(FREEZE_AFTER) {
+                self.enforcer.freeze(cgroup);
+            }
+            resumed.remove(&cgroup.id);
+            let memory = job.amount(Resource::Memory).unwrap_or(0);
+            if may_throttle
+                && memory > *job.memory_at_pause.get_or_insert(memory) + GROWTH_IN_FLIGHT
+            {
+                self.enforcer.throttle(cgroup);
+            }
+        }
+        for id in resumed {
+            let job = self.node.roster.by_cgroup(id);
+            let suspended = job.filter(|job| job.claim.as_ref().is_some_and(|it| it.suspended));
+            if let Some(paused) = self.enforcer.resume(id, suspended.map(|job| job.claim_as_of))
+                && let Some(job) = job.filter(|_| paused.state != State::Condemned)
+            {
+                self.announcer.resume(&self.node, job, &paused);
+            }
+        }
+    }
+
+    pub(super) fn press_verdicts(&self) {
+        let jobs = self.node.roster.jobs.values();
+        let pending = jobs.filter_map(|job| Some((job.pending_order()?, job.cgroup.as_ref())));
+        self.discovery.scheduler.preempt(&pending.collect::<Vec<_>>());
+    }
+}
+
+fn reason(job: &Job, pool: &Pool, usage: &Usage, verdict: Verdict, now: Instant) -> Option<Reason> {
+    let largest = match pool.resource {
+        Resource::Memory => {
+            job.cgroup.as_ref().and_then(|it| job_memory::largest_process(it.processes()))
+        }
+        Resource::Disk(_) => job.disk.as_ref().and_then(|disk| disk.found()?.largest.clone()),
+        Resource::Inodes(_) => None,
+    };
+    Some(Reason {
+        resource: pool.resource,
+        cause: verdict.cause,
+        used: usage.amount,
+        asked: usage.ask().at_least,
+        terms: usage.terms?,
+        headroom: pool.headroom,
+        growth_per_second: job.trend(pool.resource).and_then(|trend| trend.rate(now)),
+        largest,
+    })
+}

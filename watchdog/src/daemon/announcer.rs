@@ -1,0 +1,149 @@
+//! Words the journal's entries, and keeps a lasting condition to one entry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::job::Job;
+use super::node::Node;
+use crate::enforce::Paused;
+use crate::measure::job_memory;
+use crate::model::{Alarm, Decision, Pool, Reason, Resource, Text, Verdict};
+use crate::report::journal::{Entry, Journal, Kind};
+
+pub struct Announcer {
+    journal: Journal,
+    /// The resources that are short, with the alarms already raised in that shortage.
+    short: BTreeMap<Resource, Vec<Alarm>>,
+}
+
+impl Announcer {
+    pub fn new(journal: Journal) -> Self {
+        Self { journal, short: BTreeMap::new() }
+    }
+
+    pub fn is_short(&self, resource: Resource) -> bool {
+        self.short.contains_key(&resource)
+    }
+
+    pub fn decision(&mut self, node: &Node, pool: &Pool, decision: &Decision) {
+        let resource = pool.resource;
+        let record = |kind, message: String| {
+            let message = format!("{} {message}", place(node, resource));
+            self.journal.record(Entry { kind, message, ..about_resource(node, resource) });
+        };
+        let (left, reserve) = (|| resource.show(pool.headroom), || resource.show(pool.reserve.0));
+        let is_short = decision.is_short || !decision.alarms.is_empty();
+        if !is_short {
+            if self.short.remove(&resource).is_some() {
+                record(Kind::Recovery, format!("is no longer short: {} left", left()));
+            }
+            return;
+        }
+        let raised = self.short.entry(resource).or_insert_with(|| {
+            record(Kind::Shortage, format!("is short: {} left, reserve {}", left(), reserve()));
+            Vec::new()
+        });
+        for alarm in &decision.alarms {
+            if !raised.contains(alarm) {
+                raised.push(*alarm);
+                record(Kind::Alarm, explain(*alarm, node, pool));
+            }
+        }
+    }
+
+    pub fn pause(&self, node: &Node, job: &Job, paused: &Paused) {
+        let Some(&resource) = paused.resources.first() else { return };
+        let asked = paused.on(resource).map(|pause| pause.ask.at_most).filter(|&it| it > 0);
+        let call = asked.map(|it| format!(", before a call for {}", resource.show(it)));
+        let message = format!("paused for {}{}", place(node, resource), call.unwrap_or_default());
+        self.journal.record(Entry {
+            kind: Kind::Pause,
+            message,
+            asked,
+            ..about_job(node, job, resource)
+        });
+    }
+
+    pub fn resume(&self, node: &Node, job: &Job, paused: &Paused) {
+        let resource = paused.resources.first().copied().unwrap_or(Resource::Memory);
+        let seconds = paused.since.elapsed().as_secs_f64();
+        self.journal.record(Entry {
+            kind: Kind::Resume,
+            message: format!("resumed after {seconds:.3} s"),
+            paused_seconds: Some(seconds),
+            ..about_job(node, job, resource)
+        });
+    }
+
+    pub fn verdict(
+        &self,
+        node: &Node,
+        job: &Job,
+        verdict: Verdict,
+        reason: &Reason,
+        enforced: bool,
+    ) {
+        self.journal.record(Entry {
+            kind: Kind::Verdict,
+            message: reason.to_string(),
+            asked: Some(reason.asked),
+            action: Some(verdict.action),
+            cause: Some(verdict.cause),
+            enforced: Some(enforced),
+            ..about_job(node, job, reason.resource)
+        });
+    }
+}
+
+fn place(node: &Node, resource: Resource) -> String {
+    match node.partition(resource) {
+        Some(partition) => {
+            format!("{} on {}", resource.name(), partition.filesystem.path.display())
+        }
+        None => resource.name().into(),
+    }
+}
+
+fn about_resource(node: &Node, resource: Resource) -> Entry {
+    let (level, reserve) = node.level(resource);
+    let resource = Some(resource.name().into());
+    Entry { resource, headroom: Some(level.free), reserve: Some(reserve.0), ..Entry::default() }
+}
+
+fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
+    let terms = node.terms(job, resource);
+    Entry {
+        job: Some(job.name()),
+        slot: job.claim.as_ref().map(|claim| Text::new(&claim.slot.0)),
+        owner: job.claim.as_ref().and_then(|claim| claim.owner.clone()),
+        used: job.amount(resource),
+        requested: terms.map(|terms| terms.requested),
+        allowance: terms.map(|terms| terms.allowance),
+        ..about_resource(node, resource)
+    }
+}
+
+fn explain(alarm: Alarm, node: &Node, pool: &Pool) -> String {
+    match alarm {
+        Alarm::OutsideGrowth => format!(
+            "is short because use outside the jobs grew by {}{}; no job is preempted for it",
+            pool.resource.show(pool.outside_growth),
+            culprit(node, pool.resource).unwrap_or_default()
+        ),
+        Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
+        Alarm::PauseExpired => {
+            "kept a job paused for max_pause with no verdict; its brakes are off while it is short"
+                .into()
+        }
+    }
+}
+
+fn culprit(node: &Node, resource: Resource) -> Option<String> {
+    if let Some(partition) = node.partition(resource) {
+        let name = partition.counts.outside_writer.split(|&byte| byte == 0).next()?;
+        return (!name.is_empty()).then(|| format!(" (last written by {})", Text::new(name)));
+    }
+    let in_jobs: BTreeSet<_> = node.roster.cgroups().iter().flat_map(|it| it.processes()).collect();
+    let pids = procfs::process::all_processes().ok()?.flatten().map(|process| process.pid);
+    let largest = job_memory::largest_process(pids.filter(|pid| !in_jobs.contains(pid)))?;
+    Some(format!(" (largest process there: {}, {})", largest.name, largest.size))
+}

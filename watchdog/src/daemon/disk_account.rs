@@ -1,0 +1,200 @@
+//! What is known of one job's scratch directory, and when it is worth walking again.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use watchdog_ebpf::Counts;
+
+use super::trend::Trend;
+use crate::measure::scratch::DiskUse;
+use crate::model::{Bytes, Resource};
+
+/// A walk's result may convict for this long.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+/// Other jobs' verdicts wait no longer than this for a walk.
+const PATIENCE: Duration = Duration::from_secs(2);
+const URGENT_REST: Duration = Duration::from_millis(20);
+const ROUTINE_REST: Duration = Duration::from_secs(2);
+/// Routine walks of one job take at most this fraction of a core.
+const ROUTINE_DUTY: u32 = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Routine,
+    /// A line is near, so walk as soon as the job has written.
+    Urgent,
+    /// A verdict may hang on it, so walk even if the job has only deleted.
+    Verdict,
+}
+
+#[derive(Clone, Copy)]
+struct Start {
+    at: Instant,
+    counts: Counts,
+}
+
+struct Finding {
+    start: Start,
+    arrived: Instant,
+    is_complete: bool,
+    found: DiskUse,
+}
+
+pub struct DiskAccount {
+    pub path: PathBuf,
+    pub partition: usize,
+    last: Option<Finding>,
+    walking: Option<Start>,
+    /// The partition has grown by more than the probes counted for its jobs.
+    pub is_suspect: bool,
+    pub bytes: Trend,
+    pub inodes: Trend,
+}
+
+fn pick(resource: Resource, bytes: u64, inodes: u64) -> u64 {
+    if let Resource::Inodes(_) = resource { inodes } else { bytes }
+}
+
+impl DiskAccount {
+    pub fn new(path: PathBuf, partition: usize, trend: impl Fn() -> Trend) -> Self {
+        let (bytes, inodes) = (trend(), trend());
+        Self { path, partition, last: None, walking: None, is_suspect: false, bytes, inodes }
+    }
+
+    /// For a job that has moved to a new cgroup, whose counts start from zero.
+    pub fn with_new_counts(mut self) -> Self {
+        if let Some(last) = &mut self.last {
+            last.start.counts = Counts::default();
+        }
+        Self { walking: None, is_suspect: true, ..self }
+    }
+
+    pub fn found(&self) -> Option<&DiskUse> {
+        self.last.as_ref().map(|last| &last.found)
+    }
+
+    pub fn measured_at(&self) -> Option<Instant> {
+        self.last.as_ref().map(|last| last.start.at)
+    }
+
+    pub fn trend(&self, resource: Resource) -> &Trend {
+        if let Resource::Inodes(_) = resource { &self.inodes } else { &self.bytes }
+    }
+
+    pub fn amount(&self, resource: Resource) -> u64 {
+        self.found().map_or(0, |found| pick(resource, found.bytes, found.inodes))
+    }
+
+    /// The probes' count when the last walk began.
+    pub fn count_then(&self, resource: Resource) -> u64 {
+        let counts = self.last.as_ref().map(|last| last.start.counts).unwrap_or_default();
+        pick(resource, counts.written, counts.files)
+    }
+
+    pub fn added_since(&self, resource: Resource, counts: &Counts) -> u64 {
+        pick(resource, counts.written, counts.files).saturating_sub(self.count_then(resource))
+    }
+
+    /// `None` until a walk has reached the end.
+    pub fn ceiling(&self, resource: Resource, counts: &Counts) -> Option<u64> {
+        self.last.as_ref().filter(|last| last.is_complete)?;
+        Some(self.amount(resource) + self.added_since(resource, counts))
+    }
+
+    pub fn is_fresh(&self, resource: Resource, counts: &Counts, now: Instant) -> bool {
+        let trifle = pick(resource, Bytes::mib(4).0, 16).max(self.amount(resource) / 32);
+        self.last.as_ref().is_some_and(|last| {
+            now - last.arrived < FRESH_FOR
+                && (!last.is_complete || self.added_since(resource, counts) <= trifle)
+        })
+    }
+
+    pub fn is_awaited(&self, now: Instant) -> bool {
+        self.walking.is_some_and(|start| now - start.at < PATIENCE)
+    }
+
+    pub fn is_walking(&self) -> bool {
+        self.walking.is_some()
+    }
+
+    /// When the next walk should start, if one is called for.
+    pub fn next_walk(&self, need: Need, counts: &Counts, now: Instant) -> Option<Instant> {
+        let Some(last) = &self.last else { return self.walking.is_none().then_some(now) };
+        let then = last.start.counts;
+        let has_changed =
+            self.is_suspect || (then.written, then.files) != (counts.written, counts.files);
+        let rest = match need {
+            _ if self.walking.is_some() => return None,
+            Need::Routine if has_changed => {
+                ROUTINE_REST.max((last.arrived - last.start.at) * ROUTINE_DUTY)
+            }
+            Need::Urgent if has_changed => URGENT_REST,
+            Need::Verdict if has_changed => Duration::ZERO,
+            Need::Verdict => FRESH_FOR / 2,
+            _ => return None,
+        };
+        Some(last.arrived + rest)
+    }
+
+    pub fn start_walk(&mut self, counts: Counts, now: Instant) {
+        self.walking = Some(Start { at: now, counts });
+        self.is_suspect = false;
+    }
+
+    pub fn take_finding(&mut self, found: DiskUse, is_complete: bool, now: Instant) {
+        let Some(start) = self.walking else { return };
+        if is_complete {
+            self.walking = None;
+        } else if self
+            .found()
+            .is_some_and(|known| found.bytes <= known.bytes && found.inodes <= known.inodes)
+        {
+            return;
+        }
+        self.bytes.record(now, found.bytes as i64);
+        self.inodes.record(now, found.inodes as i64);
+        self.last = Some(Finding { start, arrived: now, is_complete, found });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DISK: Resource = Resource::Disk(0);
+
+    fn walked(now: Instant, is_complete: bool) -> DiskAccount {
+        let mut account = DiskAccount::new("scratch".into(), 0, Trend::default);
+        account.start_walk(Counts::default(), now);
+        account.take_finding(DiskUse { bytes: 100, inodes: 1, largest: None }, is_complete, now);
+        account
+    }
+
+    #[test]
+    fn a_job_is_walked_again_only_after_writing_or_unexplained_growth() {
+        let now = Instant::now();
+        let (mut account, idle) = (walked(now, true), Counts::default());
+        assert_eq!(account.next_walk(Need::Urgent, &idle, now), None);
+        let wrote = Counts { written: 1, ..idle };
+        assert_eq!(account.next_walk(Need::Routine, &wrote, now), Some(now + ROUTINE_REST));
+        account.is_suspect = true;
+        assert_eq!(account.next_walk(Need::Urgent, &idle, now), Some(now + URGENT_REST));
+    }
+
+    #[test]
+    fn an_old_or_overtaken_figure_cannot_convict() {
+        let now = Instant::now();
+        let (account, idle) = (walked(now, true), Counts::default());
+        assert!(account.is_fresh(DISK, &idle, now));
+        assert!(!account.is_fresh(DISK, &idle, now + FRESH_FOR));
+        assert!(!account.is_fresh(DISK, &Counts { written: 1 << 30, ..idle }, now));
+    }
+
+    #[test]
+    fn a_partial_walk_can_convict_but_not_acquit() {
+        let now = Instant::now();
+        let (account, idle) = (walked(now, false), Counts::default());
+        assert!(account.is_fresh(DISK, &idle, now));
+        assert_eq!((account.amount(DISK), account.ceiling(DISK, &idle)), (100, None));
+    }
+}

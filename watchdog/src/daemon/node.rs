@@ -1,0 +1,202 @@
+//! The measured state of the node and its jobs.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::Result;
+use tracing::debug;
+use watchdog_ebpf::NodeCounts;
+
+use super::job::Job;
+use super::partition::{Partition, Partitions};
+use super::roster::Roster;
+use super::trend::Trend;
+use crate::config::{self, Config};
+use crate::measure::filesystem::Level;
+use crate::measure::node_memory::{self, NodeMemory};
+use crate::measure::scratch::DiskUse;
+use crate::model::{Bytes, JobKey, Reserve, Resource, Terms};
+use crate::policy::thrashing::Detector;
+use crate::probes::Counters;
+
+pub struct Node {
+    pub config: Config,
+    pub roster: Roster,
+    pub partitions: Partitions,
+    pub counts: NodeCounts,
+    pub memory: NodeMemory,
+    pub low_watermark: Bytes,
+    memory_reserve: Reserve,
+    pub thrashing: Detector,
+    outside: BTreeMap<Resource, Outside>,
+    pub started: Instant,
+}
+
+/// The use of one resource by everything but the jobs.
+#[derive(Default)]
+struct Outside {
+    trend: Trend,
+    /// The level that walks of the jobs have already failed to account for.
+    explained: Option<i64>,
+}
+
+impl Node {
+    pub fn new(config: Config) -> Result<Self> {
+        let low_watermark = node_memory::low_watermark()?;
+        let memory = node_memory::read(low_watermark)?;
+        Ok(Self {
+            memory_reserve: config.memory.reserve_of(memory.total)?,
+            config,
+            roster: Roster::default(),
+            partitions: Partitions::default(),
+            counts: NodeCounts::default(),
+            memory,
+            low_watermark,
+            thrashing: Detector::default(),
+            outside: BTreeMap::new(),
+            started: Instant::now(),
+        })
+    }
+
+    pub fn resources(&self) -> Vec<Resource> {
+        [Resource::Memory].into_iter().chain(self.partitions.resources()).collect()
+    }
+
+    pub fn partition(&self, resource: Resource) -> Option<&Partition> {
+        self.partitions.list.get(resource.partition()?)
+    }
+
+    pub fn level(&self, resource: Resource) -> (Level, Reserve) {
+        let memory = Level { total: self.memory.total.0, free: self.memory.available.0 };
+        self.partition(resource).map_or((memory, self.memory_reserve), |it| it.level(resource))
+    }
+
+    pub fn is_near_reserve(&self, resource: Resource) -> bool {
+        let (level, reserve) = self.level(resource);
+        reserve.is_near(level.free)
+    }
+
+    pub fn terms(&self, job: &Job, resource: Resource) -> Option<Terms> {
+        let claim = job.claim.as_ref()?;
+        let share = || {
+            job.disk_on(resource)
+                .and(self.partition(resource))
+                .map(|it| it.fair_share_per_core(resource))
+        };
+        Some(match resource {
+            Resource::Memory => job.memory.map(|_| self.config.memory.terms(claim))?,
+            Resource::Disk(_) => self.config.disk.terms(claim, share()?),
+            Resource::Inodes(_) => config::Disk::inode_terms(claim, share()?),
+        })
+    }
+
+    pub fn outside_growth(&self, resource: Resource, now: Instant) -> u64 {
+        self.outside.get(&resource).map_or(0, |outside| outside.trend.growth(now))
+    }
+
+    pub fn set_partitions(&mut self, partitions: Partitions) {
+        if !partitions.is_same_as(&self.partitions) {
+            self.partitions = partitions;
+            self.outside.retain(|resource, _| *resource == Resource::Memory);
+            self.roster.jobs.values_mut().for_each(|job| job.disk = None);
+        }
+    }
+
+    /// Counts are read before the levels that they are paired with.
+    pub fn measure(&mut self, counters: &Counters, any_pause: bool, now: Instant) -> Result<()> {
+        self.counts = counters.node()?;
+        for (partition, counts) in self.partitions.list.iter_mut().zip(self.counts.partitions) {
+            if let Err(error) = partition.measure(counts) {
+                debug!("keeping the last figures: {error:#}");
+            }
+        }
+        self.memory = node_memory::read(self.low_watermark)?;
+        let uptime = now - self.started;
+        if self.thrashing.is_due(uptime)
+            && let Some(paging) = node_memory::paging(self.counts.total.major_faults)
+        {
+            self.thrashing.observe(uptime, paging);
+        }
+
+        let resources = self.resources();
+        let is_urgent = any_pause
+            || self.thrashing.is_thrashing()
+            || resources.iter().any(|&resource| self.is_near_reserve(resource));
+        let outside = &mut self.outside;
+        self.roster.jobs.retain(|_, job| {
+            let before = Holding::of(job, &resources);
+            if let Some(counts) = job.id().and_then(|id| counters.job(id)) {
+                job.take_counts(counts, now);
+            }
+            job.measure_memory(is_urgent, now);
+            if job.exit.is_some() && job.pending_order().is_none() && job.scratch_is_gone() {
+                job.clear(now);
+            }
+            let stays = !job.can_be_forgotten(now);
+            before.note_drops(stays.then_some(job), outside);
+            stays
+        });
+        resources.into_iter().for_each(|resource| self.account_outside(resource, now));
+        Ok(())
+    }
+
+    pub fn take_finding(&mut self, job: JobKey, found: DiskUse, is_complete: bool) {
+        let resources = self.resources();
+        let Some(job) = self.roster.jobs.get_mut(&job) else { return };
+        let before = Holding::of(job, &resources);
+        if let Some(disk) = &mut job.disk {
+            disk.take_finding(found, is_complete, Instant::now());
+        }
+        before.note_drops(Some(job), &mut self.outside);
+    }
+
+    fn account_outside(&mut self, resource: Resource, now: Instant) {
+        let (level, reserve) = self.level(resource);
+        let jobs = &mut self.roster.jobs;
+        let measured: u64 = jobs.values().filter_map(|job| present(job, resource)).sum();
+        let at_most = level.total as i64 - level.free as i64 - measured as i64;
+        let outside = self.outside.entry(resource).or_default();
+        outside.trend.record(now, at_most);
+
+        let counted = jobs
+            .values()
+            .filter_map(|job| Some(job.disk_on(resource)?.added_since(resource, &job.counts)));
+        let at_least = at_most.saturating_sub_unsigned(counted.sum());
+        let explained = outside.explained.get_or_insert(at_most);
+        if at_least > *explained + reserve.floor() as i64 / 2 {
+            let disks = jobs.values_mut().filter_map(|job| job.disk.as_mut());
+            disks
+                .filter(|disk| Some(disk.partition) == resource.partition())
+                .for_each(|disk| disk.is_suspect = true);
+            *explained = at_most;
+        }
+        *explained = at_most.min(*explained);
+    }
+}
+
+/// What a job holds, as far as is known. A job keeps its last walk after its scratch has gone.
+fn present(job: &Job, resource: Resource) -> Option<u64> {
+    job.amount(resource).filter(|_| resource == Resource::Memory || !job.is_cleared())
+}
+
+/// A job's figures before an update.
+struct Holding(Vec<(Resource, Instant, u64)>);
+
+impl Holding {
+    fn of(job: &Job, resources: &[Resource]) -> Self {
+        let figure =
+            |&resource| Some((resource, job.measured_at(resource)?, present(job, resource)?));
+        Self(resources.iter().filter_map(figure).collect())
+    }
+
+    fn note_drops(self, job: Option<&Job>, outside: &mut BTreeMap<Resource, Outside>) {
+        for (resource, since, before) in self.0 {
+            let drop =
+                before.saturating_sub(job.and_then(|job| present(job, resource)).unwrap_or(0));
+            if let Some(outside) = outside.get_mut(&resource).filter(|_| drop > 0) {
+                outside.trend.undo_dip(since, drop);
+                outside.explained = outside.explained.map(|it| it.saturating_add_unsigned(drop));
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The execute partitions, and the best current figure for the room on each.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use watchdog_ebpf::{MAX_PARTITIONS, PartitionCounts};
+
+use crate::config;
+use crate::measure::filesystem::{self, Filesystem, Kind, Level, Space};
+use crate::model::{Bytes, Reserve, Resource};
+
+const SETTLED_FOR: Duration = Duration::from_secs(2);
+const REST_BETWEEN_SETTLING: Duration = Duration::from_millis(200);
+
+pub struct Partition {
+    pub filesystem: Filesystem,
+    directories: Vec<Directory>,
+    pub cores: u32,
+    reserve: Reserve,
+    /// As the filesystem reports it, at `counts`.
+    space: Space,
+    pub counts: PartitionCounts,
+    /// `space`, plus what XFS has only lent.
+    headroom: u64,
+    settled: Option<Settled>,
+    /// The count of bytes written when the running settling began.
+    settling: Option<u64>,
+}
+
+struct Directory {
+    path: PathBuf,
+    mount: u64,
+    modified: Option<SystemTime>,
+}
+
+#[derive(Clone, Copy)]
+struct Settled {
+    at: Instant,
+    written: u64,
+    headroom: u64,
+}
+
+#[derive(Default)]
+pub struct Partitions {
+    pub list: Vec<Partition>,
+    /// Execute directories that cannot be guarded, and why.
+    pub problems: Vec<String>,
+}
+
+impl Partitions {
+    pub fn find(execute: &[PathBuf], settings: &config::Disk) -> Self {
+        let mut partitions = Self::default();
+        for directory in execute {
+            if let Err(error) = partitions.add(directory, settings) {
+                partitions.problems.push(format!("{error:#}"));
+            }
+        }
+        partitions
+    }
+
+    fn add(&mut self, path: &Path, settings: &config::Disk) -> Result<()> {
+        let filesystem = Filesystem::holding(path)?;
+        let directory =
+            Directory { path: path.into(), mount: filesystem::mount_id(path)?, modified: None };
+        if let Some(known) =
+            self.list.iter_mut().find(|it| it.filesystem.device == filesystem.device)
+        {
+            known.directories.push(directory);
+            return Ok(());
+        }
+        ensure!(
+            self.list.len() < MAX_PARTITIONS,
+            "{} is past the limit of {MAX_PARTITIONS} execute partitions",
+            path.display()
+        );
+        let space = filesystem.space()?;
+        let reserve = settings.reserve_of(Bytes(space.bytes.total));
+        self.list.push(Partition {
+            reserve: reserve.with_context(|| path.display().to_string())?,
+            filesystem,
+            directories: vec![directory],
+            cores: 0,
+            space,
+            counts: PartitionCounts::default(),
+            headroom: 0,
+            settled: None,
+            settling: None,
+        });
+        Ok(())
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let identity = |partitions: &Self| -> Vec<_> {
+            let directories = partitions.list.iter().flat_map(|it| &it.directories);
+            directories.map(|directory| (directory.path.clone(), directory.mount)).collect()
+        };
+        identity(self) == identity(other) && self.problems == other.problems
+    }
+
+    /// `None` for a scratch directory that is missing, or on a volume of its own.
+    pub fn holding(&self, scratch: &Path) -> Option<usize> {
+        let mount = filesystem::mount_id(scratch).ok()?;
+        self.list.iter().position(|it| it.directories.iter().any(|it| it.mount == mount))
+    }
+
+    pub fn take_cores(&mut self, cores: &[(PathBuf, u32)]) {
+        for partition in &mut self.list {
+            let is_own = |path: &PathBuf| partition.directories.iter().any(|it| it.path == *path);
+            partition.cores = cores.iter().filter(|(path, _)| is_own(path)).map(|it| it.1).sum();
+        }
+    }
+
+    /// Whether a scratch directory came or went since the last call.
+    pub fn listing_changed(&mut self) -> bool {
+        let directories = self.list.iter_mut().flat_map(|partition| &mut partition.directories);
+        directories.fold(false, |changed, directory| {
+            let modified = fs::metadata(&directory.path).and_then(|it| it.modified()).ok();
+            (std::mem::replace(&mut directory.modified, modified) != modified) || changed
+        })
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = Resource> {
+        self.list.iter().enumerate().flat_map(|(index, partition)| {
+            let inodes = (partition.space.inodes.total > 0).then_some(Resource::Inodes(index));
+            [Resource::Disk(index)].into_iter().chain(inodes)
+        })
+    }
+}
+
+impl Partition {
+    /// `counts` must have been read first, so that no write falls between the two.
+    pub fn measure(&mut self, counts: PartitionCounts) -> Result<()> {
+        let written = counts.written.saturating_sub(self.counts.written);
+        self.space = self.filesystem.space()?;
+        self.counts = counts;
+        // Both are lower bounds, and only the second is blind to a loan.
+        let by_count = self.headroom.saturating_sub(written);
+        self.headroom = match self.filesystem.kind {
+            Kind::Xfs => self.space.bytes.free.max(by_count),
+            _ => self.space.bytes.free,
+        };
+        Ok(())
+    }
+
+    pub fn level(&self, resource: Resource) -> (Level, Reserve) {
+        let Space { bytes, inodes } = self.space;
+        if let Resource::Inodes(_) = resource {
+            let share = self.reserve.0 as f64 / bytes.total.max(1) as f64;
+            (inodes, Reserve((inodes.total as f64 * share) as u64))
+        } else {
+            (Level { free: self.headroom, ..bytes }, self.reserve)
+        }
+    }
+
+    pub fn fair_share_per_core(&self, resource: Resource) -> u64 {
+        let (level, reserve) = self.level(resource);
+        level.total.saturating_sub(reserve.0) / u64::from(self.cores.max(1))
+    }
+
+    pub fn is_settled(&self, now: Instant) -> bool {
+        self.filesystem.kind == Kind::Plain
+            || self.settled.is_some_and(|it| now - it.at < SETTLED_FOR)
+    }
+
+    /// Returns whether the caller should now have the filesystem settle.
+    pub fn start_settling(&mut self, is_wanted: bool, now: Instant) -> bool {
+        let is_near = self.reserve.is_near(self.space.bytes.free);
+        let is_due = match (&self.filesystem.kind, self.settled) {
+            (Kind::Plain, _) => false,
+            (_, None) => true,
+            (_, Some(last)) if last.written == self.counts.written => {
+                (is_wanted || is_near) && now - last.at > SETTLED_FOR / 2
+            }
+            // A sync takes time, so btrfs starts well before the reserve.
+            (Kind::Btrfs(_), Some(last)) if self.headroom < last.headroom / 2 => true,
+            (_, Some(last)) => (is_wanted || is_near) && now - last.at > REST_BETWEEN_SETTLING,
+        };
+        let starts = is_due && self.settling.is_none();
+        if starts {
+            self.settling = Some(self.counts.written);
+        }
+        starts
+    }
+
+    /// `written` is the count as of now.
+    pub fn take_settling(&mut self, space: Option<Space>, written: u64, now: Instant) {
+        let Some(written_before) = self.settling.take() else { return };
+        if let Some(space) = space {
+            // A write meanwhile may have taken a new loan, which makes this a lower bound again.
+            let is_exact = written == written_before;
+            self.headroom = space.bytes.free.max(if is_exact { 0 } else { self.headroom });
+        }
+        self.settled = Some(Settled { at: now, written: written_before, headroom: self.headroom });
+    }
+}

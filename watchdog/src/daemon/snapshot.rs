@@ -1,0 +1,81 @@
+//! Puts the node's state into the policy's terms.
+
+use std::time::Instant;
+
+use super::job::Job;
+use super::node::Node;
+use crate::enforce::Enforcer;
+use crate::model::{JobKey, Pause, Pool, Resource, Snapshot, Terms, Usage};
+
+pub fn take(node: &Node, enforcer: &Enforcer, now: Instant) -> Snapshot {
+    let pool = |resource| {
+        let (level, reserve) = node.level(resource);
+        let jobs = node.roster.jobs.iter();
+        let usage = |(&key, job): (&JobKey, &Job)| {
+            let pause = job.id().and_then(|id| enforcer.paused().get(&id)?.on(resource));
+            usage(node, key, job, resource, pause, now)
+        };
+        let in_play = jobs.clone().filter(|(_, job)| job.exit.is_none() && !job.is_reported);
+        // An observed victim runs on, where a real one would have made room.
+        let arriving = |job: &Job| match job.is_reported && job.exit.is_none() {
+            true => job.amount(resource).unwrap_or(0),
+            false => job.arriving(resource, now),
+        };
+        Pool {
+            resource,
+            headroom: level.free,
+            reserve,
+            is_settled: node.partition(resource).is_none_or(|it| it.is_settled(now)),
+            is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
+            arriving: jobs.map(|(_, job)| arriving(job)).sum(),
+            outside_growth: node.outside_growth(resource, now),
+            users: in_play.filter_map(usage).collect(),
+        }
+    };
+    Snapshot { time: now - node.started, pools: node.resources().into_iter().map(pool).collect() }
+}
+
+fn usage(
+    node: &Node,
+    key: JobKey,
+    job: &Job,
+    resource: Resource,
+    pause: Option<Pause>,
+    now: Instant,
+) -> Option<Usage> {
+    let amount = job.amount(resource).unwrap_or(0);
+    let common = Usage {
+        job: key,
+        amount,
+        is_fresh: false,
+        ceiling: amount,
+        is_awaited: job.awaits_request(now),
+        growth: job.trend(resource).map_or(0, |trend| trend.growth(now)),
+        terms: node.terms(job, resource),
+        pause,
+    };
+    if resource == Resource::Memory {
+        let is_fresh = job.measured_at(resource) == Some(now);
+        return job.cgroup.as_ref().map(|_| Usage { is_fresh, ..common });
+    }
+    match (job.disk_on(resource), &job.disk) {
+        (Some(disk), _) => Some(Usage {
+            is_fresh: disk.is_fresh(resource, &job.counts, now),
+            ceiling: disk.ceiling(resource, &job.counts).unwrap_or(u64::MAX),
+            is_awaited: disk.is_awaited(now),
+            ..common
+        }),
+        // Its scratch is on another partition, but it has been braked at this one's floor.
+        (None, Some(_)) => {
+            let own = node.config.memory.terms(job.claim.as_ref()?);
+            let terms = Terms { requested: 0, allowance: u64::MAX, limit: None, ..own };
+            pause.map(|_| Usage { is_fresh: true, terms: Some(terms), ..common })
+        }
+        // Nobody knows yet where its scratch is, so all that it wrote may be here.
+        (None, None) => {
+            let is_inodes = matches!(resource, Resource::Inodes(_));
+            let counted = if is_inodes { job.counts.files } else { job.counts.written };
+            Some(Usage { ceiling: counted, ..common })
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Describes the daemon's state for `status`.
+
+use std::time::Instant;
+
+use super::Daemon;
+use super::job::{Job, activity};
+use crate::config::Mode;
+use crate::enforce::State;
+use crate::model::{Resource, Text};
+use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
+
+impl Daemon {
+    pub(super) fn status(&self) -> Status {
+        let node = &self.node;
+        let resource = |resource: Resource| {
+            let (level, reserve) = node.level(resource);
+            ResourceStatus {
+                resource: resource.name().into(),
+                path: node.partition(resource).map(|it| it.filesystem.path.display().to_string()),
+                headroom: level.free,
+                reserve: reserve.0,
+                floor: reserve.floor(),
+                short: self.announcer.is_short(resource),
+            }
+        };
+        let is_there = |job: &&Job| job.exit.as_ref().is_none_or(|exit| exit.emptied.is_none());
+        let jobs: Vec<_> = node.roster.jobs.values().filter(is_there).collect();
+        let problems = self.problems(&jobs);
+        Status {
+            guarding: problems.is_empty(),
+            problems,
+            mode: node.config.mode,
+            gate: self.attachment.gate_is_live(),
+            resources: node.resources().into_iter().map(resource).collect(),
+            jobs: jobs.into_iter().map(|job| self.job_status(job)).collect(),
+            dropped_events: node.counts.dropped_events,
+            dropped_entries: node.counts.dropped_entries,
+        }
+    }
+
+    fn problems(&self, jobs: &[&Job]) -> Vec<String> {
+        let enforces = self.node.config.mode == Mode::Enforce;
+        let obstacle = || self.discovery.scheduler.obstacle().filter(|_| enforces);
+        let now = Instant::now();
+        let unguarded = jobs.iter().filter(|job| !job.awaits_request(now)).filter_map(|job| {
+            let lack = match (&job.claim, &job.cgroup, &job.memory) {
+                (None, ..) => "its request is not known",
+                (_, Some(_), None) => "its cgroup lacks the memory controller",
+                _ => return None,
+            };
+            Some(format!("job {} is not guarded: {lack}", job.name()))
+        });
+        let of_the_scheduler = self.discovery.problem.clone().or_else(obstacle);
+        of_the_scheduler
+            .into_iter()
+            .chain(self.node.partitions.problems.clone())
+            .chain(unguarded)
+            .collect()
+    }
+
+    fn job_status(&self, job: &Job) -> JobStatus {
+        let use_of = |resource| {
+            let terms = self.node.terms(job, resource);
+            UseStatus {
+                used: job.amount(resource),
+                requested: terms.map(|terms| terms.requested),
+                allowance: terms.map(|terms| terms.allowance),
+            }
+        };
+        let partition = job.disk.as_ref().map(|disk| disk.partition);
+        let paused = job.id().and_then(|id| self.enforcer.paused().get(&id));
+        JobStatus {
+            job: job.name(),
+            slot: job.claim.as_ref().map(|claim| Text::new(&claim.slot.0)),
+            owner: job.claim.as_ref().and_then(|claim| claim.owner.clone()),
+            state: match job.pending_order() {
+                Some(_) => State::Condemned,
+                None => paused.map_or(State::Running, |paused| paused.state),
+            },
+            memory: use_of(Resource::Memory),
+            disk: partition.map(Resource::Disk).map(use_of).unwrap_or_default(),
+            inodes: partition.map(Resource::Inodes).map(use_of).unwrap_or_default(),
+            counts: activity(|count| count(&job.counts)),
+            per_second: job.per_second,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The last minute of one amount.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+const WINDOW: Duration = Duration::from_secs(60);
+const SPACING: Duration = Duration::from_secs(1);
+/// An amount that last rose longer ago than this has stopped growing.
+const STILL_GROWING_FOR: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Trend {
+    /// Each value holds until the next. The first may be older than the window.
+    samples: VecDeque<(Instant, i64)>,
+    latest: i64,
+    /// When the amount last rose, and by how much a second.
+    rise: Option<(Instant, u64)>,
+}
+
+impl Trend {
+    pub fn starting_at_zero(now: Instant) -> Self {
+        Self { samples: [(now, 0)].into(), ..Self::default() }
+    }
+
+    pub fn record(&mut self, now: Instant, amount: i64) {
+        let base = self.samples.iter().rfind(|(then, _)| now - *then >= SPACING);
+        if let Some(&(then, before)) = base.or(self.samples.front())
+            && amount > self.latest.max(before)
+            && now > then
+        {
+            let rate = (amount - before) as f64 / (now - then).as_secs_f64();
+            self.rise = Some((now, rate as u64));
+        }
+        self.latest = amount;
+        if self.samples.back().is_none_or(|(then, _)| now - *then >= SPACING) {
+            self.samples.push_back((now, amount));
+        }
+        while self.samples.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
+            self.samples.pop_front();
+        }
+    }
+
+    /// From the lowest point of the last minute.
+    pub fn growth(&self, now: Instant) -> u64 {
+        let first = self.samples.iter().rposition(|(then, _)| now - *then >= WINDOW).unwrap_or(0);
+        let lowest = self.samples.iter().skip(first).map(|(_, amount)| *amount).min();
+        lowest.map_or(0, |lowest| (self.latest - lowest).max(0) as u64)
+    }
+
+    /// `None` unless it has just risen, by more than a trickle.
+    pub fn rate(&self, now: Instant) -> Option<u64> {
+        let (then, rate) = self.rise?;
+        (now - then < STILL_GROWING_FOR && rate > self.latest.unsigned_abs() / 100_000)
+            .then_some(rate)
+    }
+
+    /// For the use outside the jobs, which is found by subtraction. It seems to dip while a job's
+    /// figure is too high, and its return from that dip is not growth.
+    pub fn undo_dip(&mut self, since: Instant, overstated_by: u64) {
+        let first = self.samples.iter().rposition(|(then, _)| *then <= since).unwrap_or(0);
+        let Some(&(_, level)) = self.samples.get(first) else { return };
+        for (_, amount) in self.samples.iter_mut().skip(first) {
+            *amount = level.min(amount.saturating_add_unsigned(overstated_by)).max(*amount);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn trend(start: Instant, samples: &[(u32, i64)]) -> Trend {
+        let mut trend = Trend::default();
+        samples.iter().for_each(|&(second, amount)| trend.record(start + SPACING * second, amount));
+        trend
+    }
+
+    #[test]
+    fn growth_is_forgotten_after_a_minute() {
+        let start = Instant::now();
+        let trend = trend(start, &[(0, 10), (5, 110)]);
+        assert_eq!([30, 70].map(|second| trend.growth(start + SPACING * second)), [100, 0]);
+        assert_eq!([6, 30].map(|second| trend.rate(start + SPACING * second)), [Some(20), None]);
+    }
+
+    #[test]
+    fn a_jobs_deletion_does_not_pass_for_growth_outside() {
+        let start = Instant::now();
+        let mut outside = trend(start, &[(0, 50), (1, 50), (2, -750), (3, 80)]);
+        outside.undo_dip(start, 800);
+        assert_eq!(outside.growth(start + SPACING * 3), 30);
+    }
+}

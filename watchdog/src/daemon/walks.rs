@@ -1,0 +1,114 @@
+//! Runs the slow disk measurements beside the loop.
+
+use std::time::Instant;
+
+use tokio::sync::mpsc::Sender;
+use tracing::debug;
+
+use super::Finished;
+use super::disk_account::Need;
+use super::job::Job;
+use super::node::Node;
+use crate::enforce::Enforcer;
+use crate::measure::scratch;
+use crate::model::Resource;
+use crate::policy::budget::Budget;
+
+const MOST_ROUTINE_WALKS: usize = 4;
+const MOST_WALKS: usize = 32;
+
+/// Starts what is due, and returns when more will be.
+pub fn start(
+    node: &mut Node,
+    enforcer: &Enforcer,
+    results: &Sender<Finished>,
+    now: Instant,
+) -> Option<Instant> {
+    settle(node, enforcer, results, now);
+    let disks = node.roster.jobs.values().filter_map(|job| job.disk.as_ref());
+    let mut running = disks.filter(|disk| disk.is_walking()).count();
+    let mut wanted = Vec::new();
+    for (key, job) in node.roster.jobs.iter().filter(|(_, job)| job.exit.is_none()) {
+        if let Some(disk) = &job.disk {
+            let need = need(node, enforcer, job, disk.partition);
+            wanted.extend(disk.next_walk(need, &job.counts, now).map(|at| (at, need, *key)));
+        }
+    }
+    let next = wanted.iter().map(|(at, ..)| *at).filter(|at| *at > now).min();
+    wanted.retain(|(at, ..)| *at <= now);
+    wanted.sort_by_key(|&(at, need, _)| (std::cmp::Reverse(need), at));
+
+    for (_, need, key) in wanted {
+        if running >= if need == Need::Routine { MOST_ROUTINE_WALKS } else { MOST_WALKS } {
+            break;
+        }
+        let Some(Job { disk: Some(disk), cgroup, counts, .. }) = node.roster.jobs.get_mut(&key)
+        else {
+            continue;
+        };
+        disk.start_walk(*counts, now);
+        running += 1;
+        let kind = node.partitions.list[disk.partition].filesystem.kind.clone();
+        let (path, cgroup, results) = (disk.path.clone(), cgroup.clone(), results.clone());
+        tokio::task::spawn_blocking(move || {
+            let report = |found, is_complete| {
+                results.blocking_send(Finished::Walk { job: key, found, is_complete }).is_ok()
+            };
+            let found =
+                scratch::measure(&path, &kind, cgroup.as_ref(), |it| report(it.clone(), false));
+            // Nothing found is a lower bound like any other: it convicts nobody.
+            report(
+                found.inspect_err(|error| debug!(?path, "no walk: {error}")).unwrap_or_default(),
+                true,
+            );
+        });
+    }
+    next
+}
+
+fn need(node: &Node, enforcer: &Enforcer, job: &Job, partition: usize) -> Need {
+    let paused = job.id().and_then(|id| enforcer.paused().get(&id));
+    let need_for = |resource: Resource| {
+        let (Some(terms), Some(disk)) = (node.terms(job, resource), job.disk_on(resource)) else {
+            return Need::Routine;
+        };
+        let ((level, reserve), amount) = (node.level(resource), disk.amount(resource));
+        let is_contested = level.free < reserve.recovered()
+            || enforcer.paused().values().any(|paused| paused.resources.contains(&resource));
+        let wake = Budget::for_job(resource, amount, &terms).wake;
+        if paused.is_some_and(|paused| paused.resources.contains(&resource))
+            || terms.limit.is_some_and(|limit| amount > limit)
+            || (is_contested && amount > terms.allowance)
+            || reserve.floor_is_reached(level.free)
+        {
+            Need::Verdict
+        } else if is_contested
+            || reserve.is_near(level.free)
+            || wake.is_some_and(|wake| disk.added_since(resource, &job.counts) as i64 > wake)
+        {
+            Need::Urgent
+        } else {
+            Need::Routine
+        }
+    };
+    let resources = node.partitions.resources().filter(|it| it.partition() == Some(partition));
+    resources.map(need_for).max().unwrap_or(Need::Routine)
+}
+
+fn settle(node: &mut Node, enforcer: &Enforcer, results: &Sender<Finished>, now: Instant) {
+    for index in 0..node.partitions.list.len() {
+        let mut resources = enforcer.paused().values().flat_map(|paused| &paused.resources);
+        let is_wanted = resources.any(|resource| resource.partition() == Some(index))
+            || node.is_near_reserve(Resource::Inodes(index));
+        let partition = &mut node.partitions.list[index];
+        if partition.start_settling(is_wanted, now) {
+            let (filesystem, results) = (partition.filesystem.clone(), results.clone());
+            tokio::task::spawn_blocking(move || {
+                let space =
+                    filesystem.settle().inspect_err(|error| debug!("not settled: {error:#}"));
+                let _ = results
+                    .blocking_send(Finished::Settling { partition: index, space: space.ok() });
+            });
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The only code that signals, freezes or thaws. It owns one state for each job that is not running.
+
+mod changes;
+mod signals;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+use tracing::warn;
+use watchdog_ebpf::{Call, CallState, Stop, StopKey};
+
+use crate::measure::cgroup::Cgroup;
+use crate::model::{Ask, CgroupId, Pause, Resource};
+use crate::probes::{Calls, Stops, resource_of};
+use changes::{FREEZE, MEMORY_HIGH, SWAP_MAX, unless_gone};
+pub use signals::kill;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Running,
+    /// By the kernel's SIGSTOP, which the job could undo.
+    Stopped,
+    Frozen,
+    Condemned,
+}
+
+pub struct Paused {
+    pub state: State,
+    pub since: Instant,
+    pub resources: BTreeSet<Resource>,
+    notes: Vec<(StopKey, Stop)>,
+    calls: BTreeMap<u32, Call>,
+    /// The cgroup, and when it was last frozen by us.
+    frozen: Option<(Cgroup, Instant)>,
+    throttle: Option<(Cgroup, JoinHandle<()>)>,
+}
+
+impl Paused {
+    fn new() -> Self {
+        Self {
+            state: State::Stopped,
+            since: Instant::now(),
+            resources: BTreeSet::new(),
+            notes: Vec::new(),
+            calls: BTreeMap::new(),
+            frozen: None,
+            throttle: None,
+        }
+    }
+
+    pub fn on(&self, resource: Resource) -> Option<Pause> {
+        let calls = self.calls.values().filter(|call| resource_of(call.target) == resource);
+        let ask = calls.fold(Ask::default(), |sum, call| Ask {
+            at_least: sum.at_least + call.growth.at_least,
+            at_most: sum.at_most + call.growth.at_most,
+        });
+        self.resources.contains(&resource).then(|| Pause { lasted: self.since.elapsed(), ask })
+    }
+}
+
+pub struct Enforcer {
+    stops: Stops,
+    calls: Calls,
+    paused: BTreeMap<CgroupId, Paused>,
+}
+
+pub struct Released {
+    pub processes: usize,
+    pub settings: usize,
+}
+
+/// Undoes all that the two records list. It needs no daemon.
+pub fn release() -> Result<Released> {
+    let settings = changes::restore_all();
+    let processes = Stops::pinned()?.map_or(0, |mut stops| {
+        let notes = stops.list();
+        signals::resume(&mut stops, notes)
+    });
+    Ok(Released { processes, settings: settings? })
+}
+
+/// Set on the jobs' common parent, this covers a new job from its first page.
+pub fn forbid_swap(base: &Cgroup) {
+    report(base, "keep jobs out of swap in", unless_gone(changes::set(base, SWAP_MAX, "0")));
+}
+
+fn report<T, E: Into<anyhow::Error>>(
+    cgroup: &Cgroup,
+    action: &str,
+    result: Result<T, E>,
+) -> Option<T> {
+    let complain = |error: E| warn!("cannot {action} {:?}: {:#}", cgroup.path, error.into());
+    result.map_err(complain).ok()
+}
+
+impl Enforcer {
+    pub fn new(stops: Stops, calls: Calls) -> Result<Self> {
+        fs::create_dir_all(changes::directory())
+            .context("making room for the record of changes")?;
+        Ok(Self { stops, calls, paused: BTreeMap::new() })
+    }
+
+    pub fn paused(&self) -> &BTreeMap<CgroupId, Paused> {
+        &self.paused
+    }
+
+    /// Takes in what the probes have stopped, and returns the jobs that were running until now.
+    pub fn collect(&mut self) -> Vec<CgroupId> {
+        let mut new = Vec::new();
+        self.paused.values_mut().for_each(|paused| paused.notes.clear());
+        for (key, stop) in self.stops.list() {
+            let paused = self.paused.entry(CgroupId(stop.job)).or_insert_with(|| {
+                new.push(CgroupId(stop.job));
+                Paused::new()
+            });
+            paused.resources.insert(resource_of(stop.target));
+            paused.notes.push((key, stop));
+        }
+        if self.paused.is_empty() {
+            return new;
+        }
+        self.paused.values_mut().for_each(|paused| paused.calls.clear());
+        for (thread, call) in self.calls.list() {
+            if let Some(paused) = self.paused.get_mut(&CgroupId(call.job))
+                && call.state == CallState::HELD
+            {
+                paused.resources.insert(resource_of(call.target));
+                paused.calls.insert(thread, call);
+            }
+        }
+        new
+    }
+
+    /// Hands the job from the signal to the freezer, which it cannot undo.
+    pub fn freeze(&mut self, job: &Cgroup) {
+        let paused = self.paused.entry(job.id).or_insert_with(Paused::new);
+        let Some(wrote) = report(job, "freeze", unless_gone(changes::set(job, FREEZE, "1"))) else {
+            return;
+        };
+        if wrote == Some(true) {
+            paused.frozen = Some((job.clone(), Instant::now()));
+        }
+        if paused.state == State::Stopped {
+            paused.state = State::Frozen;
+        }
+        signals::resume(&mut self.stops, paused.notes.drain(..));
+    }
+
+    pub fn condemn(&mut self, job: &Cgroup) {
+        self.paused.entry(job.id).or_insert_with(Paused::new).state = State::Condemned;
+        self.freeze(job);
+    }
+
+    /// For a job that grows on inside one long call, where no signal or freezer reaches it. Past
+    /// `memory.high`, the kernel makes it sleep there.
+    pub fn throttle(&mut self, job: &Cgroup) {
+        if let Some(paused) = self.paused.get_mut(&job.id)
+            && paused.throttle.is_none()
+        {
+            let cgroup = job.clone();
+            // The write blocks while the kernel reclaims.
+            let write = tokio::task::spawn_blocking(move || {
+                report(&cgroup, "throttle", unless_gone(changes::set(&cgroup, MEMORY_HIGH, "0")));
+            });
+            paused.throttle = Some((job.clone(), write));
+        }
+    }
+
+    /// `suspended_as_of` is when the scheduler last said that it has suspended the job itself.
+    pub fn resume(&mut self, job: CgroupId, suspended_as_of: Option<Instant>) -> Option<Paused> {
+        let mut paused = self.paused.remove(&job)?;
+        for (&thread, &call) in &paused.calls {
+            if let Err(error) = self.calls.pass(thread, call) {
+                warn!("cannot give thread {thread} its pass: {error:#}");
+            }
+        }
+        if let Some((cgroup, write)) = paused.throttle.take() {
+            tokio::spawn(async move {
+                let _ = write.await;
+                report(&cgroup, "unthrottle", changes::restore(&cgroup, MEMORY_HIGH));
+            });
+        }
+        signals::resume(&mut self.stops, paused.notes.drain(..));
+        if let Some((cgroup, frozen_at)) = &paused.frozen {
+            let is_suspended = suspended_as_of.is_some_and(|as_of| as_of > *frozen_at);
+            let undo = if is_suspended { changes::disown } else { changes::restore };
+            report(cgroup, "thaw", undo(cgroup, FREEZE));
+        }
+        Some(paused)
+    }
+
+    /// Drops the gate's entries for threads that have ended.
+    pub fn sweep(&mut self) {
+        for (thread, _) in self.calls.list() {
+            if procfs::process::Process::new(thread as i32).is_err() {
+                self.calls.remove(thread);
+            }
+        }
+    }
+}

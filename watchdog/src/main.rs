@@ -1,0 +1,42 @@
+//! Preempts a runaway HTCondor job before the node swaps or the execute partition fills.
+
+mod commands;
+mod config;
+mod daemon;
+mod enforce;
+mod measure;
+mod model;
+mod policy;
+mod probes;
+mod report;
+mod scheduler;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const RUN_DIRECTORY: &str = "/run/condor-watchdog";
+
+fn main() -> ExitCode {
+    match commands::Command::parse().execute() {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of the output has seen enough.
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("condor-watchdog: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_broken_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(21), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,66 @@
+//! A job's memory use: what only swap or a kill could free.
+
+use std::collections::HashMap;
+
+use procfs::process::Process;
+
+use super::cgroup::Cgroup;
+use crate::model::{Bytes, Largest, Text};
+
+/// `None` if the cgroup is gone, or has no memory controller.
+pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
+    let resident = unreclaimable(&cgroup.read("memory.stat").ok()?)?;
+    // The file is absent where the kernel keeps no account of swap.
+    let swapped = cgroup.read("memory.swap.current").ok().and_then(|it| it.parse().ok());
+    Some(Bytes(resident + swapped.unwrap_or(0)))
+}
+
+fn unreclaimable(stat: &str) -> Option<u64> {
+    let fields: HashMap<&str, u64> = stat
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .filter_map(|(name, value)| Some((name, value.parse().ok()?)))
+        .collect();
+    let (anonymous, shared) = (fields.get("anon")?, fields.get("shmem")?);
+    // Older kernels lack some of these, and then charge nothing for them.
+    let sum = |names: &[&str]| names.iter().filter_map(|name| fields.get(name)).sum::<u64>();
+    let cache = sum(&["shmem", "active_file", "inactive_file"]);
+    let locked_files = sum(&["file"]).saturating_sub(cache).min(sum(&["unevictable"]));
+    let kernel = match fields.get("kernel") {
+        Some(kernel) => kernel.saturating_sub(sum(&["slab_reclaimable"])),
+        None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
+    };
+    Some(anonymous + shared + locked_files + kernel + sum(&["sock", "hugetlb"]))
+}
+
+pub fn largest_process(pids: impl IntoIterator<Item = i32>) -> Option<Largest> {
+    let measured = pids.into_iter().filter_map(|pid| {
+        let status = Process::new(pid).ok()?.status().ok()?;
+        let size = Bytes::kib(status.rssanon? + status.rssshmem? + status.vmswap?);
+        Some(Largest { name: Text::new(status.name), size })
+    });
+    measured.max_by_key(|process| process.size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn page_cache_and_reclaimable_slab_are_not_use() {
+        let stat = "anon 100\nfile 5020\nkernel 903\nshmem 20\nactive_file 2000\n\
+                    inactive_file 3000\nunevictable 0\nslab_reclaimable 900\nnew_field x\n";
+        assert_eq!(unreclaimable(stat), Some(123));
+    }
+
+    #[test]
+    fn locked_memory_counts_once() {
+        let stat = "anon 100\nfile 50\nshmem 0\ninactive_file 10\nunevictable 140\npercpu 1\n";
+        assert_eq!(unreclaimable(stat), Some(141));
+    }
+
+    #[test]
+    fn a_missing_field_is_unknown_not_zero() {
+        assert_eq!(unreclaimable("file 5\n"), None);
+    }
+}

@@ -1,0 +1,216 @@
+//! Adds up a job's scratch directory, trusting nothing in it.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, CString};
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat, openat2,
+    statx,
+};
+
+use super::cgroup::Cgroup;
+use super::filesystem::Kind;
+use crate::model::{Bytes, Largest, Text};
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// Files from this size on are remembered, so that one renamed during the walk counts once.
+const NOTABLE: u64 = Bytes::mib(1).0;
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+/// Never asks a FUSE server, which a paused job may be.
+const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
+const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::MNT_ID);
+const XFS_PREALLOCATED: u32 = 0x2;
+
+// The argument is `struct fsxattr`, whose first word holds the flags.
+nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
+
+/// A lower bound while the walk goes on, and if part of the tree could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DiskUse {
+    pub bytes: u64,
+    pub inodes: u64,
+    pub largest: Option<Largest>,
+}
+
+struct Walk {
+    root: Statx,
+    lends_space: bool,
+    seen: HashSet<(u32, u64)>,
+    found: DiskUse,
+}
+
+/// Calls `report` every second, and gives up when that returns false.
+pub fn measure(
+    scratch: &Path,
+    kind: &Kind,
+    job: Option<&Cgroup>,
+    mut report: impl FnMut(&DiskUse) -> bool,
+) -> io::Result<DiskUse> {
+    let top = openat(CWD, scratch, DIRECTORY, Mode::empty())?;
+    let root = statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?;
+    let lends_space = *kind == Kind::Xfs;
+    let mut walk = Walk { root, lends_space, seen: HashSet::new(), found: DiskUse::default() };
+    for pid in job.map(Cgroup::processes).unwrap_or_default() {
+        walk.add_deleted_files(pid);
+    }
+
+    // A directory stays open only while it has children pending, so depth costs no descriptors.
+    let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(Rc::new(top), c".".into())];
+    let mut reported = Instant::now();
+    while let Some((parent, name)) = pending.pop() {
+        let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
+        let Ok(directory) = openat2(parent, name, DIRECTORY, Mode::empty(), confined) else {
+            continue;
+        };
+        let Ok(entries) = Dir::read_from(&directory) else { continue };
+        let directory = Rc::new(directory);
+        for entry in entries.map_while(Result::ok) {
+            if walk.add_entry(&directory, entry.file_name()) == Some(FileType::Directory) {
+                pending.push((directory.clone(), entry.file_name().into()));
+            }
+            if reported.elapsed() >= REPORT_EVERY {
+                reported = Instant::now();
+                if !report(&walk.found) {
+                    return Ok(walk.found);
+                }
+            }
+        }
+    }
+    Ok(walk.found)
+}
+
+impl Walk {
+    /// Gives the entry's type, if it was counted.
+    fn add_entry(&mut self, directory: &OwnedFd, name: &CStr) -> Option<FileType> {
+        if name == c"." || name == c".." {
+            return None;
+        }
+        let file = statx(directory, name, CACHED | AtFlags::SYMLINK_NOFOLLOW, WANTED).ok()?;
+        if file.stx_mnt_id != self.root.stx_mnt_id {
+            return None;
+        }
+        let handle = || {
+            openat(
+                directory,
+                name,
+                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        self.add(&file, name.to_bytes(), handle)
+    }
+
+    /// Files that have no name left, but that the process has open or mapped.
+    fn add_deleted_files(&mut self, pid: i32) {
+        let listings = ["fd", "map_files"].map(|part| fs::read_dir(format!("/proc/{pid}/{part}")));
+        for link in listings.into_iter().flatten().flatten().flatten().map(|entry| entry.path()) {
+            let Ok(file) = statx(CWD, &link, CACHED, WANTED) else { continue };
+            let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
+            // The owner tells the job's own files from a shared one that it merely reads.
+            let is_own = file.stx_uid == self.root.stx_uid && device(&file) == device(&self.root);
+            if file.stx_nlink == 0 && is_own {
+                let path = fs::read_link(&link).unwrap_or_default();
+                let handle = || openat(CWD, &link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+                self.add(&file, path.file_name().unwrap_or_default().as_bytes(), handle);
+            }
+        }
+    }
+
+    fn add(
+        &mut self,
+        file: &Statx,
+        name: &[u8],
+        handle: impl FnOnce() -> rustix::io::Result<OwnedFd>,
+    ) -> Option<FileType> {
+        let kind = FileType::from_raw_mode(file.stx_mode.into());
+        let mut bytes = file.stx_blocks * 512;
+        let may_recur = file.stx_nlink != 1 || kind == FileType::Directory || bytes >= NOTABLE;
+        // Each btrfs subvolume numbers its inodes anew, under a minor device number of its own.
+        if may_recur && !self.seen.insert((file.stx_dev_minor, file.stx_ino)) {
+            return None;
+        }
+        let needed = file.stx_size.next_multiple_of(4096);
+        if self.lends_space && kind == FileType::RegularFile && bytes > needed {
+            let is_on_purpose =
+                handle().is_ok_and(|handle| was_preallocated(&handle) == Some(true));
+            bytes = if is_on_purpose { bytes } else { needed };
+        }
+        self.found.bytes += bytes;
+        self.found.inodes += 1;
+        let record = self.found.largest.as_ref().map_or(0, |largest| largest.size.0);
+        if kind == FileType::RegularFile && bytes > record {
+            self.found.largest = Some(Largest { name: Text::new(name), size: Bytes(bytes) });
+        }
+        Some(kind)
+    }
+}
+
+/// Whether the job asked XFS for the space past the file's end.
+fn was_preallocated(handle: &OwnedFd) -> Option<bool> {
+    // The name may have become a FIFO or a device since it was looked at.
+    let mode = rustix::fs::fstat(handle).ok()?.st_mode;
+    (FileType::from_raw_mode(mode) == FileType::RegularFile).then_some(())?;
+    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let file = openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mut attributes = [0; 7];
+    // SAFETY: the descriptor is open, and the buffer has the size of `struct fsxattr`.
+    unsafe { extended_flags(file.as_raw_fd(), &mut attributes) }.ok()?;
+    Some(attributes[0] & XFS_PREALLOCATED != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn use_of(scratch: &Path) -> DiskUse {
+        measure(scratch, &Kind::Plain, None, |_| true).unwrap()
+    }
+
+    #[test]
+    fn hard_links_count_once_and_holes_not_at_all() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = |name: &str| scratch.path().join(name);
+        fs::create_dir(path("below")).unwrap();
+        fs::write(path("below/da\"ta\n"), vec![1; 2 * MIB]).unwrap();
+        fs::hard_link(path("below/da\"ta\n"), path("below/da\\ta\t")).unwrap();
+        fs::File::create(path("sparse")).unwrap().set_len(1 << 33).unwrap();
+        let found = use_of(scratch.path());
+        assert_eq!((found.bytes as usize / MIB, found.inodes), (2, 3));
+        assert_eq!(found.largest.unwrap().name.to_string(), "da?ta?");
+    }
+
+    #[test]
+    fn symlinks_and_fifos_are_neither_followed_nor_opened() {
+        let (scratch, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(elsewhere.path().join("data"), vec![1; MIB]).unwrap();
+        symlink(elsewhere.path(), scratch.path().join("out")).unwrap();
+        symlink("loop", scratch.path().join("loop")).unwrap();
+        nix::unistd::mkfifo(&scratch.path().join("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let found = use_of(scratch.path());
+        assert_eq!((found.bytes as usize / MIB, found.inodes), (0, 3));
+        assert!(measure(&scratch.path().join("out"), &Kind::Plain, None, |_| true).is_err());
+    }
+
+    #[test]
+    fn a_tree_deeper_than_any_path_is_walked_to_its_end() {
+        let scratch = tempfile::tempdir().unwrap();
+        let mut directory = openat(CWD, scratch.path(), DIRECTORY, Mode::empty()).unwrap();
+        let name = "d".repeat(100);
+        for _ in 0..300 {
+            rustix::fs::mkdirat(&directory, &name, Mode::RWXU).unwrap();
+            directory = openat(&directory, &name, DIRECTORY, Mode::empty()).unwrap();
+        }
+        assert_eq!(use_of(scratch.path()).inodes, 300);
+    }
+}

@@ -1,0 +1,36 @@
+//! Who a job is, and what its scheduler has promised it.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, Text};
+
+/// Names are reused from job to job; ids are not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CgroupId(pub u64);
+
+/// The daemon's own handle, since a job has no cgroup while its input arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct JobKey(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SlotName(pub String);
+
+/// One run of one job, as its scheduler reports it. Nothing here comes from the job's own files.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    /// Differs between any two runs, even of the same job on the same slot.
+    pub run: String,
+    pub name: Text,
+    pub owner: Option<Text>,
+    pub slot: SlotName,
+    pub cgroup: Option<CgroupId>,
+    pub scratch: Option<PathBuf>,
+    pub cores: u32,
+    pub memory: Bytes,
+    pub disk: Bytes,
+    pub started: SystemTime,
+    pub suspended: bool,
+}

@@ -1,0 +1,15 @@
+//! Plain data that the other modules exchange.
+
+mod job;
+mod reason;
+mod snapshot;
+mod text;
+mod units;
+
+pub use job::{CgroupId, Claim, JobKey, SlotName};
+pub use reason::{Largest, Reason};
+pub use snapshot::{
+    Action, Alarm, Ask, Cause, Decision, Pause, Pool, Resource, Snapshot, Terms, Usage, Verdict,
+};
+pub use text::Text;
+pub use units::{Bytes, Reserve};

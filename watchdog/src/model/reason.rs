@@ -1,0 +1,149 @@
+//! The sentence that a job's owner reads.
+
+use std::fmt;
+
+use super::{Bytes, Cause, Resource, Terms, Text};
+
+/// A job's largest file, or its largest process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Largest {
+    pub name: Text,
+    pub size: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reason {
+    pub resource: Resource,
+    pub cause: Cause,
+    pub used: u64,
+    /// By calls that were stopped before they ran.
+    pub asked: u64,
+    pub terms: Terms,
+    pub headroom: u64,
+    pub growth_per_second: Option<u64>,
+    pub largest: Option<Largest>,
+}
+
+impl Reason {
+    /// The subcodes of HTCondor's own policy templates.
+    pub fn subcode(&self) -> u32 {
+        if self.resource == Resource::Memory { 102 } else { 104 }
+    }
+
+    fn usage(&self) -> String {
+        let (show, name) = (|amount| self.resource.show(amount), self.resource.name());
+        if let Resource::Inodes(_) = self.resource {
+            let share = self.terms.allowance;
+            return format!("had {} files and directories (its share is {share})", self.used);
+        }
+        let (used, requested) = (show(self.used), show(self.terms.requested));
+        let usage = format!("used {used} of {name} (requested {requested})");
+        match self.asked {
+            0 => usage,
+            asked => format!("{usage} and asked for {} more at once", show(asked)),
+        }
+    }
+
+    fn circumstance(&self) -> String {
+        let left = self.resource.show(self.headroom);
+        match (self.cause, self.resource) {
+            (Cause::JobLimit, _) => {
+                let limit = self.resource.show(self.terms.limit.unwrap_or_default());
+                format!(", past this node's limit of {limit} for it")
+            }
+            (Cause::Thrashing, _) => " when the node was thrashing for lack of memory".into(),
+            (_, Resource::Memory) => format!(" when the node had {left} left"),
+            (_, Resource::Disk(_)) => format!(" when the partition had {left} left"),
+            (_, Resource::Inodes(_)) => format!(" when the partition had {left} inodes left"),
+        }
+    }
+
+    fn advice(&self) -> String {
+        if self.cause == Cause::Overcommitted {
+            return "The job did nothing wrong: the node had promised more than it has. \
+                    It can run again as it is."
+                .into();
+        }
+        if let Resource::Inodes(_) = self.resource {
+            return "It needs to keep fewer files, for example in an archive, or it has a bug."
+                .into();
+        }
+        let request = format!("request_{}", self.resource.name());
+        let size = Bytes(self.used.saturating_add(self.asked)).as_request();
+        match self.growth_per_second {
+            Some(rate) if self.asked == 0 => format!(
+                "It was still growing at {}/s: it needs a {request} well above {size}, \
+                 or it has a bug.",
+                Bytes(rate)
+            ),
+            _ => format!("It needs a {request} of at least {size}, or it has a bug."),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "condor-watchdog: job {}{}. ", self.usage(), self.circumstance())?;
+        if let Some(Largest { name, size }) = &self.largest {
+            let kind = if self.resource == Resource::Memory { "process" } else { "file" };
+            write!(f, "Largest {kind}: {name}, {size}. ")?;
+        }
+        f.write_str(&self.advice())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn disk_runaway() -> Reason {
+        let requested = Bytes::gib(3).0;
+        Reason {
+            resource: Resource::Disk(0),
+            cause: Cause::Shortage,
+            used: Bytes::mib(42_189).0,
+            asked: 0,
+            terms: Terms {
+                requested,
+                allowance: requested,
+                limit: Some(3 * requested),
+                cores: 1,
+                run_time: Duration::ZERO,
+            },
+            headroom: Bytes::mib(20_275).0,
+            growth_per_second: Some(Bytes::mib(850).0),
+            largest: Some(Largest { name: Text::new("solver.log"), size: Bytes::gib(39) }),
+        }
+    }
+
+    #[test]
+    fn a_runaway_is_told_its_use_its_request_and_the_fix() {
+        assert_eq!(
+            disk_runaway().to_string(),
+            "condor-watchdog: job used 41.2 GiB of disk (requested 3.0 GiB) when the partition had \
+             19.8 GiB left. Largest file: solver.log, 39.0 GiB. It was still growing at 850 MiB/s: \
+             it needs a request_disk well above 42 GiB, or it has a bug."
+        );
+    }
+
+    #[test]
+    fn a_gated_call_counts_toward_the_suggested_request() {
+        let reason = Reason { asked: Bytes::gib(100).0, ..disk_runaway() }.to_string();
+        assert!(reason.contains("and asked for 100.0 GiB more at once when"), "{reason}");
+        assert!(reason.contains("request_disk of at least 142 GiB"), "{reason}");
+    }
+
+    #[test]
+    fn a_limit_is_named() {
+        let reason = Reason { cause: Cause::JobLimit, ..disk_runaway() }.to_string();
+        assert!(reason.contains("past this node's limit of 9.0 GiB"), "{reason}");
+    }
+
+    #[test]
+    fn an_evicted_honest_job_is_not_blamed() {
+        let reason = Reason { cause: Cause::Overcommitted, ..disk_runaway() }.to_string();
+        assert!(reason.contains("did nothing wrong") && !reason.contains("bug"), "{reason}");
+    }
+}

@@ -1,0 +1,160 @@
+//! What the policy is told, and what it answers. Amounts are bytes, or inodes for inodes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, JobKey, Reserve};
+
+/// Disk and inodes carry the index of their partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    Memory,
+    Disk(usize),
+    Inodes(usize),
+}
+
+impl Resource {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Disk(_) => "disk",
+            Self::Inodes(_) => "inodes",
+        }
+    }
+
+    pub fn partition(self) -> Option<usize> {
+        match self {
+            Self::Memory => None,
+            Self::Disk(index) | Self::Inodes(index) => Some(index),
+        }
+    }
+
+    pub fn show(self, amount: u64) -> String {
+        match self {
+            Self::Inodes(_) => amount.to_string(),
+            _ => Bytes(amount).to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// Since the daemon started.
+    pub time: Duration,
+    pub pools: Vec<Pool>,
+}
+
+/// One resource, and the jobs that draw on it.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub resource: Resource,
+    pub headroom: u64,
+    pub reserve: Reserve,
+    /// False while the filesystem may be sitting on space that it would give back.
+    pub is_settled: bool,
+    pub is_thrashing: bool,
+    /// Held by jobs that are on their way out.
+    pub arriving: u64,
+    /// How much use outside the jobs grew in the last minute.
+    pub outside_growth: u64,
+    pub users: Vec<Usage>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Usage {
+    pub job: JobKey,
+    /// As last measured.
+    pub amount: u64,
+    /// Only a fresh amount may convict.
+    pub is_fresh: bool,
+    /// The most that it can be by now.
+    pub ceiling: u64,
+    /// A measurement or the request is about to arrive.
+    pub is_awaited: bool,
+    /// In the last minute.
+    pub growth: u64,
+    /// `None` until the request is known.
+    pub terms: Option<Terms>,
+    /// Set if it is this resource that the job is paused for.
+    pub pause: Option<Pause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub requested: u64,
+    pub allowance: u64,
+    pub limit: Option<u64>,
+    pub cores: u32,
+    pub run_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    pub lasted: Duration,
+    pub ask: Ask,
+}
+
+/// What the calls held at the gate would add.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ask {
+    pub at_least: u64,
+    pub at_most: u64,
+}
+
+impl Usage {
+    pub fn ask(&self) -> Ask {
+        self.pause.map(|pause| pause.ask).unwrap_or_default()
+    }
+
+    /// The use that a verdict may rest on.
+    pub fn proven(&self) -> u64 {
+        self.ask().at_least.saturating_add(if self.is_fresh { self.amount } else { 0 })
+    }
+
+    pub fn possible(&self) -> u64 {
+        self.ceiling.saturating_add(self.ask().at_most)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    #[default]
+    Hold,
+    Evict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    JobLimit,
+    Shortage,
+    Thrashing,
+    Overcommitted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub job: JobKey,
+    pub action: Action,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    OutsideGrowth,
+    /// The floor is reached, and evicting every job would not end the shortage.
+    BeyondTheJobs,
+    PauseExpired,
+}
+
+/// The answer for one pool. A paused job that is named in no decision is resumed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Decision {
+    pub is_short: bool,
+    pub brakes_are_off: bool,
+    pub verdicts: Vec<Verdict>,
+    pub keep_paused: Vec<JobKey>,
+    pub alarms: Vec<Alarm>,
+}

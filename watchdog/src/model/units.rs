@@ -1,0 +1,90 @@
+//! Sizes, and the levels that follow from a reserve.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bytes(pub u64);
+
+impl Bytes {
+    pub const fn kib(count: u64) -> Self {
+        Self(count.saturating_mul(1 << 10))
+    }
+
+    pub const fn mib(count: u64) -> Self {
+        Self(count.saturating_mul(1 << 20))
+    }
+
+    pub const fn gib(count: u64) -> Self {
+        Self(count.saturating_mul(1 << 30))
+    }
+
+    /// Rounded up to a whole number, as one would type it in a request.
+    pub fn as_request(self) -> String {
+        if self >= Self::gib(10) {
+            format!("{} GiB", self.0.div_ceil(Self::gib(1).0))
+        } else {
+            format!("{} MiB", self.0.div_ceil(Self::mib(1).0))
+        }
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scaled = |shift: u32| self.0 as f64 / (1_u64 << shift) as f64;
+        match self.0.checked_ilog2().unwrap_or(0) {
+            40.. => write!(f, "{:.1} TiB", scaled(40)),
+            30.. => write!(f, "{:.1} GiB", scaled(30)),
+            24.. => write!(f, "{:.0} MiB", scaled(20)),
+            20.. => write!(f, "{:.1} MiB", scaled(20)),
+            10.. => write!(f, "{:.0} KiB", scaled(10)),
+            _ => write!(f, "{} B", self.0),
+        }
+    }
+}
+
+/// The headroom to keep, in the resource's own unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reserve(pub u64);
+
+impl Reserve {
+    pub fn floor(self) -> u64 {
+        self.0 / 4
+    }
+
+    /// Just above the reserve, so that a braked job is not resumed for a crumb.
+    pub fn is_reached(self, headroom: u64) -> bool {
+        headroom <= self.0 + self.0 / 8
+    }
+
+    pub fn floor_is_reached(self, headroom: u64) -> bool {
+        Self(self.floor()).is_reached(headroom)
+    }
+
+    /// The headroom at which a shortage ends.
+    pub fn recovered(self) -> u64 {
+        self.0 + self.0 / 2
+    }
+
+    /// Close enough to a shortage that measurements must be kept fresh.
+    pub fn is_near(self, headroom: u64) -> bool {
+        headroom < 2 * self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_shown_in_binary_units() {
+        let sizes = [0, 2048, 3 << 19, 850 << 20, 3 << 30, 5 << 40];
+        let shown = sizes.map(|size| Bytes(size).to_string());
+        assert_eq!(shown, ["0 B", "2 KiB", "1.5 MiB", "850 MiB", "3.0 GiB", "5.0 TiB"]);
+    }
+
+    #[test]
+    fn a_suggested_request_is_rounded_up() {
+        assert_eq!(Bytes(Bytes::gib(41).0 + 1).as_request(), "42 GiB");
+        assert_eq!(Bytes(Bytes::mib(700).0 + 1).as_request(), "701 MiB");
+    }
+}

@@ -1,0 +1,218 @@
+//! This node, these jobs, this decision. The reserve is 400: short at 450, floor 100, recovered at 600.
+
+use super::*;
+use crate::model::{Ask, Pause, Reserve, Terms, Usage};
+
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+fn job(key: u64, amount: u64, allowance: u64) -> Usage {
+    let run_time = Duration::from_secs(100);
+    Usage {
+        job: JobKey(key),
+        amount,
+        is_fresh: true,
+        ceiling: amount,
+        is_awaited: false,
+        growth: 0,
+        terms: Some(Terms { requested: allowance, allowance, limit: None, cores: 1, run_time }),
+        pause: None,
+    }
+}
+
+impl Usage {
+    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+        self.terms.as_mut().map(change);
+        self
+    }
+
+    fn paused(self, seconds: u64) -> Self {
+        let pause = Pause { lasted: Duration::from_secs(seconds), ask: self.ask() };
+        Self { pause: Some(pause), ..self }
+    }
+
+    fn asking(self, amount: u64) -> Self {
+        let ask = Ask { at_least: amount, at_most: amount };
+        Self { pause: Some(Pause { lasted: Duration::ZERO, ask }), ..self }
+    }
+}
+
+fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
+    Pool {
+        resource: Resource::Memory,
+        headroom,
+        reserve: Reserve(400),
+        is_settled: true,
+        is_thrashing: false,
+        arriving: 0,
+        outside_growth: 0,
+        users: users.into(),
+    }
+}
+
+/// The decision on the last of `pools`, which come ten seconds apart.
+fn after(pools: &[Pool]) -> Decision {
+    let mut policy = Policy::new(Action::Hold, MAX_PAUSE);
+    let decide = |(step, pool): (usize, &Pool)| {
+        let time = Duration::from_secs(10 * step as u64);
+        policy.decide(&Snapshot { time, pools: vec![pool.clone()] })
+    };
+    pools.iter().enumerate().flat_map(decide).last().unwrap()
+}
+
+fn victims(decision: &Decision) -> Vec<u64> {
+    decision.verdicts.iter().map(|verdict| verdict.job.0).collect()
+}
+
+fn nobody() -> Vec<u64> {
+    Vec::new()
+}
+
+#[test]
+fn a_job_far_over_runs_on_while_there_is_room() {
+    assert_eq!(after(&[node(451, [job(1, 5000, 100)])]), Decision::default());
+}
+
+#[test]
+fn a_job_past_its_limit_goes_however_much_room_there_is() {
+    let decision = after(&[node(9000, [job(1, 301, 110).with(|it| it.limit = Some(300))])]);
+    let verdict = Verdict { job: JobKey(1), action: Action::Hold, cause: Cause::JobLimit };
+    assert_eq!(decision.verdicts, [verdict]);
+}
+
+#[test]
+fn the_job_that_is_over_goes_and_not_the_largest() {
+    let decision = after(&[node(450, [job(1, 5000, 5000), job(2, 300, 100)])]);
+    let verdict = Verdict { job: JobKey(2), action: Action::Hold, cause: Cause::Shortage };
+    assert_eq!(decision.verdicts, [verdict]);
+}
+
+#[test]
+fn excess_is_ranked_per_core() {
+    let pilot = job(1, 7400, 6400).with(|it| it.cores = 64);
+    assert_eq!(victims(&after(&[node(400, [pilot, job(2, 400, 100)])])), [2]);
+}
+
+#[test]
+fn as_many_go_as_end_the_shortage_and_the_rest_wait_for_their_space() {
+    let jobs = [job(1, 110, 100).paused(0), job(2, 130, 100), job(3, 120, 100)];
+    let decision = after(&[node(400, jobs)]);
+    assert_eq!((victims(&decision), decision.keep_paused), (vec![2, 3], vec![JobKey(1)]));
+}
+
+#[test]
+fn space_on_its_way_spares_a_second_victim() {
+    let pool = Pool { arriving: 200, ..node(400, [job(1, 300, 100)]) };
+    assert_eq!(victims(&after(&[pool])), nobody());
+}
+
+#[test]
+fn a_victim_of_one_resource_relieves_the_other() {
+    let memory = node(400, [job(1, 300, 100), job(2, 10, 100)]);
+    let disk =
+        Pool { resource: Resource::Disk(0), ..node(400, [job(1, 250, 900), job(2, 300, 100)]) };
+    let snapshot = Snapshot { time: Duration::ZERO, pools: vec![memory, disk] };
+    let decisions = Policy::new(Action::Hold, MAX_PAUSE).decide(&snapshot);
+    assert_eq!(decisions.iter().flat_map(victims).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_shortage_lasts_until_half_as_much_again_as_the_reserve_is_free() {
+    let is_short = |headroom| after(&[node(450, []), node(headroom, [])]).is_short;
+    assert_eq!([599, 600].map(is_short), [true, false]);
+}
+
+#[test]
+fn nobody_pays_for_growth_outside_the_jobs_even_a_minute_later() {
+    let quiet = node(300, [Usage { growth: 150, ..job(1, 150, 100) }]);
+    let filling = Pool { outside_growth: 2000, ..quiet.clone() };
+    let decision = after(&[filling.clone(), quiet]);
+    assert_eq!((victims(&decision), decision.alarms), (nobody(), vec![Alarm::OutsideGrowth]));
+    // Unless a job then runs away itself.
+    assert_eq!(victims(&after(&[filling, node(190, [job(1, 260, 100)])])), [1]);
+}
+
+#[test]
+fn an_unknown_request_or_a_stale_figure_is_no_ground_for_a_verdict() {
+    let unknown = Usage { terms: None, ..job(1, 5000, 100) }.paused(1);
+    let pool =
+        node(50, [unknown, Usage { is_fresh: false, ..job(2, 5000, 100) }, job(3, 900, 900)]);
+    let decision = after(&[pool.clone(), pool]);
+    assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
+}
+
+#[test]
+fn a_slight_offender_is_spared_while_a_larger_jobs_request_is_on_its_way() {
+    let newcomer = |is_awaited| Usage { terms: None, is_awaited, ..job(1, 5000, 0) };
+    let pool = |is_awaited| node(400, [newcomer(is_awaited), job(2, 300, 290)]);
+    assert_eq!(victims(&after(&[pool(true)])), nobody());
+    assert_eq!(victims(&after(&[pool(false)])), [2]);
+}
+
+#[test]
+fn a_filesystem_must_have_settled_before_anyone_goes() {
+    let pool = Pool { is_settled: false, ..node(0, [job(1, 900, 100)]) };
+    assert_eq!(victims(&after(&[pool])), nobody());
+}
+
+#[test]
+fn an_overcommitted_node_evicts_the_fewest_jobs_and_of_those_the_youngest() {
+    let aged = |key, amount, seconds| {
+        job(key, amount, 1000).with(|it| it.run_time = Duration::from_secs(seconds))
+    };
+    let pool = node(100, [aged(1, 900, 500), aged(2, 600, 50), aged(3, 300, 1), aged(4, 300, 2)]);
+    assert_eq!(victims(&after(std::slice::from_ref(&pool))), nobody(), "not for a moment's dip");
+    let verdict = Verdict { job: JobKey(2), action: Action::Evict, cause: Cause::Overcommitted };
+    assert_eq!(after(&[pool.clone(), pool]).verdicts, [verdict]);
+}
+
+#[test]
+fn honest_jobs_are_not_evicted_in_vain_or_above_the_floor() {
+    let hopeless = node(50, [job(1, 100, 1000)]);
+    assert_eq!(after(&[hopeless.clone(), hopeless]).alarms, [Alarm::BeyondTheJobs]);
+    let tight = node(113, [job(1, 900, 1000).paused(0)]);
+    assert_eq!(after(&[tight.clone(), tight]), Decision { is_short: true, ..Decision::default() });
+}
+
+#[test]
+fn a_gated_call_counts_as_use_and_against_headroom() {
+    let neighbour = job(2, 300, 100);
+    assert_eq!(
+        victims(&after(&[node(5000, [job(1, 0, 100).asking(4900), neighbour.clone()])])),
+        [1]
+    );
+    assert_eq!(after(&[node(5000, [job(1, 0, 100).asking(4000), neighbour])]), Decision::default());
+}
+
+#[test]
+fn an_honest_call_displaces_an_offender_only_if_that_makes_room() {
+    let pool = |amount| node(1000, [job(1, 0, 9000).asking(amount), job(2, 800, 100)]);
+    assert_eq!(victims(&after(&[pool(1500)])), [2]);
+    let decision = after(&[pool(5000)]);
+    assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
+}
+
+#[test]
+fn of_two_calls_that_fit_only_alone_one_waits() {
+    let jobs = [job(1, 0, 9000).asking(600), job(2, 0, 9000).asking(600)];
+    assert_eq!(after(&[node(1000, jobs)]).keep_paused, [JobKey(2)]);
+}
+
+#[test]
+fn a_pause_ends_at_max_pause_and_the_brakes_stay_off_until_recovery() {
+    let expired = node(300, [Usage { terms: None, ..job(1, 500, 0) }.paused(60)]);
+    let decision = after(std::slice::from_ref(&expired));
+    assert_eq!((decision.keep_paused, decision.alarms), (vec![], vec![Alarm::PauseExpired]));
+    let are_off = |headroom| after(&[expired.clone(), node(headroom, [])]).brakes_are_off;
+    assert_eq!([500, 600].map(are_off), [true, false]);
+}
+
+#[test]
+fn thrashing_costs_one_job_that_is_well_over() {
+    let thrashing = |jobs| Pool { is_thrashing: true, ..node(2000, jobs) };
+    let decision = after(&[thrashing([job(1, 900, 100), job(2, 800, 100)])]);
+    assert_eq!(
+        decision.verdicts,
+        [Verdict { job: JobKey(1), action: Action::Hold, cause: Cause::Thrashing }]
+    );
+    assert_eq!(victims(&after(&[thrashing([job(1, 900, 900), job(2, 110, 100)])])), nobody());
+}

@@ -1,0 +1,104 @@
+//! The policy table: for a resource that is short, the first row that matches decides.
+
+use std::time::Duration;
+
+use super::{Shortage, victims};
+use crate::model::{Alarm, Cause, JobKey, Pool, Usage};
+
+/// The brakes hold the floor, so honest jobs need not be evicted for a moment's dip.
+const FLOOR_GRACE: Duration = Duration::from_secs(2);
+
+pub enum Outcome {
+    Nothing,
+    Alarm(Alarm),
+    Preempt(Cause, Vec<JobKey>),
+}
+
+pub fn first_match(
+    pool: &Pool,
+    time: Duration,
+    is_short: bool,
+    shortage: &mut Shortage,
+) -> Outcome {
+    let is_at_floor = pool.reserve.floor_is_reached(pool.headroom);
+    shortage.at_floor_since = shortage.at_floor_since.or(Some(time)).filter(|_| is_at_floor);
+    let over = victims::ranked_by_excess(pool);
+    let asked = asked(pool, &over);
+    let is_short = is_short || pool.reserve.is_reached(pool.headroom.saturating_sub(asked));
+    if !(is_short || pool.is_thrashing) || !pool.is_settled {
+        return Outcome::Nothing;
+    }
+
+    let wanted = pool.reserve.recovered().saturating_add(asked);
+    let lacking = wanted.saturating_sub(pool.headroom + pool.arriving);
+    if if is_short { lacking == 0 } else { pool.arriving > 0 } {
+        return Outcome::Nothing;
+    }
+
+    if outside_grew_more(pool) {
+        // What looks like outside growth may be a job's that has yet to be measured.
+        if pool.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
+            return Outcome::Nothing;
+        }
+        shortage.use_when_blamed_outside = Some(total_use(pool));
+        return Outcome::Alarm(Alarm::OutsideGrowth);
+    }
+    // The cause does not change just because the minute has passed.
+    let floor = pool.reserve.floor();
+    if shortage.use_when_blamed_outside.is_some_and(|then| total_use(pool) <= then + floor) {
+        return Outcome::Alarm(Alarm::OutsideGrowth);
+    }
+
+    let (cause, chosen) = if is_short {
+        (Cause::Shortage, victims::shortest_prefix(&over, lacking))
+    } else {
+        // Nobody knows how much is lacking, so one job at a time, and not for a trifle.
+        let worth_it = over.iter().find(|user| victims::excess(user, user.proven()) > floor);
+        (Cause::Thrashing, worth_it.into_iter().copied().collect())
+    };
+    match chosen.last() {
+        Some(last) if victims::may_yet_be_outranked(pool, last) => Outcome::Nothing,
+        Some(_) => Outcome::Preempt(cause, chosen.iter().map(|user| user.job).collect()),
+        None if shortage.at_floor_since.is_some_and(|since| time - since >= FLOOR_GRACE) => {
+            overcommitted(pool)
+        }
+        None => Outcome::Nothing,
+    }
+}
+
+/// What gated calls count against the headroom. A call within its job's allowance counts only if
+/// preempting the jobs that are over could make room for it.
+fn asked(pool: &Pool, over: &[&Usage]) -> u64 {
+    let attainable =
+        pool.headroom + pool.arriving + over.iter().map(|user| user.amount).sum::<u64>();
+    let counts = |user: &&Usage| {
+        let fits = !pool.reserve.floor_is_reached(attainable.saturating_sub(user.ask().at_most));
+        victims::is_over(user) || (fits && user.terms.is_some() && !victims::may_be_over(user))
+    };
+    pool.users.iter().filter(counts).fold(0, |sum, user| sum.saturating_add(user.ask().at_most))
+}
+
+fn outside_grew_more(pool: &Pool) -> bool {
+    let own = pool.users.iter().map(|user| user.growth.saturating_add(user.ask().at_least));
+    // Less than the floor is noise in the kernel's own accounts.
+    pool.outside_growth > own.fold(0, u64::saturating_add).max(pool.reserve.floor())
+}
+
+fn total_use(pool: &Pool) -> u64 {
+    pool.users.iter().map(|user| user.amount).sum()
+}
+
+fn overcommitted(pool: &Pool) -> Outcome {
+    let lacking = pool.reserve.recovered().saturating_sub(pool.headroom + pool.arriving);
+    let is_doubtful = |user: &Usage| match user.terms {
+        Some(_) => victims::may_be_over(user) || (user.is_awaited && !user.is_fresh),
+        None => user.possible() > pool.reserve.floor(),
+    };
+    if pool.users.iter().any(is_doubtful) {
+        return Outcome::Nothing;
+    }
+    match victims::fewest_losing_least(pool, lacking) {
+        Some(jobs) => Outcome::Preempt(Cause::Overcommitted, jobs),
+        None => Outcome::Alarm(Alarm::BeyondTheJobs),
+    }
+}

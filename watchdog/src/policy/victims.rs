@@ -1,0 +1,73 @@
+//! Chooses which jobs go.
+
+use std::cmp::Reverse;
+
+use crate::model::{JobKey, Pool, Usage};
+
+/// With no known request, all of `amount` may be excess.
+pub fn excess(user: &Usage, amount: u64) -> u64 {
+    amount.saturating_sub(user.terms.map_or(0, |terms| terms.allowance))
+}
+
+fn excess_per_core(user: &Usage, amount: u64) -> u64 {
+    excess(user, amount).div_ceil(user.terms.map_or(1, |terms| terms.cores.max(1)).into())
+}
+
+pub fn is_over(user: &Usage) -> bool {
+    user.terms.is_some() && excess(user, user.proven()) > 0
+}
+
+pub fn may_be_over(user: &Usage) -> bool {
+    user.terms.is_none() || excess(user, user.possible()) > 0
+}
+
+/// The jobs that are over, worst first.
+pub fn ranked_by_excess(pool: &Pool) -> Vec<&Usage> {
+    let mut over: Vec<_> = pool.users.iter().filter(|user| is_over(user)).collect();
+    over.sort_by_key(|user| Reverse(excess_per_core(user, user.proven())));
+    over
+}
+
+/// All of them, if even that is too little.
+pub fn shortest_prefix<'a>(ranked: &[&'a Usage], mut lacking: u64) -> Vec<&'a Usage> {
+    let needed = |user: &&Usage| {
+        let is_needed = lacking > 0;
+        lacking = lacking.saturating_sub(user.amount.saturating_add(user.ask().at_most));
+        is_needed
+    };
+    ranked.iter().copied().take_while(needed).collect()
+}
+
+/// Whether a job whose figures are about to arrive could turn out to be worse than `victim`.
+pub fn may_yet_be_outranked(pool: &Pool, victim: &Usage) -> bool {
+    let bar = excess_per_core(victim, victim.proven());
+    pool.users.iter().any(|user| {
+        let is_known = user.terms.is_some() && user.is_fresh;
+        user.job != victim.job
+            && user.is_awaited
+            && !is_known
+            && excess_per_core(user, user.possible()) > bar
+    })
+}
+
+/// As few jobs as can free `lacking`, preferring those that have done the least work.
+pub fn fewest_losing_least(pool: &Pool, mut lacking: u64) -> Option<Vec<JobKey>> {
+    let work = |user: &Usage| user.terms.map(|terms| terms.run_time * terms.cores);
+    let mut by_size: Vec<_> =
+        pool.users.iter().filter(|user| user.terms.is_some() && user.is_fresh).collect();
+    by_size.sort_by_key(|user| Reverse(user.amount));
+    let sum = |users: &[&Usage]| users.iter().map(|user| user.amount).sum::<u64>();
+    let count = (0..=by_size.len()).find(|&count| sum(&by_size[..count]) >= lacking)?;
+
+    let mut chosen = Vec::new();
+    for further in (0..count).rev() {
+        // A job will do if the largest of the others can make up the rest.
+        let rest = sum(&by_size[..further]);
+        let will_do = |at: &usize| *at < further || by_size[*at].amount + rest >= lacking;
+        let at = (0..by_size.len()).filter(will_do).min_by_key(|&at| work(by_size[at]))?;
+        let user = by_size.remove(at);
+        lacking = lacking.saturating_sub(user.amount);
+        chosen.push(user.job);
+    }
+    Some(chosen)
+}

@@ -1,0 +1,88 @@
+//! Reads the probes' counts, and draws the lines that they compare them with.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, MapData};
+use nix::time::ClockId;
+use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, Lines, NodeCounts, NodeLines};
+
+use super::take_map;
+use crate::measure::cgroup::Base;
+use crate::model::CgroupId;
+use crate::policy::budget::Budget;
+
+/// If the daemon hangs, the brakes let go after this long.
+const LINES_LAPSE_AFTER: Duration = Duration::from_secs(30);
+const BPF_NOEXIST: u64 = 1;
+
+pub struct Counters {
+    job_counts: HashMap<MapData, u64, Counts>,
+    job_lines: HashMap<MapData, u64, JobLines>,
+    node_counts: Array<MapData, NodeCounts>,
+    node_lines: Array<MapData, NodeLines>,
+    generation: u32,
+}
+
+pub fn lines(count: i64, budget: Budget) -> Lines {
+    let line = |distance: Option<i64>| distance.map_or(i64::MAX, |it| count.saturating_add(it));
+    Lines { wake: line(budget.wake), soft: line(budget.soft), hard: line(budget.hard) }
+}
+
+impl Counters {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            job_counts: take_map(ebpf, "JOB_COUNTS")?,
+            job_lines: take_map(ebpf, "JOB_LINES")?,
+            node_counts: take_map(ebpf, "NODE_COUNTS")?,
+            node_lines: take_map(ebpf, "NODE_LINES")?,
+            generation: 0,
+        })
+    }
+
+    pub fn node(&self) -> Result<NodeCounts> {
+        self.node_counts.get(&0, 0).context("reading the node's counts")
+    }
+
+    pub fn job(&self, job: CgroupId) -> Option<Counts> {
+        self.job_counts.get(&job.0, 0).ok()
+    }
+
+    pub fn enrolled(&self) -> Vec<CgroupId> {
+        self.job_counts.keys().map_while(Result::ok).map(CgroupId).collect()
+    }
+
+    /// For a job that is older than the probes.
+    pub fn enrol(&mut self, job: CgroupId) -> Result<()> {
+        let inserted = self.job_counts.insert(job.0, Counts::default(), BPF_NOEXIST);
+        if self.job(job).is_some() { Ok(()) } else { Ok(inserted?) }
+    }
+
+    pub fn dismiss(&mut self, job: CgroupId) {
+        // Either entry may be gone already, which is all that is wanted.
+        let _ = self.job_counts.remove(&job.0);
+        let _ = self.job_lines.remove(&job.0);
+    }
+
+    pub fn draw_job(&mut self, job: CgroupId, lines: JobLines) -> Result<()> {
+        self.job_lines.insert(job.0, lines, 0).context("renewing a job's budget")
+    }
+
+    /// Lines that may not brake are drawn as already lapsed: they only wake the daemon.
+    pub fn draw_node(&mut self, mut lines: NodeLines, base: &Base, may_brake: bool) -> Result<()> {
+        self.generation = self.generation.wrapping_add(1);
+        lines.generation = self.generation;
+        if may_brake {
+            let now = Duration::from(ClockId::CLOCK_MONOTONIC.now()?);
+            lines.valid_until = (now + LINES_LAPSE_AFTER).as_nanos() as u64;
+        }
+        let mut name = [0; BASE_NAME_BYTES];
+        name[..base.name.len()].copy_from_slice(base.name.as_bytes());
+        for (word, bytes) in lines.base_name.iter_mut().zip(name.as_chunks().0) {
+            *word = u64::from_ne_bytes(*bytes);
+        }
+        lines.base_level = base.level();
+        self.node_lines.set(0, lines, 0).context("renewing the node's budgets")
+    }
+}

@@ -1,0 +1,62 @@
+//! Drains the probes' two ring buffers: events for the loop, diagnostics for the log.
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya::maps::{MapData, RingBuf};
+use aya_log::EbpfLogger;
+use bytes::Buf;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tracing::trace;
+use watchdog_ebpf::{Event, EventKind};
+
+use super::take_map;
+
+/// Probes can fill the ring as fast as it is drained, and the loop has to get its turn.
+const MOST_AT_ONCE: usize = 4096;
+
+pub struct Events {
+    ring: AsyncFd<RingBuf<MapData>>,
+}
+
+impl Events {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        let mut logger = readable(EbpfLogger::init(ebpf)?)?;
+        tokio::spawn(async move {
+            while let Ok(mut ready) = logger.readable_mut().await {
+                ready.get_inner_mut().flush();
+                ready.clear_ready();
+            }
+        });
+        Ok(Self { ring: readable(take_map(ebpf, "EVENTS")?)? })
+    }
+
+    /// Waits for events, and returns whether any of them says that a job came or went.
+    pub async fn drain(&mut self) -> Result<bool> {
+        let mut ready = self.ring.readable_mut().await?;
+        let mut jobs_changed = false;
+        for _ in 0..MOST_AT_ONCE {
+            let Some(event) = ready.get_inner_mut().next().map(|record| decode(&record)) else {
+                ready.clear_ready();
+                break;
+            };
+            let event = event?;
+            trace!(?event);
+            jobs_changed |= [EventKind::ENROLLED, EventKind::REMOVED].contains(&event.kind);
+        }
+        Ok(jobs_changed)
+    }
+}
+
+fn readable<T: AsRawFd>(ring: T) -> Result<AsyncFd<T>> {
+    // SAFETY: aya's rings own their descriptors, and nothing here swaps one for another.
+    Ok(unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }
+        .map_err(io::Error::from)?)
+}
+
+fn decode(mut record: &[u8]) -> Result<Event> {
+    Ok(Event { kind: EventKind(record.try_get_u64_ne()?), job: record.try_get_u64_ne()? })
+}

@@ -1,0 +1,79 @@
+//! Attaches the gate's two programs as `fmod_ret`, a kind that aya cannot load.
+//!
+//! The kernel lets such a program replace the result of any `security_` function. Unlike an LSM
+//! program, it runs whether or not `bpf` is in the `lsm=` boot option.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::Map;
+use aya_obj::Object;
+use aya_obj::btf::{Btf, BtfKind};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
+use nix::libc;
+
+const HOOKS: [(&str, &str); 2] =
+    [("hold_write", "security_file_permission"), ("hold_mmap", "security_mmap_file")];
+
+/// The gate is live while the links are open.
+pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf) -> Result<Vec<OwnedFd>> {
+    let mut object = Object::parse(object)?;
+    let maps = std::mem::take(&mut object.maps);
+    let descriptors = maps.iter().filter_map(|(name, definition)| {
+        Some((name.as_str(), descriptor(loaded.map(name)?)?, definition))
+    });
+    let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
+    object.relocate_maps(descriptors, &code_sections)?;
+    object.relocate_calls(&code_sections)?;
+    let link = |(program, hook): &(&str, &str)| {
+        let key = object.programs.get(*program).context("a program is missing")?.function_key();
+        let code = &object.functions.get(&key).context("a program has no code")?.instructions;
+        let target = btf.id_by_type_name_kind(hook, BtfKind::Func)?;
+        link(program, code, target).with_context(|| format!("attaching to {hook}"))
+    };
+    HOOKS.iter().map(link).collect()
+}
+
+fn descriptor(map: &Map) -> Option<RawFd> {
+    match map {
+        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => {
+            Some(data.fd().as_fd().as_raw_fd())
+        }
+        _ => None,
+    }
+}
+
+fn link(name: &str, code: &[bpf_insn], target: u32) -> io::Result<OwnedFd> {
+    let program = bpf(bpf_cmd::BPF_PROG_LOAD, |request| {
+        // SAFETY: every member of the union is plain integers, and all start out zero.
+        let load = unsafe { &mut request.__bindgen_anon_3 };
+        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
+        load.expected_attach_type = bpf_attach_type::BPF_MODIFY_RETURN as u32;
+        load.attach_btf_id = target;
+        load.insns = code.as_ptr() as u64;
+        load.insn_cnt = code.len() as u32;
+        load.license = c"Dual MIT/GPL".as_ptr() as u64;
+        for (into, byte) in load.prog_name.iter_mut().zip(name.bytes()) {
+            *into = byte as _;
+        }
+    })?;
+    bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |request| {
+        request.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+    })
+}
+
+/// For the commands that return a descriptor.
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: the union is plain integers, for which zero is valid.
+    let mut request: bpf_attr = unsafe { std::mem::zeroed() };
+    fill(&mut request);
+    let size = size_of::<bpf_attr>();
+    // SAFETY: the kernel checks every address in the request, and only reads from them.
+    match unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut request, size) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) }),
+    }
+}

@@ -1,0 +1,140 @@
+//! Loads the eBPF programs, and hands out their maps.
+
+pub mod btf;
+mod counters;
+mod events;
+mod gate;
+mod stops;
+
+use std::fs;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use aya::maps::{Map, MapError};
+use aya::programs::Program;
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness};
+use tracing::warn;
+use watchdog_ebpf::{KernelLayout, MINOR_FAULT_PERIOD};
+
+pub use counters::{Counters, lines};
+pub use events::Events;
+pub use stops::{Calls, Stops, resource_of};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
+
+/// Each program, and the kernel function or tracepoint that it runs at.
+const HOOKS: [(&str, &str); 11] = [
+    ("enrol", "cgroup_mkdir"),
+    ("dismiss", "cgroup_rmdir"),
+    ("charge", "page_counter_try_charge"),
+    ("write", "generic_write_checks"),
+    ("write_fault", "do_page_mkwrite"),
+    ("create", "security_inode_init_security"),
+    ("uring_write", "io_write"),
+    ("mark_write", "vfs_write"),
+    ("mark_writev", "vfs_writev"),
+    ("mark_fallocate", "vfs_fallocate"),
+    ("mark_mmap", "vm_mmap_pgoff"),
+];
+
+/// What is known of the running kernel. Finding it out changes nothing.
+pub struct Kernel {
+    btf: Btf,
+    layout: KernelLayout,
+}
+
+impl Kernel {
+    pub fn inspect() -> Result<Self> {
+        let raw = fs::read(btf::PATH).with_context(|| {
+            format!(
+                "this kernel has no BTF: boot one built with CONFIG_DEBUG_INFO_BTF, as those of \
+                 Debian 11, Ubuntu 22.04 and EL9 onward are ({})",
+                btf::PATH
+            )
+        })?;
+        Ok(Self { layout: btf::layout(&raw)?, btf: Btf::parse(&raw, Endianness::default())? })
+    }
+}
+
+/// No link is pinned, so the brakes go when this is dropped or the daemon dies.
+pub struct Attachment {
+    _programs: Ebpf,
+    gate: Vec<OwnedFd>,
+}
+
+impl Attachment {
+    pub fn gate_is_live(&self) -> bool {
+        !self.gate.is_empty()
+    }
+}
+
+pub struct Probes {
+    pub attachment: Attachment,
+    pub counters: Counters,
+    pub events: Events,
+    pub stops: Stops,
+    pub calls: Calls,
+}
+
+impl Probes {
+    pub fn load(kernel: Kernel) -> Result<Self> {
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("LAYOUT", &kernel.layout, true)
+            .map_pin_path("STOPS", stops::prepare_pin()?)
+            .load(OBJECT)
+            .context("loading the eBPF maps")?;
+        for (name, hook) in HOOKS {
+            attach(&mut ebpf, name, hook, &kernel.btf)
+                .with_context(|| format!("this kernel does not take the probe on {hook}"))?;
+        }
+        sample(&mut ebpf, "minor_faults", SoftwareEvent::PageFaultsMin, MINOR_FAULT_PERIOD)?;
+        sample(&mut ebpf, "major_faults", SoftwareEvent::PageFaultsMaj, 1)?;
+        let gate = gate::attach(OBJECT, &ebpf, &kernel.btf).unwrap_or_else(|error| {
+            warn!("one huge call will be stopped only at its end, as there is no gate: {error:#}");
+            Vec::new()
+        });
+        Ok(Self {
+            counters: Counters::take(&mut ebpf)?,
+            events: Events::take(&mut ebpf)?,
+            stops: Stops(take_map(&mut ebpf, "STOPS")?),
+            calls: Calls(take_map(&mut ebpf, "CALLS")?),
+            attachment: Attachment { _programs: ebpf, gate },
+        })
+    }
+}
+
+fn attach(ebpf: &mut Ebpf, name: &str, hook: &str, btf: &Btf) -> Result<()> {
+    match ebpf.program_mut(name) {
+        Some(Program::FEntry(program)) => {
+            program.load(hook, btf)?;
+            program.attach()?;
+        }
+        Some(Program::BtfTracePoint(program)) => {
+            program.load(hook, btf)?;
+            program.attach()?;
+        }
+        _ => anyhow::bail!("the eBPF object has no program {name}"),
+    }
+    Ok(())
+}
+
+fn sample(ebpf: &mut Ebpf, name: &str, event: SoftwareEvent, period: u64) -> Result<()> {
+    let Some(Program::PerfEvent(program)) = ebpf.program_mut(name) else {
+        anyhow::bail!("the eBPF object has no program {name}");
+    };
+    program.load()?;
+    for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+        let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+        program
+            .attach(PerfEventConfig::Software(event), scope, SamplePolicy::Period(period), false)
+            .with_context(|| format!("counting page faults on CPU {cpu}"))?;
+    }
+    Ok(())
+}
+
+fn take_map<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+    let map = ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?;
+    Ok(map.try_into()?)
+}

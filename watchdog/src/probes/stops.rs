@@ -1,0 +1,74 @@
+//! The probes' notes of the processes that they stopped, and of the calls that they hold.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use aya::maps::{HashMap, Map, MapData};
+use nix::mount::{MsFlags, mount};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use watchdog_ebpf::{Call, CallState, Stop, StopKey, Target};
+
+use crate::model::Resource;
+
+const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
+const PIN: &str = "/sys/fs/bpf/condor-watchdog/stops_v1";
+
+/// Pinned, so that it outlives the daemon.
+pub struct Stops(pub(super) HashMap<MapData, StopKey, Stop>);
+
+pub struct Calls(pub(super) HashMap<MapData, u32, Call>);
+
+pub fn resource_of(target: Target) -> Resource {
+    match target.kind {
+        Target::BYTES => Resource::Disk(target.partition as usize),
+        Target::FILES => Resource::Inodes(target.partition as usize),
+        _ => Resource::Memory,
+    }
+}
+
+pub(super) fn prepare_pin() -> Result<&'static Path> {
+    if statfs(BPF_FILESYSTEM)?.filesystem_type() != BPF_FS_MAGIC {
+        mount(Some("bpf"), BPF_FILESYSTEM, Some("bpf"), MsFlags::empty(), Some("mode=700"))
+            .with_context(|| format!("mounting {BPF_FILESYSTEM}"))?;
+    }
+    let pin = Path::new(PIN);
+    fs::create_dir_all(pin.with_file_name("")).with_context(|| format!("making room for {PIN}"))?;
+    Ok(pin)
+}
+
+impl Stops {
+    /// `None` if no daemon has run since boot.
+    pub fn pinned() -> Result<Option<Self>> {
+        if !fs::exists(PIN).with_context(|| format!("looking for {PIN}"))? {
+            return Ok(None);
+        }
+        let map = MapData::from_pin(PIN).with_context(|| format!("opening {PIN}"))?;
+        Ok(Some(Self(Map::HashMap(map).try_into()?)))
+    }
+
+    pub fn list(&self) -> Vec<(StopKey, Stop)> {
+        self.0.iter().flatten().collect()
+    }
+
+    pub fn remove(&mut self, key: &StopKey) {
+        // `release` may have got there first.
+        let _ = self.0.remove(key);
+    }
+}
+
+impl Calls {
+    /// By thread.
+    pub fn list(&self) -> Vec<(u32, Call)> {
+        self.0.iter().flatten().collect()
+    }
+
+    pub fn pass(&mut self, thread: u32, call: Call) -> Result<()> {
+        Ok(self.0.insert(thread, Call { state: CallState::PASSED, ..call }, 0)?)
+    }
+
+    pub fn remove(&mut self, thread: u32) {
+        // The thread removes its own entry with its next large call.
+        let _ = self.0.remove(&thread);
+    }
+}

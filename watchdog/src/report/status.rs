@@ -1,0 +1,60 @@
+//! The node as `status` shows it. Sizes are bytes, and `null` means not known.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Mode;
+use crate::enforce::State;
+use crate::model::Text;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub guarding: bool,
+    /// Why not, each with its fix.
+    pub problems: Vec<String>,
+    pub mode: Mode,
+    pub gate: bool,
+    pub resources: Vec<ResourceStatus>,
+    pub jobs: Vec<JobStatus>,
+    pub dropped_events: u64,
+    pub dropped_entries: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ResourceStatus {
+    pub resource: String,
+    pub path: Option<String>,
+    pub headroom: u64,
+    pub reserve: u64,
+    pub floor: u64,
+    pub short: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub job: Text,
+    pub slot: Option<Text>,
+    pub owner: Option<Text>,
+    pub state: State,
+    pub memory: UseStatus,
+    pub disk: UseStatus,
+    pub inodes: UseStatus,
+    pub counts: Activity,
+    pub per_second: Activity,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct UseStatus {
+    pub used: Option<u64>,
+    pub requested: Option<u64>,
+    pub allowance: Option<u64>,
+}
+
+/// What the probes count.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Activity {
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub charged: u64,
+    pub written: u64,
+    pub files: u64,
+}

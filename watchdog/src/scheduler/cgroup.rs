@@ -1,0 +1,125 @@
+//! Hosts without HTCondor: each child of one cgroup is a job, and preempting it kills it.
+
+use std::num::NonZeroU32;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use tracing::warn;
+
+use super::{Census, Order, Scheduler, Site, Survey};
+use crate::config::{self, Size};
+use crate::enforce;
+use crate::measure::cgroup::{Base, Cgroup};
+use crate::model::{Claim, SlotName, Text};
+
+#[derive(Clone)]
+pub struct PlainCgroups {
+    base: Base,
+    execute: PathBuf,
+    request_memory: Size,
+    request_disk: Size,
+    cores: u32,
+}
+
+/// A job's own requests, from `NAME.toml` beside its scratch directory.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Requests {
+    request_memory: Option<Size>,
+    request_disk: Option<Size>,
+    request_cpus: Option<NonZeroU32>,
+}
+
+impl PlainCgroups {
+    pub fn new(settings: &config::Scheduler) -> Result<Self> {
+        let missing = "the [scheduler] section is incomplete";
+        let online = aya::util::online_cpus().map_err(|(_, error)| error)?.len() as u32;
+        Ok(Self {
+            base: Base::at(settings.parent.as_deref().context(missing)?)?,
+            execute: settings.execute.clone().context(missing)?,
+            request_memory: settings.request_memory.context(missing)?,
+            request_disk: settings.request_disk.context(missing)?,
+            cores: settings.cores.map_or(online, NonZeroU32::get),
+        })
+    }
+
+    fn requests(&self, job: &str) -> Result<Requests> {
+        let path = self.execute.join(format!("{job}.toml"));
+        let file = match fs::symlink_metadata(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Requests::default()),
+            other => other?,
+        };
+        ensure!(
+            file.is_file() && file.uid() == 0 && file.mode() & 0o022 == 0,
+            "{} must be a plain file that only root can write",
+            path.display()
+        );
+        config::read_toml(&path)
+    }
+
+    fn claim(&self, cgroup: &Cgroup) -> Result<Claim> {
+        let name = Text::new(cgroup.name());
+        let requests = self.requests(&cgroup.name())?;
+        let scratch = self.execute.join(cgroup.path.file_name().unwrap_or_default());
+        Ok(Claim {
+            run: cgroup.id.0.to_string(),
+            slot: SlotName(name.to_string()),
+            name,
+            owner: None,
+            cgroup: Some(cgroup.id),
+            scratch: Some(scratch),
+            cores: requests.request_cpus.map_or(1, NonZeroU32::get),
+            memory: requests.request_memory.unwrap_or(self.request_memory).0,
+            disk: requests.request_disk.unwrap_or(self.request_disk).0,
+            // A file's time stays put, unlike the directory's, which follows its sub-cgroups.
+            started: fs::metadata(cgroup.path.join("cgroup.events"))?.modified()?,
+            suspended: false,
+        })
+    }
+}
+
+impl Scheduler for PlainCgroups {
+    fn base(&self) -> Base {
+        self.base.clone()
+    }
+
+    fn is_job(&self, _: &Cgroup) -> bool {
+        true
+    }
+
+    fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
+        let this = self.clone();
+        let survey = move || {
+            let claim = |cgroup: &Cgroup| {
+                let unknown = |error: &anyhow::Error| {
+                    if cgroup.is_populated().is_ok() {
+                        warn!(job = ?cgroup.name(), cause = ?format!("{error:#}"), "unknown request");
+                    }
+                };
+                this.claim(cgroup).inspect_err(unknown).ok()
+            };
+            let claims = cgroups.iter().filter_map(claim).collect();
+            let cores = vec![(this.execute.clone(), this.cores)];
+            let site = Site { base: this.base, execute: vec![this.execute] };
+            Survey { site, census: Ok(Census { claims, cores, service_user: None }) }
+        };
+        Box::pin(async { Ok(tokio::task::spawn_blocking(survey).await?) })
+    }
+
+    fn rest(&self) -> Duration {
+        Duration::from_millis(50)
+    }
+
+    fn preempt(&self, pending: &[(&Order, Option<&Cgroup>)]) {
+        pending.iter().filter_map(|(_, cgroup)| *cgroup).for_each(enforce::kill);
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        None
+    }
+}

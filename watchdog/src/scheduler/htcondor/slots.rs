@@ -1,0 +1,95 @@
+//! Turns the startd's slot ads into claims.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::starters::Scratch;
+use crate::measure::cgroup::Cgroup;
+use crate::model::{Bytes, Claim, SlotName, Text};
+
+pub const ATTRIBUTES: &str =
+    "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,RemoteUser";
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Slot {
+    name: String,
+    /// A dynamic slot has its parent's.
+    #[serde(rename = "SlotID")]
+    pub id: u32,
+    activity: Option<String>,
+    cpus: f64,
+    memory: f64,
+    disk: f64,
+    job_id: Option<String>,
+    global_job_id: Option<String>,
+    job_start: Option<u64>,
+    remote_user: Option<String>,
+}
+
+pub fn parse(ads: &str) -> Result<Vec<Slot>> {
+    serde_json::from_str(ads).context("the startd's slot ads make no sense")
+}
+
+impl Slot {
+    pub fn cores(&self) -> u32 {
+        self.cpus.ceil() as u32
+    }
+
+    pub fn claim(&self, cgroups: &[Cgroup], scratches: &[Scratch]) -> Option<Claim> {
+        let started = self.job_start.filter(|_| self.activity.as_deref() != Some("Idle"))?;
+        // Both layouts end in the slot's name; the newer one adds `.slice`.
+        let ending = format!("_{}", self.name);
+        let is_own = |cgroup: &&Cgroup| cgroup.name().trim_end_matches(".slice").ends_with(&ending);
+        let short_name = self.name.split('@').next()?;
+        // A starter is not told its slot where there is only one.
+        let scratch =
+            scratches.iter().find(|it| it.slot.as_deref().is_none_or(|it| it == short_name));
+        Some(Claim {
+            run: format!("{}/{started}", self.global_job_id.as_ref()?),
+            name: Text::new(self.job_id.as_ref()?),
+            owner: self.remote_user.as_ref().map(Text::new),
+            slot: SlotName(self.name.clone()),
+            cgroup: cgroups.iter().filter(is_own).map(|cgroup| cgroup.id).max(),
+            scratch: scratch.map(|scratch| scratch.path.clone()),
+            cores: self.cores().max(1),
+            memory: Bytes::mib(self.memory as u64),
+            disk: Bytes::kib(self.disk as u64),
+            started: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(started))?,
+            suspended: self.activity.as_deref() == Some("Suspended"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::CgroupId;
+
+    const ADS: &str = r#"[
+        {"Name": "slot1@node", "SlotID": 1, "Activity": "Idle", "Cpus": 3, "Memory": 9, "Disk": 9},
+        {"Name": "slot1_1@node", "SlotID": 1, "Activity": "Busy", "Cpus": 1, "Memory": 128,
+         "Disk": 51200, "JobId": "7.0", "GlobalJobId": "ap#7.0#1", "JobStart": 99,
+         "RemoteUser": "eve\u001b@node"}]"#;
+
+    fn claims(cgroups: [&str; 2]) -> Vec<Claim> {
+        let cgroup = |id: usize| Cgroup { id: CgroupId(id as u64), path: cgroups[id].into() };
+        let scratch = |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into() };
+        let (cgroups, scratches) = ([0, 1].map(cgroup), ["slot1_11", "slot1_1"].map(scratch));
+        parse(ADS).unwrap().iter().filter_map(|slot| slot.claim(&cgroups, &scratches)).collect()
+    }
+
+    #[test]
+    fn a_busy_slot_finds_its_own_cgroup_in_both_layouts() {
+        let old = claims(["condor_scratch_slot1_1@node", "condor_scratch_slot1_11@node"]);
+        let new = claims(["_scratch_slot1_1@node.slice", "_scratch_slot11_1@node.slice"]);
+        assert_eq!(old, new);
+        let [claim] = &old[..] else { panic!("{old:?}") };
+        assert_eq!((claim.cgroup, claim.run.as_str()), (Some(CgroupId(0)), "ap#7.0#1/99"));
+        assert_eq!((claim.memory, claim.disk), (Bytes::mib(128), Bytes::mib(50)));
+        assert_eq!(claim.scratch, Some("slot1_1".into()));
+        assert_eq!(claim.owner, Some(Text::new("eve?@node")));
+    }
+}

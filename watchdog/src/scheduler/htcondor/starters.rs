@@ -1,0 +1,54 @@
+//! Matches scratch directories to slots, through the starters that they are named for.
+
+use std::fs;
+use std::path::PathBuf;
+
+use procfs::process::Process;
+
+#[derive(Debug)]
+pub struct Scratch {
+    /// Without the host.
+    pub slot: Option<String>,
+    pub path: PathBuf,
+}
+
+/// This works before the job has a process, and where the slot ad has no `StarterPid`.
+pub fn scratch_directories(execute: &[PathBuf]) -> Vec<Scratch> {
+    let entries = execute.iter().flat_map(fs::read_dir).flatten().flatten();
+    let scratch = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.strip_prefix("dir_")?.parse().ok()?;
+        let process = Process::new(pid).ok()?;
+        let status = process.status().ok()?;
+        // A job can take a starter's name, but not its real user.
+        if status.name != "condor_starter" || status.ruid != 0 {
+            return None;
+        }
+        Some(Scratch { slot: slot_of(&process.cmdline().ok()?), path: entry.path() })
+    };
+    let mut scratches: Vec<_> = entries.filter_map(scratch).collect();
+    scratches.sort_by_key(|scratch| scratch.slot.is_none());
+    scratches
+}
+
+/// The last such option counts: the job has a say in the arguments before it.
+fn slot_of(arguments: &[String]) -> Option<String> {
+    let option = arguments.windows(2).rfind(|pair| pair[0] == "-slot-name" || pair[0] == "-a")?;
+    Some(option[1].clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slot(command: &str) -> Option<String> {
+        slot_of(&command.split(' ').map(String::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_slot_is_found_however_the_starter_names_its_log() {
+        assert_eq!(slot("condor_starter -f -a slot1_2 ap").unwrap(), "slot1_2");
+        assert_eq!(slot("condor_starter -f -a 7.0 -slot-name slot3 ap").unwrap(), "slot3");
+        assert_eq!(slot("condor_starter -a2 -slot-name -a slot4 ap").unwrap(), "slot4");
+        assert_eq!(slot("condor_starter -f ap"), None);
+    }
+}
