@@ -1,0 +1,148 @@
+//! The guest's disks, users and pool, which outlast a scenario.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+
+use crate::boot::disk;
+
+pub const EXECUTE: &str = "/scratch/execute";
+pub const SECOND_EXECUTE: &str = "/scratch2/execute";
+/// Another filesystem, which is not guarded.
+pub const DATA: &str = "/data";
+/// The present scenario's logs.
+pub const LOGS: &str = "/var/log/scenario";
+pub const USER: u32 = 1000;
+
+const POOL_SETTINGS: &str = "
+EXECUTE = /scratch/execute
+NUM_CPUS = 4
+CGROUP_MEMORY_LIMIT_POLICY = none
+RUNBENCHMARKS = false
+# A site that lets jobs retire for an hour, which a verdict has to override.
+MAXJOBRETIREMENTTIME = 3600
+# The rest only saves time under emulation.
+FILETRANSFER_PLUGINS =
+SEC_DEFAULT_ENCRYPTION = optional
+SEC_DEFAULT_INTEGRITY = optional
+NEGOTIATOR_INTERVAL = 5
+NEGOTIATOR_CYCLE_DELAY = 1
+SCHEDD_MIN_INTERVAL = 1
+";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+    Btrfs,
+}
+
+pub struct Machine {
+    pub filesystem: Filesystem,
+    pub with_watchdog: bool,
+    /// Figures that the present scenario has measured.
+    pub notes: Vec<String>,
+    /// The extra settings of the pool, while it runs.
+    pool: Option<String>,
+}
+
+/// Runs a command line, and returns its output.
+pub fn sh(line: &str) -> Result<String> {
+    let output = Command::new("sh").args(["-ec", line]).stdin(Stdio::inherit()).output()?;
+    ensure!(
+        output.status.success(),
+        "`{line}` failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+}
+
+impl Machine {
+    pub fn new(filesystem: Filesystem) -> Result<Self> {
+        // The observer must neither be swapped out nor stall. Its jobs may lock memory too.
+        setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY)?;
+        mlockall(MlockAllFlags::MCL_CURRENT)?;
+        let (data, swap) = (disk("data")?, disk("swap")?);
+        sh(&format!(
+            "ip link set lo up
+             mkdir -p {DATA} /scratch /scratch2 /run/condor /run/lock/condor {LOGS}
+             chown condor: /run/condor /run/lock/condor
+             useradd --create-home --uid {USER} alice
+             mkfs.ext4 -q -O ^has_journal {data:?}; mount -o noinit_itable {data:?} {DATA}; chmod 1777 {DATA}
+             mkswap {swap:?}; swapon {swap:?}
+             echo +memory > /sys/fs/cgroup/cgroup.subtree_control"
+        ))?;
+        Ok(Self { filesystem, with_watchdog: true, notes: Vec::new(), pool: None })
+    }
+
+    /// `options` go to mkfs.
+    pub fn format_execute(&mut self, options: &str) -> Result<()> {
+        self.stop_pool()?;
+        self.format("execute", "/scratch", options)
+    }
+
+    pub fn format(&self, serial: &str, at: &str, options: &str) -> Result<()> {
+        let device = disk(serial)?;
+        let (kind, flags) = match self.filesystem {
+            Filesystem::Ext4 => ("ext4", "-F"),
+            Filesystem::Xfs => ("xfs", "-f"),
+            Filesystem::Btrfs => ("btrfs", "-f"),
+        };
+        sh(&format!(
+            "if mountpoint -q {at}; then umount {at}; fi
+             modprobe {kind}
+             mkfs.{kind} -q {flags} {options} {device:?}
+             mount -t {kind} {device:?} {at}
+             install -d -o condor {at}/execute"
+        ))
+        .map(drop)
+    }
+
+    pub fn configure_pool(&self, extra: &str) -> Result<()> {
+        fs::write("/etc/condor/config.d/50-site.conf", format!("{POOL_SETTINGS}{extra}\n"))?;
+        sh("condor-watchdog condor-config > /etc/condor/config.d/99-watchdog.conf").map(drop)
+    }
+
+    /// Leaves a pool alone that already runs with these settings.
+    pub fn start_pool(&mut self, extra: &str) -> Result<()> {
+        if self.pool.as_deref() == Some(extra) {
+            return Ok(());
+        }
+        self.format_execute("")?;
+        self.format("execute2", "/scratch2", "")?;
+        self.configure_pool(extra)?;
+        self.pool = Some(extra.into());
+        // As under systemd, whose unit gives HTCondor a cgroup of its own.
+        sh("cd /sys/fs/cgroup
+            mkdir -p system.slice/condor.service
+            echo '+memory +cpu +pids +io' | tee cgroup.subtree_control system.slice/cgroup.subtree_control
+            echo $$ > system.slice/condor.service/cgroup.procs
+            cd /; condor_master < /dev/null > /dev/null 2>&1
+            timeout 240 sh -c 'until condor_status -af Name | grep -q slot && condor_q; do sleep 2; done'")
+        .map(drop)
+    }
+
+    pub fn stop_pool(&mut self) -> Result<()> {
+        if self.pool.take().is_some() {
+            sh("pkill -KILL '^condor_' || true")?;
+            crate::stage::remove_cgroup("/sys/fs/cgroup/system.slice".as_ref())?;
+            sh("rm -rf /var/spool/condor/* /var/lib/condor/spool/* /var/log/condor/.*address*")?;
+        }
+        Ok(())
+    }
+
+    /// xtask unpacks the archive from the disk.
+    pub fn keep_logs(&self, scenario: &str) -> Result<()> {
+        let (kept, archive) = (format!("/var/log/kept/{scenario}"), disk("logs")?);
+        let pool_logs = if self.pool.is_some() { "/var/log/condor/*Log*" } else { "" };
+        sh(&format!(
+            "mkdir -p {kept}; cp -r {LOGS}/. {pool_logs} {kept}; dmesg > {kept}/dmesg
+             tar -C /var/log/kept -cf {archive:?} .; sync {archive:?}"
+        ))
+        .map(drop)
+    }
+}

@@ -1,0 +1,86 @@
+//! The first process of a guest: it sets the machine up, does one task, and powers off.
+
+mod bench;
+mod boot;
+mod demo;
+mod machine;
+mod scenarios;
+mod stage;
+
+use std::time::Instant;
+use std::{env, fs, process};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+
+use machine::{Filesystem, Machine};
+
+#[derive(Parser)]
+struct Arguments {
+    #[arg(long, default_value = "ext4")]
+    filesystem: Filesystem,
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Print the scenarios' names. This alone is safe outside a guest.
+    List,
+    Run {
+        #[arg(long)]
+        without_watchdog: bool,
+        names: Vec<String>,
+    },
+    Demo,
+    Bench,
+    Shell,
+}
+
+fn main() -> Result<()> {
+    if process::id() != 1 {
+        let Arguments { task, .. } = Arguments::parse();
+        ensure!(
+            matches!(task, Task::List),
+            "this runs only as the init of a guest: use cargo xtask"
+        );
+        scenarios::all().for_each(|(name, _)| println!("{name}"));
+        return Ok(());
+    }
+    let line = fs::read_to_string("/arguments")?;
+    let Arguments { filesystem, task } =
+        Arguments::try_parse_from(["guest"].into_iter().chain(line.split(' ')))?;
+    boot::start()?;
+    // SAFETY: there is no other thread yet.
+    unsafe { env::set_var("PATH", "/usr/local/bin:/usr/sbin:/usr/bin") };
+    boot::run_and_power_off(|| {
+        let mut machine = Machine::new(filesystem)?;
+        match task {
+            Task::List => Ok(()),
+            Task::Run { without_watchdog, names } => run(&mut machine, &names, !without_watchdog),
+            Task::Demo => demo::show(&mut machine),
+            Task::Bench => bench::run(&mut machine),
+            Task::Shell => boot::shell(&mut machine),
+        }
+    })
+}
+
+/// Prints one line for each scenario: its result, name, seconds and remarks, between tabs.
+fn run(machine: &mut Machine, names: &[String], with_watchdog: bool) -> Result<()> {
+    machine.with_watchdog = with_watchdog;
+    for (name, scenario) in scenarios::all().filter(|(name, _)| names.iter().any(|it| it == name)) {
+        let start = Instant::now();
+        let (result, remarks) = match scenario(machine) {
+            Ok(()) => ("ok", machine.notes.join("; ")),
+            Err(error) if error.is::<scenarios::CannotHold>() => ("n/a", error.to_string()),
+            Err(error) => {
+                machine.keep_logs(name)?;
+                ("failed", format!("{error:#}"))
+            }
+        };
+        let remarks = remarks.replace(char::is_control, " ");
+        println!("{result}\t{name}\t{:.0}\t{remarks}", start.elapsed().as_secs_f64());
+        machine.notes.clear();
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Disk runaways that must be caught in time.
+
+use std::fs;
+
+use anyhow::{Result, bail};
+use watchdog_tests::MIB;
+
+use super::runaway::Resource::Disk;
+use super::{CannotHold, Scenario};
+use crate::machine::{DATA, Filesystem, Machine, sh};
+use crate::stage::{Setup, Spec, Stage, watchdog};
+
+pub const ALL: &[Scenario] = &[
+    ("d1_write", |it| Disk.catches_the_usual_runaway(Stage::plain(it, "")?)),
+    ("d1_one_huge_write", |it| {
+        catches(it, "write-at-once:1536", &["and asked for 1.5 GiB more at once"])
+    }),
+    ("d1_writev", |it| catches_fio(it, "--ioengine=vsync --iodepth=32 --iodepth_batch=32")),
+    ("d1_o_direct", |it| catches_tool(it, "dd if=/dev/zero of=out bs=1M oflag=direct")),
+    ("d1_io_uring", |it| catches_fio(it, "--ioengine=io_uring --iodepth=8")),
+    ("d1_aio", |it| catches_fio(it, "--ioengine=libaio --iodepth=8 --direct=1")),
+    ("d1_splice", |it| catches_fio(it, "--ioengine=splice")),
+    ("d1_copy_file_range", |it| catches(it, "copy-range", &["Largest file: copy, "])),
+    ("d1_shared_mapping", |it| catches(it, "write-mapped", &["Largest file: mapped, "])),
+    ("d1_cp", |it| {
+        catches_tool(it, &format!("truncate -s 2G {DATA}/in; cp --sparse=never {DATA}/in out"))
+    }),
+    ("d1_tar", |it| {
+        catches_tool(it, &format!("truncate -s 2G {DATA}/out; tar -C {DATA} -c out | tar -x"))
+    }),
+    ("d1_beside_the_system", beside_the_system),
+    ("d2_fallocate", |it| catches(it, "fallocate:2048", &["and asked for 2.0 GiB more at once"])),
+    ("d2_io_uring_fallocate", uring_fallocate),
+    ("d3_deleted_file", |it| catches(it, "write-deleted", &["Largest file: hidden (deleted), "])),
+    ("d4_empty_files", |it| exhausts_inodes(it, "create-files:1000000")),
+    ("d4_directories", |it| exhausts_inodes(it, "create-directories:1000000")),
+];
+
+fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {
+    let runaway = Spec::new("runaway", &format!("wait {step} work"));
+    Disk.catches(&mut Stage::plain(machine, "")?, &runaway, phrases)
+}
+
+fn catches_tool(machine: &mut Machine, line: &str) -> Result<()> {
+    Disk.catches(
+        &mut Stage::plain(machine, "")?,
+        &Spec::shell("runaway", line),
+        &["Largest file: out, "],
+    )
+}
+
+fn catches_fio(machine: &mut Machine, options: &str) -> Result<()> {
+    let common = "--name=job --filename=out --rw=write --bs=128k --size=4g --fallocate=none --create_on_open=1";
+    catches_tool(machine, &format!("exec fio {common} {options}"))
+}
+
+/// The partition also holds files that are no job's, and a service that keeps adding to them.
+fn beside_the_system(machine: &mut Machine) -> Result<()> {
+    machine.format_execute("")?;
+    sh("mkdir /scratch/var; dd if=/dev/zero of=/scratch/var/packages bs=1M count=150")?;
+    let mut stage =
+        Stage::plain_with(machine, &Setup { keeps_partition: true, ..Setup::default() })?;
+    let log = "while dd if=/dev/zero of=/scratch/var/log bs=256k count=1 oflag=append conv=notrunc status=none; do sleep 0.3; done";
+    let mut service = std::process::Command::new("sh").args(["-c", log]).spawn()?;
+    let outcome = Disk.catches(&mut stage, &Disk.runaway(), &[]);
+    let has_failed = service.try_wait()?.is_some();
+    service.kill()?;
+    service.wait()?;
+    outcome?;
+    anyhow::ensure!(
+        !has_failed && fs::metadata("/scratch/var/log")?.len() > MIB,
+        "the service could not write"
+    );
+    Ok(())
+}
+
+/// The gate cannot stop this call, so the partition may fill. The neighbour has to wait it out.
+fn uring_fallocate(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "")?;
+    stage.promises.lowest.disk = 0;
+    let honest = stage.start(&Disk.honest())?;
+    let all_but_a_little = stage.headroom()?.disk / MIB - 8;
+    let runaway = stage
+        .start(&Spec::new("runaway", &format!("wait uring-fallocate:{all_but_a_little} append")))?;
+    runaway.go();
+    Disk.is_held(&mut stage, &runaway, &["Largest file: allocated, "])?;
+    stage.finishes(&honest)
+}
+
+fn exhausts_inodes(machine: &mut Machine, step: &str) -> Result<()> {
+    // Few inodes, or this would take minutes under emulation.
+    let mkfs_options = match machine.filesystem {
+        Filesystem::Ext4 => "-N 16384",
+        Filesystem::Xfs => "-i maxpct=1",
+        Filesystem::Btrfs => bail!(CannotHold("btrfs has no limit on inodes to run out of")),
+    };
+    let mut stage = Stage::plain_with(machine, &Setup { mkfs_options, ..Setup::default() })?;
+    // A quarter of the reserve, which is a little over 6% here.
+    stage.promises.lowest.inodes = stage.headroom()?.inodes / 64;
+    let honest = stage
+        .start(&Spec::new("honest", "create-files:2000 append:100 work-appending").disk(200))?;
+    let runaway = stage.submit(&Spec::new("runaway", step))?;
+    stage.is_held(&runaway, 104, &["files and directories", "inodes left"])?;
+    anyhow::ensure!(watchdog::verdict_on("runaway")?["resource"] == "inodes");
+    stage.note(format!("lowest free inodes {}", stage.monitor.lowest().inodes));
+    stage.finishes_untouched(&honest)
+}

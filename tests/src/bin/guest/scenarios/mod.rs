@@ -1,0 +1,46 @@
+//! Every scenario. Each asserts on what happened to the node and its jobs.
+
+mod commands;
+mod condor;
+mod disk;
+mod gate;
+mod innocent;
+mod memory;
+mod pausing;
+pub mod runaway;
+mod verdicts;
+
+use std::fmt;
+
+use anyhow::Result;
+
+use crate::machine::Machine;
+
+type Scenario = (&'static str, fn(&mut Machine) -> Result<()>);
+
+/// Those that need the pool come last, so that it starts once.
+pub fn all() -> impl Iterator<Item = Scenario> {
+    let groups = [
+        commands::ALL,
+        pausing::ALL,
+        memory::ALL,
+        disk::ALL,
+        gate::ALL,
+        innocent::ALL,
+        verdicts::ALL,
+        condor::ALL,
+    ];
+    groups.into_iter().flatten().copied()
+}
+
+/// Why a scenario has no meaning on this guest. It is reported, never skipped in silence.
+#[derive(Debug)]
+pub struct CannotHold(pub &'static str);
+
+impl fmt::Display for CannotHold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for CannotHold {}

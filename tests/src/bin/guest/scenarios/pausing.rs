@@ -1,0 +1,124 @@
+//! The brake works without the daemon, a pause loses nothing, and no job is left paused.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+
+use super::Scenario;
+use super::runaway::Resource::{Disk, Memory};
+use crate::machine::{Machine, sh};
+use crate::stage::{Job, PARENT, Spec, Stage, watchdog};
+
+/// The checksum jobs stay below this, but their counts run past it when the daemon looks away.
+const TIGHT_LIMIT: &str = "disk.job_limit = '3M'";
+
+pub const ALL: &[Scenario] = &[
+    ("brake_memory_known", |it| Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 1)),
+    ("brake_memory_unknown", |it| {
+        Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, false, 1)
+    }),
+    ("brake_memory_eight_threads", |it| {
+        Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 8)
+    }),
+    ("brake_disk_known", |it| Disk.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 1)),
+    ("brake_disk_unknown", |it| Disk.kernel_alone_holds_the_line(Stage::plain(it, "")?, false, 1)),
+    ("release_after_a_crash", |it| after_a_crash(Stage::plain(it, "")?, false)),
+    ("release_by_the_next_daemon", |it| after_a_crash(Stage::plain(it, "")?, true)),
+    ("pause_in_a_container", in_a_container),
+    ("v5_eight_threads_paused_a_thousand_times", |it| {
+        a_thousand_pauses(it, "threads:8:checksum-writes")
+    }),
+    ("v5_io_uring_paused_a_thousand_times", |it| a_thousand_pauses(it, "checksum-uring")),
+];
+
+/// Leaves one job frozen by the daemon and one stopped by the kernel, then kills the daemon.
+pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
+    // Within their requests, but more than the partition has: these calls wait for room.
+    let spec = |name| Spec::new(name, "wait attempt-fallocate:300 remove:allocated work").disk(350);
+    let (frozen, stopped) = (stage.submit(&spec("frozen"))?, stage.submit(&spec("stopped"))?);
+    stage.ready(&frozen)?;
+    stage.ready(&stopped)?;
+    sh(&format!("fallocate -l {} /scratch/ballast", stage.headroom()?.disk - (200 << 20)))?;
+    stage.pass(Duration::from_secs(2))?;
+    frozen.go();
+    stage.while_running(&frozen, "is frozen", || frozen.is_frozen())?;
+    stage.signal_watchdog(Signal::SIGSTOP)?;
+    stopped.go();
+    stage.while_running(&stopped, "is stopped", || stopped.is_stopped())?;
+    let swap_limit = format!(
+        "cat $(find /sys/fs/cgroup -name htcondor -o -path {PARENT} | sed 's|$|/memory.swap.max|')"
+    );
+    ensure!(sh(&swap_limit)? == "0", "the jobs were allowed to swap");
+    stage.watchdog.take().context("no daemon")?.crash()?;
+    sh("rm /scratch/ballast; sync")?;
+    stage.pass(Duration::from_secs(1))?;
+    ensure!(
+        frozen.is_frozen() && stopped.is_stopped(),
+        "the jobs were not paused when the daemon died"
+    );
+
+    if by_restart {
+        stage.start_watchdog()?;
+        stage.ready(&frozen)?;
+    } else {
+        sh("condor-watchdog release")?;
+        ensure!(sh(&swap_limit)? == "max", "the swap limit was not put back");
+    }
+    stage.deadline = Duration::from_secs(30);
+    stage.finishes(&frozen)?;
+    stage.finishes(&stopped)
+}
+
+/// Stops the daemon until the kernel has stopped the job, then lets it clear the job.
+fn pause_and_clear(stage: &mut Stage, job: &Job, times: u64) -> Result<()> {
+    let soon = |what: &str, holds: &dyn Fn() -> bool| {
+        let start = Instant::now();
+        while !holds() {
+            ensure!(start.elapsed() < Duration::from_secs(20), "the job was not {what}");
+            thread::sleep(Duration::from_millis(3));
+        }
+        Ok(())
+    };
+    for _ in 0..times {
+        stage.signal_watchdog(Signal::SIGSTOP)?;
+        // The daemon may have been caught with the job frozen.
+        let paused = soon("paused", &|| job.is_stopped() || job.is_frozen());
+        let before = job.rounds();
+        stage.signal_watchdog(Signal::SIGCONT)?;
+        let cleared = paused.and_then(|()| soon("cleared", &|| job.rounds() > before));
+        stage.while_running(job, "runs", || true).and(cleared)?;
+    }
+    stage.finishes(job)
+}
+
+fn a_thousand_pauses(machine: &mut Machine, step: &str) -> Result<()> {
+    let mut stage = Stage::plain(machine, TIGHT_LIMIT)?;
+    let job = stage.start(&Spec::new("job", step))?;
+    pause_and_clear(&mut stage, &job, 1000)?;
+    ensure!(job.pauses() >= 1000, "the job saw only {} pauses", job.pauses());
+    stage.note(format!("{} pauses in {} checked rounds", job.pauses(), job.rounds()));
+    Ok(())
+}
+
+/// In its own user, PID and mount namespaces: first paused by signal, then by the freezer.
+fn in_a_container(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, &format!("{TIGHT_LIMIT}\nmax_pause = '2s'"))?;
+    let contained = |name, steps| {
+        let runtime = "bwrap --unshare-all --die-with-parent --dev-bind / / --proc /proc";
+        Spec::new(name, &format!("exec {runtime} /usr/local/bin/workload {steps}"))
+    };
+    let writer = stage.start(&contained("writer", "threads:2:checksum-writes"))?;
+    pause_and_clear(&mut stage, &writer, 20)?;
+
+    let ballast = stage.headroom()?.memory - (500 << 20);
+    sh(&format!("fallocate -l {ballast} /dev/shm/ballast"))?;
+    let waiter = stage.start(&contained("waiter", "wait populate:600 work").memory(700))?;
+    waiter.go();
+    stage.while_running(&waiter, "is frozen", || waiter.is_frozen())?;
+    sh("rm /dev/shm/ballast")?;
+    stage.finishes(&waiter)?;
+    ensure!(watchdog::events("verdict")?.is_empty());
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! A job as a scenario describes it, and as it then watches it.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use procfs::process::Process;
+use watchdog_tests::Progress;
+
+pub const PROGRESS_DIRECTORY: &str = "/run/progress";
+
+/// Requests are in MiB.
+#[derive(Clone)]
+pub struct Spec {
+    pub name: String,
+    pub arguments: Vec<String>,
+    pub memory: u64,
+    pub disk: u64,
+    pub cores: u32,
+    /// Further lines for the submit file.
+    pub submit: String,
+}
+
+impl Spec {
+    /// `steps` are the workload's, between spaces.
+    pub fn new(name: &str, steps: &str) -> Self {
+        let arguments = steps.split_whitespace().map(str::to_owned).collect();
+        Self {
+            name: name.into(),
+            arguments,
+            memory: 128,
+            disk: 50,
+            cores: 1,
+            submit: String::new(),
+        }
+    }
+
+    /// Waits once, then hands over to the shell.
+    pub fn shell(name: &str, line: &str) -> Self {
+        let mut spec = Self::new(name, "wait exec /bin/sh -ec");
+        spec.arguments.push(line.into());
+        spec
+    }
+
+    pub fn memory(self, memory: u64) -> Self {
+        Self { memory, ..self }
+    }
+
+    pub fn disk(self, disk: u64) -> Self {
+        Self { disk, ..self }
+    }
+
+    pub fn cores(self, cores: u32) -> Self {
+        Self { cores, ..self }
+    }
+
+    pub fn submit(self, lines: &str) -> Self {
+        Self { submit: lines.into(), ..self }
+    }
+
+    pub fn progress_file(&self) -> PathBuf {
+        PathBuf::from(PROGRESS_DIRECTORY).join(&self.name)
+    }
+
+    pub fn new_progress(&self) -> Result<&'static Progress> {
+        let path = self.progress_file();
+        let _ = fs::remove_file(&path);
+        File::create(&path)?.set_len(4096)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o666))?;
+        Ok(Progress::map(&path)?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Job {
+    pub name: String,
+    /// The scheduler's name for it.
+    pub id: String,
+    pub progress: &'static Progress,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Completed,
+    Preempted,
+    Failed(String),
+}
+
+impl Job {
+    pub fn pid(&self) -> i32 {
+        self.progress.pid.load(Relaxed)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.progress.waits_reached.load(Relaxed) > self.progress.waits_allowed.load(Relaxed)
+    }
+
+    /// Lets it past every `wait` that it has reached, or else past its next.
+    pub fn go(&self) {
+        let next = self.progress.waits_allowed.load(Relaxed) + 1;
+        self.progress
+            .waits_allowed
+            .store(next.max(self.progress.waits_reached.load(Relaxed)), Relaxed);
+    }
+
+    pub fn rounds(&self) -> u64 {
+        self.progress.rounds.load(Relaxed)
+    }
+
+    pub fn pauses(&self) -> u64 {
+        self.progress.resumptions.load(Relaxed)
+    }
+
+    pub fn cgroup(&self) -> Result<PathBuf> {
+        let cgroups = Process::new(self.pid())?.cgroups()?;
+        let own = cgroups.0.first().context("no cgroup")?;
+        Ok(PathBuf::from(format!("/sys/fs/cgroup{}", own.pathname)))
+    }
+
+    /// Whether a signal has stopped any of its processes.
+    pub fn is_stopped(&self) -> bool {
+        let pids = self.cgroup().and_then(|it| Ok(fs::read_to_string(it.join("cgroup.procs"))?));
+        let is_stopped =
+            |pid: &str| Some(Process::new(pid.parse().ok()?).ok()?.stat().ok()?.state == 'T');
+        pids.is_ok_and(|pids| pids.lines().any(|pid| is_stopped(pid) == Some(true)))
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        let events = self.cgroup().and_then(|it| Ok(fs::read_to_string(it.join("cgroup.events"))?));
+        events.is_ok_and(|events| events.contains("frozen 1"))
+    }
+
+    pub fn swapped(&self) -> u64 {
+        self.cgroup()
+            .ok()
+            .and_then(|it| super::monitor::number(&it.join("memory.swap.current")))
+            .unwrap_or(0)
+    }
+}

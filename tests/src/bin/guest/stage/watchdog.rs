@@ -1,0 +1,78 @@
+//! Runs the daemon, and asks it things the way an admin would.
+
+use std::fs::{self, File};
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::machine::{LOGS, sh};
+
+pub struct Watchdog(Child);
+
+impl Watchdog {
+    /// With no settings, it runs with no configuration file at all.
+    pub fn start(settings: &str) -> Result<Self> {
+        let mut command = Command::new("condor-watchdog");
+        command.args(["run", "--verbose"]);
+        if !settings.is_empty() {
+            let file = format!("{LOGS}/config.toml");
+            fs::write(&file, settings)?;
+            command.args(["--config", &file]);
+        }
+        let log = File::options().create(true).append(true).open(format!("{LOGS}/daemon.log"))?;
+        Ok(Self(command.stderr(log).spawn()?))
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(self.pid(), signal)?)
+    }
+
+    pub fn has_exited(&mut self) -> Result<bool> {
+        Ok(self.0.try_wait()?.is_some())
+    }
+
+    pub fn crash(mut self) -> Result<()> {
+        self.0.kill()?;
+        Ok(self.0.wait().map(drop)?)
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if self.has_exited().is_ok_and(|has_exited| !has_exited) {
+            let _ = self.signal(Signal::SIGCONT);
+            let both = format!("condor-watchdog status --json > {LOGS}/status.json || true");
+            let _ = (sh(&both), self.signal(Signal::SIGTERM), self.0.wait());
+        }
+    }
+}
+
+/// `null` if the daemon does not answer.
+pub fn status() -> Result<Value> {
+    let output = Command::new("condor-watchdog").args(["status", "--json"]).output()?;
+    Ok(serde_json::from_slice(&output.stdout).unwrap_or_default())
+}
+
+pub fn job_status(job: &str) -> Result<Value> {
+    let status = status()?;
+    let mut jobs = status["jobs"].as_array().into_iter().flatten();
+    Ok(jobs.find(|it| it["job"] == job).cloned().unwrap_or_default())
+}
+
+pub fn events(kind: &str) -> Result<Vec<Value>> {
+    let lines = sh("condor-watchdog events --json")?;
+    let events = lines.lines().map(serde_json::from_str::<Value>).collect::<Result<Vec<_>, _>>()?;
+    Ok(events.into_iter().filter(|event| event["kind"] == kind).collect())
+}
+
+pub fn verdict_on(job: &str) -> Result<Value> {
+    let verdict = events("verdict")?.into_iter().rfind(|verdict| verdict["job"] == job);
+    verdict.with_context(|| format!("{job} was killed, but not by a verdict"))
+}

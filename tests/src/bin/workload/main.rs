@@ -1,0 +1,167 @@
+//! A job for the scenarios. Each argument is one step, such as `hold:100`; sizes are MiB.
+
+mod checksums;
+mod disk;
+mod memory;
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use watchdog_tests::{MIB, PROGRESS_VARIABLE, Progress};
+
+const ENDLESS: u64 = 1 << 40;
+const BEAT: Duration = Duration::from_millis(50);
+
+static PROGRESS: OnceLock<&Progress> = OnceLock::new();
+
+fn progress() -> &'static Progress {
+    PROGRESS.wait()
+}
+
+extern "C" fn count_resumption(_: i32) {
+    progress().resumptions.fetch_add(1, Relaxed);
+}
+
+fn main() -> Result<()> {
+    let page = Progress::map(Path::new(&env::var(PROGRESS_VARIABLE)?))?;
+    PROGRESS.get_or_init(|| page);
+    // Without SA_RESTART, as a careless job would have it.
+    let action =
+        SigAction::new(SigHandler::Handler(count_resumption), SaFlags::empty(), SigSet::empty());
+    // SAFETY: the handler only adds to an atomic.
+    unsafe { sigaction(Signal::SIGCONT, &action) }?;
+    let _ = page.pid.compare_exchange(0, std::process::id() as i32, Relaxed, Relaxed);
+
+    let mut job = Job::default();
+    let mut steps = env::args().skip(1);
+    while let Some(step) = steps.next() {
+        if step == "exec" {
+            bail!(Command::new(steps.next().context("exec what?")?).args(steps).exec());
+        }
+        job.run(&step).with_context(|| step)?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Job {
+    memory: memory::Held,
+    log: disk::Log,
+}
+
+impl Job {
+    fn run(&mut self, step: &str) -> Result<()> {
+        let (verb, argument) = step.split_once(':').unwrap_or((step, ""));
+        let count = || argument.parse::<u64>();
+        let size = || if argument.is_empty() { Ok(ENDLESS) } else { count().map(|mib| mib * MIB) };
+        if let Some(step) = step.strip_prefix("attempt-") {
+            let error = self.run(step).err().and_then(|error| error.downcast::<nix::Error>().ok());
+            progress().errno.store(error.map_or(0, |errno| errno as i32), Relaxed);
+            return Ok(());
+        }
+        match verb {
+            "wait" => {
+                let turn = progress().waits_reached.fetch_add(1, Relaxed);
+                while progress().waits_allowed.load(Relaxed) <= turn && !should_finish() {
+                    thread::sleep(BEAT / 5);
+                }
+                Ok(())
+            }
+            "work" => {
+                until_told_to_finish(|| self.memory.verify_some().map(|()| thread::sleep(BEAT)))
+            }
+            "work-appending" => {
+                until_told_to_finish(|| self.log.append(4096).map(|()| thread::sleep(BEAT)))
+            }
+            "threads" | "processes" => {
+                let (copies, step) = argument.split_once(':').context("how many, of what?")?;
+                if verb == "threads" {
+                    in_threads(copies.parse()?, step)
+                } else {
+                    in_processes(copies.parse()?, step)
+                }
+            }
+            "subgroup" => enter_subgroup(argument),
+
+            "hold" => self.memory.grow(size()?, memory::Pages::Huge),
+            "hold-small" => self.memory.grow(size()?, memory::Pages::Small),
+            "leak" => loop {
+                self.memory.grow(MIB, memory::Pages::Small)?;
+                thread::sleep(Duration::from_secs(1) / count()? as u32);
+            },
+            "populate" => self.memory.populate(size()?),
+            "mlock" => self.memory.lock(size()?),
+            "read-into-memory" => self.memory.read_into(size()?),
+            "shm-fallocate" => disk::fallocate(&memory::shared_file()?, size()?),
+            "shm-fill" => disk::fill(&memory::shared_file()?, size()?),
+            "memfd-fill" => disk::fill(&memory::anonymous_file()?, size()?),
+            "map-and-unmap" => memory::map_and_unmap(size()?),
+            "map-sparsely" => self.memory.map_sparsely(size()?),
+            "use-mapped-file" => memory::use_mapped_file(Path::new(argument)),
+            "look-up-names" => memory::look_up_names(count()?),
+
+            "append" => self.log.append(size()?),
+            "write-at-once" => disk::write_at_once(size()?),
+            "fallocate" => disk::fallocate(&disk::create("allocated")?, size()?),
+            "uring-fallocate" => disk::uring_fallocate(size()?),
+            "remove" => Ok(fs::remove_file(argument)?),
+            "write-deleted" => disk::write_deleted(size()?),
+            "write-mapped" => disk::write_mapped(),
+            "copy-range" => disk::copy_range(),
+            "create-files" => {
+                disk::create_entries(count()?, |path| fs::File::create(path).map(drop))
+            }
+            "create-directories" => disk::create_entries(count()?, |path| fs::create_dir(path)),
+            "link" => disk::create_entries(count()?, |path| fs::hard_link(disk::LOG, path)),
+            "checksum-writes" => checksums::with_plain_writes(),
+            "checksum-uring" => checksums::with_io_uring(),
+            _ => bail!("no such step"),
+        }
+    }
+}
+
+fn should_finish() -> bool {
+    progress().should_finish.load(Relaxed)
+}
+
+fn until_told_to_finish(mut round: impl FnMut() -> Result<()>) -> Result<()> {
+    while !should_finish() {
+        round()?;
+        progress().rounds.fetch_add(1, Relaxed);
+    }
+    Ok(())
+}
+
+fn in_threads(copies: usize, step: &str) -> Result<()> {
+    thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..copies).map(|_| scope.spawn(|| Job::default().run(step))).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().ok().context("a thread panicked")?)
+    })
+}
+
+fn in_processes(copies: usize, step: &str) -> Result<()> {
+    let program = env::current_exe()?;
+    let start = |_| Command::new(&program).args(["wait", step]).spawn();
+    for mut child in (0..copies).map(start).collect::<Result<Vec<_>, _>>()? {
+        ensure!(child.wait()?.success(), "a child failed");
+    }
+    Ok(())
+}
+
+/// Moves into a new cgroup below the present one, as a pilot does.
+fn enter_subgroup(name: &str) -> Result<()> {
+    let own = fs::read_to_string("/proc/self/cgroup")?;
+    let subgroup = format!("/sys/fs/cgroup{}/{name}", own.trim().trim_start_matches("0::"));
+    fs::create_dir_all(&subgroup)?;
+    Ok(fs::write(format!("{subgroup}/cgroup.procs"), "0")?)
+}

@@ -1,0 +1,113 @@
+//! The ways in which a job takes memory, or only seems to.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use watchdog_tests::MIB;
+
+use crate::{disk, until_told_to_finish};
+
+const PAGE: usize = 4096;
+const CHUNK: u64 = 32 * MIB;
+const MARK: u8 = 0xa5;
+
+#[derive(Clone, Copy)]
+pub enum Pages {
+    Small,
+    Huge,
+}
+
+#[derive(Default)]
+pub struct Held {
+    marked: Vec<MmapMut>,
+    unmarked: Vec<MmapMut>,
+    next_to_verify: usize,
+}
+
+fn touched(size: u64, pages: Pages) -> Result<MmapMut> {
+    let mut chunk = MmapMut::map_anon(size as usize)?;
+    chunk.advise(match pages {
+        Pages::Small => Advice::NoHugePage,
+        Pages::Huge => Advice::HugePage,
+    })?;
+    chunk.iter_mut().step_by(PAGE).for_each(|byte| *byte = MARK);
+    Ok(chunk)
+}
+
+impl Held {
+    pub fn grow(&mut self, size: u64, pages: Pages) -> Result<()> {
+        for start in (0..size).step_by(CHUNK as usize) {
+            self.marked.push(touched(CHUNK.min(size - start), pages)?);
+        }
+        Ok(())
+    }
+
+    /// Keeps the pages in use, and notices if any was lost.
+    pub fn verify_some(&mut self) -> Result<()> {
+        self.next_to_verify = (self.next_to_verify + 1) % self.marked.len().max(1);
+        let mut marks =
+            self.marked.get(self.next_to_verify).into_iter().flat_map(|it| it.iter().step_by(PAGE));
+        ensure!(marks.all(|byte| *byte == MARK), "a page has lost its contents");
+        Ok(())
+    }
+
+    pub fn populate(&mut self, size: u64) -> Result<()> {
+        self.unmarked.push(MmapOptions::new().len(size as usize).populate().map_anon()?);
+        Ok(())
+    }
+
+    pub fn lock(&mut self, size: u64) -> Result<()> {
+        Ok(self.unmarked.push_mut(MmapMut::map_anon(size as usize)?).lock()?)
+    }
+
+    pub fn read_into(&mut self, size: u64) -> Result<()> {
+        let mut source = disk::create("holes")?;
+        source.set_len(size)?;
+        Ok(source.read_exact(self.unmarked.push_mut(MmapMut::map_anon(size as usize)?))?)
+    }
+
+    pub fn map_sparsely(&mut self, size: u64) -> Result<()> {
+        let mut area = MmapOptions::new().len(size as usize).no_reserve_swap().map_anon()?;
+        area.advise(Advice::NoHugePage)?;
+        area.iter_mut().step_by(CHUNK as usize).for_each(|byte| *byte = MARK);
+        self.unmarked.push(area);
+        Ok(())
+    }
+}
+
+/// The scenario removes it with the job's scratch directory, which it is named for.
+pub fn shared_file() -> Result<File> {
+    let scratch = std::env::current_dir()?;
+    Ok(disk::create(Path::new("/dev/shm").join(scratch.file_name().unwrap_or_default()))?)
+}
+
+pub fn anonymous_file() -> Result<File> {
+    Ok(memfd_create("workload", MFdFlags::empty())?.into())
+}
+
+pub fn map_and_unmap(total: u64) -> Result<()> {
+    (0..total / (20 * MIB)).try_for_each(|_| touched(20 * MIB, Pages::Huge).map(drop))
+}
+
+/// Reads it in an order that read-ahead cannot follow.
+pub fn use_mapped_file(path: &Path) -> Result<()> {
+    // SAFETY: nothing changes the file while the scenario runs.
+    let file = unsafe { Mmap::map(&File::open(path)?) }?;
+    let mut page = 0;
+    until_told_to_finish(|| {
+        for _ in 0..1000 {
+            page = (page + 104_729) % (file.len() / PAGE);
+            std::hint::black_box(file[page * PAGE]);
+        }
+        Ok(())
+    })
+}
+
+/// Each miss leaves a dentry behind.
+pub fn look_up_names(count: u64) -> Result<()> {
+    (0..count).try_for_each(|index| Ok(ensure!(!fs::exists(format!("{index:0>250}"))?)))
+}

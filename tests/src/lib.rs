@@ -1,0 +1,36 @@
+//! The page of shared memory through which a scenario steers and watches one job.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+
+pub const MIB: u64 = 1 << 20;
+/// The environment variable that holds the page's path.
+pub const PROGRESS_VARIABLE: &str = "WORKLOAD_PROGRESS";
+
+#[repr(C)]
+pub struct Progress {
+    pub pid: AtomicI32,
+    /// The error of the last `attempt-` step.
+    pub errno: AtomicI32,
+    /// How many `wait` steps the job has reached, and how many it may pass.
+    pub waits_reached: AtomicU64,
+    pub waits_allowed: AtomicU64,
+    /// Rounds of work done.
+    pub rounds: AtomicU64,
+    /// SIGCONTs received: one for each pause.
+    pub resumptions: AtomicU64,
+    pub should_finish: AtomicBool,
+}
+
+impl Progress {
+    pub fn map(path: &Path) -> io::Result<&'static Self> {
+        let file = File::options().read(true).write(true).open(path)?;
+        let page = Box::leak(Box::new(memmap2::MmapRaw::map_raw(&file)?));
+        assert!(page.len() >= size_of::<Self>());
+        // SAFETY: the mapping is aligned, large enough and never unmapped, and it starts as zeros,
+        // which are valid atomics.
+        Ok(unsafe { &*page.as_ptr().cast() })
+    }
+}

@@ -1,0 +1,46 @@
+//! Compiles and lints the workspace.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::cmd;
+
+use crate::host::{Host, announce};
+use crate::setup;
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+/// Builds a package's binaries, statically linked, and returns their directory.
+pub fn static_binaries(host: &Host, package: &str) -> Result<PathBuf> {
+    announce(format!("Building {package}"));
+    let (shell, target) = (host.shell()?, host.target());
+    cmd!(shell, "cargo build --locked --release --target {TARGET} --package {package}")
+        .env("CARGO_TARGET_DIR", &target)
+        .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .quiet()
+        .run()?;
+    Ok(target.join(TARGET).join("release"))
+}
+
+pub fn dist(host: &Host) -> Result<PathBuf> {
+    let built = static_binaries(host, "condor-watchdog")?.join("condor-watchdog");
+    let shell = host.shell()?;
+    let binary = shell.create_dir(host.target().join("dist"))?.join("condor-watchdog");
+    shell.copy_file(built, &binary)?;
+    Ok(binary)
+}
+
+pub fn lint(host: &Host) -> Result<()> {
+    let shell = host.shell()?;
+    setup::programs(&shell, &[("shellcheck", "shellcheck")])?;
+    cmd!(shell, "shellcheck .ci/run").run()?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "cargo check --locked --workspace").run()?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(shell, "cargo clippy --locked --package condor-watchdog-ebpf --features programs")
+        .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--", "-D", "warnings"])
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_TARGET_DIR", host.target().join("ebpf-lint"))
+        .run()?;
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! Boots a guest under QEMU and collects what it says.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use tempfile::TempDir;
+use xshell::cmd;
+
+use crate::build;
+use crate::host::{Host, announce};
+use crate::images::{Kernel, Root};
+
+const MIB: u64 = 1 << 20;
+const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
+/// The guest's init prints this last, if its task succeeded.
+const SUCCESS: &str = "guest: finished";
+const KERNEL_FAULTS: [&str; 3] = ["BUG:", "Oops", "Kernel panic"];
+/// Empty disks by serial number, with their sizes in MiB.
+const BLANK_DISKS: [(&str, u64); 5] =
+    [("execute", 1024), ("execute2", 1024), ("data", 8192), ("swap", 2048), ("logs", 256)];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+    Btrfs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Guest {
+    pub kernel: Kernel,
+    pub root: Root,
+    pub filesystem: Filesystem,
+}
+
+impl Guest {
+    pub const REFERENCE: Self =
+        Self { kernel: Kernel::V6_12, root: Root::Condor23, filesystem: Filesystem::Ext4 };
+
+    pub fn fetch_images(self, host: &Host) -> Result<()> {
+        self.kernel.fetch(host)?;
+        self.root.fetch(host)
+    }
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-condor{}", name(&self.kernel), name(&self.filesystem), name(&self.root))
+    }
+}
+
+fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+/// The programs that go into every guest: the product, the scenarios and their workloads.
+pub struct Payload {
+    programs: TempDir,
+}
+
+impl Payload {
+    pub fn build(host: &Host) -> Result<Self> {
+        let product = build::dist(host)?;
+        let tests = build::static_binaries(host, "watchdog-tests")?;
+        let shell = host.shell()?;
+        let programs = tempfile::tempdir_in(host.target())?;
+        for program in [product, tests.join("guest"), tests.join("workload")] {
+            shell.copy_file(program, programs.path())?;
+        }
+        Ok(Self { programs })
+    }
+
+    pub fn guest_program(&self) -> PathBuf {
+        self.programs.path().join("guest")
+    }
+
+    /// Runs `guest <task>` in a new guest, and returns whether it succeeded.
+    pub fn run(
+        &self,
+        host: &Host,
+        guest: Guest,
+        task: &[&str],
+        limit: Duration,
+        logs: &Path,
+        mut on_line: impl FnMut(&str),
+    ) -> Result<bool> {
+        let shell = host.shell()?;
+        shell.remove_path(logs)?;
+        let console = shell.create_dir(logs)?.join("console.log");
+        let disks = self.disks(host, guest, task)?;
+        let mut qemu = Command::new("timeout")
+            .args(["--foreground", &limit.as_secs().to_string(), "qemu-system-x86_64"])
+            .args(qemu_arguments(host, guest, disks.path()))
+            .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("starting QEMU")?;
+        let mut succeeded = false;
+        for line in BufReader::new(qemu.stdout.take().context("QEMU's output")?).split(b'\n') {
+            match String::from_utf8_lossy(&line?).trim_end() {
+                SUCCESS => succeeded = true,
+                line => on_line(line),
+            }
+        }
+        let status = qemu.wait()?;
+        let archive = disks.path().join("logs");
+        cmd!(shell, "tar --extract --file {archive} --directory {logs}").quiet().run()?;
+        let console = String::from_utf8_lossy(&fs::read(&console)?).into_owned();
+        let is_fault = |line: &&str| KERNEL_FAULTS.iter().any(|fault| line.contains(fault));
+        if let Some(fault) = console.lines().find(is_fault) {
+            on_line(&format!("the guest's kernel reported a fault: {fault}"));
+            return Ok(false);
+        }
+        if !status.success() {
+            on_line(&format!("QEMU failed, or ran past its {} s ({status})", limit.as_secs()));
+        }
+        Ok(succeeded && status.success())
+    }
+
+    pub fn shell(&self, host: &Host, guest: Guest) -> Result<()> {
+        let disks = self.disks(host, guest, &["shell"])?;
+        announce(format!("Booting {guest}. Leave the shell to power it off."));
+        let status = Command::new("qemu-system-x86_64")
+            .args(qemu_arguments(host, guest, disks.path()))
+            .args(["-serial", "null", "-chardev", "stdio,id=shell,signal=off"])
+            .args(["-serial", "chardev:shell"])
+            .status()?;
+        ensure!(status.success(), "QEMU failed ({status})");
+        Ok(())
+    }
+
+    fn disks(&self, host: &Host, guest: Guest, task: &[&str]) -> Result<TempDir> {
+        let shell = host.shell()?;
+        let disks = tempfile::tempdir_in(host.target())?;
+        for (serial, size) in BLANK_DISKS {
+            File::create(disks.path().join(serial))?.set_len(size * MIB)?;
+        }
+        let tree = disks.path().join("tree");
+        for mount_point in ["dev", "sys", "root"] {
+            shell.create_dir(tree.join(mount_point))?;
+        }
+        for program in shell.read_dir(self.programs.path())? {
+            shell.copy_file(program, &tree)?;
+        }
+        let arguments = format!("--filesystem {} {}", name(&guest.filesystem), task.join(" "));
+        shell.write_file(tree.join("arguments"), arguments)?;
+        let (image, offset) = (disks.path().join("payload"), MIB.to_string());
+        cmd!(shell, "mke2fs -q -t ext4 -d {tree} -E offset={offset} {image} 127M")
+            .quiet()
+            .ignore_stdout()
+            .run()?;
+        write_partition_table(&image, 127 * MIB)?;
+        Ok(disks)
+    }
+}
+
+/// NVMe disks are numbered in no fixed order, so the kernel finds its root by partition id.
+fn write_partition_table(image: &Path, size: u64) -> Result<()> {
+    let sectors = |bytes: u64| ((bytes / 512) as u32).to_le_bytes();
+    let image = File::options().write(true).open(image)?;
+    image.write_all_at(&PAYLOAD_SIGNATURE.to_le_bytes(), 440)?;
+    image.write_all_at(&[[0; 4], [0x83, 0, 0, 0], sectors(MIB), sectors(size)].concat(), 446)?;
+    Ok(image.write_all_at(&[0x55, 0xaa], 510)?)
+}
+
+fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Vec<String> {
+    let kernel = guest.kernel.directory(host);
+    let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G -smp 2";
+    let mut arguments: Vec<String> =
+        fixed.split(' ').chain(accelerator().split(' ')).map(str::to_owned).collect();
+    arguments.extend([
+        "-kernel".into(),
+        kernel.join("vmlinuz").display().to_string(),
+        "-append".into(),
+        format!(
+            "root=PARTUUID={PAYLOAD_SIGNATURE:08x}-01 rootwait init=/guest console=ttyS0 \
+             panic=-1 mitigations=off no_timer_check loglevel=5"
+        ),
+    ]);
+    let cached = [("root", guest.root.image(host)), ("modules", kernel.join("modules.img"))];
+    let own = BLANK_DISKS.iter().map(|(serial, _)| *serial).chain(["payload"]);
+    let cached = cached.into_iter().map(|(serial, image)| (serial, image, "on"));
+    for (serial, image, snapshot) in cached.chain(own.map(|s| (s, disks.join(s), "off"))) {
+        let image = image.display();
+        arguments.extend([
+            "-drive".into(),
+            format!("if=none,id={serial},file={image},format=raw,cache=unsafe,snapshot={snapshot}"),
+            "-device".into(),
+            format!("nvme,drive={serial},serial={serial}"),
+        ]);
+    }
+    arguments
+}
+
+/// `/dev/kvm` can exist and still not work, so this lets QEMU try it.
+fn accelerator() -> &'static str {
+    const KVM: &str = "-accel kvm -cpu host";
+    static CHOICE: OnceLock<&str> = OnceLock::new();
+    CHOICE.get_or_init(|| {
+        // With nothing to boot, working firmware gives up at once, and QEMU exits cleanly.
+        let trial = Command::new("timeout")
+            .args("10 qemu-system-x86_64 -nodefaults -display none -no-reboot".split(' '))
+            .args(["-boot", "reboot-timeout=0"])
+            .args(KVM.split(' '))
+            .output();
+        if trial.is_ok_and(|trial| trial.status.success()) {
+            return KVM;
+        }
+        announce("KVM does not work here; emulating");
+        "-accel tcg,thread=multi -cpu qemu64"
+    })
+}

@@ -1,0 +1,85 @@
+//! `cargo xtask`: sets a machine up, builds the product, and runs it in virtual machines.
+
+mod build;
+mod debian;
+mod guest;
+mod host;
+mod images;
+mod matrix;
+mod plan;
+mod setup;
+mod test;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::guest::{Filesystem, Guest};
+use crate::host::Host;
+use crate::images::{Kernel, Root};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Boot a one-node pool and watch two runaway jobs being held
+    Demo,
+    /// Run the unit tests, then the VM scenarios
+    Test(test::Options),
+    /// Measure how fast runaways are caught beside a job with a million files
+    Bench,
+    /// Run rustfmt, clippy, cargo check and shellcheck
+    Lint,
+    /// Build the static binary, target/dist/condor-watchdog
+    Dist,
+    /// Open a root shell in a guest that has the binary
+    Vm {
+        #[arg(long, default_value = "6.12")]
+        kernel: Kernel,
+        #[arg(long, default_value = "25")]
+        htcondor: Root,
+        #[arg(long, default_value = "ext4")]
+        filesystem: Filesystem,
+    },
+    /// Install what `cargo build` and `cargo install` need, and stop there
+    Setup,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let host = Host::new()?;
+    setup::build_tools(&host)?;
+    match task {
+        Task::Setup => Ok(()),
+        Task::Lint => build::lint(&host),
+        Task::Dist => {
+            println!("{}", build::dist(&host)?.display());
+            Ok(())
+        }
+        Task::Test(options) => test::run(&host, &options),
+        Task::Demo => show(&host, "demo"),
+        Task::Bench => show(&host, "bench"),
+        Task::Vm { kernel, htcondor, filesystem } => {
+            let guest = Guest { kernel, root: htcondor, filesystem };
+            prepare(&host, guest)?.shell(&host, guest)
+        }
+    }
+}
+
+fn prepare(host: &Host, guest: Guest) -> Result<guest::Payload> {
+    setup::guest_tools(host)?;
+    guest.fetch_images(host)?;
+    guest::Payload::build(host)
+}
+
+/// Runs one of the guest's own tasks, and prints what it says.
+fn show(host: &Host, task: &str) -> Result<()> {
+    let guest = Guest::REFERENCE;
+    let payload = prepare(host, guest)?;
+    host::announce(format!("Booting {guest}"));
+    let logs = host.target().join("logs").join(task);
+    let limit = Duration::from_mins(40);
+    let finished = payload.run(host, guest, &[task], limit, &logs, |line| println!("{line}"))?;
+    ensure!(finished, "the {task} failed; the guest's console is in {}", logs.display());
+    Ok(())
+}

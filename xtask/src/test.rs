@@ -1,0 +1,143 @@
+//! `cargo xtask test`: the unit tests, then the scenarios in their guests.
+
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use xshell::cmd;
+
+use crate::guest::{Guest, Payload};
+use crate::host::{Host, announce};
+use crate::matrix::{self, Report, Status};
+use crate::{plan, setup};
+
+const GUESTS_AT_ONCE: usize = 2;
+const TIME_TO_BOOT: Duration = Duration::from_mins(8);
+const TIME_PER_SCENARIO: Duration = Duration::from_secs(150);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only what has one of these in its name; a scenario's name is GUEST/SCENARIO
+    filter: Vec<String>,
+    /// Run the whole matrix of kernels and filesystems; with no filter, rewrite docs/matrix.md
+    #[arg(long)]
+    all: bool,
+    /// Run each scenario with no watchdog, and expect it to fail
+    #[arg(long)]
+    without_watchdog: bool,
+    /// Skip the unit tests
+    #[arg(long)]
+    scenarios_only: bool,
+}
+
+struct Boot {
+    guest: Guest,
+    scenarios: Vec<String>,
+}
+
+pub fn run(host: &Host, options: &Options) -> Result<()> {
+    let shell = host.shell()?;
+    if !options.scenarios_only {
+        let filter = &options.filter;
+        cmd!(shell, "cargo test --locked --workspace --exclude watchdog-tests -- {filter...}")
+            .run()?;
+    }
+    let payload = Payload::build(host)?;
+    let names = shell.cmd(payload.guest_program()).arg("list").read()?;
+    let names: Vec<_> = names.lines().collect();
+    let boots = choose(&names, options)?;
+    if boots.is_empty() {
+        announce("No scenario matches the filter");
+        return Ok(());
+    }
+    setup::guest_tools(host)?;
+    boots.iter().try_for_each(|boot| boot.guest.fetch_images(host))?;
+
+    let queue = Mutex::new(boots.iter().enumerate());
+    let next = || queue.lock().ok()?.next();
+    let worker = || -> Vec<_> {
+        let boots = std::iter::from_fn(next);
+        boots.flat_map(|(index, boot)| run_boot(host, &payload, index, boot, options)).collect()
+    };
+    let reports: Vec<Report> = thread::scope(|scope| {
+        let workers = [(); GUESTS_AT_ONCE].map(|()| scope.spawn(worker));
+        workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")).collect()
+    });
+
+    if options.all && options.filter.is_empty() && !options.without_watchdog {
+        shell.write_file("docs/matrix.md", matrix::page(&names, &reports))?;
+    }
+    let count = |status| reports.iter().filter(|report| report.status == status).count();
+    let failed = count(Status::Failed);
+    reports.iter().filter(|it| it.status == Status::Failed).for_each(|report| println!("{report}"));
+    println!(
+        "scenarios: {} passed, {failed} failed, {} skipped",
+        count(Status::Passed),
+        count(Status::CannotHold)
+    );
+    ensure!(failed == 0, "the guests' logs are in {}", host.target().join("logs").display());
+    Ok(())
+}
+
+fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
+    let plans = plan::all();
+    if let Some(name) = names.iter().find(|name| !plans.iter().any(|plan| plan.has(name, true))) {
+        bail!("no guest runs {name}: add it to xtask/src/plan.rs");
+    }
+    let mut boots: Vec<Boot> = Vec::new();
+    for plan in plans {
+        let guest = plan.guest;
+        let is_wanted = |name: &&&str| {
+            let full_name = format!("{guest}/{name}");
+            let matches = options.filter.iter().any(|filter| full_name.contains(filter));
+            let is_taken =
+                |boot: &Boot| boot.guest == guest && boot.scenarios.iter().any(|it| it == *name);
+            // A scenario that is asked for by name runs even if the usual run leaves it out.
+            let all = options.all || (matches && guest == Guest::REFERENCE);
+            plan.has(name, all)
+                && (matches || options.filter.is_empty())
+                && !boots.iter().any(is_taken)
+        };
+        let scenarios = names.iter().filter(is_wanted).map(|name| name.to_string()).collect();
+        boots.push(Boot { guest, scenarios });
+    }
+    boots.retain(|boot| !boot.scenarios.is_empty());
+    Ok(boots)
+}
+
+fn run_boot(
+    host: &Host,
+    payload: &Payload,
+    index: usize,
+    boot: &Boot,
+    options: &Options,
+) -> Vec<Report> {
+    let Boot { guest, scenarios } = boot;
+    announce(format!("Booting {guest} for {} scenarios", scenarios.len()));
+    let flags = options.without_watchdog.then_some("--without-watchdog");
+    let task: Vec<_> =
+        ["run"].into_iter().chain(flags).chain(scenarios.iter().map(String::as_str)).collect();
+    let limit = TIME_TO_BOOT + TIME_PER_SCENARIO * scenarios.len() as u32;
+    let logs = host.target().join(format!("logs/{guest}-{index}"));
+    let mut reports = Vec::new();
+    let finished =
+        payload.run(host, *guest, &task, limit, &logs, |line| match Report::parse(*guest, line) {
+            Some(report) => {
+                let report = if options.without_watchdog { report.inverted() } else { report };
+                println!("{report}");
+                reports.push(report);
+            }
+            None => println!("{guest}: {line}"),
+        });
+    let mut lost: Vec<_> = scenarios.iter().map(String::as_str).collect();
+    lost.retain(|name| !reports.iter().any(|report| report.scenario == *name));
+    let cause = finished
+        .as_ref()
+        .map_or_else(|error| format!("{error:#}"), |_| "the guest did not finish".into());
+    if lost.is_empty() && !finished.unwrap_or(false) {
+        lost.push("shutdown");
+    }
+    reports.extend(lost.into_iter().map(|name| Report::lost(*guest, name, &cause)));
+    reports
+}
