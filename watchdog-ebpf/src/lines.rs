@@ -78,7 +78,9 @@ impl JobLines {
 pub struct PartitionLines {
     /// The superblock's device, in the kernel's own encoding. 0 ends the list.
     pub device: u32,
-    pub copies_on_write: u32,
+    /// Its place in the list. Read from here, it is one value to the verifier and not sixteen.
+    pub index: u16,
+    pub copies_on_write: u16,
     pub written: Lines,
     pub files: Lines,
 }
@@ -115,6 +117,7 @@ impl NodeLines {
         memory: Lines::NEVER,
         partitions: [PartitionLines {
             device: 0,
+            index: 0,
             copies_on_write: 0,
             written: Lines::NEVER,
             files: Lines::NEVER,

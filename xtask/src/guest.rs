@@ -78,8 +78,8 @@ impl Payload {
         Ok(Self { programs })
     }
 
-    pub fn guest_program(&self) -> PathBuf {
-        self.programs.path().join("guest")
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.programs.path().join(name)
     }
 
     /// Runs `guest <task>` in a new guest, and returns whether it succeeded.
@@ -183,7 +183,7 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Vec<String> {
         "-append".into(),
         format!(
             "root=PARTUUID={PAYLOAD_SIGNATURE:08x}-01 rootwait init=/guest console=ttyS0 \
-             panic=-1 mitigations=off no_timer_check loglevel=5"
+             panic=-1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5"
         ),
     ]);
     let cached = [("root", guest.root.image(host)), ("modules", kernel.join("modules.img"))];

@@ -6,6 +6,7 @@ mod guest;
 mod host;
 mod images;
 mod matrix;
+mod passes;
 mod plan;
 mod setup;
 mod test;

@@ -10,6 +10,7 @@ use xshell::cmd;
 use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
 use crate::matrix::{self, Report, Status};
+use crate::passes::Passes;
 use crate::{plan, setup};
 
 const GUESTS_AT_ONCE: usize = 2;
@@ -26,6 +27,9 @@ pub struct Options {
     /// Run each scenario with no watchdog, and expect it to fail
     #[arg(long)]
     without_watchdog: bool,
+    /// Skip the scenarios that have already passed with this very binary
+    #[arg(long, conflicts_with = "without_watchdog")]
+    resume: bool,
     /// Skip the unit tests
     #[arg(long)]
     scenarios_only: bool,
@@ -44,13 +48,19 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
             .run()?;
     }
     let payload = Payload::build(host)?;
-    let names = shell.cmd(payload.guest_program()).arg("list").read()?;
+    let names = shell.cmd(payload.program("guest")).arg("list").read()?;
     let names: Vec<_> = names.lines().collect();
-    let boots = choose(&names, options)?;
+    let passes = Passes::of(host, &payload)?;
+    let mut boots = choose(&names, options)?;
     if boots.is_empty() {
         announce("No scenario matches the filter");
         return Ok(());
     }
+    let mut reports = Vec::new();
+    for Boot { guest, scenarios } in boots.iter_mut().filter(|_| options.resume) {
+        scenarios.retain(|name| passes.find(*guest, name).map(|it| reports.push(it)).is_none());
+    }
+    boots.retain(|boot| !boot.scenarios.is_empty());
     setup::guest_tools(host)?;
     boots.iter().try_for_each(|boot| boot.guest.fetch_images(host))?;
 
@@ -58,11 +68,11 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     let next = || queue.lock().ok()?.next();
     let worker = || -> Vec<_> {
         let boots = std::iter::from_fn(next);
-        boots.flat_map(|(index, boot)| run_boot(host, &payload, index, boot, options)).collect()
+        boots.flat_map(|(index, boot)| run_boot(host, &payload, &passes, index, boot, options)).collect()
     };
-    let reports: Vec<Report> = thread::scope(|scope| {
+    thread::scope(|scope| {
         let workers = [(); GUESTS_AT_ONCE].map(|()| scope.spawn(worker));
-        workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")).collect()
+        reports.extend(workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")));
     });
 
     if options.all && options.filter.is_empty() && !options.without_watchdog {
@@ -109,6 +119,7 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
 fn run_boot(
     host: &Host,
     payload: &Payload,
+ passes: &Passes,
     index: usize,
     boot: &Boot,
     options: &Options,
@@ -124,6 +135,7 @@ fn run_boot(
     let finished =
         payload.run(host, *guest, &task, limit, &logs, |line| match Report::parse(*guest, line) {
             Some(report) => {
+ if !options.without_watchdog && let Err(error) = passes.note(&report, line) { println!("{guest}: cannot note the result: {error:#}"); }
                 let report = if options.without_watchdog { report.inverted() } else { report };
                 println!("{report}");
                 reports.push(report);

@@ -87,8 +87,8 @@ fn on_create(inode: u64) -> Option<()> {
 #[inline(always)]
 pub fn partition_of(inode: u64) -> Option<u32> {
     let device: u32 = field(kernel::superblock(inode)?, &LAYOUT.superblock_device)?;
-    let listed = maps::node_lines()?.partitions.iter().take_while(|listed| listed.device != 0);
-    listed.map(|listed| listed.device).position(|listed| listed == device).map(|at| at as u32)
+    let mut listed = maps::node_lines()?.partitions.iter().take_while(|listed| listed.device != 0);
+    listed.find(|listed| listed.device == device).map(|listed| listed.index.into())
 }
 
 /// An index that the verifier can see to be in bounds.

@@ -3,6 +3,7 @@
 //! The call's entry sees its size, and marks the thread. The permission check that follows stops
 //! the thread and has the kernel restart the call afterwards.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
 use aya_ebpf::macros::{fentry, lsm};
 use aya_ebpf::programs::{FEntryContext, LsmContext};
@@ -37,7 +38,7 @@ const MAP_HUGETLB: u64 = 0x4_0000;
 
 #[fentry(function = "vfs_write")]
 fn mark_write(ctx: FEntryContext) -> u32 {
-    on_write(ctx.arg(0), ctx.arg(2), ctx.arg(3));
+    on_write(&ctx, ctx.arg(2));
     0
 }
 
@@ -60,18 +61,21 @@ fn on_writev(ctx: &FEntryContext) -> Option<()> {
         let segment = unsafe { bpf_probe_read_user((segments + 16 * index + 8) as *const u64) };
         length = length.wrapping_add(segment.ok()?);
     }
-    on_write(ctx.arg(0), length, ctx.arg(3))
+    on_write(ctx, length)
 }
 
 #[inline(always)]
-fn on_write(file: u64, length: u64, position: u64) -> Option<()> {
+fn on_write(ctx: &FEntryContext, length: u64) -> Option<()> {
+    let file = ctx.arg(0);
     if length < SMALLEST_CALL && maps::node_lines()?.at_floor == 0 {
         return None;
     }
     let inode = field(file, &LAYOUT.file_inode)?;
     let target = target_of(inode)?;
     let length = length.min(LARGEST_WRITE);
-    let mut growth = disk::write_growth(file, inode, read(position)?, length)?;
+    // The fourth argument points to an integer, which older verifiers do not let `arg` load.
+    let position = read(read(ctx.as_ptr() as u64 + 3 * 8)?)?;
+    let mut growth = disk::write_growth(file, inode, position, length)?;
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
         growth.at_most = length;
     }

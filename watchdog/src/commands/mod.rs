@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{self, Config, Mode};
 use crate::daemon::{self, startup};
@@ -104,10 +106,9 @@ async fn run(file: Option<PathBuf>, dry_run: bool, verbose: bool) -> Result<()> 
         config.mode = Mode::Observe;
     }
     let level = if verbose { Level::DEBUG } else { Level::INFO };
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_writer(io::stderr)
-        .init();
+    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
+    // The loader would log every relocation.
+    let levels = Targets::new().with_default(level).with_target("aya", Level::WARN);
+    tracing_subscriber::registry().with(log).with(levels).init();
     daemon::run(config).await
 }

@@ -16,9 +16,12 @@ pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool)
         low_watermark: node.low_watermark.0,
         ..NodeLines::IDLE
     };
-    for (slot, partition) in drawn.partitions.iter_mut().zip(&node.partitions.list) {
+    for ((slot, partition), index) in
+        drawn.partitions.iter_mut().zip(&node.partitions.list).zip(0..)
+    {
         let copies_on_write = matches!(partition.filesystem.kind, Kind::Btrfs(_)).into();
-        *slot = PartitionLines { device: partition.filesystem.device, copies_on_write, ..*slot };
+        *slot =
+            PartitionLines { device: partition.filesystem.device, index, copies_on_write, ..*slot };
     }
     for (pool, decision) in outcome {
         let budget = Budget::for_node(pool.headroom, pool.reserve, decision.brakes_are_off);

@@ -30,7 +30,7 @@ impl Types {
         let named = self.0.get().iter().filter(|(_, variant)| {
             matches!(variant, TypeVariant::Struct(it) if it.name().as_deref() == Some(structure))
         });
-        for (&id, _) in named {
+        for id in self.0.id_of(structure).into_iter().chain(named.map(|(id, _)| *id)) {
             if let Ok((_, Offset::ByteOffset(offset))) = self.0.offset_of(id, fields) {
                 return Ok(offset.into());
             }

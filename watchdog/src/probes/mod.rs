@@ -14,7 +14,7 @@ use aya::maps::{Map, MapError};
 use aya::programs::Program;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
-use tracing::warn;
+use tracing::{debug, warn};
 use watchdog_ebpf::{KernelLayout, MINOR_FAULT_PERIOD};
 
 pub use counters::{Counters, lines};
@@ -46,6 +46,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn inspect() -> Result<Self> {
+        debug!("reading the kernel's BTF");
         let raw = fs::read(btf::PATH).with_context(|| {
             format!(
                 "this kernel has no BTF: boot one built with CONFIG_DEBUG_INFO_BTF, as those of \
@@ -79,6 +80,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn load(kernel: Kernel) -> Result<Self> {
+        debug!("creating the maps");
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("LAYOUT", &kernel.layout, true)
@@ -86,6 +88,7 @@ impl Probes {
             .load(OBJECT)
             .context("loading the eBPF maps")?;
         for (name, hook) in HOOKS {
+            debug!("attaching to {hook}");
             attach(&mut ebpf, name, hook, &kernel.btf)
                 .with_context(|| format!("this kernel does not take the probe on {hook}"))?;
         }

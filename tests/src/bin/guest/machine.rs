@@ -9,6 +9,7 @@ use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 
 use crate::boot::disk;
+use crate::stage::watchdog::Watchdog;
 
 pub const EXECUTE: &str = "/scratch/execute";
 pub const SECOND_EXECUTE: &str = "/scratch2/execute";
@@ -26,7 +27,7 @@ RUNBENCHMARKS = false
 # A site that lets jobs retire for an hour, which a verdict has to override.
 MAXJOBRETIREMENTTIME = 3600
 # The rest only saves time under emulation.
-FILETRANSFER_PLUGINS =
+ENABLE_URL_TRANSFERS = false
 SEC_DEFAULT_ENCRYPTION = optional
 SEC_DEFAULT_INTEGRITY = optional
 NEGOTIATOR_INTERVAL = 5
@@ -46,6 +47,8 @@ pub struct Machine {
     pub with_watchdog: bool,
     /// Figures that the present scenario has measured.
     pub notes: Vec<String>,
+    /// Left running by one scenario for the next, since a start is slow under emulation.
+    pub spare_watchdog: Option<Watchdog>,
     /// The extra settings of the pool, while it runs.
     pool: Option<String>,
 }
@@ -76,11 +79,12 @@ impl Machine {
              mkswap {swap:?}; swapon {swap:?}
              echo +memory > /sys/fs/cgroup/cgroup.subtree_control"
         ))?;
-        Ok(Self { filesystem, with_watchdog: true, notes: Vec::new(), pool: None })
+        Ok(Self { filesystem, with_watchdog: true, notes: Vec::new(), spare_watchdog: None, pool: None })
     }
 
     /// `options` go to mkfs.
     pub fn format_execute(&mut self, options: &str) -> Result<()> {
+        self.spare_watchdog = None;
         self.stop_pool()?;
         self.format("execute", "/scratch", options)
     }

@@ -74,7 +74,8 @@ fn run(machine: &mut Machine, names: &[String], with_watchdog: bool) -> Result<(
             Ok(()) => ("ok", machine.notes.join("; ")),
             Err(error) if error.is::<scenarios::CannotHold>() => ("n/a", error.to_string()),
             Err(error) => {
-                machine.keep_logs(name)?;
+                machine.spare_watchdog = None;
+ machine.keep_logs(name)?;
                 ("failed", format!("{error:#}"))
             }
         };

@@ -28,22 +28,22 @@ pub const ALL: &[Scenario] = &[
     ("d1_tar", |it| {
         catches_tool(it, &format!("truncate -s 2G {DATA}/out; tar -C {DATA} -c out | tar -x"))
     }),
-    ("d1_beside_the_system", beside_the_system),
     ("d2_fallocate", |it| catches(it, "fallocate:2048", &["and asked for 2.0 GiB more at once"])),
     ("d2_io_uring_fallocate", uring_fallocate),
     ("d3_deleted_file", |it| catches(it, "write-deleted", &["Largest file: hidden (deleted), "])),
+    ("d1_beside_the_system", beside_the_system),
     ("d4_empty_files", |it| exhausts_inodes(it, "create-files:1000000")),
     ("d4_directories", |it| exhausts_inodes(it, "create-directories:1000000")),
 ];
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {
     let runaway = Spec::new("runaway", &format!("wait {step} work"));
-    Disk.catches(&mut Stage::plain(machine, "")?, &runaway, phrases)
+    Disk.catches(&mut Stage::quick(machine)?, &runaway, phrases)
 }
 
 fn catches_tool(machine: &mut Machine, line: &str) -> Result<()> {
     Disk.catches(
-        &mut Stage::plain(machine, "")?,
+        &mut Stage::quick(machine)?,
         &Spec::shell("runaway", line),
         &["Largest file: out, "],
     )
@@ -76,7 +76,7 @@ fn beside_the_system(machine: &mut Machine) -> Result<()> {
 
 /// The gate cannot stop this call, so the partition may fill. The neighbour has to wait it out.
 fn uring_fallocate(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
+    let mut stage = Stage::quick(machine)?;
     stage.promises.lowest.disk = 0;
     let honest = stage.start(&Disk.honest())?;
     let all_but_a_little = stage.headroom()?.disk / MIB - 8;

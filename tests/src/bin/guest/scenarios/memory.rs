@@ -22,7 +22,7 @@ pub const ALL: &[Scenario] = &[
     ("m1_eighty_processes", eighty_processes),
     ("m1_stress_ng", |it| {
         let runaway = Spec::shell("runaway", STRESS);
-        Memory.catches(&mut Stage::plain(it, "")?, &runaway, &["Largest process: stress-ng"])
+        Memory.catches(&mut Stage::quick(it)?, &runaway, &["Largest process: stress-ng"])
     }),
     ("m2_map_populate", |it| catches(it, "populate:1536", &[ASKED])),
     ("m2_tmpfs_fallocate", |it| catches(it, "shm-fallocate:1536", &[ASKED])),
@@ -45,11 +45,11 @@ pub const ALL: &[Scenario] = &[
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {
     let runaway = Spec::new("runaway", &format!("wait {step} work"));
-    Memory.catches(&mut Stage::plain(machine, "")?, &runaway, phrases)
+    Memory.catches(&mut Stage::quick(machine)?, &runaway, phrases)
 }
 
 fn eighty_processes(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
+    let mut stage = Stage::quick(machine)?;
     let honest = stage.start(&Memory.honest())?;
     let runaway = stage.start(&Spec::new("runaway", "processes:80:hold"))?;
     let waiting = || runaway.progress.waits_reached.load(std::sync::atomic::Ordering::Relaxed);
@@ -60,7 +60,7 @@ fn eighty_processes(machine: &mut Machine) -> Result<()> {
 }
 
 fn slow_leak(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
+    let mut stage = Stage::quick(machine)?;
     let honest = stage.start(&Memory.honest())?;
     let head_start = (stage.headroom()?.memory - MEMORY_RESERVE) / MIB - 100;
     let runaway = stage.submit(&Spec::new("runaway", &format!("hold:{head_start} leak:5")))?;
@@ -69,7 +69,7 @@ fn slow_leak(machine: &mut Machine) -> Result<()> {
 }
 
 fn twenty_a_little_over(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
+    let mut stage = Stage::quick(machine)?;
     let honest = stage.start(&Spec::new("honest", "hold:400 work").memory(500))?;
     // Together they want 100 MiB more than the node has.
     let each = (stage.headroom()?.memory / MIB + 100) / 20;
@@ -107,7 +107,7 @@ fn with_other_swap(machine: &mut Machine, set_up: &str) -> Result<()> {
 }
 
 fn full_page_cache(machine: &mut Machine, swappiness: u32) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
+    let mut stage = Stage::quick(machine)?;
     fs::write("/proc/sys/vm/swappiness", swappiness.to_string())?;
     stage.promises.no_swap_at_all = swappiness == 0;
     let honest = stage.start(&Memory.honest())?;
@@ -128,7 +128,7 @@ fn full_page_cache(machine: &mut Machine, swappiness: u32) -> Result<()> {
 }
 
 fn thrashing(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
+    let mut stage = Stage::quick(machine)?;
     stage.deadline = Duration::from_secs(90);
     sh(&format!("dd if=/dev/zero of={DATA}/table bs=4M count=200 oflag=direct"))?;
     let steps = format!("hold:200 use-mapped-file:{DATA}/table");

@@ -25,6 +25,14 @@ impl Resource {
         }
     }
 
+    /// Leaves the runaway less to take, which saves time.
+    fn large_honest(self) -> Spec {
+        match self {
+            Self::Memory => Spec::new("honest", "hold:1200 work").memory(1300),
+            Self::Disk => Spec::new("honest", "fallocate:560 work-appending").disk(600),
+        }
+    }
+
     pub fn runaway(self) -> Spec {
         Spec::new("runaway", if self == Self::Memory { "wait hold-small" } else { "wait append" })
     }
@@ -48,7 +56,8 @@ impl Resource {
 
     /// `runaway` must begin with a `wait`.
     pub fn catches(self, stage: &mut Stage, runaway: &Spec, phrases: &[&str]) -> Result<()> {
-        let (honest, runaway) = (stage.submit(&self.honest())?, stage.submit(runaway)?);
+        let honest = if stage.is_quick() { self.large_honest() } else { self.honest() };
+ let (honest, runaway) = (stage.submit(&honest)?, stage.submit(runaway)?);
         stage.ready(&honest)?;
         stage.ready(&runaway)?;
         runaway.go();

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
-use crate::machine::{DATA, LOGS, Machine, sh};
+use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
 pub use condor::as_owner;
 pub use job::{Job, Outcome, Spec};
 use monitor::{Headroom, Monitor};
@@ -24,7 +24,8 @@ use watchdog::Watchdog;
 /// The default reserves on this guest, and their floors.
 pub const MEMORY_RESERVE: u64 = 256 * MIB;
 pub const DISK_RESERVE: u64 = 64 * MIB;
-const DEADLINE: Duration = Duration::from_secs(240);
+const QUICK: &str = "disk.per_core = '100M'";
+const DEADLINE: Duration = Duration::from_secs(150);
 
 trait Batch {
     /// Returns the job's id.
@@ -83,6 +84,17 @@ impl<'a> Stage<'a> {
         Self::new(machine, Box::new(plain::Plain::new(setup.lingers_for)?), settings)
     }
 
+    /// Takes over the daemon and the partition of the last such scenario, if that was the last one.
+    /// A job's share of the partition is small, so that a runaway is soon over.
+    pub fn quick(machine: &'a mut Machine) -> Result<Self> {
+        let keeps_partition = machine.spare_watchdog.is_some();
+        Self::plain_with(machine, &Setup { settings: QUICK, keeps_partition, ..Setup::default() })
+    }
+
+    pub fn is_quick(&self) -> bool {
+        self.settings.ends_with(QUICK)
+    }
+
     /// The watchdog runs with no configuration file.
     pub fn condor(machine: &'a mut Machine) -> Result<Self> {
         Self::condor_with(machine, "", "")
@@ -98,8 +110,10 @@ impl<'a> Stage<'a> {
     }
 
     fn new(machine: &'a mut Machine, batch: Box<dyn Batch>, settings: String) -> Result<Self> {
+        let spare = machine.spare_watchdog.take().filter(|_| settings.ends_with(QUICK));
+        let stale = if spare.is_some() { format!("{LOGS}/*.out {EXECUTE}/*") } else { format!("{LOGS}/*") };
         sh(&format!(
-            "rm -rf {LOGS}/* {DATA}/*; chmod 777 {LOGS}; mkdir -p {}
+            "rm -rf {stale} {DATA}/*; chmod 777 {LOGS}; mkdir -p {}
              sync; echo 3 > /proc/sys/vm/drop_caches; echo 60 > /proc/sys/vm/swappiness",
             job::PROGRESS_DIRECTORY
         ))?;
@@ -109,12 +123,17 @@ impl<'a> Stage<'a> {
             machine,
             promises: Promises { lowest, no_swap_at_all: false },
             deadline: DEADLINE,
-            watchdog: None,
+            watchdog: spare,
             settings,
             batch,
             jobs: Vec::new(),
         };
-        stage.start_watchdog()?;
+        if stage.watchdog.is_some() {
+            // The last victim's space counts as on its way for two seconds after it has gone.
+            stage.pass(Duration::from_secs(1))?;
+        } else {
+            stage.start_watchdog()?;
+        }
         Ok(stage)
     }
 
@@ -178,7 +197,7 @@ impl<'a> Stage<'a> {
                 return Ok(());
             }
             ensure!(start.elapsed() < self.deadline, "gave up waiting until {what}");
-            thread::sleep(Duration::from_millis(25));
+            thread::sleep(Duration::from_millis(40));
         }
     }
 
@@ -275,8 +294,9 @@ impl<'a> Stage<'a> {
 
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
-        self.watchdog = None;
-        if let Err(error) = sh("condor-watchdog release").and_then(|_| self.batch.end_all()) {
+        self.machine.spare_watchdog = self.watchdog.take().filter(|_| self.is_quick());
+        let release = if self.is_quick() { "true" } else { "condor-watchdog release" };
+        if let Err(error) = sh(release).and_then(|_| self.batch.end_all()) {
             println!("guest: clearing up: {error:#}");
         }
     }

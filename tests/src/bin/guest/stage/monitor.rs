@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::statvfs::statvfs;
-use procfs::{Current, Meminfo};
 
 use crate::machine::{EXECUTE, Filesystem};
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(15);
+const SAMPLE_EVERY: Duration = Duration::from_millis(20);
 const TRACING: &str = "/sys/kernel/tracing";
 
 #[derive(Clone, Copy, Debug)]
@@ -29,12 +28,22 @@ impl Headroom {
         let figures = statvfs(EXECUTE)?;
         let free = figures.blocks_available() * figures.fragment_size();
         Ok(Self {
-            memory: Meminfo::current()?.mem_available.context("no MemAvailable")?,
+            memory: available_memory().context("no MemAvailable")?,
             disk: (free + lent.max(self::lent(filesystem)))
                 .saturating_sub(promised.min(self::promised(filesystem))),
             inodes: if figures.files() == 0 { u64::MAX } else { figures.files_available() },
         })
     }
+}
+
+fn available_memory() -> Option<u64> {
+    Some(figure("/proc/meminfo", "MemAvailable:")? << 10)
+}
+
+/// Parsing all of such a file, many times a second, would slow an emulated guest down.
+fn figure(file: &str, name: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
 
 /// XFS's preallocation past the ends of the files that the jobs' user has open.
@@ -77,7 +86,7 @@ pub struct Monitor {
 }
 
 fn counter(name: &str) -> Result<u64> {
-    Ok(procfs::vmstat()?.get(name).with_context(|| format!("no {name}"))?.unsigned_abs())
+    figure("/proc/vmstat", name).with_context(|| format!("no {name}"))
 }
 
 impl Monitor {
