@@ -16,7 +16,10 @@ impl Passes {
     pub fn of(host: &Host, payload: &Payload) -> Result<Self> {
         let mut binary = DefaultHasher::new();
         binary.write(&fs::read(payload.program("condor-watchdog"))?);
-        Ok(Self(host.shell()?.create_dir(host.target().join(format!("passes/{:016x}", binary.finish())))?))
+        Ok(Self(
+            host.shell()?
+                .create_dir(host.target().join(format!("passes/{:016x}", binary.finish())))?,
+        ))
     }
 
     fn file(&self, guest: Guest, scenario: &str) -> PathBuf {

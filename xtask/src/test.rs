@@ -64,11 +64,11 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     setup::guest_tools(host)?;
     boots.iter().try_for_each(|boot| boot.guest.fetch_images(host))?;
 
-    let queue = Mutex::new(boots.iter().enumerate());
+    let queue = Mutex::new(boots.iter());
     let next = || queue.lock().ok()?.next();
     let worker = || -> Vec<_> {
         let boots = std::iter::from_fn(next);
-        boots.flat_map(|(index, boot)| run_boot(host, &payload, &passes, index, boot, options)).collect()
+        boots.flat_map(|boot| run_boot(host, &payload, &passes, boot, options)).collect()
     };
     thread::scope(|scope| {
         let workers = [(); GUESTS_AT_ONCE].map(|()| scope.spawn(worker));
@@ -119,8 +119,7 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
 fn run_boot(
     host: &Host,
     payload: &Payload,
- passes: &Passes,
-    index: usize,
+    passes: &Passes,
     boot: &Boot,
     options: &Options,
 ) -> Vec<Report> {
@@ -130,12 +129,16 @@ fn run_boot(
     let task: Vec<_> =
         ["run"].into_iter().chain(flags).chain(scenarios.iter().map(String::as_str)).collect();
     let limit = TIME_TO_BOOT + TIME_PER_SCENARIO * scenarios.len() as u32;
-    let logs = host.target().join(format!("logs/{guest}-{index}"));
+    let logs = host.target().join(format!("logs/{guest}-from-{}", scenarios[0]));
     let mut reports = Vec::new();
     let finished =
         payload.run(host, *guest, &task, limit, &logs, |line| match Report::parse(*guest, line) {
             Some(report) => {
- if !options.without_watchdog && let Err(error) = passes.note(&report, line) { println!("{guest}: cannot note the result: {error:#}"); }
+                if !options.without_watchdog
+                    && let Err(error) = passes.note(&report, line)
+                {
+                    println!("{guest}: cannot note the result: {error:#}");
+                }
                 let report = if options.without_watchdog { report.inverted() } else { report };
                 println!("{report}");
                 reports.push(report);

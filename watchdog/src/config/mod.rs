@@ -116,7 +116,11 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
         let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
         let line = before.filter(|&&byte| byte == b'\n').count();
         let source = text.lines().nth(line).unwrap_or_default().trim();
-        let source: String = source.chars().take(80).collect();
+        let spelled_out = |c: char| match c.is_whitespace() && !c.is_ascii() {
+            true => format!("<U+{:04X}, not a plain space>", u32::from(c)),
+            false => c.into(),
+        };
+        let source: String = source.chars().take(80).map(spelled_out).collect();
         let message = format!("{shown}, line {}: {}, in `{source}`", line + 1, error.message());
         anyhow!(message.replace(char::is_control, " "))
     })

@@ -28,6 +28,7 @@ fn a_mistake_gets_its_line_and_its_cause() {
         ("[disk]\nreserve = 500", "line 2: 500 has no unit"),
         ("[disk]\njob_limit = 3", "a multiple of the request is \"3x\""),
         ("mode = \"watch\"", "line 1: unknown variant `watch`"),
+        ("mode =\u{a0}'observe'", "U+00A0, not a plain space"),
         ("max_pause = 60", "line 1: \"60\" is not a time"),
         ("[scheduler]\nparent = \"/sys/fs/cgroup/a\"", "set kind = \"cgroup\""),
         ("[scheduler]\nkind = \"cgroup\"\nparent = \"/jobs\"", "below /sys/fs/cgroup"),

@@ -8,13 +8,11 @@ use super::job::Job;
 use crate::config::Mode;
 use crate::enforce::State;
 use crate::measure::job_memory;
-use crate::model::{Bytes, Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
+use crate::model::{Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
 use crate::scheduler::Order;
 
 /// A stopped job is frozen if no measurement has cleared it by then.
 const FREEZE_AFTER: Duration = Duration::from_millis(50);
-/// More growth than this while paused means a call that the pause does not reach.
-const GROWTH_IN_FLIGHT: u64 = Bytes::mib(8).0;
 
 impl Daemon {
     pub(super) fn pass_sentence(
@@ -57,24 +55,21 @@ impl Daemon {
             users.any(|user| user.job == key && user.pause.is_some() && user.is_fresh)
         };
         let mut resumed: BTreeSet<_> = self.enforcer.paused().keys().copied().collect();
+        // A throttle would push a job that may swap into swap.
         let may_throttle = !self.node.config.memory.job_swap;
-        for (key, job) in &mut self.node.roster.jobs {
+        for (key, job) in &self.node.roster.jobs {
             let Some(cgroup) = &job.cgroup else { continue };
             let paused_for = self.enforcer.paused().get(&cgroup.id).map(|it| it.since.elapsed());
             if job.pending_order().is_some() {
                 self.enforcer.condemn(cgroup);
             } else if !kept.contains(key) {
-                job.memory_at_pause = None;
                 continue;
             } else if is_measured(*key) || paused_for >= Some(FREEZE_AFTER) {
                 self.enforcer.freeze(cgroup);
             }
             resumed.remove(&cgroup.id);
-            let memory = job.amount(Resource::Memory).unwrap_or(0);
-            if may_throttle
-                && memory > *job.memory_at_pause.get_or_insert(memory) + GROWTH_IN_FLIGHT
-            {
-                self.enforcer.throttle(cgroup);
+            if let Some(memory) = job.amount(Resource::Memory).filter(|_| may_throttle) {
+                self.enforcer.contain(cgroup, memory);
             }
         }
         for id in resumed {

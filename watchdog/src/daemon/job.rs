@@ -35,8 +35,6 @@ pub struct Job {
     rated: (Instant, Counts),
     pub memory: Option<MemoryUse>,
     pub memory_trend: Trend,
-    /// Its memory when it was paused, to tell whether the pause holds it.
-    pub memory_at_pause: Option<u64>,
     pub disk: Option<DiskAccount>,
     pub exit: Option<Exit>,
     /// In observe mode: it would have been preempted, and is not judged again.
@@ -72,7 +70,6 @@ impl Job {
             rated: (now, Counts::default()),
             memory: None,
             memory_trend: Self::new_trend(is_adopted, now),
-            memory_at_pause: None,
             disk: None,
             exit: None,
             is_reported: false,

@@ -10,7 +10,6 @@ use crate::RUN_DIRECTORY;
 use crate::measure::cgroup::Cgroup;
 
 pub const FREEZE: &str = "cgroup.freeze";
-pub const MEMORY_HIGH: &str = "memory.high";
 pub const SWAP_MAX: &str = "memory.swap.max";
 
 #[derive(Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod changes;
 mod signals;
+mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,15 +10,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinHandle;
 use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 
 use crate::measure::cgroup::Cgroup;
 use crate::model::{Ask, CgroupId, Pause, Resource};
 use crate::probes::{Calls, Stops, resource_of};
-use changes::{FREEZE, MEMORY_HIGH, SWAP_MAX, unless_gone};
+use changes::{FREEZE, SWAP_MAX, unless_gone};
 pub use signals::kill;
+use throttle::Throttle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,7 +38,7 @@ pub struct Paused {
     calls: BTreeMap<u32, Call>,
     /// The cgroup, and when it was last frozen by us.
     frozen: Option<(Cgroup, Instant)>,
-    throttle: Option<(Cgroup, JoinHandle<()>)>,
+    throttle: Option<Throttle>,
 }
 
 impl Paused {
@@ -156,18 +157,10 @@ impl Enforcer {
         self.freeze(job);
     }
 
-    /// For a job that grows on inside one long call, where no signal or freezer reaches it. Past
-    /// `memory.high`, the kernel makes it sleep there.
-    pub fn throttle(&mut self, job: &Cgroup) {
-        if let Some(paused) = self.paused.get_mut(&job.id)
-            && paused.throttle.is_none()
-        {
-            let cgroup = job.clone();
-            // The write blocks while the kernel reclaims.
-            let write = tokio::task::spawn_blocking(move || {
-                report(&cgroup, "throttle", unless_gone(changes::set(&cgroup, MEMORY_HIGH, "0")));
-            });
-            paused.throttle = Some((job.clone(), write));
+    /// Takes a paused job's latest memory use, and slows the job if that is still rising.
+    pub fn contain(&mut self, job: &Cgroup, memory: u64) {
+        if let Some(paused) = self.paused.get_mut(&job.id) {
+            paused.throttle.get_or_insert_with(|| Throttle::new(job, memory)).follow(memory);
         }
     }
 
@@ -179,12 +172,7 @@ impl Enforcer {
                 warn!("cannot give thread {thread} its pass: {error:#}");
             }
         }
-        if let Some((cgroup, write)) = paused.throttle.take() {
-            tokio::spawn(async move {
-                let _ = write.await;
-                report(&cgroup, "unthrottle", changes::restore(&cgroup, MEMORY_HIGH));
-            });
-        }
+        paused.throttle.iter_mut().for_each(Throttle::lift);
         signals::resume(&mut self.stops, paused.notes.drain(..));
         if let Some((cgroup, frozen_at)) = &paused.frozen {
             let is_suspended = suspended_as_of.is_some_and(|as_of| as_of > *frozen_at);

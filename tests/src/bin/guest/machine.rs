@@ -79,7 +79,13 @@ impl Machine {
              mkswap {swap:?}; swapon {swap:?}
              echo +memory > /sys/fs/cgroup/cgroup.subtree_control"
         ))?;
-        Ok(Self { filesystem, with_watchdog: true, notes: Vec::new(), spare_watchdog: None, pool: None })
+        Ok(Self {
+            filesystem,
+            with_watchdog: true,
+            notes: Vec::new(),
+            spare_watchdog: None,
+            pool: None,
+        })
     }
 
     /// `options` go to mkfs.

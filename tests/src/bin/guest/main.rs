@@ -75,7 +75,7 @@ fn run(machine: &mut Machine, names: &[String], with_watchdog: bool) -> Result<(
             Err(error) if error.is::<scenarios::CannotHold>() => ("n/a", error.to_string()),
             Err(error) => {
                 machine.spare_watchdog = None;
- machine.keep_logs(name)?;
+                machine.keep_logs(name)?;
                 ("failed", format!("{error:#}"))
             }
         };

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
-use crate::stage::{DISK_RESERVE, Job, MEMORY_RESERVE, Outcome, Spec, Stage};
+use crate::stage::{DISK_RESERVE, Job, MEMORY_RESERVE, Outcome, Spec, Stage, watchdog};
 
 const DAEMON_STOPPED_FOR: Duration = Duration::from_secs(10);
 const OVERSHOOT_PER_THREAD: i64 = 4 * MIB as i64;
@@ -57,7 +57,7 @@ impl Resource {
     /// `runaway` must begin with a `wait`.
     pub fn catches(self, stage: &mut Stage, runaway: &Spec, phrases: &[&str]) -> Result<()> {
         let honest = if stage.is_quick() { self.large_honest() } else { self.honest() };
- let (honest, runaway) = (stage.submit(&honest)?, stage.submit(runaway)?);
+        let (honest, runaway) = (stage.submit(&honest)?, stage.submit(runaway)?);
         stage.ready(&honest)?;
         stage.ready(&runaway)?;
         runaway.go();
@@ -82,15 +82,17 @@ impl Resource {
         threads: i64,
     ) -> Result<()> {
         stage.promises.no_swap_at_all = true;
-        let honest = stage.start(&self.honest())?;
+        // The lines lapse after 30 s, in which an emulated runaway cannot write all that much.
+        let honest = if self == Self::Disk { self.large_honest() } else { self.honest() };
+        let honest = stage.start(&honest)?;
         let spec = if threads == 1 {
             self.runaway()
         } else {
             Spec::new("runaway", &format!("wait threads:{threads}:hold"))
         };
-        let known = is_request_known.then(|| stage.start(&spec)).transpose()?;
+        let runaway =
+            if is_request_known { stage.start(&spec)? } else { stage.submit_unseen(&spec)? };
         stage.signal_watchdog(Signal::SIGSTOP)?;
-        let runaway = known.map_or_else(|| stage.submit(&spec), Ok)?;
         stage.while_running(&runaway, "has started", || runaway.is_waiting())?;
         runaway.go();
         let started = Instant::now();
@@ -109,6 +111,8 @@ impl Resource {
 
         stage.signal_watchdog(Signal::SIGCONT)?;
         self.is_held(&mut stage, &runaway, &[])?;
+        let knew = watchdog::events("pause")?.last().map(|pause| pause["requested"].is_u64());
+        ensure!(knew == Some(is_request_known), "whether the request was known: {knew:?}");
         stage.finishes_untouched(&honest)
     }
 }

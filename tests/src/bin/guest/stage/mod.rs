@@ -111,7 +111,8 @@ impl<'a> Stage<'a> {
 
     fn new(machine: &'a mut Machine, batch: Box<dyn Batch>, settings: String) -> Result<Self> {
         let spare = machine.spare_watchdog.take().filter(|_| settings.ends_with(QUICK));
-        let stale = if spare.is_some() { format!("{LOGS}/*.out {EXECUTE}/*") } else { format!("{LOGS}/*") };
+        let stale =
+            if spare.is_some() { format!("{LOGS}/*.out {EXECUTE}/*") } else { format!("{LOGS}/*") };
         sh(&format!(
             "rm -rf {stale} {DATA}/*; chmod 777 {LOGS}; mkdir -p {}
              sync; echo 3 > /proc/sys/vm/drop_caches; echo 60 > /proc/sys/vm/swappiness",
@@ -223,6 +224,18 @@ impl<'a> Stage<'a> {
         Ok(job)
     }
 
+    /// Stops the daemon before the job has a cgroup, but as late as possible.
+    pub fn submit_unseen(&mut self, spec: &Spec) -> Result<Job> {
+        if self.settings.contains("scheduler.kind") {
+            self.signal_watchdog(Signal::SIGSTOP)?;
+            return self.submit(spec);
+        }
+        let before = monitor::entries(EXECUTE).count();
+        let job = self.submit(spec)?;
+        self.until("its starter runs", |_| Ok(monitor::entries(EXECUTE).count() > before))?;
+        self.signal_watchdog(Signal::SIGSTOP).map(|()| job)
+    }
+
     /// Submits a job, and waits until it is ready.
     pub fn start(&mut self, spec: &Spec) -> Result<Job> {
         let job = self.submit(spec)?;
@@ -237,7 +250,9 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
         self.ask_until("the job's request is known", || {
-            Ok(watchdog::job_status(&job.id)?["disk"]["used"].is_u64())
+            let status = watchdog::job_status(&job.id)?;
+            // Before its cgroup is matched, HTCondor's job is known by its scratch directory alone.
+            Ok(status["disk"]["used"].is_u64() && status["memory"]["requested"].is_u64())
         })
     }
 
