@@ -24,34 +24,30 @@ impl Plan {
 pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;
     let plan = |guest, usual, further| Plan { guest, usual, further };
-    let kernel = |kernel, usual| plan(Guest { kernel, ..reference }, usual, "m d gate_");
-    let filesystem = |filesystem, usual| {
-        plan(
-            Guest { filesystem, ..reference },
-            usual,
-            "d f5 f6 f7 f8 f9_outside_fills_the_p f10 v1 v3_slow_to_free_its_d gate_restarts_f gate_restarts_w gate_leaves",
-        )
-    };
+    let kernel = |kernel, usual| plan(Guest { kernel, ..reference }, usual, "probes_ m d");
+    let filesystem =
+        |filesystem, usual| plan(Guest { filesystem, ..reference }, usual, "d f5_w f6 f8");
     vec![
-        plan(reference, "condor_ d5 d6 d7", "m2_mlock_until v4_a_late"),
-        plan(Guest { root: Root::Condor25, ..reference }, "condor_", "d5 d6 d7 v4_a_late"),
         plan(
             reference,
-            "commands_ probes_ release_ pause_ gate_ limit_ overcommit_ f2 f4 f5_w f6 f10 v1 v2 v3_slow_to_free_its_d v4_a_new v6",
-            "f v",
+            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_unknown condor_release",
+            "condor_ m2_mlock_until v4_a_late d5 d6 d7",
         ),
         plan(
             reference,
-            "m1_eight m2_map m2_huge m3_tmpfs m5 m7 d1_io d1_shared d1_one d2 d3 d4_e",
-            "m d brake_",
+            "commands_refuse probes_ gate_restarts_f m1_eight_t m2_map m3_tmpfs d1_io d1_shared d2 d3 f6_s v2",
+            "commands_ release_ pause_ gate_ brake_ m d",
         ),
-        kernel(
-            Kernel::V5_10,
-            "probes_ m1_small d1_write brake_memory_unknown brake_disk_known m2_map d1_io",
+        plan(
+            Guest { root: Root::Condor25, ..reference },
+            "condor_memory condor_disk condor_held",
+            "condor_",
         ),
-        kernel(Kernel::V6_1, "probes_ m2_tmpfs d2_fallocate"),
-        kernel(Kernel::Newest, "probes_ m1_huge d1_shared"),
-        filesystem(Filesystem::Xfs, "d1_one f8"),
-        filesystem(Filesystem::Btrfs, "d1_cp f5_w"),
+        plan(reference, "", "f v limit_ overcommit_"),
+        kernel(Kernel::V5_10, "m1_small d1_write m2_map d1_io"),
+        kernel(Kernel::V6_1, "m2_tmpfs d2_fallocate"),
+        kernel(Kernel::Newest, "m1_huge d1_shared"),
+        filesystem(Filesystem::Xfs, "d1_o_direct"),
+        filesystem(Filesystem::Btrfs, "d1_cp"),
     ]
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result};
 use procfs::process::Process;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
+use crate::model::Bytes;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     Plain,
@@ -61,13 +63,25 @@ impl Filesystem {
     }
 
     pub fn space(&self) -> Result<Space> {
+        let Kind::Btrfs(directory) = &self.kind else { return self.reported_space() };
+        let mut owed = btrfs_owes(directory)?;
+        let mut space = Space::default();
+        // A commit turns what is owed into what is used, and must not be caught half-way.
+        for _ in 0..4 {
+            space = self.reported_space()?;
+            let before = std::mem::replace(&mut owed, btrfs_owes(directory)?);
+            space.bytes.free = space.bytes.free.saturating_sub(owed);
+            if owed.abs_diff(before) < Bytes::mib(2).0 {
+                break;
+            }
+        }
+        Ok(space)
+    }
+
+    fn reported_space(&self) -> Result<Space> {
         let figures = rustix::fs::statvfs(&self.path)
             .with_context(|| format!("measuring {}", self.path.display()))?;
-        let mut free = figures.f_bavail * figures.f_frsize;
-        if let Kind::Btrfs(directory) = &self.kind {
-            let unwritten = fs::read_to_string(directory.join("allocation/data/bytes_may_use"))?;
-            free = free.saturating_sub(unwritten.trim().parse()?);
-        }
+        let free = figures.f_bavail * figures.f_frsize;
         // Blocks that only root may use are not part of what jobs can share.
         let total = (figures.f_blocks + figures.f_bavail).saturating_sub(figures.f_bfree);
         Ok(Space {
@@ -96,6 +110,14 @@ impl Filesystem {
 
 pub fn mount_id(path: &Path) -> io::Result<u64> {
     Ok(rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID)?.stx_mnt_id)
+}
+
+/// Space for data that is still in the page cache, or is written but not yet committed.
+fn btrfs_owes(directory: &Path) -> Result<u64> {
+    let read = |name| -> Result<u64> {
+        Ok(fs::read_to_string(directory.join("allocation/data").join(name))?.trim().parse()?)
+    };
+    Ok(read("bytes_may_use")? + read("bytes_reserved")?)
 }
 
 fn btrfs_directory(path: &Path) -> Result<PathBuf> {

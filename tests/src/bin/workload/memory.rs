@@ -109,5 +109,8 @@ pub fn use_mapped_file(path: &Path) -> Result<()> {
 
 /// Each miss leaves a dentry behind.
 pub fn look_up_names(count: u64) -> Result<()> {
-    (0..count).try_for_each(|index| Ok(ensure!(!fs::exists(format!("{index:0>250}"))?)))
+    for index in 0..count {
+        ensure!(!fs::exists(format!("{index:0>250}"))?);
+    }
+    Ok(())
 }

@@ -90,7 +90,7 @@ fn uring_fallocate(machine: &mut Machine) -> Result<()> {
 fn exhausts_inodes(machine: &mut Machine, step: &str) -> Result<()> {
     // Few inodes, or this would take minutes under emulation.
     let mkfs_options = match machine.filesystem {
-        Filesystem::Ext4 => "-N 16384",
+        Filesystem::Ext4 => "-N 4096",
         Filesystem::Xfs => "-i maxpct=1",
         Filesystem::Btrfs => bail!(CannotHold("btrfs has no limit on inodes to run out of")),
     };
@@ -98,7 +98,7 @@ fn exhausts_inodes(machine: &mut Machine, step: &str) -> Result<()> {
     // A quarter of the reserve, which is a little over 6% here.
     stage.promises.lowest.inodes = stage.headroom()?.inodes / 64;
     let honest = stage
-        .start(&Spec::new("honest", "create-files:2000 append:100 work-appending").disk(200))?;
+        .start(&Spec::new("honest", "create-files:500 fallocate:100 work-appending").disk(200))?;
     let runaway = stage.submit(&Spec::new("runaway", step))?;
     stage.is_held(&runaway, 104, &["files and directories", "inodes left"])?;
     anyhow::ensure!(watchdog::verdict_on("runaway")?["resource"] == "inodes");

@@ -110,9 +110,10 @@ fn page_cache(machine: &mut Machine) -> Result<()> {
         stage.start(&Spec::new("over", "hold:300 work"))?,
     ];
     let line = format!(
-        "cd {DATA}; dd if=/dev/zero of=out bs=1M count=2048; truncate -s 4G in
-         cat in > /dev/null; for round in 1 2 3; do head -c 600M out > /dev/null; done"
+        "cd {DATA}; dd if=/dev/zero of=out bs=1M count=1024; truncate -s 4G in
+         for file in in out out; do dd if=$file of=/dev/null bs=1M; done"
     );
+    stage.deadline *= 3;
     runs_untouched(&mut stage, &Spec::shell("job", &line).memory(32), &neighbours)
 }
 

@@ -1,6 +1,8 @@
 //! Watches the node from outside the product: its lowest headroom, its swap, and its signals.
 
+use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
@@ -23,14 +25,11 @@ pub struct Headroom {
 
 impl Headroom {
     pub fn now(filesystem: Filesystem) -> Result<Self> {
-        // Space that is lent or promised moves while it is looked at, so take the better of two looks.
-        let (lent, promised) = (lent(filesystem), promised(filesystem));
         let figures = statvfs(EXECUTE)?;
         let free = figures.blocks_available() * figures.fragment_size();
         Ok(Self {
             memory: available_memory().context("no MemAvailable")?,
-            disk: (free + lent.max(self::lent(filesystem)))
-                .saturating_sub(promised.min(self::promised(filesystem))),
+            disk: (free + lent(filesystem)).saturating_sub(promised(filesystem)),
             inodes: if figures.files() == 0 { u64::MAX } else { figures.files_available() },
         })
     }
@@ -48,26 +47,28 @@ fn figure(file: &str, name: &str) -> Option<u64> {
 
 /// XFS's preallocation past the ends of the files that the jobs' user has open.
 fn lent(filesystem: Filesystem) -> u64 {
-    use std::os::unix::fs::MetadataExt;
     if filesystem != Filesystem::Xfs {
         return 0;
     }
     let is_job =
         |process: &PathBuf| fs::metadata(process).is_ok_and(|it| it.uid() == crate::machine::USER);
     let files = entries("/proc").filter(is_job).flat_map(|process| entries(process.join("fd")));
-    let files: std::collections::HashMap<_, _> = files
+    let files: HashMap<_, _> = files
         .flat_map(fs::metadata)
         .map(|file| (file.ino(), (file.blocks() * 512).saturating_sub(file.len())))
         .collect();
     files.values().sum()
 }
 
-/// What btrfs owes to writes that are still in the page cache.
+/// What btrfs owes to writes that it has not committed yet.
 fn promised(filesystem: Filesystem) -> u64 {
     if filesystem != Filesystem::Btrfs {
         return 0;
     }
-    let owed = |mounted: PathBuf| number(&mounted.join("allocation/data/bytes_may_use"));
+    let owed = |mounted: PathBuf| {
+        let data = mounted.join("allocation/data");
+        Some(number(&data.join("bytes_may_use"))? + number(&data.join("bytes_reserved"))?)
+    };
     entries("/sys/fs/btrfs").filter_map(owed).max().unwrap_or(0)
 }
 
@@ -127,10 +128,14 @@ impl Monitor {
 fn sample(lowest: &Weak<Mutex<Headroom>>, filesystem: Filesystem) {
     // SAFETY: it has no preconditions. A busy job must not keep the observer from looking.
     unsafe { nix::libc::nice(-15) };
+    // What XFS has lent or btrfs has promised moves between two reads, so there a dip has to last.
+    let mut recent_disk = vec![u64::MAX; if filesystem == Filesystem::Ext4 { 1 } else { 4 }];
     while let Some(lowest) = lowest.upgrade() {
         if let (Ok(now), Ok(mut lowest)) = (Headroom::now(filesystem), lowest.lock()) {
             lowest.memory = lowest.memory.min(now.memory);
-            lowest.disk = lowest.disk.min(now.disk);
+            recent_disk.rotate_right(1);
+            recent_disk[0] = now.disk;
+            lowest.disk = lowest.disk.min(recent_disk.iter().copied().fold(0, u64::max));
             lowest.inodes = lowest.inodes.min(now.inodes);
         }
         drop(lowest);
