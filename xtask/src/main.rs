@@ -6,8 +6,8 @@ mod guest;
 mod host;
 mod images;
 mod matrix;
-mod passes;
 mod plan;
+mod results;
 mod setup;
 mod test;
 

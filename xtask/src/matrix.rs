@@ -1,9 +1,19 @@
 //! The scenarios' results, as lines and as the table in the docs.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use crate::guest::Guest;
 use crate::plan;
+use crate::results::Results;
+
+const INTRODUCTION: &str = "\
+# Scenario results
+
+`cargo xtask test --all` writes this page, from the results of one binary. Each column is a guest:
+kernel, execute filesystem and HTCondor version. An empty cell is not part of the matrix. The figures
+are single runs in the first guest. [testing.md](testing.md) describes the guests and the scenarios.
+
+";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -70,9 +80,11 @@ impl fmt::Display for Report {
     }
 }
 
-pub fn page(scenarios: &[&str], reports: &[Report]) -> String {
+/// The table of every result that there is for the present binary.
+pub fn page(scenarios: &[&str], results: &Results) -> String {
+    let plans = plan::all();
     let mut guests: Vec<Guest> = Vec::new();
-    for plan in plan::all() {
+    for plan in &plans {
         if !guests.contains(&plan.guest) {
             guests.push(plan.guest);
         }
@@ -80,32 +92,34 @@ pub fn page(scenarios: &[&str], reports: &[Report]) -> String {
     let row = |first: &str, cells: Vec<String>, last: &str| {
         format!("| {first} | {} | {last} |\n", cells.join(" | "))
     };
-    let mut page = String::from(
-        "# Scenario results\n\n\
-         `cargo xtask test --all` writes this page. Each column is a guest: kernel, execute filesystem and\n\
-         HTCondor version. An empty cell is not part of the matrix. The figures are from the first column's\n\
-         guest, one run each. [testing.md](testing.md) describes the guests and the scenarios.\n\n",
-    );
+    let mut page = String::from(INTRODUCTION);
     page += &row(
         "Scenario",
         guests.iter().map(|it| it.to_string().replace('-', " ")).collect(),
         "Figures",
     );
     page += &row("---", vec!["---".into(); guests.len()], "---");
+    let mut exceptions = String::new();
     for scenario in scenarios {
-        let find = |guest: &Guest| {
-            reports.iter().find(|it| it.guest == *guest && it.scenario == *scenario)
+        let mut figures = None;
+        let cell = |&guest: &Guest| {
+            let Some(report) = results.find(guest, scenario) else {
+                let is_planned = plans.iter().any(|it| it.guest == guest && it.has(scenario, true));
+                return if is_planned { "not run" } else { "" }.into();
+            };
+            if report.status != Status::Passed {
+                exceptions += &format!("- `{scenario}` on {guest}: {}.\n", report.remarks);
+            } else if guest == Guest::REFERENCE {
+                figures = Some(report.remarks.clone());
+            }
+            report.word().into()
         };
-        let cells =
-            guests.iter().map(|guest| find(guest).map_or("", Report::word).into()).collect();
-        let figures = find(&Guest::REFERENCE).filter(|it| it.status == Status::Passed);
-        page += &row(&format!("`{scenario}`"), cells, figures.map_or("", |it| &it.remarks));
+        let cells = guests.iter().map(cell).collect();
+        page += &row(&format!("`{scenario}`"), cells, &figures.unwrap_or_default());
     }
-    page += "\n## Where a scenario does not hold\n\n";
-    for Report { guest, scenario, remarks, .. } in
-        reports.iter().filter(|it| it.status != Status::Passed)
-    {
-        let _ = writeln!(page, "- `{scenario}` on {guest}: {remarks}.");
+    if exceptions.is_empty() {
+        page
+    } else {
+        format!("{page}\n## Where a scenario does not hold\n\n{exceptions}")
     }
-    page
 }

@@ -10,7 +10,7 @@ use xshell::cmd;
 use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
 use crate::matrix::{self, Report, Status};
-use crate::passes::Passes;
+use crate::results::Results;
 use crate::{plan, setup};
 
 const GUESTS_AT_ONCE: usize = 2;
@@ -21,7 +21,7 @@ const TIME_PER_SCENARIO: Duration = Duration::from_secs(150);
 pub struct Options {
     /// Run only what has one of these in its name; a scenario's name is GUEST/SCENARIO
     filter: Vec<String>,
-    /// Run the whole matrix of kernels and filesystems; with no filter, rewrite docs/matrix.md
+    /// Run the whole matrix of kernels and filesystems, and rewrite docs/matrix.md
     #[arg(long)]
     all: bool,
     /// Run each scenario with no watchdog, and expect it to fail
@@ -50,7 +50,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     let payload = Payload::build(host)?;
     let names = shell.cmd(payload.program("guest")).arg("list").read()?;
     let names: Vec<_> = names.lines().collect();
-    let passes = Passes::of(host, &payload)?;
+    let results = Results::of(host, &payload)?;
     let mut boots = choose(&names, options)?;
     if boots.is_empty() {
         announce("No scenario matches the filter");
@@ -58,7 +58,10 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     }
     let mut reports = Vec::new();
     for Boot { guest, scenarios } in boots.iter_mut().filter(|_| options.resume) {
-        scenarios.retain(|name| passes.find(*guest, name).map(|it| reports.push(it)).is_none());
+        scenarios.retain(|name| {
+            let earlier = results.find(*guest, name).filter(|it| it.status != Status::Failed);
+            earlier.map(|it| reports.push(it)).is_none()
+        });
     }
     boots.retain(|boot| !boot.scenarios.is_empty());
     setup::guest_tools(host)?;
@@ -68,15 +71,15 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     let next = || queue.lock().ok()?.next();
     let worker = || -> Vec<_> {
         let boots = std::iter::from_fn(next);
-        boots.flat_map(|boot| run_boot(host, &payload, &passes, boot, options)).collect()
+        boots.flat_map(|boot| run_boot(host, &payload, &results, boot, options)).collect()
     };
     thread::scope(|scope| {
         let workers = [(); GUESTS_AT_ONCE].map(|()| scope.spawn(worker));
         reports.extend(workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")));
     });
 
-    if options.all && options.filter.is_empty() && !options.without_watchdog {
-        shell.write_file("docs/matrix.md", matrix::page(&names, &reports))?;
+    if options.all && !options.without_watchdog {
+        shell.write_file("docs/matrix.md", matrix::page(&names, &results))?;
     }
     let count = |status| reports.iter().filter(|report| report.status == status).count();
     let failed = count(Status::Failed);
@@ -119,7 +122,7 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
 fn run_boot(
     host: &Host,
     payload: &Payload,
-    passes: &Passes,
+    results: &Results,
     boot: &Boot,
     options: &Options,
 ) -> Vec<Report> {
@@ -135,7 +138,7 @@ fn run_boot(
         payload.run(host, *guest, &task, limit, &logs, |line| match Report::parse(*guest, line) {
             Some(report) => {
                 if !options.without_watchdog
-                    && let Err(error) = passes.note(&report, line)
+                    && let Err(error) = results.note(&report, line)
                 {
                     println!("{guest}: cannot note the result: {error:#}");
                 }

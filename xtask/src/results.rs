@@ -1,4 +1,4 @@
-//! Remembers which scenarios one binary has passed, so that a long run can be taken up again.
+//! Remembers each scenario's last result with one binary, so that a long run can be taken up again.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hasher};
@@ -8,17 +8,17 @@ use anyhow::Result;
 
 use crate::guest::{Guest, Payload};
 use crate::host::Host;
-use crate::matrix::{Report, Status};
+use crate::matrix::Report;
 
-pub struct Passes(PathBuf);
+pub struct Results(PathBuf);
 
-impl Passes {
+impl Results {
     pub fn of(host: &Host, payload: &Payload) -> Result<Self> {
         let mut binary = DefaultHasher::new();
         binary.write(&fs::read(payload.program("condor-watchdog"))?);
         Ok(Self(
             host.shell()?
-                .create_dir(host.target().join(format!("passes/{:016x}", binary.finish())))?,
+                .create_dir(host.target().join(format!("results/{:016x}", binary.finish())))?,
         ))
     }
 
@@ -26,13 +26,13 @@ impl Passes {
         self.0.join(format!("{guest}-{scenario}"))
     }
 
-    /// `line` is the guest's own. A failure replaces an earlier pass.
+    /// `line` is the guest's own.
     pub fn note(&self, report: &Report, line: &str) -> Result<()> {
         Ok(fs::write(self.file(report.guest, &report.scenario), line)?)
     }
 
     pub fn find(&self, guest: Guest, scenario: &str) -> Option<Report> {
         let line = fs::read_to_string(self.file(guest, scenario)).ok()?;
-        Report::parse(guest, &line).filter(|report| report.status != Status::Failed)
+        Report::parse(guest, &line)
     }
 }
