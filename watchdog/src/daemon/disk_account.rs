@@ -47,6 +47,8 @@ pub struct DiskAccount {
     walking: Option<Start>,
     /// The partition has grown by more than the probes counted for its jobs.
     pub is_suspect: bool,
+    /// When the present trouble began. The job may have deleted files since any earlier walk.
+    pub trouble_since: Option<Instant>,
     pub bytes: Trend,
     pub inodes: Trend,
 }
@@ -58,7 +60,16 @@ fn pick(resource: Resource, bytes: u64, inodes: u64) -> u64 {
 impl DiskAccount {
     pub fn new(path: PathBuf, partition: usize, trend: impl Fn() -> Trend) -> Self {
         let (bytes, inodes) = (trend(), trend());
-        Self { path, partition, last: None, walking: None, is_suspect: false, bytes, inodes }
+        Self {
+            path,
+            partition,
+            last: None,
+            walking: None,
+            is_suspect: false,
+            trouble_since: None,
+            bytes,
+            inodes,
+        }
     }
 
     /// For a job that has moved to a new cgroup, whose counts start from zero.
@@ -104,8 +115,9 @@ impl DiskAccount {
     pub fn is_fresh(&self, resource: Resource, counts: &Counts, now: Instant) -> bool {
         let trifle = pick(resource, Bytes::mib(4).0, 16).max(self.amount(resource) / 32);
         self.last.as_ref().is_some_and(|last| {
-            now - last.arrived < FRESH_FOR
-                && (!last.is_complete || self.added_since(resource, counts) <= trifle)
+            let is_current = Some(last.start.at) >= self.trouble_since
+                && self.added_since(resource, counts) <= trifle;
+            now - last.arrived < FRESH_FOR && (is_current || !last.is_complete)
         })
     }
 
@@ -129,7 +141,9 @@ impl DiskAccount {
                 ROUTINE_REST.max((last.arrived - last.start.at) * ROUTINE_DUTY)
             }
             Need::Urgent if has_changed => URGENT_REST,
-            Need::Verdict if has_changed => Duration::ZERO,
+            Need::Verdict if has_changed || Some(last.start.at) < self.trouble_since => {
+                Duration::ZERO
+            }
             Need::Verdict => FRESH_FOR / 2,
             _ => return None,
         };
@@ -188,6 +202,15 @@ mod tests {
         assert!(account.is_fresh(DISK, &idle, now));
         assert!(!account.is_fresh(DISK, &idle, now + FRESH_FOR));
         assert!(!account.is_fresh(DISK, &Counts { written: 1 << 30, ..idle }, now));
+    }
+
+    #[test]
+    fn a_walk_from_before_the_shortage_is_repeated_before_any_verdict() {
+        let now = Instant::now();
+        let (mut account, idle, soon) = (walked(now, true), Counts::default(), now + URGENT_REST);
+        account.trouble_since = Some(soon);
+        assert!(!account.is_fresh(DISK, &idle, soon));
+        assert_eq!(account.next_walk(Need::Verdict, &idle, soon), Some(now));
     }
 
     #[test]

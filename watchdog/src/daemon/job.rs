@@ -152,7 +152,8 @@ impl Job {
         // Asked after measuring, so that a job in mid-exit is not taken for a small one.
         let is_populated = cgroup.is_populated().unwrap_or(false);
         if is_populated {
-            self.exit.take_if(|exit| exit.order.is_none());
+            // New work in an emptied cgroup is not under the old verdict.
+            self.exit.take_if(|exit| exit.order.is_none() || exit.emptied.is_some());
         } else if self.counts.charged > 0 || self.exit.is_some() {
             self.end(now);
         }
@@ -214,6 +215,14 @@ impl Job {
             _ if is_back(exit.cleared) => 0,
             _ => held,
         }
+    }
+
+    /// What it still holds although it is on its way out, however slowly.
+    pub fn lingering(&self, resource: Resource, now: Instant) -> u64 {
+        let is_leaving =
+            |exit: &Exit| exit.cleared.is_none() && now - exit.since <= CONDEMNED_LEAVES_WITHIN;
+        let lingers = self.pending_order().is_some() || self.exit.as_ref().is_some_and(is_leaving);
+        self.amount(resource).filter(|_| lingers).unwrap_or(0)
     }
 
     pub fn can_be_forgotten(&self, now: Instant) -> bool {

@@ -151,8 +151,8 @@ impl Daemon {
 
     /// Returns when the next step is due, if nothing wakes the daemon first.
     fn step(&mut self) -> Result<Instant> {
-        let now = Instant::now();
         let newly_paused = self.enforcer.collect();
+        let now = Instant::now();
         if newly_paused.iter().any(|id| self.node.roster.by_cgroup(*id).is_none()) {
             self.discovery.expect_changes();
         }
@@ -162,7 +162,8 @@ impl Daemon {
         let next_survey = self.discovery.survey(&mut self.node, any_pause, &self.results, now);
         let next_walk = walks::start(&mut self.node, &self.enforcer, &self.results, now);
 
-        let snapshot = snapshot::take(&self.node, &self.enforcer, now);
+        let scheduler_listens = self.discovery.scheduler.obstacle().is_none();
+        let snapshot = snapshot::take(&self.node, &self.enforcer, scheduler_listens, now);
         let decisions = self.policy.decide(&snapshot);
         let outcome: Vec<_> = snapshot.pools.iter().zip(&decisions).collect();
 

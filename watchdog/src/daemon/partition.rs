@@ -24,6 +24,7 @@ pub struct Partition {
     pub counts: PartitionCounts,
     /// `space`, plus what XFS has only lent.
     headroom: u64,
+    short_since: Option<Instant>,
     settled: Option<Settled>,
     /// The count of bytes written when the running settling began.
     settling: Option<u64>,
@@ -85,6 +86,7 @@ impl Partitions {
             space,
             counts: PartitionCounts::default(),
             headroom: 0,
+            short_since: None,
             settled: None,
             settling: None,
         });
@@ -157,6 +159,16 @@ impl Partition {
     pub fn fair_share_per_core(&self, resource: Resource) -> u64 {
         let (level, reserve) = self.level(resource);
         level.total.saturating_sub(reserve.0) / u64::from(self.cores.max(1))
+    }
+
+    /// For bytes or inodes, whichever ran short first.
+    pub fn short_since(&mut self, now: Instant) -> Option<Instant> {
+        let levels = [Resource::Disk(0), Resource::Inodes(0)].map(|resource| self.level(resource));
+        let is_short = |(level, reserve): &(Level, Reserve)| {
+            level.total > 0 && reserve.is_short(level.free, self.short_since.is_some())
+        };
+        self.short_since = levels.iter().any(is_short).then(|| self.short_since.unwrap_or(now));
+        self.short_since
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {

@@ -7,7 +7,7 @@ use super::node::Node;
 use crate::enforce::Enforcer;
 use crate::model::{JobKey, Pause, Pool, Resource, Snapshot, Terms, Usage};
 
-pub fn take(node: &Node, enforcer: &Enforcer, now: Instant) -> Snapshot {
+pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Instant) -> Snapshot {
     let pool = |resource| {
         let (level, reserve) = node.level(resource);
         let jobs = node.roster.jobs.iter();
@@ -21,7 +21,9 @@ pub fn take(node: &Node, enforcer: &Enforcer, now: Instant) -> Snapshot {
             true => job.amount(resource).unwrap_or(0),
             false => job.arriving(resource, now),
         };
+        let lingering: u64 = jobs.clone().map(|(_, job)| job.lingering(resource, now)).sum();
         Pool {
+            may_evict: scheduler_listens && lingering <= reserve.floor(),
             resource,
             headroom: level.free,
             reserve,

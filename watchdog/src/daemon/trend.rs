@@ -13,6 +13,7 @@ pub struct Trend {
     /// Each value holds until the next. The first may be older than the window.
     samples: VecDeque<(Instant, i64)>,
     latest: i64,
+    latest_at: Option<Instant>,
     /// When the amount last rose, and by how much a second.
     rise: Option<(Instant, u64)>,
 }
@@ -23,6 +24,13 @@ impl Trend {
     }
 
     pub fn record(&mut self, now: Instant, amount: i64) {
+        // A value that came too soon to be sampled has turned out to last.
+        if let Some(then) = self.latest_at.replace(now)
+            && now - then >= SPACING
+            && self.samples.back().is_some_and(|(sampled, _)| *sampled < then)
+        {
+            self.samples.push_back((then, self.latest));
+        }
         let base = self.samples.iter().rfind(|(then, _)| now - *then >= SPACING);
         if let Some(&(then, before)) = base.or(self.samples.front())
             && amount > self.latest.max(before)
@@ -42,6 +50,9 @@ impl Trend {
 
     /// From the lowest point of the last minute.
     pub fn growth(&self, now: Instant) -> u64 {
+        if self.latest_at.is_none_or(|then| now - then >= WINDOW) {
+            return 0;
+        }
         let first = self.samples.iter().rposition(|(then, _)| now - *then >= WINDOW).unwrap_or(0);
         let lowest = self.samples.iter().skip(first).map(|(_, amount)| *amount).min();
         lowest.map_or(0, |lowest| (self.latest - lowest).max(0) as u64)
@@ -81,6 +92,16 @@ mod tests {
         let trend = trend(start, &[(0, 10), (5, 110)]);
         assert_eq!([30, 70].map(|second| trend.growth(start + SPACING * second)), [100, 0]);
         assert_eq!([6, 30].map(|second| trend.rate(start + SPACING * second)), [Some(20), None]);
+    }
+
+    #[test]
+    fn a_burst_between_two_samples_is_forgotten_too() {
+        let start = Instant::now();
+        let (mut trend, later) = (Trend::starting_at_zero(start), start + 2 * WINDOW);
+        trend.record(start + SPACING / 2, 900);
+        assert_eq!(trend.growth(later), 0);
+        trend.record(later, 910);
+        assert_eq!(trend.growth(later), 10);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use super::Finished;
 use super::disk_account::Need;
 use super::job::Job;
 use super::node::Node;
+use super::partition::Partition;
 use crate::enforce::Enforcer;
 use crate::measure::scratch;
 use crate::model::Resource;
@@ -25,6 +26,7 @@ pub fn start(
     now: Instant,
 ) -> Option<Instant> {
     settle(node, enforcer, results, now);
+    date_trouble(node, enforcer, now);
     let disks = node.roster.jobs.values().filter_map(|job| job.disk.as_ref());
     let mut running = disks.filter(|disk| disk.is_walking()).count();
     let mut wanted = Vec::new();
@@ -64,6 +66,19 @@ pub fn start(
         });
     }
     next
+}
+
+/// Trouble on a partition begins when it runs short, and again with each pause for it.
+fn date_trouble(node: &mut Node, enforcer: &Enforcer, now: Instant) {
+    let since = |(index, partition): (usize, &mut Partition)| {
+        let is_here = |resource: &Resource| resource.partition() == Some(index);
+        let pauses = enforcer.paused().values().filter(|it| it.resources.iter().any(is_here));
+        partition.short_since(now).max(pauses.map(|paused| paused.since).max())
+    };
+    let since: Vec<_> = node.partitions.list.iter_mut().enumerate().map(since).collect();
+    for disk in node.roster.jobs.values_mut().filter_map(|job| job.disk.as_mut()) {
+        disk.trouble_since = since[disk.partition];
+    }
 }
 
 fn need(node: &Node, enforcer: &Enforcer, job: &Job, partition: usize) -> Need {

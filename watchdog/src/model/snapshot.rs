@@ -54,6 +54,8 @@ pub struct Pool {
     /// False while the filesystem may be sitting on space that it would give back.
     pub is_settled: bool,
     pub is_thrashing: bool,
+    /// False while an eviction would not be carried out, or a slow leaver may be the real cause.
+    pub may_evict: bool,
     /// Held by jobs that are on their way out.
     pub arriving: u64,
     /// How much use outside the jobs grew in the last minute.

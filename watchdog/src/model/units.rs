@@ -65,6 +65,10 @@ impl Reserve {
         self.0 + self.0 / 2
     }
 
+    pub fn is_short(self, headroom: u64, was_short: bool) -> bool {
+        self.is_reached(headroom) || (was_short && headroom < self.recovered())
+    }
+
     /// Close enough to a shortage that measurements must be kept fresh.
     pub fn is_near(self, headroom: u64) -> bool {
         headroom < 2 * self.0

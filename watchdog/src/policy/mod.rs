@@ -27,8 +27,8 @@ pub struct Policy {
 struct Shortage {
     brakes_are_off: bool,
     at_floor_since: Option<Duration>,
-    /// The jobs' total use when the shortage was last put down to something outside them.
-    use_when_blamed_outside: Option<u64>,
+    /// The shortage is put down to something outside the jobs, until their use passes this.
+    jobs_excused_up_to: Option<u64>,
 }
 
 impl Policy {
@@ -53,8 +53,7 @@ impl Policy {
         condemned: &mut BTreeSet<JobKey>,
     ) -> Decision {
         let earlier = self.shortages.remove(&pool.resource);
-        let is_short = pool.reserve.is_reached(pool.headroom)
-            || (earlier.is_some() && pool.headroom < pool.reserve.recovered());
+        let is_short = pool.reserve.is_short(pool.headroom, earlier.is_some());
         let mut shortage = earlier.filter(|_| is_short).unwrap_or_default();
         let mut decision = Decision { is_short, ..Decision::default() };
 

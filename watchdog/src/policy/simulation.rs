@@ -136,6 +136,7 @@ impl Node {
             reserve: self.reserve,
             is_settled: true,
             is_thrashing: false,
+            may_evict: true,
             arriving: self
                 .jobs
                 .iter()

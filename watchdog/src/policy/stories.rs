@@ -43,6 +43,7 @@ fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
         reserve: Reserve(400),
         is_settled: true,
         is_thrashing: false,
+        may_evict: true,
         arriving: 0,
         outside_growth: 0,
         users: users.into(),
@@ -129,6 +130,18 @@ fn nobody_pays_for_growth_outside_the_jobs_even_a_minute_later() {
     assert_eq!((victims(&decision), decision.alarms), (nobody(), vec![Alarm::OutsideGrowth]));
     // Unless a job then runs away itself.
     assert_eq!(victims(&after(&[filling, node(190, [job(1, 260, 100)])])), [1]);
+}
+
+#[test]
+fn a_runaway_cannot_hide_behind_an_outside_cause_that_left_little_room() {
+    let filling = Pool { outside_growth: 2000, ..node(60, [job(1, 150, 100)]) };
+    assert_eq!(victims(&after(&[filling, node(25, [job(1, 185, 100)])])), [1]);
+}
+
+#[test]
+fn nobody_is_evicted_for_what_a_slow_leaver_holds() {
+    let pool = Pool { may_evict: false, ..node(50, [job(1, 900, 1000)]) };
+    assert_eq!(victims(&after(&[pool.clone(), pool])), nobody());
 }
 
 #[test]

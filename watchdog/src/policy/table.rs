@@ -40,12 +40,13 @@ pub fn first_match(
         if pool.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
             return Outcome::Nothing;
         }
-        shortage.use_when_blamed_outside = Some(total_use(pool));
+        let leeway = pool.reserve.floor().min(pool.headroom / 2);
+        shortage.jobs_excused_up_to = Some(total_use(pool) + leeway);
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
     // The cause does not change just because the minute has passed.
-    let floor = pool.reserve.floor();
-    if shortage.use_when_blamed_outside.is_some_and(|then| total_use(pool) <= then + floor) {
+    let with_calls = total_use(pool).saturating_add(asked);
+    if shortage.jobs_excused_up_to.is_some_and(|excused| with_calls <= excused) {
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
 
@@ -53,6 +54,7 @@ pub fn first_match(
         (Cause::Shortage, victims::shortest_prefix(&over, lacking))
     } else {
         // Nobody knows how much is lacking, so one job at a time, and not for a trifle.
+        let floor = pool.reserve.floor();
         let worth_it = over.iter().find(|user| victims::excess(user, user.proven()) > floor);
         (Cause::Thrashing, worth_it.into_iter().copied().collect())
     };
@@ -94,7 +96,7 @@ fn overcommitted(pool: &Pool) -> Outcome {
         Some(_) => victims::may_be_over(user) || (user.is_awaited && !user.is_fresh),
         None => user.possible() > pool.reserve.floor(),
     };
-    if pool.users.iter().any(is_doubtful) {
+    if !pool.may_evict || pool.users.iter().any(is_doubtful) {
         return Outcome::Nothing;
     }
     match victims::fewest_losing_least(pool, lacking) {
