@@ -67,12 +67,13 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub fn build(host: &Host) -> Result<Self> {
-        let product = build::dist(host)?;
+    pub fn build(host: &Host, product: Option<PathBuf>) -> Result<Self> {
+        let product = product.map_or_else(|| build::dist(host), Ok)?;
         let tests = build::static_binaries(host, "watchdog-tests")?;
         let shell = host.shell()?;
         let programs = tempfile::tempdir_in(host.target())?;
-        for program in [product, tests.join("guest"), tests.join("workload")] {
+        shell.copy_file(product, programs.path().join("condor-watchdog"))?;
+        for program in [tests.join("guest"), tests.join("workload")] {
             shell.copy_file(program, programs.path())?;
         }
         Ok(Self { programs })

@@ -70,7 +70,7 @@ fn main() -> Result<()> {
 fn prepare(host: &Host, guest: Guest) -> Result<guest::Payload> {
     setup::guest_tools(host)?;
     guest.fetch_images(host)?;
-    guest::Payload::build(host)
+    guest::Payload::build(host, None)
 }
 
 /// Runs one of the guest's own tasks, and prints what it says.

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: the unit tests, then the scenarios in their guests.
 
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
@@ -30,6 +31,9 @@ pub struct Options {
     /// Skip the scenarios that have already passed with this very binary
     #[arg(long, conflicts_with = "without_watchdog")]
     resume: bool,
+    /// Test this binary, such as one from `cargo install`, in place of a new build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
     /// Skip the unit tests
     #[arg(long)]
     scenarios_only: bool,
@@ -47,7 +51,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         cmd!(shell, "cargo test --locked --workspace --exclude watchdog-tests -- {filter...}")
             .run()?;
     }
-    let payload = Payload::build(host)?;
+    let payload = Payload::build(host, options.binary.clone())?;
     let names = shell.cmd(payload.program("guest")).arg("list").read()?;
     let names: Vec<_> = names.lines().collect();
     let results = Results::of(host, &payload)?;
