@@ -6,9 +6,12 @@ use watchdog_ebpf::{JobLines, Lines, NodeLines, PartitionLines};
 use super::job::Job;
 use super::node::Node;
 use crate::measure::filesystem::Kind;
-use crate::model::{Decision, Pool, Resource};
+use crate::model::{Bytes, Decision, Pool, Resource};
 use crate::policy::budget::Budget;
 use crate::probes::{Counters, lines};
+
+/// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
+const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
 
 pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool) -> NodeLines {
     let mut drawn = NodeLines {
@@ -27,7 +30,12 @@ pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool)
         let budget = Budget::for_node(pool.headroom, pool.reserve, decision.brakes_are_off);
         let counts = node.partition(pool.resource).map(|it| it.counts).unwrap_or_default();
         match pool.resource {
-            Resource::Memory => drawn.memory = lines(-node.memory.gauge, budget),
+            Resource::Memory => {
+                // Never so early that the policy would not yet call the node short.
+                let lead = FREE_MEMORY_STEP.0.min(pool.reserve.0 / 16) as i64;
+                let budget = Budget { soft: budget.soft.map(|left| left - lead), ..budget };
+                drawn.memory = lines(-node.memory.gauge, budget);
+            }
             Resource::Disk(index) => {
                 drawn.partitions[index].written = lines(counts.written as i64, budget);
                 drawn.at_floor |= u32::from(budget.hard.is_some_and(|left| left <= 0));

@@ -16,7 +16,7 @@ use crate::stage::{PARENT, Spec, Stage, as_owner};
 pub const ALL: &[Scenario] = &[
     ("commands_refuse_an_unfit_node", refusals),
     ("commands_are_for_root_only", socket_is_private),
-    ("commands_dry_run_touches_nothing", observes),
+    ("commands_observe_mode_touches_nothing", observes),
     ("probes_all_fire", probes_fire),
 ];
 

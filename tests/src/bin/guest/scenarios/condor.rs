@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use watchdog_tests::MIB;
 
 use super::runaway::Resource::{Disk, Memory};
 use super::runaway::{self, canary_is_caught};
@@ -155,15 +156,20 @@ fn late_verdict(machine: &mut Machine) -> Result<()> {
 }
 
 fn too_much_input(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::condor(machine)?;
+    let mut stage = Stage::condor_with(machine, "", "disk.per_core = '1M'")?;
     // The starter cannot be paused.
     stage.promises.lowest.disk = 0;
-    let honest = stage.start(&Disk.honest())?;
+    // An emulated transfer is slow, so leave it little to fill.
+    stage.deadline *= 2;
+    let size = stage.headroom()?.disk / MIB - 110;
+    let honest = stage
+        .start(&Spec::new("honest", &format!("fallocate:{size} work-appending")).disk(size))?;
     sh(&format!("truncate -s 2G {DATA}/input"))?;
     let job = stage.submit(
-        &Spec::new("job", "work").submit(&format!("transfer_input_files = {DATA}/input")),
+        &Spec::new("job", "work").disk(20).submit(&format!("transfer_input_files = {DATA}/input")),
     )?;
-    Disk.is_held(&mut stage, &job, &["Largest file: input, "])?;
+    stage.is_held(&job, 104, &["of disk (requested 2", "Largest file: input, "])?;
+    stage.note_lowest_disk();
     stage.finishes(&honest)
 }
 

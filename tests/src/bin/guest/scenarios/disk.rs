@@ -1,6 +1,7 @@
 //! Disk runaways that must be caught in time.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use watchdog_tests::MIB;
@@ -31,6 +32,7 @@ pub const ALL: &[Scenario] = &[
     ("d2_fallocate", |it| catches(it, "fallocate:2048", &["and asked for 2.0 GiB more at once"])),
     ("d2_io_uring_fallocate", uring_fallocate),
     ("d3_deleted_file", |it| catches(it, "write-deleted", &["Largest file: hidden (deleted), "])),
+    ("d7_neighbours_wait_at_the_floor", neighbours_wait),
     ("d1_beside_the_system", beside_the_system),
     ("d4_empty_files", |it| exhausts_inodes(it, "create-files:1000000")),
     ("d4_directories", |it| exhausts_inodes(it, "create-directories:1000000")),
@@ -84,6 +86,19 @@ fn uring_fallocate(machine: &mut Machine) -> Result<()> {
         .start(&Spec::new("runaway", &format!("wait uring-fallocate:{all_but_a_little} append")))?;
     runaway.go();
     Disk.is_held(&mut stage, &runaway, &["Largest file: allocated, "])?;
+    stage.finishes(&honest)
+}
+
+/// A writer outside the jobs, as the starter is, takes the very last block.
+fn neighbours_wait(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "")?;
+    stage.promises.lowest.disk = 0;
+    let honest = stage.start(&Disk.honest())?;
+    let most = stage.headroom()?.disk / MIB - 100;
+    sh(&format!("fallocate -l {most}M /scratch/input; ! dd if=/dev/zero of=/scratch/more bs=64k"))?;
+    stage.while_running(&honest, "is frozen", || honest.is_frozen())?;
+    stage.pass(Duration::from_secs(4))?;
+    sh("rm /scratch/input /scratch/more")?;
     stage.finishes(&honest)
 }
 
