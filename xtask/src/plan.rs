@@ -30,7 +30,7 @@ pub fn all() -> Vec<Plan> {
     vec![
         plan(
             reference,
-            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_unknown condor_release",
+            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known condor_release",
             "condor_ m2_mlock_until v4_a_late d5 d6 d7_too",
         ),
         plan(

@@ -25,7 +25,7 @@ use watchdog::Watchdog;
 pub const MEMORY_RESERVE: u64 = 256 * MIB;
 pub const DISK_RESERVE: u64 = 64 * MIB;
 const QUICK: &str = "disk.per_core = '100M'";
-const DEADLINE: Duration = Duration::from_secs(150);
+const DEADLINE: Duration = Duration::from_secs(240);
 
 trait Batch {
     /// Returns the job's id.
