@@ -14,6 +14,7 @@ pub mod startup;
 mod status;
 mod trend;
 mod walks;
+mod xfs_loans;
 
 use std::time::{Duration, Instant};
 

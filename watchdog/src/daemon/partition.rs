@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use watchdog_ebpf::{MAX_PARTITIONS, PartitionCounts};
 
+use super::xfs_loans::FreeByCount;
 use crate::config;
 use crate::measure::filesystem::{self, Filesystem, Kind, Level, Space};
 use crate::model::{Bytes, Reserve, Resource};
@@ -24,6 +25,7 @@ pub struct Partition {
     pub counts: PartitionCounts,
     /// `space`, plus what XFS has only lent.
     headroom: u64,
+    by_count: FreeByCount,
     short_since: Option<Instant>,
     settled: Option<Settled>,
     /// The count of bytes written when the running settling began.
@@ -86,6 +88,7 @@ impl Partitions {
             space,
             counts: PartitionCounts::default(),
             headroom: 0,
+            by_count: FreeByCount::default(),
             short_since: None,
             settled: None,
             settling: None,
@@ -137,10 +140,8 @@ impl Partition {
         let written = counts.written.saturating_sub(self.counts.written);
         self.space = self.filesystem.space()?;
         self.counts = counts;
-        // Both are lower bounds, and only the second is blind to a loan.
-        let by_count = self.headroom.saturating_sub(written);
         self.headroom = match self.filesystem.kind {
-            Kind::Xfs => self.space.bytes.free.max(by_count),
+            Kind::Xfs => self.by_count.update(self.space.bytes.free, written),
             _ => self.space.bytes.free,
         };
         Ok(())
@@ -200,9 +201,11 @@ impl Partition {
     pub fn take_settling(&mut self, space: Option<Space>, written: u64, now: Instant) {
         let Some(written_before) = self.settling.take() else { return };
         if let Some(space) = space {
-            // A write meanwhile may have taken a new loan, which makes this a lower bound again.
-            let is_exact = written == written_before;
-            self.headroom = space.bytes.free.max(if is_exact { 0 } else { self.headroom });
+            self.headroom = self.headroom.max(space.bytes.free);
+            // A write meanwhile may have taken a new loan.
+            if written == written_before {
+                self.by_count.reset(space.bytes.free);
+            }
         }
         self.settled = Some(Settled { at: now, written: written_before, headroom: self.headroom });
     }
