@@ -1,8 +1,10 @@
 //! Preempts a runaway HTCondor job before the node swaps or the execute partition fills.
 
+mod check;
 mod commands;
 mod config;
 mod daemon;
+mod disarmament;
 mod enforce;
 mod measure;
 mod model;
@@ -10,13 +12,12 @@ mod policy;
 mod probes;
 mod report;
 mod scheduler;
+mod state;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-const RUN_DIRECTORY: &str = "/run/condor-watchdog";
 
 fn main() -> ExitCode {
     match commands::Command::parse().execute() {

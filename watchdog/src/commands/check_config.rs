@@ -7,11 +7,40 @@ use anyhow::Result;
 
 use crate::config::{
     Config, DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Size,
+    SizeOrShare,
 };
-use crate::model::Bytes;
+use crate::measure::filesystem::Filesystem;
+use crate::measure::node_memory;
+use crate::model::{Bytes, Reserve};
+use crate::scheduler;
 
-pub fn show(file: &Path) -> Result<()> {
-    Ok(write!(io::stdout(), "{}", describe(&Config::load(file)?)?)?)
+pub async fn show(file: &Path) -> Result<()> {
+    let config = Config::load(file)?;
+    if let Some(SizeOrShare::Size(reserve)) = config.memory.reserve {
+        let total = node_memory::read(node_memory::low_watermark()?)?.total;
+        judge(reserve, total, config.memory.reserve_of(total))?;
+    }
+    if let Some(SizeOrShare::Size(reserve)) = config.disk.reserve {
+        let site = scheduler::new(&config.scheduler, Default::default())?.site().await;
+        // On a machine that is no execute node, there is nothing to compare it with.
+        for directory in site.map(|site| site.execute).unwrap_or_default() {
+            if let Ok(space) = Filesystem::holding(&directory).and_then(|it| it.space()) {
+                let total = Bytes(space.bytes.total);
+                judge(reserve, total, config.disk.reserve_of(total))?;
+            }
+        }
+    }
+    Ok(write!(io::stdout(), "{}", describe(&config)?)?)
+}
+
+/// The file may be meant for larger nodes, so a reserve that this one could hold is let through.
+fn judge(Size(reserve): Size, total: Bytes, outcome: Result<Reserve>) -> Result<()> {
+    match outcome {
+        Err(error) if reserve > total => return Err(error),
+        Err(error) => eprintln!("condor-watchdog: on this machine, `run` would say: {error:#}"),
+        Ok(_) => {}
+    }
+    Ok(())
 }
 
 /// Defaults that no value can express appear as comments.
@@ -28,6 +57,8 @@ fn describe(config: &Config) -> Result<String> {
         ("disk", "per_core", disk.per_core.is_none(), share.into()),
         ("disk", "job_limit", disk.job_limit.is_none(), "none".into()),
         ("disk", "reserve", disk.reserve.is_none(), reserve(DEFAULT_DISK_RESERVE)),
+        ("metrics", "textfile", config.metrics.textfile.is_none(), "none".into()),
+        ("metrics", "listen", config.metrics.listen.is_none(), "none".into()),
     ];
     let mut text = toml::to_string(config)?;
     for (section, key, _, meaning) in defaults.into_iter().filter(|(_, _, is_unset, _)| *is_unset) {

@@ -4,17 +4,28 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use crate::report::client::Client;
+use crate::report::archive::Archive;
+use crate::report::client::{Client, NotRunning};
 use crate::report::journal::Entry;
 use crate::report::{Reply, Request};
 
 pub async fn show(json: bool, follow: bool) -> Result<()> {
-    let mut daemon = Client::ask(Request::Events { follow }).await?;
+    let print = |entry: &Entry| {
+        let line = if json { serde_json::to_string(entry)? } else { describe(entry) };
+        anyhow::Ok(writeln!(io::stdout(), "{line}")?)
+    };
+    let mut daemon = match Client::ask(Request::Events { follow }).await {
+        Err(error) if error.is::<NotRunning>() && !follow && Archive::default().exists() => {
+            let entries = Archive::default().read()?;
+            eprintln!("condor-watchdog: the daemon is not running; these are its saved events");
+            return entries.iter().try_for_each(print);
+        }
+        other => other?,
+    };
     loop {
         let reply = if follow { daemon.wait().await? } else { daemon.answer().await? };
         let Reply::Event(entry) = reply else { return Ok(()) };
-        let line = if json { serde_json::to_string(&entry)? } else { describe(&entry) };
-        writeln!(io::stdout(), "{line}")?;
+        print(&entry)?;
     }
 }
 

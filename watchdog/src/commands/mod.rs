@@ -1,27 +1,31 @@
 //! The command line.
 
 mod check_config;
+mod disarm;
 mod events;
+mod manuals;
 mod relay;
+mod run;
 mod status;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use crate::config::{self, Config, Mode};
-use crate::daemon::{self, startup};
-use crate::enforce;
+use crate::config::Source;
+use crate::daemon::startup;
 use crate::scheduler::htcondor::drop_in;
+use crate::{check, enforce};
 
 /// Preempts a runaway HTCondor job before the node swaps or the execute partition fills
 #[derive(Parser)]
 #[command(name = "condor-watchdog", version)]
+#[command(after_long_help = "The settings are in /etc/condor-watchdog/config.toml, and SIGHUP \
+    reloads them. The exit code is 0 on success, 1 on an error and 2 on wrong arguments. The \
+    packages put the manual in /usr/share/doc/condor-watchdog.")]
 pub enum Command {
     /// Guard this node (needs root)
     Run {
@@ -43,7 +47,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show shortages, pauses, verdicts and alarms since the daemon started
+    /// Show the record of shortages, pauses, verdicts and alarms
     Events {
         /// Print one JSON object a line
         #[arg(long)]
@@ -52,13 +56,34 @@ pub enum Command {
         #[arg(long, short)]
         follow: bool,
     },
+    /// Try out the kernel, HTCondor and the daemon, and say what to fix (needs root)
+    Check {
+        /// [default: /etc/condor-watchdog/config.toml, if it exists]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Validate a configuration file, and print the settings in effect
     CheckConfig { file: PathBuf },
+    /// Resume all jobs, and touch none for a while (needs root)
+    Disarm {
+        /// Such as 30m or 2h
+        #[arg(long = "for", value_name = "TIME", default_value = "1h")]
+        #[arg(value_parser = disarm::parse_length)]
+        length: Duration,
+    },
+    /// End a disarmament early (needs root)
+    Arm,
     /// Resume everything that the watchdog paused, even if the daemon is dead (needs root)
     Release,
     /// Pass verdicts to the startd, which runs this itself
     #[command(hide = true)]
     Relay,
+    /// Be one of the small jobs that `check` tries the kernel with
+    #[command(hide = true)]
+    TrialJob { workload: check::Workload },
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals { directory: PathBuf },
 }
 
 impl Command {
@@ -75,14 +100,19 @@ impl Command {
 
     async fn dispatch(self) -> Result<()> {
         match self {
-            Self::Run { config, dry_run, verbose } => run(config, dry_run, verbose).await,
+            Self::Run { config, dry_run, verbose } => {
+                run::serve(Source::new(config, dry_run), verbose).await
+            }
             Self::CondorConfig => {
                 let binary = std::env::current_exe().context("finding this program's own path")?;
                 Ok(write!(io::stdout(), "{}", drop_in::configuration(&binary))?)
             }
             Self::Status { json } => status::show(json).await,
             Self::Events { json, follow } => events::show(json, follow).await,
-            Self::CheckConfig { file } => check_config::show(&file),
+            Self::Check { config } => check::run(&Source::new(config, false)).await,
+            Self::CheckConfig { file } => check_config::show(&file).await,
+            Self::Disarm { length } => disarm::set(Some(length)).await,
+            Self::Arm => disarm::set(None).await,
             Self::Release => {
                 startup::require_root("resuming jobs")?;
                 let enforce::Released { processes, settings } = enforce::release()?;
@@ -91,24 +121,8 @@ impl Command {
                 Ok(writeln!(io::stdout(), "{report}")?)
             }
             Self::Relay => relay::serve().await,
+            Self::TrialJob { workload } => workload.perform(),
+            Self::Manuals { directory } => manuals::write(&directory),
         }
     }
-}
-
-async fn run(file: Option<PathBuf>, dry_run: bool, verbose: bool) -> Result<()> {
-    let usual = Path::new(config::DEFAULT_PATH);
-    let mut config = match file {
-        Some(file) => Config::load(&file)?,
-        None if usual.symlink_metadata().is_ok() => Config::load(usual)?,
-        None => Config::default(),
-    };
-    if dry_run {
-        config.mode = Mode::Observe;
-    }
-    let level = if verbose { Level::DEBUG } else { Level::INFO };
-    let log = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
-    // The loader would log every relocation.
-    let levels = Targets::new().with_default(level).with_target("aya", Level::WARN);
-    tracing_subscriber::registry().with(log).with(levels).init();
-    daemon::run(config).await
 }

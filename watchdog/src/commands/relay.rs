@@ -1,4 +1,4 @@
-//! `relay`: runs as a cron job of the startd, and prints the daemon's verdicts for it to read.
+//! `relay`: runs as a cron job of the startd, and prints the daemon's bulletins for it to read.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -9,20 +9,29 @@ use nix::sys::signal::Signal;
 
 use crate::report::client::Client;
 use crate::report::{Reply, Request};
-use crate::scheduler::htcondor::drop_in;
+use crate::scheduler::htcondor::{Bulletin, records};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 
 pub async fn serve() -> Result<()> {
     // An orphan would look to the daemon like a startd that listens.
     set_pdeathsig(Signal::SIGKILL)?;
-    write!(io::stdout(), "{}", drop_in::BLANK_RECORD)?;
-    loop {
-        if let Ok(mut daemon) = Client::ask(Request::Orders).await {
-            while let Ok(Reply::Orders(orders)) = daemon.wait().await {
-                write!(io::stdout(), "{}", orders.iter().map(drop_in::record).collect::<String>())?;
+    write!(io::stdout(), "{}", records::BLANK)?;
+    let mut last = Bulletin::default();
+    let mut pass_on = |change: &dyn Fn(&Bulletin) -> Bulletin| {
+        let next = change(&last);
+        write!(io::stdout(), "{}", records::between(&std::mem::replace(&mut last, next), &last))
+    };
+    // After an upgrade, the startd starts the new program in place of this one.
+    while std::env::current_exe()?.exists() {
+        if let Ok(mut daemon) = Client::ask(Request::Bulletins).await {
+            while let Ok(Reply::Bulletin(bulletin)) = daemon.wait().await {
+                pass_on(&|_| bulletin.clone())?;
             }
+            // A dead daemon does not close the node.
+            pass_on(&|last| Bulletin { closes_admission: false, ..last.clone() })?;
         }
         tokio::time::sleep(RECONNECT_EVERY).await;
     }
+    Ok(())
 }

@@ -2,19 +2,16 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use comfy_table::{Table, presets};
 
 use crate::config::Mode;
 use crate::model::{Bytes, Text};
 use crate::report::client::Client;
 use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
-use crate::report::{Reply, Request};
 
 pub async fn show(json: bool) -> Result<()> {
-    let Reply::Status(status) = Client::ask(Request::Status).await?.answer().await? else {
-        bail!("the daemon is of another version: restart it");
-    };
+    let status = Client::status().await?;
     let text = if json { serde_json::to_string(&status)? } else { describe(&status) };
     let printed = writeln!(io::stdout(), "{text}");
     ensure!(status.guarding, "not guarding: {}", status.problems.join("; "));
@@ -22,11 +19,14 @@ pub async fn show(json: bool) -> Result<()> {
 }
 
 fn describe(status: &Status) -> String {
-    let headline = match (status.guarding, status.mode) {
-        (false, _) => "Not guarding.",
-        (true, Mode::Enforce) => "Guarding.",
-        (true, Mode::Observe) => "Observing: verdicts are reported, not carried out.",
+    let mut headline = match (&status.disarmed_until, status.guarding, status.mode) {
+        (Some(end), ..) => format!("Disarmed until {end}."),
+        (_, false, _) => "Not guarding.".into(),
+        (_, true, Mode::Enforce) => "Guarding.".into(),
+        (_, true, Mode::Observe) => "Observing: verdicts are reported, not carried out.".into(),
     };
+    headline.extend(status.config_error.iter().map(|it| format!("\nThe last reload failed: {it}")));
+    headline.extend(status.journal_error.iter().map(|it| format!("\nEvents are not saved: {it}")));
     let resources = table(
         ["RESOURCE", "HEADROOM", "RESERVE", "FLOOR", "STATE"],
         status.resources.iter().map(resource_row),
@@ -65,7 +65,7 @@ fn job_row(job: &JobStatus) -> [String; 8] {
     [
         job.job.to_string(),
         job.owner.as_ref().map_or("-".into(), Text::to_string),
-        format!("{:?}", job.state).to_lowercase(),
+        if job.exempt { "exempt" } else { job.state.name() }.into(),
         against_request(&job.memory),
         against_request(&job.disk),
         (rates.minor_faults + rates.major_faults).to_string(),

@@ -1,27 +1,38 @@
 //! The configuration file, and what its settings come to on a given node.
 
+mod exempt;
+mod file;
 mod values;
 
-use std::fs::File;
-use std::io::Read;
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::cgroup;
 use crate::model::{Action, Bytes, Claim, Reserve, Terms};
-pub use values::Size;
-use values::{Limit, Period, SizeOrShare, keyword};
+use crate::policy::Rules;
+use exempt::Exempt;
+use file::Origin;
+pub use file::TomlFile;
+use values::{Limit, address, keyword};
+pub use values::{Period, Size, SizeOrShare};
 
-pub const DEFAULT_PATH: &str = "/etc/condor-watchdog/config.toml";
+const DEFAULT_PATH: &str = "/etc/condor-watchdog/config.toml";
 pub const DEFAULT_RESERVE_PERCENT: f64 = 5.0;
 pub const DEFAULT_MEMORY_RESERVE: (Bytes, Bytes) = (Bytes::mib(256), Bytes::gib(8));
 pub const DEFAULT_DISK_RESERVE: (Bytes, Bytes) = (Bytes::mib(64), Bytes::gib(20));
-const LARGEST_FILE: Bytes = Bytes::mib(1);
+const DEFAULT_VERDICTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
+
+/// Where the settings come from, at the start and at each reload.
+#[derive(Clone)]
+pub struct Source {
+    file: Option<PathBuf>,
+    dry_run: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,8 +42,11 @@ pub struct Config {
     #[serde(deserialize_with = "keyword")]
     pub action: Action,
     pub max_pause: Period,
+    pub max_verdicts_per_minute: NonZeroU32,
     pub memory: Memory,
     pub disk: Disk,
+    pub exempt: Exempt,
+    pub metrics: Metrics,
     pub scheduler: Scheduler,
 }
 
@@ -50,6 +64,8 @@ pub struct Memory {
     pub job_limit: Option<Limit>,
     pub per_core: Option<Size>,
     pub job_swap: bool,
+    #[serde(skip)]
+    reserve_origin: Origin,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +74,16 @@ pub struct Disk {
     pub reserve: Option<SizeOrShare>,
     pub job_limit: Option<Limit>,
     pub per_core: Option<Size>,
+    #[serde(skip)]
+    reserve_origin: Origin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Metrics {
+    #[serde(deserialize_with = "address")]
+    pub listen: Option<SocketAddr>,
+    pub textfile: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,44 +112,71 @@ impl Default for Config {
             mode: Mode::Enforce,
             action: Action::Hold,
             max_pause: Period(Duration::from_secs(60)),
+            max_verdicts_per_minute: DEFAULT_VERDICTS_PER_MINUTE,
             memory: Memory::default(),
             disk: Disk::default(),
+            exempt: Exempt::default(),
+            metrics: Metrics::default(),
             scheduler: Scheduler::default(),
         }
     }
 }
 
-impl Config {
-    pub fn load(path: &Path) -> Result<Self> {
-        let mut config: Self = read_toml(path)?;
-        config.scheduler.complete().with_context(|| path.display().to_string())?;
-        Ok(config)
+impl Source {
+    /// The default file counts only if it is there now, and is then missed if it goes.
+    pub fn new(file: Option<PathBuf>, dry_run: bool) -> Self {
+        let usual = Some(PathBuf::from(DEFAULT_PATH)).filter(|it| it.symlink_metadata().is_ok());
+        Self { file: file.or(usual), dry_run }
+    }
+
+    pub fn renewed(&self) -> Self {
+        Self::new(self.file.clone(), self.dry_run)
+    }
+
+    pub fn load(&self) -> Result<Config> {
+        let config = self.file.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        Ok(Config { mode: if self.dry_run { Mode::Observe } else { config.mode }, ..config })
+    }
+
+    /// The defaults enforce, so a file that is caught in mid-write must not stand for them.
+    pub fn reload(&self) -> Result<Config> {
+        let source = self.renewed();
+        if let Some(file) = &source.file {
+            let is_empty = file.metadata().is_ok_and(|file| file.len() == 0);
+            ensure!(
+                !is_empty,
+                "{} is empty: for the defaults, put a comment in it",
+                file.display()
+            );
+        }
+        source.load()
     }
 }
 
-pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let shown = path.display();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE.0 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {shown}"))?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_FILE.0,
-        "{shown} is over {LARGEST_FILE}, the limit for a configuration file: is it the right file?"
-    );
-    let text = String::from_utf8(bytes).with_context(|| format!("save {shown} as UTF-8"))?;
-    toml::from_str(&text).map_err(|error| {
-        let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
-        let line = before.filter(|&&byte| byte == b'\n').count();
-        let source = text.lines().nth(line).unwrap_or_default().trim();
-        let spelled_out = |c: char| match c.is_whitespace() && !c.is_ascii() {
-            true => format!("<U+{:04X}, not a plain space>", u32::from(c)),
-            false => c.into(),
-        };
-        let source: String = source.chars().take(80).map(spelled_out).collect();
-        let message = format!("{shown}, line {}: {}, in `{source}`", line + 1, error.message());
-        anyhow!(message.replace(char::is_control, " "))
-    })
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let file = TomlFile::read(path)?;
+        let mut config: Self = file.parse()?;
+        config.scheduler.complete().with_context(|| path.display().to_string())?;
+        config.memory.reserve_origin = file.origin_of("memory", "reserve");
+        config.disk.reserve_origin = file.origin_of("disk", "reserve");
+        let is_fit =
+            |path: &PathBuf| path.is_absolute() && path.extension() == Some("prom".as_ref());
+        ensure!(
+            config.metrics.textfile.as_ref().is_none_or(is_fit),
+            "{}metrics.textfile must be an absolute path that ends in .prom",
+            file.origin_of("metrics", "textfile")
+        );
+        Ok(config)
+    }
+
+    pub fn rules(&self) -> Rules {
+        Rules {
+            action: self.action,
+            max_pause: self.max_pause.0,
+            verdicts_per_minute: self.max_verdicts_per_minute.get() as usize,
+        }
+    }
 }
 
 impl Scheduler {
@@ -148,7 +201,7 @@ impl Scheduler {
 
 impl Memory {
     pub fn reserve_of(&self, total: Bytes) -> Result<Reserve> {
-        reserve("memory", self.reserve, total, DEFAULT_MEMORY_RESERVE)
+        reserve(("memory", &self.reserve_origin), self.reserve, total, DEFAULT_MEMORY_RESERVE)
     }
 
     pub fn terms(&self, claim: &Claim) -> Terms {
@@ -159,7 +212,7 @@ impl Memory {
 
 impl Disk {
     pub fn reserve_of(&self, total: Bytes) -> Result<Reserve> {
-        reserve("disk", self.reserve, total, DEFAULT_DISK_RESERVE)
+        reserve(("disk", &self.reserve_origin), self.reserve, total, DEFAULT_DISK_RESERVE)
     }
 
     pub fn terms(&self, claim: &Claim, fair_share_per_core: u64) -> Terms {
@@ -173,7 +226,7 @@ impl Disk {
 }
 
 fn reserve(
-    section: &str,
+    (section, origin): (&str, &Origin),
     setting: Option<SizeOrShare>,
     total: Bytes,
     (least, most): (Bytes, Bytes),
@@ -186,7 +239,7 @@ fn reserve(
     };
     ensure!(
         reserve.0 <= total.0 / 2,
-        "a reserve of {reserve} is more than half of the {total} that there is: \
+        "{origin}a reserve of {reserve} is more than half of the {total} that there is: \
          set a smaller {section}.reserve"
     );
     Ok(Reserve(reserve.0))

@@ -30,6 +30,9 @@ fn a_mistake_gets_its_line_and_its_cause() {
         ("mode = \"watch\"", "line 1: unknown variant `watch`"),
         ("mode =\u{a0}'observe'", "U+00A0, not a plain space"),
         ("max_pause = 60", "line 1: \"60\" is not a time"),
+        ("max_verdicts_per_minute = 0", "line 1: invalid value: integer `0`"),
+        ("[metrics]\nlisten = 9847", "line 2: 9847 is not an address with a port"),
+        ("[metrics]\n\ntextfile = '/var/lib/prometheus'", "line 3: metrics.textfile must"),
         ("[scheduler]\nparent = \"/sys/fs/cgroup/a\"", "set kind = \"cgroup\""),
         ("[scheduler]\nkind = \"cgroup\"\nparent = \"/jobs\"", "below /sys/fs/cgroup"),
     ];
@@ -57,6 +60,17 @@ fn the_default_reserve_is_kept_within_bounds_but_a_chosen_one_is_not() {
 
 #[test]
 fn a_reserve_that_leaves_no_room_is_refused() {
-    let memory = load("[memory]\nreserve = \"4G\"").unwrap().memory;
-    assert!(memory.reserve_of(Bytes::gib(2)).unwrap_err().to_string().contains("memory.reserve"));
+    let config = load("\u{feff}disk.reserve = '9T'\r\n\r\n[memory]\r\nreserve = \"4G\"").unwrap();
+    let error = |result: Result<Reserve>| result.unwrap_err().to_string();
+    let memory = error(config.memory.reserve_of(Bytes::gib(2)));
+    assert!(memory.contains("line 4: a reserve of 4.0 GiB") && memory.contains("memory.reserve"));
+    assert!(error(config.disk.reserve_of(Bytes::gib(2))).contains("line 1: a reserve of 9.0 TiB"));
+}
+
+#[test]
+fn the_packaged_file_only_observes_and_its_commented_settings_are_valid() {
+    let packaged = include_str!("../../packaging/config.toml");
+    assert_eq!(load(packaged), Ok(Config { mode: Mode::Observe, ..Config::default() }));
+    let uncommented = packaged.replace("\n# ", "\n## ").replace("\n#", "\n");
+    assert!(load(uncommented).unwrap().metrics.listen.is_some());
 }

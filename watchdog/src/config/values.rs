@@ -1,6 +1,7 @@
 //! Sizes, shares, multiples and keywords, as people type them.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -172,6 +173,18 @@ written_as_text!(Size, SizeOrShare, Limit, Period);
 
 pub fn keyword<'de, D: Deserializer<'de>, T: DeserializeOwned>(source: D) -> Result<T, D::Error> {
     T::deserialize(String::deserialize(source)?.trim().to_lowercase().into_deserializer())
+}
+
+pub fn address<'de, D: Deserializer<'de>>(source: D) -> Result<Option<SocketAddr>, D::Error> {
+    let typed = toml::Value::deserialize(source)?;
+    let text = typed.as_str().unwrap_or_default().trim().to_lowercase();
+    let address = text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
+        de::Error::custom(format!(
+            "{typed} is not an address with a port: write \"127.0.0.1:9847\" for this node \
+             alone, or \"0.0.0.0:9847\" for the network"
+        ))
+    })?;
+    Ok(Some(address))
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::Daemon;
 use super::job::Job;
-use crate::config::Mode;
 use crate::enforce::State;
 use crate::measure::job_memory;
 use crate::model::{Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
@@ -21,7 +20,7 @@ impl Daemon {
         verdict: Verdict,
         now: Instant,
     ) -> Option<()> {
-        let enforced = self.node.config.mode == Mode::Enforce;
+        let enforced = self.node.enforces();
         let job = self.node.roster.jobs.get(&verdict.job)?;
         if let Some(cgroup) = job.cgroup.as_ref().filter(|_| enforced) {
             self.enforcer.condemn(cgroup);
@@ -48,8 +47,11 @@ impl Daemon {
 
     /// The new budgets must be in place first, or a resumed job stops again at once.
     pub(super) fn pause_and_resume(&mut self, outcome: &[(&Pool, &Decision)]) {
+        let decisions = outcome.iter().map(|(_, it)| it).filter(|_| self.node.enforces());
         let kept: BTreeSet<JobKey> =
-            outcome.iter().flat_map(|(_, it)| &it.keep_paused).copied().collect();
+            decisions.clone().flat_map(|it| &it.keep_paused).copied().collect();
+        let waiting = decisions.flat_map(|it| &it.waiting).filter(|it| !it.has_waited_enough);
+        let waiting: BTreeSet<JobKey> = waiting.map(|it| it.job).collect();
         let is_measured = |key: JobKey| {
             let mut users = outcome.iter().flat_map(|(pool, _)| &pool.users);
             users.any(|user| user.job == key && user.pause.is_some() && user.is_fresh)
@@ -62,6 +64,8 @@ impl Daemon {
             let paused_for = self.enforcer.paused().get(&cgroup.id).map(|it| it.since.elapsed());
             if job.pending_order().is_some() {
                 self.enforcer.condemn(cgroup);
+            } else if waiting.contains(key) {
+                self.enforcer.freeze(cgroup);
             } else if !kept.contains(key) {
                 continue;
             } else if is_measured(*key) || paused_for >= Some(FREEZE_AFTER) {
@@ -74,19 +78,12 @@ impl Daemon {
         }
         for id in resumed {
             let job = self.node.roster.by_cgroup(id);
-            let suspended = job.filter(|job| job.claim.as_ref().is_some_and(|it| it.suspended));
-            if let Some(paused) = self.enforcer.resume(id, suspended.map(|job| job.claim_as_of))
+            if let Some(paused) = self.enforcer.resume(id)
                 && let Some(job) = job.filter(|_| paused.state != State::Condemned)
             {
                 self.announcer.resume(&self.node, job, &paused);
             }
         }
-    }
-
-    pub(super) fn press_verdicts(&self) {
-        let jobs = self.node.roster.jobs.values();
-        let pending = jobs.filter_map(|job| Some((job.pending_order()?, job.cgroup.as_ref())));
-        self.discovery.scheduler.preempt(&pending.collect::<Vec<_>>());
     }
 }
 

@@ -26,6 +26,16 @@ impl Announcer {
 
     pub fn decision(&mut self, node: &Node, pool: &Pool, decision: &Decision) {
         let resource = pool.resource;
+        let waiting = decision.waiting.iter().filter(|waiting| waiting.is_new);
+        for job in waiting.filter_map(|waiting| node.roster.jobs.get(&waiting.job)) {
+            let most = node.config.max_verdicts_per_minute;
+            let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
+            self.journal.record(Entry {
+                kind: Kind::Alarm,
+                message,
+                ..about_job(node, job, resource)
+            });
+        }
         let record = |kind, message: String| {
             let message = format!("{} {message}", place(node, resource));
             self.journal.record(Entry { kind, message, ..about_resource(node, resource) });
@@ -48,6 +58,22 @@ impl Announcer {
                 record(Kind::Alarm, explain(*alarm, node, pool));
             }
         }
+    }
+
+    pub fn notice(&self, message: String) {
+        self.journal.record(Entry { kind: Kind::Notice, message, ..Entry::default() });
+    }
+
+    pub fn alarm(&self, message: String) {
+        self.journal.record(Entry { kind: Kind::Alarm, message, ..Entry::default() });
+    }
+
+    pub fn job_notice(&self, job: &Job, message: String) {
+        self.journal.record(Entry { kind: Kind::Notice, message, ..naming(job, Entry::default()) });
+    }
+
+    pub fn job_alarm(&self, job: &Job, message: String) {
+        self.journal.record(Entry { kind: Kind::Alarm, message, ..naming(job, Entry::default()) });
     }
 
     pub fn pause(&self, node: &Node, job: &Job, paused: &Paused) {
@@ -109,25 +135,32 @@ fn about_resource(node: &Node, resource: Resource) -> Entry {
     Entry { resource, headroom: Some(level.free), reserve: Some(reserve.0), ..Entry::default() }
 }
 
-fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
-    let terms = node.terms(job, resource);
+fn naming(job: &Job, entry: Entry) -> Entry {
     Entry {
         job: Some(job.name()),
         slot: job.claim.as_ref().map(|claim| Text::new(&claim.slot.0)),
         owner: job.claim.as_ref().and_then(|claim| claim.owner.clone()),
+        ..entry
+    }
+}
+
+fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
+    let terms = node.terms(job, resource);
+    Entry {
         used: job.amount(resource),
         requested: terms.map(|terms| terms.requested),
         allowance: terms.map(|terms| terms.allowance),
-        ..about_resource(node, resource)
+        ..naming(job, about_resource(node, resource))
     }
 }
 
 fn explain(alarm: Alarm, node: &Node, pool: &Pool) -> String {
     match alarm {
         Alarm::OutsideGrowth => format!(
-            "is short because use outside the jobs grew by {}{}; no job is preempted for it",
+            "is short because use outside the jobs grew by {}{}{}; no job is preempted for it",
             pool.resource.show(pool.outside_growth),
-            culprit(node, pool.resource).unwrap_or_default()
+            culprit(node, pool.resource).unwrap_or_default(),
+            largest_exempt(node, pool.resource).unwrap_or_default()
         ),
         Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
         Alarm::PauseExpired => {
@@ -137,12 +170,21 @@ fn explain(alarm: Alarm, node: &Node, pool: &Pool) -> String {
     }
 }
 
+fn largest_exempt(node: &Node, resource: Resource) -> Option<String> {
+    let exempt = node.roster.jobs.values().filter(|job| job.is_exempt);
+    let uses = exempt.filter_map(|job| Some((job.amount(resource)?, job)));
+    let (amount, job) = uses.max_by_key(|(amount, _)| *amount)?;
+    Some(format!(" (exempt job {} uses {})", job.name(), resource.show(amount)))
+}
+
 fn culprit(node: &Node, resource: Resource) -> Option<String> {
     if let Some(partition) = node.partition(resource) {
         let name = partition.counts.outside_writer.split(|&byte| byte == 0).next()?;
         return (!name.is_empty()).then(|| format!(" (last written by {})", Text::new(name)));
     }
-    let in_jobs: BTreeSet<_> = node.roster.cgroups().iter().flat_map(|it| it.processes()).collect();
+    let jobs = node.roster.jobs.values().filter(|job| !job.is_exempt);
+    let in_jobs: BTreeSet<_> =
+        jobs.flat_map(|job| &job.cgroup).flat_map(|it| it.processes()).collect();
     let pids = procfs::process::all_processes().ok()?.flatten().map(|process| process.pid);
     let largest = job_memory::largest_process(pids.filter(|pid| !in_jobs.contains(pid)))?;
     Some(format!(" (largest process there: {}, {})", largest.name, largest.size))

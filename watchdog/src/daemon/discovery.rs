@@ -1,17 +1,17 @@
 //! Finds jobs: their cgroups by looking, and their requests by asking the scheduler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::mpsc::Sender;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 use watchdog_ebpf::NodeLines;
 
 use super::Finished;
+use super::job::Job;
 use super::node::Node;
 use super::partition::Partitions;
-use crate::config::Mode;
 use crate::enforce;
 use crate::measure::cgroup::{Base, Cgroup};
 use crate::model::CgroupId;
@@ -35,6 +35,8 @@ pub struct Discovery {
     has_news: bool,
     /// Why the last survey failed.
     pub problem: Option<String>,
+    pub answering_since: Option<Instant>,
+    has_echo: bool,
 }
 
 impl Discovery {
@@ -51,11 +53,28 @@ impl Discovery {
             is_surveying: false,
             has_news: false,
             problem: Some("the daemon is starting".into()),
+            answering_since: None,
+            has_echo: false,
         })
     }
 
     pub fn expect_changes(&mut self) {
         self.scanned = None;
+    }
+
+    /// Why a verdict would not be carried out just now.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        match (self.scheduler.listens(), self.has_echo) {
+            (false, _) => Some(
+                "the startd is not running the relay: save the output of `condor-watchdog \
+                 condor-config` in HTCondor's config.d, and run condor_reconfig",
+            ),
+            (true, false) => Some(
+                "the heartbeat does not come back through the relay: if that lasts, end the \
+                 process `condor-watchdog relay`, which the startd starts anew",
+            ),
+            (true, true) => None,
+        }
     }
 
     fn job_cgroups(&self) -> BTreeMap<CgroupId, Cgroup> {
@@ -75,21 +94,27 @@ impl Discovery {
             self.bases = self.base.find();
             found = self.job_cgroups();
         }
-        if node.config.mode == Mode::Enforce && !node.config.memory.job_swap {
-            self.bases.iter().for_each(enforce::forbid_swap);
-        }
-        for id in found.keys() {
+        let forbids_swap = node.enforces() && !node.config.memory.job_swap;
+        self.bases.iter().for_each(if forbids_swap {
+            enforce::forbid_swap
+        } else {
+            enforce::allow_swap
+        });
+        // To the probes, an exempt job is no job.
+        let exempt = node.roster.jobs.values().filter(|job| job.is_exempt);
+        let exempt: BTreeSet<_> = exempt.filter_map(|job| job.id()).collect();
+        for id in found.keys().filter(|id| !exempt.contains(id)) {
             if counters.job(*id).is_none()
                 && let Err(error) = counters.enrol(*id)
             {
-                warn!("cannot enrol cgroup {}: {error:#}", id.0);
+                debug!("cannot enrol cgroup {}: {error:#}", id.0);
             }
         }
         let strays: Vec<_> = enrolled.into_iter().filter(|id| !found.contains_key(id)).collect();
         let known = node.roster.jobs.len();
         let gone = node.roster.take_cgroups(found, now);
         self.has_news |= node.roster.jobs.len() > known;
-        strays.into_iter().chain(gone).for_each(|id| counters.dismiss(id));
+        strays.into_iter().chain(gone).chain(exempt).for_each(|id| counters.dismiss(id));
     }
 
     /// Starts a survey if one is due, and otherwise returns when one will be.
@@ -105,12 +130,17 @@ impl Discovery {
             return None;
         }
         let jobs = &node.roster.jobs;
-        let is_eager = any_pause
-            || jobs.values().any(|job| job.awaits_request(now) || job.pending_order().is_some());
+        let has_questions = |job: &Job| {
+            job.awaits_request(now)
+                || job.may_run_outside_any_cgroup()
+                || job.pending_order().is_some()
+        };
+        let is_eager = any_pause || jobs.values().any(has_questions);
         let rest = match () {
             () if self.problem.is_some() || !node.partitions.problems.is_empty() => RETRY_EVERY,
             () if self.has_news => self.scheduler.rest(),
             () if is_eager => Duration::from_secs(1),
+            () if self.scheduler.listens() && !self.has_echo => RETRY_EVERY,
             () => SURVEY_EVERY,
         };
         if let Some(due) = self.surveyed.map(|then| then + rest).filter(|due| *due > now) {
@@ -150,10 +180,12 @@ impl Discovery {
             (None, Some(_)) => info!("found the scheduler"),
             _ => {}
         }
+        self.answering_since = self.answering_since.or(Some(now)).filter(|_| problem.is_none());
         self.problem = problem;
+        self.has_echo = census.as_ref().is_ok_and(|census| census.has_echo);
         if let Ok(census) = census {
             census.service_user.into_iter().for_each(server::admit);
-            node.partitions.take_cores(&census.cores);
+            node.partitions.take_cores(&census.slots);
             node.roster.take_claims(census.claims, began, &node.partitions);
         }
     }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use tokio::task::JoinSet;
 use watchdog_ebpf::Counts;
 
 use super::disk_account::DiskAccount;
@@ -27,6 +28,8 @@ pub struct Job {
     pub claim: Option<Claim>,
     /// When the survey that brought the claim began.
     pub claim_as_of: Instant,
+    /// When a survey first found it running, but with no cgroup.
+    homeless_since: Option<Instant>,
     pub first_seen: Instant,
     /// It was there before the daemon, so what it holds is not recent growth.
     pub is_adopted: bool,
@@ -39,6 +42,9 @@ pub struct Job {
     pub exit: Option<Exit>,
     /// In observe mode: it would have been preempted, and is not judged again.
     pub is_reported: bool,
+    pub is_exempt: bool,
+    /// The kernel had no room for its counts or its lines.
+    pub lacks_lines: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -51,10 +57,20 @@ pub struct MemoryUse {
 pub struct Exit {
     since: Instant,
     /// `None` if the job ended by itself.
-    pub order: Option<Order>,
+    sentence: Option<Sentence>,
     memory: u64,
     pub emptied: Option<Instant>,
     cleared: Option<Instant>,
+}
+
+pub struct Sentence {
+    pub order: Order,
+    pub passed: Instant,
+    pub is_overdue: bool,
+    /// When the scheduler's last resort was last tried.
+    pub forced: Option<Instant>,
+    /// That attempt names only the slot, so it must not outlive the sentence.
+    pub attempt: JoinSet<()>,
 }
 
 impl Job {
@@ -63,6 +79,7 @@ impl Job {
             cgroup,
             claim: None,
             claim_as_of: now,
+            homeless_since: None,
             first_seen: now,
             is_adopted,
             counts: Counts::default(),
@@ -73,6 +90,8 @@ impl Job {
             disk: None,
             exit: None,
             is_reported: false,
+            is_exempt: false,
+            lacks_lines: false,
         }
     }
 
@@ -89,6 +108,21 @@ impl Job {
             (Some(claim), _) => claim.name.clone(),
             (None, cgroup) => Text::new(cgroup.as_ref().map(Cgroup::name).unwrap_or_default()),
         }
+    }
+
+    pub fn take_claim(&mut self, claim: Claim, as_of: Instant) {
+        let is_homeless = claim.has_process && claim.cgroup.is_none();
+        self.homeless_since = self.homeless_since.or(Some(as_of)).filter(|_| is_homeless);
+        (self.claim, self.claim_as_of) = (Some(claim), as_of);
+    }
+
+    /// One survey does not prove it: the cgroup may have been made while the question was out.
+    pub fn may_run_outside_any_cgroup(&self) -> bool {
+        self.homeless_since == Some(self.claim_as_of) && self.exit.is_none()
+    }
+
+    pub fn runs_outside_any_cgroup(&self) -> bool {
+        self.homeless_since.is_some_and(|since| since < self.claim_as_of)
     }
 
     pub fn awaits_request(&self, now: Instant) -> bool {
@@ -153,7 +187,7 @@ impl Job {
         let is_populated = cgroup.is_populated().unwrap_or(false);
         if is_populated {
             // New work in an emptied cgroup is not under the old verdict.
-            self.exit.take_if(|exit| exit.order.is_none() || exit.emptied.is_some());
+            self.exit.take_if(|exit| exit.sentence.is_none() || exit.emptied.is_some());
         } else if self.counts.charged > 0 || self.exit.is_some() {
             self.end(now);
         }
@@ -166,7 +200,7 @@ impl Job {
         let memory = self.amount(Resource::Memory).unwrap_or(0);
         self.exit.get_or_insert(Exit {
             since: now,
-            order: None,
+            sentence: None,
             memory,
             emptied: None,
             cleared: None,
@@ -175,16 +209,37 @@ impl Job {
 
     /// It has no process left.
     pub fn end(&mut self, now: Instant) {
-        self.leave(now).emptied.get_or_insert(now);
+        let exit = self.leave(now);
+        exit.emptied.get_or_insert(now);
+        exit.sentence.iter_mut().for_each(|sentence| sentence.attempt.abort_all());
     }
 
     pub fn condemn(&mut self, order: Order, now: Instant) {
-        self.leave(now).order = Some(order);
+        self.leave(now).sentence = Some(Sentence {
+            order,
+            passed: now,
+            is_overdue: false,
+            forced: None,
+            attempt: JoinSet::new(),
+        });
+    }
+
+    pub fn forget_verdict(&mut self) {
+        self.is_reported = false;
+        self.exit.take_if(|exit| exit.emptied.is_none() && exit.sentence.is_some());
     }
 
     /// The verdict that the scheduler has yet to carry out.
+    pub fn pending_sentence(&self) -> Option<&Sentence> {
+        self.exit.as_ref().filter(|exit| exit.emptied.is_none())?.sentence.as_ref()
+    }
+
+    pub fn pending_sentence_mut(&mut self) -> Option<&mut Sentence> {
+        self.exit.as_mut().filter(|exit| exit.emptied.is_none())?.sentence.as_mut()
+    }
+
     pub fn pending_order(&self) -> Option<&Order> {
-        self.exit.as_ref().filter(|exit| exit.emptied.is_none())?.order.as_ref()
+        self.pending_sentence().map(|sentence| &sentence.order)
     }
 
     pub fn scratch_is_gone(&self) -> bool {
@@ -204,7 +259,7 @@ impl Job {
     pub fn arriving(&self, resource: Resource, now: Instant) -> u64 {
         let Some(exit) = &self.exit else { return 0 };
         let patience =
-            exit.order.as_ref().map_or(FINISHED_LEAVES_WITHIN, |_| CONDEMNED_LEAVES_WITHIN);
+            exit.sentence.as_ref().map_or(FINISHED_LEAVES_WITHIN, |_| CONDEMNED_LEAVES_WITHIN);
         let is_back = |since: Option<Instant>| since.is_some_and(|it| now - it > RELEASE_DELAY);
         let held = self.amount(resource).unwrap_or(0);
         match resource {

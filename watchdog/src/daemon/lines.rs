@@ -1,31 +1,20 @@
 //! Renews every budget in the kernel.
 
-use anyhow::Result;
-use watchdog_ebpf::{JobLines, Lines, NodeLines, PartitionLines};
+use watchdog_ebpf::{JobLines, Lines, NodeLines};
 
 use super::job::Job;
 use super::node::Node;
-use crate::measure::filesystem::Kind;
-use crate::model::{Bytes, Decision, Pool, Resource};
+use crate::model::{Bytes, Decision, JobKey, Pool, Resource};
 use crate::policy::budget::Budget;
-use crate::probes::{Counters, lines};
+use crate::probes::{Counters, lines, unbraked};
 
 /// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
 const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
 
 pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool) -> NodeLines {
-    let mut drawn = NodeLines {
-        gate_is_live: gate_is_live.into(),
-        low_watermark: node.low_watermark.0,
-        ..NodeLines::IDLE
-    };
-    for ((slot, partition), index) in
-        drawn.partitions.iter_mut().zip(&node.partitions.list).zip(0..)
-    {
-        let copies_on_write = matches!(partition.filesystem.kind, Kind::Btrfs(_)).into();
-        *slot =
-            PartitionLines { device: partition.filesystem.device, index, copies_on_write, ..*slot };
-    }
+    let partitions = node.partitions.list.iter().map(|partition| &partition.filesystem);
+    let mut drawn =
+        NodeLines { low_watermark: node.low_watermark.0, ..unbraked(partitions, gate_is_live) };
     for (pool, decision) in outcome {
         let budget = Budget::for_node(pool.headroom, pool.reserve, decision.brakes_are_off);
         let counts = node.partition(pool.resource).map(|it| it.counts).unwrap_or_default();
@@ -48,17 +37,30 @@ pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool)
     drawn
 }
 
-pub fn draw_jobs(node: &Node, counters: &mut Counters) -> Result<()> {
-    for job in node.roster.jobs.values() {
-        if let Some(id) = job.id() {
-            counters.draw_job(id, for_job(node, job))?;
-        }
+pub fn draw_jobs(node: &mut Node, outcome: &[(&Pool, &Decision)], counters: &mut Counters) {
+    let draw = |(key, job): (&JobKey, &Job)| {
+        let id = job.id().filter(|_| !job.is_exempt)?;
+        let is_let_go = |resource| {
+            let decisions = outcome.iter().filter(|(pool, _)| pool.resource == resource);
+            decisions
+                .flat_map(|(_, it)| &it.waiting)
+                .any(|it| it.job == *key && it.has_waited_enough)
+        };
+        let lines = for_job(node, job, is_let_go);
+        Some(counters.job(id).is_some() && counters.draw_job(id, lines).is_ok())
+    };
+    let drawn: Vec<_> = node.roster.jobs.iter().map(draw).collect();
+    for (job, drawn) in node.roster.jobs.values_mut().zip(drawn) {
+        job.lacks_lines = drawn == Some(false);
     }
-    Ok(())
 }
 
-fn for_job(node: &Node, job: &Job) -> JobLines {
-    let budget = |resource| match node.terms(job, resource).filter(|_| !job.is_reported) {
+/// The limit of a job that is let go would only stop it again at once.
+fn for_job(node: &Node, job: &Job, is_let_go: impl Fn(Resource) -> bool) -> JobLines {
+    let budget = |resource| match node
+        .terms(job, resource)
+        .filter(|_| !job.is_reported && !is_let_go(resource))
+    {
         Some(terms) => Budget::for_job(resource, job.amount(resource).unwrap_or(0), &terms),
         None => Budget::SPENT,
     };

@@ -2,42 +2,54 @@
 
 mod actions;
 mod announcer;
+mod control;
+mod coverage;
 mod discovery;
 mod disk_account;
+mod docket;
 mod job;
 mod lines;
 mod node;
 mod partition;
 mod roster;
+mod service;
 mod snapshot;
 pub mod startup;
 mod status;
 mod trend;
+mod verdicts;
 mod walks;
 mod xfs_loans;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
-use tracing::info;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing::{info, warn};
 
-use crate::config::{Config, Mode};
+use crate::config::{Config, Source};
+use crate::disarmament::Disarmament;
 use crate::enforce::{self, Enforcer};
 use crate::measure::filesystem::Space;
 use crate::measure::scratch::DiskUse;
 use crate::model::{JobKey, Snapshot};
 use crate::policy::Policy;
-use crate::probes::{Attachment, Counters, Events, Kernel, Probes};
+use crate::probes::{Attachment, Counters, Events, Kernel, Notes, Probes};
+use crate::report::archive::Archive;
+use crate::report::archivist::Archivist;
+use crate::report::exporter::Exporter;
 use crate::report::journal::Journal;
+use crate::report::metrics::Totals;
 use crate::report::server::Server;
-use crate::report::status::Status;
+use crate::report::{Desk, Question};
 use crate::scheduler::htcondor::Outbox;
 use crate::scheduler::{self, Survey};
 use announcer::Announcer;
 use discovery::Discovery;
+use docket::Docket;
 use node::Node;
+use service::Service;
 
 const QUIET_TICK: Duration = Duration::from_secs(1);
 const BUSY_TICK: Duration = Duration::from_millis(50);
@@ -48,14 +60,23 @@ enum Finished {
     Survey { began: Instant, survey: Result<Survey> },
     Walk { job: JobKey, found: DiskUse, is_complete: bool },
     Settling { partition: usize, space: Option<Space> },
+    Reload(Result<Box<Config>>),
+    NotForcedOut { job: JobKey, error: anyhow::Error },
 }
 
 struct Daemon {
+    source: Source,
+    /// Why the last reload was refused.
+    config_error: Option<String>,
     node: Node,
     policy: Policy,
     discovery: Discovery,
     enforcer: Enforcer,
+    docket: Docket,
     announcer: Announcer,
+    archivist: Archivist,
+    exporter: Exporter,
+    service: Service,
     counters: Counters,
     attachment: Attachment,
     results: mpsc::Sender<Finished>,
@@ -63,29 +84,44 @@ struct Daemon {
     swept: Instant,
 }
 
-pub async fn run(config: Config) -> Result<()> {
+pub async fn run(source: Source) -> Result<()> {
+    // From here on, an early reload waits its turn instead of ending the process.
+    let hang_up = signal(SignalKind::hangup())?;
+    let config = source.load()?;
     startup::require_root("loading eBPF programs")?;
     startup::require_cgroup_v2()?;
-    let kernel = Kernel::inspect()?;
     let node = Node::new(config)?;
-    let (journal, outbox) = (Journal::default(), Outbox::default());
+    let kernel = Kernel::inspect()?;
+    let outbox = Outbox::default();
     let scheduler = scheduler::new(&node.config.scheduler, outbox.clone())?;
 
     // Nothing on the node has been changed up to here.
     let _lock = startup::become_the_only_daemon()?;
     enforce::release()?;
+    let ((results, finished), (desk, questions)) = (mpsc::channel(256), mpsc::channel(16));
+    let (desk, totals) = (Desk(desk), Totals::new()?);
+    let journal = Journal::new(next_sequence(), totals.clone());
+    let mut exporter = Exporter::new(desk.clone(), totals, journal.clone());
+    exporter.configure(&node.config.metrics);
+    let archivist = Archivist::start(journal.clone(), Archive::default());
     startup::raise_limits()?;
-    let Probes { attachment, mut counters, events, stops, calls } = Probes::load(kernel)?;
+    let Probes { attachment, mut counters, events, stops, calls } =
+        Probes::load(kernel, Notes::Pinned)?;
     startup::take_precedence();
-    let ((results, finished), (status, questions)) = (mpsc::channel(256), mpsc::channel(16));
-    Server { status, journal: journal.clone(), outbox }.start()?;
+    Server { desk, journal: journal.clone(), outbox }.start()?;
     info!(mode = ?node.config.mode, gate = attachment.gate_is_live(), "the probes are attached");
 
-    let daemon = Daemon {
-        policy: Policy::new(node.config.action, node.config.max_pause.0),
+    let mut daemon = Daemon {
+        source,
+        config_error: None,
+        policy: Policy::new(node.config.rules()),
         discovery: Discovery::new(scheduler, &mut counters)?,
         enforcer: Enforcer::new(stops, calls)?,
+        docket: Docket::open(),
         announcer: Announcer::new(journal),
+        archivist: archivist.clone(),
+        exporter,
+        service: Service::default(),
         node,
         counters,
         attachment,
@@ -93,10 +129,20 @@ pub async fn run(config: Config) -> Result<()> {
         last_headroom: Vec::new(),
         swept: Instant::now(),
     };
+    // Read once the socket is open, so that a `disarm` during the start is not missed.
+    daemon.disarm(
+        Disarmament::load().inspect_err(|it| warn!("staying armed: {it:#}")).unwrap_or(None),
+    );
     // The daemon takes the probes with it, so nothing is stopped after the release.
-    let outcome = daemon.serve(events, finished, questions).await;
-    enforce::release()?;
-    outcome
+    let outcome = daemon.serve(events, finished, questions, hang_up).await;
+    let released = enforce::release();
+    archivist.finish().await;
+    outcome.and(released.map(drop))
+}
+
+fn next_sequence() -> u64 {
+    let stored = Archive::default().read().inspect_err(|error| warn!("{error:#}"));
+    stored.iter().flatten().map(|entry| entry.sequence.saturating_add(1)).max().unwrap_or(0)
 }
 
 impl Daemon {
@@ -104,11 +150,11 @@ impl Daemon {
         mut self,
         mut events: Events,
         mut finished: mpsc::Receiver<Finished>,
-        mut questions: mpsc::Receiver<oneshot::Sender<Status>>,
+        mut questions: mpsc::Receiver<Question>,
+        mut hang_up: Signal,
     ) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut hang_up = signal(SignalKind::hangup())?;
         let mut next_step = Instant::now();
         loop {
             tokio::select! {
@@ -116,12 +162,19 @@ impl Daemon {
                     self.discovery.expect_changes();
                 },
                 Some(result) = finished.recv() => self.absorb(result)?,
-                Some(answer) = questions.recv() => {
-                    let _ = answer.send(self.status());
-                    continue;
-                }
+                Some(question) = questions.recv() => match question {
+                    Question::Status(answer) => {
+                        let _ = answer.send(self.status());
+                        continue;
+                    }
+                    Question::Disarm(disarmament, answer) => {
+                        self.disarm(disarmament);
+                        self.step()?;
+                        let _ = answer.send(());
+                    }
+                },
                 () = tokio::time::sleep_until(next_step.into()) => {}
-                _ = hang_up.recv() => info!("ignoring SIGHUP: a restart reads the configuration"),
+                _ = hang_up.recv() => self.start_reload(),
                 _ = terminate.recv() => return Ok(()),
                 _ = interrupt.recv() => return Ok(()),
             }
@@ -136,6 +189,15 @@ impl Daemon {
         match result {
             Finished::Survey { began, survey } => {
                 self.discovery.take_survey(survey, began, &mut self.node, &mut self.counters);
+                if self.discovery.problem.is_none() {
+                    self.follow_up_verdicts(began);
+                }
+            }
+            Finished::Reload(config) => self.finish_reload(config),
+            Finished::NotForcedOut { job, error } => {
+                if let Some(job) = self.node.roster.jobs.get(&job) {
+                    self.announcer.job_alarm(job, format!("it cannot be forced out: {error:#}"));
+                }
             }
             Finished::Walk { job, found, is_complete } => {
                 self.node.take_finding(job, found, is_complete)
@@ -154,7 +216,9 @@ impl Daemon {
     fn step(&mut self) -> Result<Instant> {
         let newly_paused = self.enforcer.collect();
         let now = Instant::now();
-        if newly_paused.iter().any(|id| self.node.roster.by_cgroup(*id).is_none()) {
+        self.rearm_if_due(now);
+        let is_stranger = |id: &_| self.node.roster.by_cgroup(*id).is_none();
+        if newly_paused.iter().any(is_stranger) | self.node.apply_exemptions(now) {
             self.discovery.expect_changes();
         }
         let any_pause = !self.enforcer.paused().is_empty();
@@ -163,15 +227,14 @@ impl Daemon {
         let next_survey = self.discovery.survey(&mut self.node, any_pause, &self.results, now);
         let next_walk = walks::start(&mut self.node, &self.enforcer, &self.results, now);
 
-        let scheduler_listens = self.discovery.scheduler.obstacle().is_none();
+        let scheduler_listens = self.discovery.obstacle().is_none() || !self.node.enforces();
         let snapshot = snapshot::take(&self.node, &self.enforcer, scheduler_listens, now);
         let decisions = self.policy.decide(&snapshot);
         let outcome: Vec<_> = snapshot.pools.iter().zip(&decisions).collect();
 
-        lines::draw_jobs(&self.node, &mut self.counters)?;
+        lines::draw_jobs(&mut self.node, &outcome, &mut self.counters);
         let node_lines = lines::for_node(&self.node, &outcome, self.attachment.gate_is_live());
-        let may_brake = self.node.config.mode == Mode::Enforce;
-        self.counters.draw_node(node_lines, &self.discovery.base, may_brake)?;
+        self.counters.draw_node(node_lines, &self.discovery.base, self.node.enforces())?;
 
         for id in newly_paused {
             if let Some((job, paused)) =
@@ -187,7 +250,8 @@ impl Daemon {
             }
         }
         self.pause_and_resume(&outcome);
-        self.press_verdicts();
+        self.press_verdicts(decisions.iter().any(|decision| decision.is_short), now);
+        self.service.report_step(now);
         if now - self.swept > SWEEP_EVERY {
             self.swept = now;
             self.enforcer.sweep();

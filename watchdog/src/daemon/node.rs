@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tracing::debug;
-use watchdog_ebpf::NodeCounts;
+use watchdog_ebpf::{Counts, NodeCounts};
 
+use super::disk_account::DiskAccount;
 use super::job::Job;
 use super::partition::{Partition, Partitions};
 use super::roster::Roster;
 use super::trend::Trend;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Mode};
 use crate::measure::filesystem::Level;
 use crate::measure::node_memory::{self, NodeMemory};
 use crate::measure::scratch::DiskUse;
@@ -21,6 +22,7 @@ use crate::probes::Counters;
 
 pub struct Node {
     pub config: Config,
+    pub disarmed_until: Option<Instant>,
     pub roster: Roster,
     pub partitions: Partitions,
     pub counts: NodeCounts,
@@ -40,6 +42,11 @@ struct Outside {
     explained: Option<i64>,
 }
 
+pub struct Reserves {
+    memory: Reserve,
+    partitions: Vec<Reserve>,
+}
+
 impl Node {
     pub fn new(config: Config) -> Result<Self> {
         let low_watermark = node_memory::low_watermark()?;
@@ -47,6 +54,7 @@ impl Node {
         Ok(Self {
             memory_reserve: config.memory.reserve_of(memory.total)?,
             config,
+            disarmed_until: None,
             roster: Roster::default(),
             partitions: Partitions::default(),
             counts: NodeCounts::default(),
@@ -56,6 +64,50 @@ impl Node {
             outside: BTreeMap::new(),
             started: Instant::now(),
         })
+    }
+
+    pub fn enforces(&self) -> bool {
+        self.config.mode == Mode::Enforce && self.disarmed_until.is_none()
+    }
+
+    pub fn reserves_under(&self, config: &Config) -> Result<Reserves> {
+        let of =
+            |it: &Partition| config.disk.reserve_of(Bytes(it.level(Resource::Disk(0)).0.total));
+        Ok(Reserves {
+            memory: config.memory.reserve_of(self.memory.total)?,
+            partitions: self.partitions.list.iter().map(of).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn reconfigure(&mut self, config: Config, reserves: Reserves) {
+        (self.config, self.memory_reserve) = (config, reserves.memory);
+        for (partition, reserve) in self.partitions.list.iter_mut().zip(reserves.partitions) {
+            partition.reserve = reserve;
+        }
+    }
+
+    /// Returns whether any job has become exempt, or has ceased to be.
+    pub fn apply_exemptions(&mut self, now: Instant) -> bool {
+        let mut has_changed = false;
+        for job in self.roster.jobs.values_mut() {
+            let Some(claim) = &job.claim else { continue };
+            let is_exempt = self.config.exempt.covers(claim.owner.as_ref(), claim.group.as_ref());
+            if std::mem::replace(&mut job.is_exempt, is_exempt) == is_exempt {
+                continue;
+            }
+            has_changed = true;
+            job.counts = Counts::default();
+            job.disk = job.disk.take().map(DiskAccount::with_new_counts);
+            job.forget_verdict();
+            // What it has long held changes sides with it, and is growth on neither.
+            for (&resource, outside) in &mut self.outside {
+                let growth = job.trend(resource).map_or(0, |trend| trend.growth(now));
+                let settled = job.amount(resource).unwrap_or(0).saturating_sub(growth) as i64;
+                outside.trend.shift(if is_exempt { settled } else { -settled });
+                outside.explained = None;
+            }
+        }
+        has_changed
     }
 
     pub fn resources(&self) -> Vec<Resource> {
@@ -174,9 +226,11 @@ impl Node {
     }
 }
 
-/// What a job holds, as far as is known. A job keeps its last walk after its scratch has gone.
+/// What a job holds, as far as is known. It keeps its last walk after its scratch has gone, and an
+/// exempt job belongs to the outside.
 fn present(job: &Job, resource: Resource) -> Option<u64> {
-    job.amount(resource).filter(|_| resource == Resource::Memory || !job.is_cleared())
+    let is_there = resource == Resource::Memory || !job.is_cleared();
+    job.amount(resource).filter(|_| is_there && !job.is_exempt)
 }
 
 /// A job's figures before an update.

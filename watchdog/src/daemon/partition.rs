@@ -11,6 +11,7 @@ use super::xfs_loans::FreeByCount;
 use crate::config;
 use crate::measure::filesystem::{self, Filesystem, Kind, Level, Space};
 use crate::model::{Bytes, Reserve, Resource};
+use crate::scheduler::Provision;
 
 const SETTLED_FOR: Duration = Duration::from_secs(2);
 const REST_BETWEEN_SETTLING: Duration = Duration::from_millis(200);
@@ -19,7 +20,7 @@ pub struct Partition {
     pub filesystem: Filesystem,
     directories: Vec<Directory>,
     pub cores: u32,
-    reserve: Reserve,
+    pub reserve: Reserve,
     /// As the filesystem reports it, at `counts`.
     space: Space,
     pub counts: PartitionCounts,
@@ -110,10 +111,11 @@ impl Partitions {
         self.list.iter().position(|it| it.directories.iter().any(|it| it.mount == mount))
     }
 
-    pub fn take_cores(&mut self, cores: &[(PathBuf, u32)]) {
+    pub fn take_cores(&mut self, slots: &[Provision]) {
         for partition in &mut self.list {
-            let is_own = |path: &PathBuf| partition.directories.iter().any(|it| it.path == *path);
-            partition.cores = cores.iter().filter(|(path, _)| is_own(path)).map(|it| it.1).sum();
+            let is_own =
+                |slot: &&Provision| partition.directories.iter().any(|it| it.path == slot.execute);
+            partition.cores = slots.iter().filter(is_own).map(|slot| slot.cores).sum();
         }
     }
 

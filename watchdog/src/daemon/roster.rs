@@ -65,7 +65,7 @@ impl Roster {
             if let Some(key) = self.holder_of(&claim, now) {
                 self.attach_scratch(key, &claim, partitions, now);
                 if let Some(job) = self.jobs.get_mut(&key) {
-                    (job.claim, job.claim_as_of) = (Some(claim), as_of);
+                    job.take_claim(claim, as_of);
                 }
             }
         }

@@ -15,7 +15,9 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
             let pause = job.id().and_then(|id| enforcer.paused().get(&id)?.on(resource));
             usage(node, key, job, resource, pause, now)
         };
-        let in_play = jobs.clone().filter(|(_, job)| job.exit.is_none() && !job.is_reported);
+        let in_play = jobs
+            .clone()
+            .filter(|(_, job)| job.exit.is_none() && !job.is_reported && !job.is_exempt);
         // An observed victim runs on, where a real one would have made room.
         let arriving = |job: &Job| match job.is_reported && job.exit.is_none() {
             true => job.amount(resource).unwrap_or(0),

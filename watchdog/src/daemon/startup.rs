@@ -10,8 +10,8 @@ use procfs::process::Process;
 use rustix::mm::{MlockAllFlags, mlockall};
 use tracing::warn;
 
-use crate::RUN_DIRECTORY;
 use crate::measure::cgroup;
+use crate::state::RUN_DIRECTORY;
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const HIGHEST_PRIORITY: i32 = -20;
@@ -41,12 +41,17 @@ pub fn require_cgroup_v2() -> Result<()> {
     Ok(())
 }
 
+pub fn make_run_directory() -> Result<()> {
+    // The relay has to reach the socket, whatever the umask.
+    fs::create_dir_all(RUN_DIRECTORY)
+        .and_then(|()| fs::set_permissions(RUN_DIRECTORY, Permissions::from_mode(0o755)))
+        .with_context(|| format!("cannot write in {RUN_DIRECTORY}"))
+}
+
 /// The daemon is the only one for as long as the file stays open.
 pub fn become_the_only_daemon() -> Result<File> {
+    make_run_directory()?;
     let lock = || {
-        fs::create_dir_all(RUN_DIRECTORY)?;
-        // The relay has to reach the socket, whatever the umask.
-        fs::set_permissions(RUN_DIRECTORY, Permissions::from_mode(0o755))?;
         let lock = File::create(Path::new(RUN_DIRECTORY).join("lock"))?;
         // Any user who could open it could hold it.
         lock.set_permissions(Permissions::from_mode(0o600)).map(|()| lock)

@@ -2,9 +2,8 @@
 
 use std::time::Instant;
 
-use super::Daemon;
 use super::job::{Job, activity};
-use crate::config::Mode;
+use super::{Daemon, coverage};
 use crate::enforce::State;
 use crate::model::{Resource, Text};
 use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
@@ -25,37 +24,27 @@ impl Daemon {
         };
         let is_there = |job: &&Job| job.exit.as_ref().is_none_or(|exit| exit.emptied.is_none());
         let jobs: Vec<_> = node.roster.jobs.values().filter(is_there).collect();
-        let problems = self.problems(&jobs);
+        let now = Instant::now();
+        let unguarded: Vec<_> =
+            jobs.iter().filter_map(|job| Some((job.name(), coverage::lack(job, now)?))).collect();
+        let mut problems = self.node_problems();
+        problems.extend(
+            unguarded.iter().map(|(job, lack)| format!("job {job} is not guarded: {lack}")),
+        );
         Status {
             guarding: problems.is_empty(),
             problems,
+            unguarded_jobs: unguarded.into_iter().map(|(job, _)| job).collect(),
             mode: node.config.mode,
+            disarmed_until: self.disarmed_until(),
+            config_error: self.config_error.clone(),
+            journal_error: self.archivist.error(),
             gate: self.attachment.gate_is_live(),
             resources: node.resources().into_iter().map(resource).collect(),
             jobs: jobs.into_iter().map(|job| self.job_status(job)).collect(),
             dropped_events: node.counts.dropped_events,
             dropped_entries: node.counts.dropped_entries,
         }
-    }
-
-    fn problems(&self, jobs: &[&Job]) -> Vec<String> {
-        let enforces = self.node.config.mode == Mode::Enforce;
-        let obstacle = || self.discovery.scheduler.obstacle().filter(|_| enforces);
-        let now = Instant::now();
-        let unguarded = jobs.iter().filter(|job| !job.awaits_request(now)).filter_map(|job| {
-            let lack = match (&job.claim, &job.cgroup, &job.memory) {
-                (None, ..) => "its request is not known",
-                (_, Some(_), None) => "its cgroup lacks the memory controller",
-                _ => return None,
-            };
-            Some(format!("job {} is not guarded: {lack}", job.name()))
-        });
-        let of_the_scheduler = self.discovery.problem.clone().or_else(obstacle);
-        of_the_scheduler
-            .into_iter()
-            .chain(self.node.partitions.problems.clone())
-            .chain(unguarded)
-            .collect()
     }
 
     fn job_status(&self, job: &Job) -> JobStatus {
@@ -77,6 +66,7 @@ impl Daemon {
                 Some(_) => State::Condemned,
                 None => paused.map_or(State::Running, |paused| paused.state),
             },
+            exempt: job.is_exempt,
             memory: use_of(Resource::Memory),
             disk: partition.map(Resource::Disk).map(use_of).unwrap_or_default(),
             inodes: partition.map(Resource::Inodes).map(use_of).unwrap_or_default(),

@@ -65,6 +65,12 @@ impl Trend {
             .then_some(rate)
     }
 
+    /// As if the amount had always been larger by `offset`.
+    pub fn shift(&mut self, offset: i64) {
+        self.samples.iter_mut().for_each(|(_, amount)| *amount += offset);
+        self.latest += offset;
+    }
+
     /// For the use outside the jobs, which is found by subtraction. It seems to dip while a job's
     /// figure is too high, and its return from that dip is not growth.
     pub fn undo_dip(&mut self, since: Instant, overstated_by: u64) {

@@ -82,6 +82,9 @@ fn date_trouble(node: &mut Node, enforcer: &Enforcer, now: Instant) {
 }
 
 fn need(node: &Node, enforcer: &Enforcer, job: &Job, partition: usize) -> Need {
+    if job.is_exempt {
+        return Need::Routine;
+    }
     let paused = job.id().and_then(|id| enforcer.paused().get(&id));
     let need_for = |resource: Resource| {
         let (Some(terms), Some(disk)) = (node.terms(job, resource), job.disk_on(resource)) else {

@@ -6,8 +6,8 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::RUN_DIRECTORY;
 use crate::measure::cgroup::Cgroup;
+use crate::state::{self, RUN_DIRECTORY, unless_missing};
 
 pub const FREEZE: &str = "cgroup.freeze";
 pub const SWAP_MAX: &str = "memory.swap.max";
@@ -19,7 +19,7 @@ struct Change {
     original: String,
 }
 
-pub fn directory() -> PathBuf {
+fn directory() -> PathBuf {
     Path::new(RUN_DIRECTORY).join("changes")
 }
 
@@ -35,10 +35,7 @@ pub fn set(cgroup: &Cgroup, setting: &str, value: &str) -> io::Result<bool> {
     }
     let note = note_of(cgroup, setting);
     if !note.exists() {
-        let change = Change { cgroup: cgroup.clone(), setting: setting.into(), original };
-        let draft = note.with_extension("draft");
-        fs::write(&draft, serde_json::to_vec(&change)?)?;
-        fs::rename(draft, note)?;
+        state::save(&note, &Change { cgroup: cgroup.clone(), setting: setting.into(), original })?;
     }
     cgroup.write(setting, value).map(|()| true)
 }
@@ -76,7 +73,6 @@ fn undo(note: &Path) -> Result<bool> {
 pub fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.raw_os_error(), Some(nix::libc::ENODEV)) => Ok(None),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+        other => unless_missing(other),
     }
 }

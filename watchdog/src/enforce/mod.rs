@@ -1,14 +1,14 @@
 //! The only code that signals, freezes or thaws. It owns one state for each job that is not running.
 
 mod changes;
+mod freezer;
 mod signals;
 mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
@@ -16,7 +16,8 @@ use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 use crate::measure::cgroup::Cgroup;
 use crate::model::{Ask, CgroupId, Pause, Resource};
 use crate::probes::{Calls, Stops, resource_of};
-use changes::{FREEZE, SWAP_MAX, unless_gone};
+use changes::{SWAP_MAX, unless_gone};
+use freezer::Freezer;
 pub use signals::kill;
 use throttle::Throttle;
 
@@ -30,14 +31,27 @@ pub enum State {
     Condemned,
 }
 
+impl State {
+    pub const ALL: [Self; 4] = [Self::Running, Self::Stopped, Self::Frozen, Self::Condemned];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Stopped => "stopped",
+            Self::Frozen => "frozen",
+            Self::Condemned => "condemned",
+        }
+    }
+}
+
 pub struct Paused {
     pub state: State,
     pub since: Instant,
     pub resources: BTreeSet<Resource>,
     notes: Vec<(StopKey, Stop)>,
     calls: BTreeMap<u32, Call>,
-    /// The cgroup, and when it was last frozen by us.
-    frozen: Option<(Cgroup, Instant)>,
+    /// A failure is logged once in each pause.
+    has_failed_to_freeze: bool,
     throttle: Option<Throttle>,
 }
 
@@ -49,7 +63,7 @@ impl Paused {
             resources: BTreeSet::new(),
             notes: Vec::new(),
             calls: BTreeMap::new(),
-            frozen: None,
+            has_failed_to_freeze: false,
             throttle: None,
         }
     }
@@ -67,6 +81,7 @@ impl Paused {
 pub struct Enforcer {
     stops: Stops,
     calls: Calls,
+    freezer: Freezer,
     paused: BTreeMap<CgroupId, Paused>,
 }
 
@@ -90,6 +105,10 @@ pub fn forbid_swap(base: &Cgroup) {
     report(base, "keep jobs out of swap in", unless_gone(changes::set(base, SWAP_MAX, "0")));
 }
 
+pub fn allow_swap(base: &Cgroup) {
+    report(base, "restore the swap limit of", changes::restore(base, SWAP_MAX));
+}
+
 fn report<T, E: Into<anyhow::Error>>(
     cgroup: &Cgroup,
     action: &str,
@@ -101,9 +120,11 @@ fn report<T, E: Into<anyhow::Error>>(
 
 impl Enforcer {
     pub fn new(stops: Stops, calls: Calls) -> Result<Self> {
-        fs::create_dir_all(changes::directory())
-            .context("making room for the record of changes")?;
-        Ok(Self { stops, calls, paused: BTreeMap::new() })
+        Ok(Self { stops, calls, freezer: Freezer::new()?, paused: BTreeMap::new() })
+    }
+
+    pub fn calls(&mut self) -> &mut Calls {
+        &mut self.calls
     }
 
     pub fn paused(&self) -> &BTreeMap<CgroupId, Paused> {
@@ -140,11 +161,11 @@ impl Enforcer {
     /// Hands the job from the signal to the freezer, which it cannot undo.
     pub fn freeze(&mut self, job: &Cgroup) {
         let paused = self.paused.entry(job.id).or_insert_with(Paused::new);
-        let Some(wrote) = report(job, "freeze", unless_gone(changes::set(job, FREEZE, "1"))) else {
+        if let Err(error) = self.freezer.freeze(job) {
+            if !std::mem::replace(&mut paused.has_failed_to_freeze, true) {
+                warn!("cannot freeze {:?}, so only the brake holds it: {error:#}", job.path);
+            }
             return;
-        };
-        if wrote == Some(true) {
-            paused.frozen = Some((job.clone(), Instant::now()));
         }
         if paused.state == State::Stopped {
             paused.state = State::Frozen;
@@ -164,8 +185,7 @@ impl Enforcer {
         }
     }
 
-    /// `suspended_as_of` is when the scheduler last said that it has suspended the job itself.
-    pub fn resume(&mut self, job: CgroupId, suspended_as_of: Option<Instant>) -> Option<Paused> {
+    pub fn resume(&mut self, job: CgroupId) -> Option<Paused> {
         let mut paused = self.paused.remove(&job)?;
         for (&thread, &call) in &paused.calls {
             if let Err(error) = self.calls.pass(thread, call) {
@@ -174,10 +194,8 @@ impl Enforcer {
         }
         paused.throttle.iter_mut().for_each(Throttle::lift);
         signals::resume(&mut self.stops, paused.notes.drain(..));
-        if let Some((cgroup, frozen_at)) = &paused.frozen {
-            let is_suspended = suspended_as_of.is_some_and(|as_of| as_of > *frozen_at);
-            let undo = if is_suspended { changes::disown } else { changes::restore };
-            report(cgroup, "thaw", undo(cgroup, FREEZE));
+        if let Err(error) = self.freezer.thaw(job) {
+            warn!("cannot thaw cgroup {}: {error:#}", job.0);
         }
         Some(paused)
     }

@@ -25,6 +25,7 @@ pub struct Claim {
     pub run: String,
     pub name: Text,
     pub owner: Option<Text>,
+    pub group: Option<Text>,
     pub slot: SlotName,
     pub cgroup: Option<CgroupId>,
     pub scratch: Option<PathBuf>,
@@ -32,5 +33,6 @@ pub struct Claim {
     pub memory: Bytes,
     pub disk: Bytes,
     pub started: SystemTime,
-    pub suspended: bool,
+    /// False while its files are still coming, or already going.
+    pub has_process: bool,
 }

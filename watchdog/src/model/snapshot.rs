@@ -136,6 +136,29 @@ pub enum Cause {
     Overcommitted,
 }
 
+impl Cause {
+    pub const ALL: [Self; 4] =
+        [Self::JobLimit, Self::Shortage, Self::Thrashing, Self::Overcommitted];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::JobLimit => "job_limit",
+            Self::Shortage => "shortage",
+            Self::Thrashing => "thrashing",
+            Self::Overcommitted => "overcommitted",
+        }
+    }
+}
+
+/// An offender whose verdict is held back by the limit on verdicts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Waiting {
+    pub job: JobKey,
+    pub is_new: bool,
+    /// Past `max_pause`, it runs on until its turn comes.
+    pub has_waited_enough: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub job: JobKey,
@@ -158,5 +181,6 @@ pub struct Decision {
     pub brakes_are_off: bool,
     pub verdicts: Vec<Verdict>,
     pub keep_paused: Vec<JobKey>,
+    pub waiting: Vec<Waiting>,
     pub alarms: Vec<Alarm>,
 }

@@ -21,6 +21,10 @@ impl Text {
         Self(text)
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn harmless(character: char) -> char {
         match character {
             '"' | '\\' => '?',

@@ -1,6 +1,7 @@
 //! Decides who is preempted and who stays paused. No I/O and no clock.
 
 pub mod budget;
+mod pace;
 mod pauses;
 mod table;
 pub mod thrashing;
@@ -16,9 +17,16 @@ use std::time::Duration;
 
 use crate::model::{Action, Alarm, Cause, Decision, JobKey, Pool, Resource, Snapshot, Verdict};
 
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub action: Action,
+    pub max_pause: Duration,
+    pub verdicts_per_minute: usize,
+}
+
 pub struct Policy {
-    action: Action,
-    max_pause: Duration,
+    pub rules: Rules,
+    pace: pace::Pace,
     shortages: BTreeMap<Resource, Shortage>,
 }
 
@@ -32,8 +40,8 @@ struct Shortage {
 }
 
 impl Policy {
-    pub fn new(action: Action, max_pause: Duration) -> Self {
-        Self { action, max_pause, shortages: BTreeMap::new() }
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, pace: pace::Pace::default(), shortages: BTreeMap::new() }
     }
 
     /// One decision for each pool, in the same order.
@@ -57,10 +65,11 @@ impl Policy {
         let mut shortage = earlier.filter(|_| is_short).unwrap_or_default();
         let mut decision = Decision { is_short, ..Decision::default() };
 
-        let mut pool = without(pool.clone(), condemned);
+        let whole = without(pool.clone(), condemned);
+        let mut pool = whole.clone();
         for user in &pool.users {
             if user.terms.and_then(|terms| terms.limit).is_some_and(|limit| user.proven() > limit) {
-                let (job, action) = (user.job, self.action);
+                let (job, action) = (user.job, self.rules.action);
                 decision.verdicts.push(Verdict { job, action, cause: Cause::JobLimit });
                 condemned.insert(job);
             }
@@ -72,14 +81,18 @@ impl Policy {
             table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
             table::Outcome::Preempt(cause, jobs) => {
                 let action =
-                    if cause == Cause::Overcommitted { Action::Evict } else { self.action };
+                    if cause == Cause::Overcommitted { Action::Evict } else { self.rules.action };
                 decision.verdicts.extend(jobs.iter().map(|&job| Verdict { job, action, cause }));
                 condemned.extend(jobs);
             }
         }
-        pool = without(pool, condemned);
+        // A job whose verdict is held back is not leaving after all.
+        condemned.retain(|job| decision.verdicts.iter().all(|verdict| verdict.job != *job));
+        self.pace.apply(&mut decision, &whole, time, &self.rules);
+        condemned.extend(decision.verdicts.iter().map(|verdict| verdict.job));
+        pool = without(whole, condemned);
 
-        let review = pauses::review(&pool, self.max_pause, shortage.brakes_are_off);
+        let review = pauses::review(&pool, self.rules.max_pause, shortage.brakes_are_off);
         if review.has_expired {
             decision.alarms.push(Alarm::PauseExpired);
         }

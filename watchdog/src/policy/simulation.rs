@@ -191,7 +191,11 @@ impl Node {
 
     /// Returns the verdicts.
     fn live(mut self) -> Vec<Verdict> {
-        let mut policy = Policy::new(Action::Hold, Duration::from_secs(60));
+        let mut policy = Policy::new(Rules {
+            action: Action::Hold,
+            max_pause: Duration::from_secs(60),
+            verdicts_per_minute: 60,
+        });
         let (mut verdicts, mut was_ever_short) = (Vec::new(), false);
         for now in 0..SECONDS {
             self.jobs

@@ -4,6 +4,7 @@ use super::*;
 use crate::model::{Ask, Pause, Reserve, Terms, Usage};
 
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+const RULES: Rules = Rules { action: Action::Hold, max_pause: MAX_PAUSE, verdicts_per_minute: 60 };
 
 fn job(key: u64, amount: u64, allowance: u64) -> Usage {
     let run_time = Duration::from_secs(100);
@@ -52,7 +53,11 @@ fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
 
 /// The decision on the last of `pools`, which come ten seconds apart.
 fn after(pools: &[Pool]) -> Decision {
-    let mut policy = Policy::new(Action::Hold, MAX_PAUSE);
+    under(RULES, pools)
+}
+
+fn under(rules: Rules, pools: &[Pool]) -> Decision {
+    let mut policy = Policy::new(rules);
     let decide = |(step, pool): (usize, &Pool)| {
         let time = Duration::from_secs(10 * step as u64);
         policy.decide(&Snapshot { time, pools: vec![pool.clone()] })
@@ -112,7 +117,7 @@ fn a_victim_of_one_resource_relieves_the_other() {
     let disk =
         Pool { resource: Resource::Disk(0), ..node(400, [job(1, 250, 900), job(2, 300, 100)]) };
     let snapshot = Snapshot { time: Duration::ZERO, pools: vec![memory, disk] };
-    let decisions = Policy::new(Action::Hold, MAX_PAUSE).decide(&snapshot);
+    let decisions = Policy::new(RULES).decide(&snapshot);
     assert_eq!(decisions.iter().flat_map(victims).collect::<Vec<_>>(), [1]);
 }
 
@@ -228,4 +233,30 @@ fn thrashing_costs_one_job_that_is_well_over() {
         [Verdict { job: JobKey(1), action: Action::Hold, cause: Cause::Thrashing }]
     );
     assert_eq!(victims(&after(&[thrashing([job(1, 900, 900), job(2, 110, 100)])])), nobody());
+}
+
+#[test]
+fn past_the_limit_on_verdicts_an_offender_waits_for_max_pause_and_then_for_its_turn() {
+    let rules = Rules { verdicts_per_minute: 1, max_pause: Duration::from_secs(25), ..RULES };
+    let over = |key| job(key, 500, 100).with(|terms| terms.limit = Some(300));
+    let mut steps = vec![node(9000, [over(2)]); 7];
+    steps[0] = node(9000, [over(1), over(2)]);
+    let at = |seconds: usize| {
+        let decision = under(rules, &steps[..=seconds / 10]);
+        let waiting =
+            decision.waiting.first().map(|it| (it.job.0, it.is_new, it.has_waited_enough));
+        (victims(&decision), waiting)
+    };
+    assert_eq!(at(0), (vec![1], Some((2, true, false))));
+    assert_eq!(at(20), (nobody(), Some((2, false, false))));
+    assert_eq!(at(30), (nobody(), Some((2, false, true))));
+    assert_eq!(at(60), (vec![2], None));
+}
+
+#[test]
+fn a_waiting_offender_is_let_off_when_the_shortage_ends() {
+    let rules = Rules { verdicts_per_minute: 1, ..RULES };
+    let short = node(300, [job(1, 200, 10), job(2, 200, 20), job(3, 5000, 5000)]);
+    assert_eq!(under(rules, std::slice::from_ref(&short)).waiting.len(), 1);
+    assert_eq!(under(rules, &[short, node(700, [job(2, 200, 20)])]), Decision::default());
 }

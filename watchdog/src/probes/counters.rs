@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, MapData};
 use nix::time::ClockId;
-use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, Lines, NodeCounts, NodeLines};
+use watchdog_ebpf::{
+    BASE_NAME_BYTES, Counts, JobLines, Lines, NodeCounts, NodeLines, PartitionLines,
+};
 
 use super::take_map;
 use crate::measure::cgroup::Base;
+use crate::measure::filesystem::{Filesystem, Kind};
 use crate::model::CgroupId;
 use crate::policy::budget::Budget;
 
@@ -28,6 +31,19 @@ pub struct Counters {
 pub fn lines(count: i64, budget: Budget) -> Lines {
     let line = |distance: Option<i64>| distance.map_or(i64::MAX, |it| count.saturating_add(it));
     Lines { wake: line(budget.wake), soft: line(budget.soft), hard: line(budget.hard) }
+}
+
+/// Lines that have the probes count on these partitions, and nothing more.
+pub fn unbraked<'a>(
+    partitions: impl Iterator<Item = &'a Filesystem>,
+    gate_is_live: bool,
+) -> NodeLines {
+    let mut drawn = NodeLines { gate_is_live: gate_is_live.into(), ..NodeLines::IDLE };
+    for ((slot, filesystem), index) in drawn.partitions.iter_mut().zip(partitions).zip(0..) {
+        let copies_on_write = matches!(filesystem.kind, Kind::Btrfs(_)).into();
+        *slot = PartitionLines { device: filesystem.device, index, copies_on_write, ..*slot };
+    }
+    drawn
 }
 
 impl Counters {

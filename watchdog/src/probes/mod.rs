@@ -17,7 +17,7 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use tracing::{debug, warn};
 use watchdog_ebpf::{KernelLayout, MINOR_FAULT_PERIOD};
 
-pub use counters::{Counters, lines};
+pub use counters::{Counters, lines, unbraked};
 pub use events::Events;
 pub use stops::{Calls, Stops, resource_of};
 
@@ -62,6 +62,15 @@ impl Kernel {
 pub struct Attachment {
     _programs: Ebpf,
     gate: Vec<OwnedFd>,
+    pub gate_error: Option<String>,
+}
+
+/// Where the probes note whom they have stopped.
+#[derive(PartialEq, Eq)]
+pub enum Notes {
+    /// For `release` to find.
+    Pinned,
+    Private,
 }
 
 impl Attachment {
@@ -79,14 +88,14 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn load(kernel: Kernel) -> Result<Self> {
+    pub fn load(kernel: Kernel, notes: Notes) -> Result<Self> {
         debug!("creating the maps");
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .override_global("LAYOUT", &kernel.layout, true)
-            .map_pin_path("STOPS", stops::prepare_pin()?)
-            .load(OBJECT)
-            .context("loading the eBPF maps")?;
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).override_global("LAYOUT", &kernel.layout, true);
+        if notes == Notes::Pinned {
+            loader.map_pin_path("STOPS", stops::prepare_pin()?);
+        }
+        let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
         for (name, hook) in HOOKS {
             debug!("attaching to {hook}");
             attach(&mut ebpf, name, hook, &kernel.btf)
@@ -94,16 +103,17 @@ impl Probes {
         }
         sample(&mut ebpf, "minor_faults", SoftwareEvent::PageFaultsMin, MINOR_FAULT_PERIOD)?;
         sample(&mut ebpf, "major_faults", SoftwareEvent::PageFaultsMaj, 1)?;
-        let gate = gate::attach(OBJECT, &ebpf, &kernel.btf).unwrap_or_else(|error| {
-            warn!("one huge call will be stopped only at its end, as there is no gate: {error:#}");
-            Vec::new()
-        });
+        let gate = gate::attach(OBJECT, &ebpf, &kernel.btf);
+        let gate_error = gate.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(error) = &gate_error {
+            warn!("one huge call will be stopped only at its end, as there is no gate: {error}");
+        }
         Ok(Self {
             counters: Counters::take(&mut ebpf)?,
             events: Events::take(&mut ebpf)?,
             stops: Stops(take_map(&mut ebpf, "STOPS")?),
             calls: Calls(take_map(&mut ebpf, "CALLS")?),
-            attachment: Attachment { _programs: ebpf, gate },
+            attachment: Attachment { _programs: ebpf, gate: gate.unwrap_or_default(), gate_error },
         })
     }
 }

@@ -1,5 +1,6 @@
 //! A command's end of the control socket.
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -8,20 +9,38 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LinesCodec};
 
+use super::status::Status;
 use super::{Reply, Request, socket_path};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Client(Framed<UnixStream, LinesCodec>);
 
+#[derive(Debug)]
+pub struct NotRunning;
+
+impl fmt::Display for NotRunning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "the daemon is not running: start it with `systemctl start condor-watchdog` or \
+             `condor-watchdog run`",
+        )
+    }
+}
+
 impl Client {
+    pub async fn status() -> Result<Status> {
+        match Self::ask(Request::Status).await?.answer().await? {
+            Reply::Status(status) => Ok(*status),
+            _ => bail!("the daemon is of another version: restart it"),
+        }
+    }
+
     pub async fn ask(request: Request) -> Result<Self> {
         let stream = match UnixStream::connect(socket_path()).await {
             Ok(stream) => stream,
             Err(error) => match error.kind() {
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-                    bail!("the daemon is not running: start it with `condor-watchdog run`")
-                }
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => bail!(NotRunning),
                 ErrorKind::PermissionDenied => {
                     bail!("only root and the condor user may ask the daemon: use sudo")
                 }

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::metrics::Totals;
 use crate::model::{Action, Cause, Text};
 
+const FORMAT_VERSION: u32 = 1;
 const MOST_ENTRIES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,12 +23,15 @@ pub enum Kind {
     Resume,
     Verdict,
     Alarm,
+    Notice,
 }
 
 /// A field that does not apply to the kind is left out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
-    /// Counts from 0. A gap means that entries were dropped.
+    #[serde(default)]
+    pub version: u32,
+    /// Counts on through restarts. A gap means that entries were dropped.
     pub sequence: u64,
     pub time: String,
     pub kind: Kind,
@@ -61,19 +66,31 @@ pub struct Entry {
     pub paused_seconds: Option<f64>,
 }
 
-#[derive(Clone, Default)]
-pub struct Journal(watch::Sender<VecDeque<Entry>>);
+/// The latest entries of this daemon. Recording one never waits for a disk.
+#[derive(Clone)]
+pub struct Journal {
+    entries: watch::Sender<VecDeque<Entry>>,
+    first: u64,
+    totals: Totals,
+}
 
 impl Journal {
-    pub fn record(&self, mut entry: Entry) {
+    pub fn new(first: u64, totals: Totals) -> Self {
+        Self { entries: watch::Sender::default(), first, totals }
+    }
+
+    pub fn record(&self, entry: Entry) {
         let job = entry.job.as_ref().map(tracing::field::display);
         match entry.kind {
             Kind::Verdict | Kind::Alarm | Kind::Shortage => warn!(job, "{}", entry.message),
-            Kind::Recovery | Kind::Pause | Kind::Resume => info!(job, "{}", entry.message),
+            Kind::Recovery | Kind::Pause | Kind::Resume | Kind::Notice => {
+                info!(job, "{}", entry.message);
+            }
         }
-        entry.time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        self.0.send_modify(|entries| {
-            entry.sequence = entries.back().map_or(0, |last| last.sequence + 1);
+        self.totals.count(&entry);
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let entry = Entry { version: FORMAT_VERSION, sequence: self.next(), time, ..entry };
+        self.entries.send_modify(|entries| {
             if entries.len() == MOST_ENTRIES {
                 entries.pop_front();
             }
@@ -81,7 +98,20 @@ impl Journal {
         });
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<VecDeque<Entry>> {
-        self.0.subscribe()
+    pub fn next(&self) -> u64 {
+        self.entries.borrow().back().map_or(self.first, |last| last.sequence + 1)
+    }
+
+    pub fn since(&self, sequence: u64) -> Vec<Entry> {
+        let entries = self.entries.borrow();
+        let start = entries.partition_point(|entry| entry.sequence < sequence);
+        entries.range(start..).cloned().collect()
+    }
+
+    /// Like `since`, but with at least one entry.
+    pub async fn wait_for(&self, sequence: u64) -> Vec<Entry> {
+        let has_it = |all: &VecDeque<Entry>| all.back().is_some_and(|it| it.sequence >= sequence);
+        drop(self.entries.subscribe().wait_for(has_it).await);
+        self.since(sequence)
     }
 }

@@ -1,18 +1,28 @@
-//! What the daemon tells others: its status, its events, and verdicts for the relay.
+//! What the daemon tells others: its status, events and metrics, and verdicts for the relay.
 
+pub mod archive;
+pub mod archivist;
 pub mod client;
+pub mod exporter;
 pub mod journal;
+pub mod metrics;
 pub mod server;
 pub mod status;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
 
+use crate::disarmament::Disarmament;
 use crate::scheduler::Order;
+use crate::scheduler::htcondor::Bulletin;
+use crate::state::RUN_DIRECTORY;
+use status::Status;
 
 pub fn socket_path() -> PathBuf {
-    Path::new(crate::RUN_DIRECTORY).join("control.sock")
+    Path::new(RUN_DIRECTORY).join("control.sock")
 }
 
 /// A client sends one, as a line of JSON.
@@ -20,7 +30,13 @@ pub fn socket_path() -> PathBuf {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
-    Events { follow: bool },
+    Events {
+        follow: bool,
+    },
+    /// `None` arms the daemon again.
+    Disarm(Option<Disarmament>),
+    Bulletins,
+    /// From a relay that knows no bulletins. The startd keeps it running through an upgrade.
     Orders,
 }
 
@@ -28,8 +44,35 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
-    Status(Box<status::Status>),
+    Status(Box<Status>),
     Event(Box<journal::Entry>),
+    Bulletin(Bulletin),
     Orders(Vec<Order>),
     End,
+}
+
+/// What only the loop can answer.
+pub enum Question {
+    Status(oneshot::Sender<Status>),
+    /// Answered once the jobs are resumed.
+    Disarm(Option<Disarmament>, oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Desk(pub mpsc::Sender<Question>);
+
+impl Desk {
+    async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Question) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        self.0.send(question(answer)).await.ok().context("the daemon is stopping")?;
+        Ok(answered.await?)
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        self.ask(Question::Status).await
+    }
+
+    pub async fn disarm(&self, disarmament: Option<Disarmament>) -> Result<()> {
+        self.ask(|answer| Question::Disarm(disarmament, answer)).await
+    }
 }

@@ -8,27 +8,26 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::{Framed, LinesCodec};
 use tracing::{debug, warn};
 
+use super::archive::Archive;
 use super::journal::Journal;
-use super::status::Status;
-use super::{Reply, Request, socket_path};
-use crate::scheduler::htcondor::Outbox;
+use super::{Desk, Reply, Request, socket_path};
+use crate::scheduler::htcondor::{Bulletin, Outbox};
 
 const MOST_CLIENTS: usize = 64;
 const LONGEST_REQUEST: usize = 1024;
+const ARCHIVE_DEADLINE: Duration = Duration::from_secs(4);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
-/// A startd that is reconfigured may forget the records that it has had.
-const REPEAT_ORDERS_EVERY: Duration = Duration::from_secs(10);
 
 type Client = Framed<UnixStream, LinesCodec>;
 
 #[derive(Clone)]
 pub struct Server {
-    pub status: mpsc::Sender<oneshot::Sender<Status>>,
+    pub desk: Desk,
     pub journal: Journal,
     pub outbox: Outbox,
 }
@@ -75,45 +74,53 @@ impl Server {
         let request = timeout(REQUEST_DEADLINE, client.next()).await?.context("no request")??;
         match serde_json::from_str(&request)? {
             Request::Status => {
-                let (answer, status) = oneshot::channel();
-                self.status.send(answer).await?;
-                send(&mut client, Reply::Status(Box::new(status.await?))).await
+                send(&mut client, Reply::Status(Box::new(self.desk.status().await?))).await
             }
             Request::Events { follow } => self.send_events(client, follow).await,
-            Request::Orders => self.send_orders(client).await,
+            Request::Disarm(disarmament) => {
+                ensure!(user == 0, "only root may disarm");
+                self.desk.disarm(disarmament).await?;
+                send(&mut client, Reply::End).await
+            }
+            Request::Bulletins => self.send_bulletins(client, Reply::Bulletin).await,
+            Request::Orders => {
+                let _excused = self.outbox.excuse_heartbeat();
+                self.send_bulletins(client, |bulletin| Reply::Orders(bulletin.orders)).await
+            }
         }
     }
 
     async fn send_events(self, mut client: Client, follow: bool) -> Result<()> {
-        let (mut journal, mut next) = (self.journal.subscribe(), 0);
+        let (recent, mut next) = (self.journal.since(0), self.journal.next());
+        let stored = tokio::task::spawn_blocking(|| Archive::default().read());
+        // A disk that is broken or stuck must not hide the recent entries.
+        let stored = timeout(ARCHIVE_DEADLINE, stored).await.ok().and_then(|it| it.ok()?.ok());
+        let mut entries = stored.unwrap_or_default();
+        let first_recent = recent.first().map_or(next, |entry| entry.sequence);
+        entries.retain(|entry| entry.sequence < first_recent);
+        entries.extend(recent);
         loop {
-            let new: Vec<_> = {
-                let entries = journal.borrow_and_update();
-                entries.iter().filter(|entry| entry.sequence >= next).cloned().collect()
-            };
-            for entry in new {
-                next = entry.sequence + 1;
+            for entry in entries {
+                next = next.max(entry.sequence + 1);
                 send(&mut client, Reply::Event(Box::new(entry))).await?;
             }
             if !follow {
                 return send(&mut client, Reply::End).await;
             }
-            tokio::select! {
-                changed = journal.changed() => changed?,
+            entries = tokio::select! {
+                new = self.journal.wait_for(next) => new,
                 _ = client.next() => return Ok(()),
             }
         }
     }
 
-    async fn send_orders(self, mut client: Client) -> Result<()> {
-        let mut pending = self.outbox.subscribe();
+    async fn send_bulletins(&self, mut client: Client, reply: fn(Bulletin) -> Reply) -> Result<()> {
+        let mut bulletins = self.outbox.subscribe();
         loop {
-            let orders = pending.borrow_and_update().clone();
-            let repeats = !orders.is_empty();
-            send(&mut client, Reply::Orders(orders)).await?;
+            let bulletin = bulletins.borrow_and_update().clone();
+            send(&mut client, reply(bulletin)).await?;
             tokio::select! {
-                changed = pending.changed() => changed?,
-                () = sleep(REPEAT_ORDERS_EVERY), if repeats => {}
+                changed = bulletins.changed() => changed?,
                 _ = client.next() => return Ok(()),
             }
         }

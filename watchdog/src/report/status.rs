@@ -11,7 +11,14 @@ pub struct Status {
     pub guarding: bool,
     /// Why not, each with its fix.
     pub problems: Vec<String>,
+    #[serde(default)]
+    pub unguarded_jobs: Vec<Text>,
     pub mode: Mode,
+    pub disarmed_until: Option<String>,
+    /// Why the last reload was refused.
+    pub config_error: Option<String>,
+    /// Why events are not reaching the disk.
+    pub journal_error: Option<String>,
     pub gate: bool,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,
@@ -35,6 +42,8 @@ pub struct JobStatus {
     pub slot: Option<Text>,
     pub owner: Option<Text>,
     pub state: State,
+    #[serde(default)]
+    pub exempt: bool,
     pub memory: UseStatus,
     pub disk: UseStatus,
     pub inodes: UseStatus,

@@ -1,5 +1,6 @@
 //! Hosts without HTCondor: each child of one cgroup is a job, and preempting it kills it.
 
+use std::future::ready;
 use std::num::NonZeroU32;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -11,11 +12,11 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use tracing::warn;
 
-use super::{Census, Order, Scheduler, Site, Survey};
-use crate::config::{self, Size};
+use super::{Census, Order, Provision, Scheduler, Site, Survey};
+use crate::config::{self, Mode, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Claim, SlotName, Text};
+use crate::model::{Bytes, Claim, Finding, SlotName, Text};
 
 #[derive(Clone)]
 pub struct PlainCgroups {
@@ -33,6 +34,8 @@ struct Requests {
     request_memory: Option<Size>,
     request_disk: Option<Size>,
     request_cpus: Option<NonZeroU32>,
+    owner: Option<String>,
+    accounting_group: Option<String>,
 }
 
 impl PlainCgroups {
@@ -59,7 +62,7 @@ impl PlainCgroups {
             "{} must be a plain file that only root can write",
             path.display()
         );
-        config::read_toml(&path)
+        TomlFile::read(&path)?.parse()
     }
 
     fn claim(&self, cgroup: &Cgroup) -> Result<Claim> {
@@ -70,7 +73,8 @@ impl PlainCgroups {
             run: cgroup.id.0.to_string(),
             slot: SlotName(name.to_string()),
             name,
-            owner: None,
+            owner: requests.owner.map(Text::new),
+            group: requests.accounting_group.map(Text::new),
             cgroup: Some(cgroup.id),
             scratch: Some(scratch),
             cores: requests.request_cpus.map_or(1, NonZeroU32::get),
@@ -78,7 +82,7 @@ impl PlainCgroups {
             disk: requests.request_disk.unwrap_or(self.request_disk).0,
             // A file's time stays put, unlike the directory's, which follows its sub-cgroups.
             started: fs::metadata(cgroup.path.join("cgroup.events"))?.modified()?,
-            suspended: false,
+            has_process: true,
         })
     }
 }
@@ -90,6 +94,10 @@ impl Scheduler for PlainCgroups {
 
     fn is_job(&self, _: &Cgroup) -> bool {
         true
+    }
+
+    fn site(&self) -> BoxFuture<'static, Result<Site>> {
+        Box::pin(ready(Ok(Site { base: self.base(), execute: vec![self.execute.clone()] })))
     }
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
@@ -104,9 +112,13 @@ impl Scheduler for PlainCgroups {
                 this.claim(cgroup).inspect_err(unknown).ok()
             };
             let claims = cgroups.iter().filter_map(claim).collect();
-            let cores = vec![(this.execute.clone(), this.cores)];
+            let (execute, cores) = (this.execute.clone(), this.cores);
+            let slots = vec![Provision { execute, cores, memory: Bytes(0), disk: Bytes(0) }];
             let site = Site { base: this.base, execute: vec![this.execute] };
-            Survey { site, census: Ok(Census { claims, cores, service_user: None }) }
+            Survey {
+                site,
+                census: Ok(Census { claims, slots, has_echo: true, service_user: None }),
+            }
         };
         Box::pin(async { Ok(tokio::task::spawn_blocking(survey).await?) })
     }
@@ -115,11 +127,33 @@ impl Scheduler for PlainCgroups {
         Duration::from_millis(50)
     }
 
-    fn preempt(&self, pending: &[(&Order, Option<&Cgroup>)]) {
+    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], _: bool) {
         pending.iter().filter_map(|(_, cgroup)| *cgroup).for_each(enforce::kill);
     }
 
-    fn obstacle(&self) -> Option<String> {
-        None
+    fn listens(&self) -> bool {
+        true
+    }
+
+    /// There is nothing stronger than the kill, which every step repeats.
+    fn force_out(&self, _: &Order) -> BoxFuture<'static, Result<()>> {
+        Box::pin(ready(Ok(())))
+    }
+
+    fn fallback(&self) -> &'static str {
+        "is killed again and again: look for a process that is stuck in the kernel"
+    }
+
+    fn audit(&self, _: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
+        let controllers = self.base.find().first().map(|base| base.read("cgroup.subtree_control"));
+        let has_memory = |list: String| list.split_whitespace().any(|it| it == "memory");
+        let finding = match controllers.is_some_and(|list| list.is_ok_and(has_memory)) {
+            true => Finding::ok("The jobs' cgroups get the memory controller.".into()),
+            false => Finding::error(
+                "scheduler.parent is missing, or gives its jobs no memory controller.".into(),
+                "Make that cgroup, and write +memory to its cgroup.subtree_control.".into(),
+            ),
+        };
+        Box::pin(ready(Ok(vec![finding])))
     }
 }

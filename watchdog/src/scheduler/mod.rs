@@ -10,9 +10,9 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, SchedulerKind};
+use crate::config::{self, Mode, SchedulerKind};
 use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Action, Claim, SlotName};
+use crate::model::{Action, Bytes, Claim, Finding, SlotName};
 
 /// Where jobs will appear. It is known even while the scheduler is down.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,11 +21,21 @@ pub struct Site {
     pub execute: Vec<PathBuf>,
 }
 
+/// What one slot has to give, whether or not it has a job.
+#[derive(Debug)]
+pub struct Provision {
+    pub execute: PathBuf,
+    pub cores: u32,
+    pub memory: Bytes,
+    pub disk: Bytes,
+}
+
 #[derive(Debug)]
 pub struct Census {
     pub claims: Vec<Claim>,
-    /// How many cores each execute directory serves.
-    pub cores: Vec<(PathBuf, u32)>,
+    pub slots: Vec<Provision>,
+    /// Whether the daemon's heartbeat has made the round trip.
+    pub has_echo: bool,
     /// The user, beside root, who may use the control socket.
     pub service_user: Option<u32>,
 }
@@ -51,6 +61,8 @@ pub trait Scheduler {
 
     fn is_job(&self, cgroup: &Cgroup) -> bool;
 
+    fn site(&self) -> BoxFuture<'static, Result<Site>>;
+
     /// Matches claims to `cgroups`, which all existed before the question was put.
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>>;
 
@@ -58,10 +70,19 @@ pub trait Scheduler {
     fn rest(&self) -> Duration;
 
     /// Called again and again with every verdict whose job has yet to end.
-    fn preempt(&self, pending: &[(&Order, Option<&Cgroup>)]);
+    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], closes_admission: bool);
 
-    /// Why a verdict would not be carried out just now.
-    fn obstacle(&self) -> Option<String>;
+    /// Whether anything is there to take what is published.
+    fn listens(&self) -> bool;
+
+    /// The last resort for a verdict that is overdue.
+    fn force_out(&self, order: &Order) -> BoxFuture<'static, Result<()>>;
+
+    /// What `force_out` does, as the end of an alarm.
+    fn fallback(&self) -> &'static str;
+
+    /// What `check` should say of the scheduler's own settings.
+    fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>>;
 }
 
 pub fn new(settings: &config::Scheduler, relay: htcondor::Outbox) -> Result<Box<dyn Scheduler>> {

@@ -1,16 +1,12 @@
-//! The startd's configuration, and the records that it reacts to. The two must agree.
+//! The startd's configuration, which reacts to the relay's records.
 
 use std::path::Path;
 
-use crate::model::{Action, Text};
-use crate::scheduler::Order;
-
-/// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
-/// name a job.
-pub const BLANK_RECORD: &str = "WatchdogJob = \"\"\n-\n";
+pub const HOW_TO_INSTALL: &str = "Save the output of `condor-watchdog condor-config` as the last \
+    file in HTCondor's config.d, and run condor_reconfig.";
 
 /// Each policy expression, its value for a job with a verdict, and its value if the site has none.
-const POLICY: [(&str, &str, &str); 8] = [
+pub const POLICY: [(&str, &str, &str); 8] = [
     ("PREEMPT", "true", "false"),
     ("KILL", "true", "false"),
     ("WANT_SUSPEND", "false", "false"),
@@ -36,6 +32,13 @@ STARTD_CRON_WATCHDOG_MODE = WaitForExit
 STARTD_CRON_WATCHDOG_PERIOD = 5s
 
 WATCHDOG_HIT = (isString(MY.WatchdogJob) && MY.WatchdogJob =?= strcat(MY.GlobalJobId, \"/\", MY.JobStart))
+
+# No job starts while the node is short. That lapses a minute after the watchdog's last heartbeat.
+# The collector gets no heartbeats, so its copy of the ad is judged as of its arrival.
+WATCHDOG_NOW = ifThenElse(isUndefined(MY.LastHeardFrom), time(), MY.LastHeardFrom)
+WATCHDOG_ADMITS = ((MY.WatchdogPressure && MY.WatchdogHeartbeat > $(WATCHDOG_NOW) - 60) =!= true)
+START = ($(START)) && $(WATCHDOG_ADMITS)
+
 ",
         binary.display()
     );
@@ -50,43 +53,4 @@ WATCHDOG_HIT = (isString(MY.WatchdogJob) && MY.WatchdogJob =?= strcat(MY.GlobalJ
         text += &format!("if defined {twin}\n  {}endif\n", rule(&twin, on_hit, default));
     }
     text
-}
-
-pub fn record(order: &Order) -> String {
-    let literal = |text: &str| text.chars().map(Text::harmless).collect::<String>();
-    let slot = literal(&order.slot.0);
-    // Records with one tag replace each other, so they do not pile up.
-    let tag = slot.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    format!(
-        "SlotMergeConstraint = TARGET.Name == \"{slot}\"\n\
-         WatchdogJob = \"{}\"\n\
-         WatchdogHold = {}\n\
-         WatchdogReason = \"{}\"\n\
-         WatchdogSubCode = {}\n\
-         - {tag} update:true\n",
-        literal(&order.run),
-        order.action == Action::Hold,
-        literal(&order.reason),
-        order.subcode,
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::model::SlotName;
-
-    proptest! {
-        #![proptest_config(crate::seeded(256))]
-        #[test]
-        fn no_text_adds_a_line_or_ends_a_string(text in "[a\"\\\\\n\r =:-]{0,30}") {
-            let (slot, run, reason) = (SlotName(text.clone()), text.clone(), text);
-            let record = record(&Order { slot, run, action: Action::Hold, reason, subcode: 102 });
-            prop_assert_eq!(record.lines().count(), 6);
-            prop_assert_eq!(record.matches('"').count(), 6);
-            prop_assert!(!record.contains(['\\', '\r']));
-        }
-    }
 }

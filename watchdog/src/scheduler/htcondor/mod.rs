@@ -1,6 +1,9 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
 
+mod audit;
 pub mod drop_in;
+mod outbox;
+pub mod records;
 mod settings;
 mod slots;
 mod starters;
@@ -13,17 +16,15 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use tokio::process::Command;
-use tokio::sync::watch;
 
-use super::{Census, Order, Scheduler, Survey};
+use super::{Census, Order, Provision, Scheduler, Site, Survey};
+use crate::config::Mode;
 use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::Text;
+use crate::model::{Finding, Text};
+pub use outbox::{Bulletin, Outbox};
 use settings::Settings;
 
 const TOOL_DEADLINE: Duration = Duration::from_secs(15);
-
-/// The pending verdicts. Each connected relay holds a receiver.
-pub type Outbox = watch::Sender<Vec<Order>>;
 
 pub struct Htcondor {
     usual_base: Base,
@@ -46,10 +47,16 @@ impl Scheduler for Htcondor {
         cgroup.name().contains('@')
     }
 
+    fn site(&self) -> BoxFuture<'static, Result<Site>> {
+        Box::pin(async { Settings::read().await?.site() })
+    }
+
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
+        let outbox = self.outbox.clone();
         Box::pin(async move {
-            let settings = Settings::parse(&tool("condor_config_val", &settings::QUERY).await?)?;
-            Ok(Survey { site: settings.site()?, census: census(&settings, &cgroups).await })
+            let settings = Settings::read().await?;
+            let census = census(&settings, &cgroups, &outbox).await;
+            Ok(Survey { site: settings.site()?, census })
         })
     }
 
@@ -57,40 +64,52 @@ impl Scheduler for Htcondor {
         Duration::from_secs(1)
     }
 
-    fn preempt(&self, pending: &[(&Order, Option<&Cgroup>)]) {
-        self.outbox.send_if_modified(|sent| {
-            let orders = pending.iter().map(|(order, _)| *order);
-            let differs = !orders.clone().eq(sent.iter());
-            if differs {
-                *sent = orders.cloned().collect();
-            }
-            differs
-        });
+    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], closes_admission: bool) {
+        let orders = pending.iter().map(|&(order, _)| order.clone());
+        self.outbox.post(orders.collect(), closes_admission);
     }
 
-    fn obstacle(&self) -> Option<String> {
-        (self.outbox.receiver_count() == 0).then(|| {
-            "the startd is not running the relay: save the output of `condor-watchdog \
-             condor-config` in HTCondor's config.d, and run condor_reconfig"
-                .into()
+    fn listens(&self) -> bool {
+        self.outbox.has_relay()
+    }
+
+    fn force_out(&self, order: &Order) -> BoxFuture<'static, Result<()>> {
+        let slot = order.slot.0.clone();
+        Box::pin(async move {
+            // Given a bare host name, the tool vacates every slot.
+            ensure!(slot.contains('@'), "{} does not name one slot", Text::new(&slot));
+            tool("condor_vacate", &["-fast", "-name", &slot]).await.map(drop)
         })
+    }
+
+    fn fallback(&self) -> &'static str {
+        "`condor_vacate -fast` evicts it, with no reason, once the startd answers: run \
+         `condor-watchdog check`"
+    }
+
+    fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
+        Box::pin(audit::run(mode))
     }
 }
 
-async fn census(settings: &Settings, cgroups: &[Cgroup]) -> Result<Census> {
-    let file = &settings.startd_address_file;
-    let down = || format!("HTCondor's startd is down ({})", file.display());
-    let address = fs::read_to_string(file).with_context(down)?;
-    let address = address.lines().next().with_context(down)?;
+async fn census(settings: &Settings, cgroups: &[Cgroup], outbox: &Outbox) -> Result<Census> {
+    let address = settings.startd_address()?;
     let scratches = starters::scratch_directories(&settings.site()?.execute);
-    let query = ["-direct", address, "-json", "-attributes", slots::ATTRIBUTES];
-    let ads = tool("condor_status", &query).await.context("HTCondor's startd does not answer")?;
-    let slots = slots::parse(&ads)?;
+    let query = ["-direct", &address, "-json", "-attributes", slots::ATTRIBUTES];
+    let ads = tool("condor_status", &query).await;
+    let slots = slots::parse(&ads.context("HTCondor's startd does not answer: see its StartLog")?)?;
+    let provision = |slot: &slots::Slot| Provision {
+        execute: settings.execute_of(slot.id),
+        cores: slot.cores(),
+        memory: slot.memory(),
+        disk: slot.disk(),
+    };
     Ok(Census {
         claims: slots.iter().filter_map(|slot| slot.claim(cgroups, &scratches)).collect(),
-        cores: slots.iter().map(|slot| (settings.execute_of(slot.id), slot.cores())).collect(),
+        slots: slots.iter().map(provision).collect(),
+        has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.
-        service_user: Some(fs::metadata(file).with_context(down)?.uid()),
+        service_user: Some(fs::metadata(&settings.startd_address_file)?.uid()),
     })
 }
 

@@ -1,6 +1,7 @@
 //! The few settings of HTCondor's that say where its jobs are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -9,7 +10,7 @@ use crate::measure::cgroup::Base;
 use crate::scheduler::Site;
 
 /// Arguments for `condor_config_val`.
-pub const QUERY: [&str; 5] = [
+const QUERY: [&str; 5] = [
     "-subsystem",
     "STARTD",
     "-expand",
@@ -26,7 +27,17 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn parse(dump: &str) -> Result<Self> {
+    pub async fn read() -> Result<Self> {
+        Self::parse(&super::tool("condor_config_val", &QUERY).await?)
+    }
+
+    pub fn startd_address(&self) -> Result<String> {
+        let file = &self.startd_address_file;
+        let down = || format!("HTCondor's startd is down: start it ({})", file.display());
+        Ok(fs::read_to_string(file).with_context(down)?.lines().next().with_context(down)?.into())
+    }
+
+    fn parse(dump: &str) -> Result<Self> {
         let mut values = BTreeMap::new();
         for (name, value) in dump.lines().filter_map(|line| line.split_once(" = ")) {
             let (name, value) = (name.trim().to_uppercase(), value.trim());

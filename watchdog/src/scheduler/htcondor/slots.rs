@@ -9,8 +9,8 @@ use super::starters::Scratch;
 use crate::measure::cgroup::Cgroup;
 use crate::model::{Bytes, Claim, SlotName, Text};
 
-pub const ATTRIBUTES: &str =
-    "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,RemoteUser";
+pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
+    RemoteUser,AccountingGroup,WatchdogHeartbeat";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -27,6 +27,10 @@ pub struct Slot {
     global_job_id: Option<String>,
     job_start: Option<u64>,
     remote_user: Option<String>,
+    accounting_group: Option<String>,
+    /// Without the relay, a user may have set it to anything.
+    #[serde(default)]
+    watchdog_heartbeat: serde_json::Value,
 }
 
 pub fn parse(ads: &str) -> Result<Vec<Slot>> {
@@ -36,6 +40,18 @@ pub fn parse(ads: &str) -> Result<Vec<Slot>> {
 impl Slot {
     pub fn cores(&self) -> u32 {
         self.cpus.ceil() as u32
+    }
+
+    pub fn memory(&self) -> Bytes {
+        Bytes::mib(self.memory as u64)
+    }
+
+    pub fn disk(&self) -> Bytes {
+        Bytes::kib(self.disk as u64)
+    }
+
+    pub fn heartbeat(&self) -> Option<u64> {
+        self.watchdog_heartbeat.as_u64()
     }
 
     pub fn claim(&self, cgroups: &[Cgroup], scratches: &[Scratch]) -> Option<Claim> {
@@ -51,14 +67,15 @@ impl Slot {
             run: format!("{}/{started}", self.global_job_id.as_ref()?),
             name: Text::new(self.job_id.as_ref()?),
             owner: self.remote_user.as_ref().map(Text::new),
+            group: self.accounting_group.as_ref().map(Text::new),
             slot: SlotName(self.name.clone()),
             cgroup: cgroups.iter().filter(is_own).map(|cgroup| cgroup.id).max(),
             scratch: scratch.map(|scratch| scratch.path.clone()),
             cores: self.cores().max(1),
-            memory: Bytes::mib(self.memory as u64),
-            disk: Bytes::kib(self.disk as u64),
+            memory: self.memory(),
+            disk: self.disk(),
             started: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(started))?,
-            suspended: self.activity.as_deref() == Some("Suspended"),
+            has_process: scratch.is_some_and(|scratch| scratch.has_process),
         })
     }
 }
@@ -76,7 +93,8 @@ mod tests {
 
     fn claims(cgroups: [&str; 2]) -> Vec<Claim> {
         let cgroup = |id: usize| Cgroup { id: CgroupId(id as u64), path: cgroups[id].into() };
-        let scratch = |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into() };
+        let scratch =
+            |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into(), has_process: true };
         let (cgroups, scratches) = ([0, 1].map(cgroup), ["slot1_11", "slot1_1"].map(scratch));
         parse(ADS).unwrap().iter().filter_map(|slot| slot.claim(&cgroups, &scratches)).collect()
     }

@@ -5,11 +5,14 @@ use std::path::PathBuf;
 
 use procfs::process::Process;
 
+const STARTER: &str = "condor_starter";
+
 #[derive(Debug)]
 pub struct Scratch {
     /// Without the host.
     pub slot: Option<String>,
     pub path: PathBuf,
+    pub has_process: bool,
 }
 
 /// This works before the job has a process, and where the slot ad has no `StarterPid`.
@@ -20,14 +23,22 @@ pub fn scratch_directories(execute: &[PathBuf]) -> Vec<Scratch> {
         let process = Process::new(pid).ok()?;
         let status = process.status().ok()?;
         // A job can take a starter's name, but not its real user.
-        if status.name != "condor_starter" || status.ruid != 0 {
+        if status.name != STARTER || status.ruid != 0 {
             return None;
         }
-        Some(Scratch { slot: slot_of(&process.cmdline().ok()?), path: entry.path() })
+        let slot = slot_of(&process.cmdline().ok()?);
+        Some(Scratch { slot, path: entry.path(), has_process: runs_a_job(&process) })
     };
     let mut scratches: Vec<_> = entries.filter_map(scratch).collect();
     scratches.sort_by_key(|scratch| scratch.slot.is_none());
     scratches
+}
+
+/// The children that transfer files are copies of the starter.
+fn runs_a_job(starter: &Process) -> bool {
+    let children = starter.task_main_thread().and_then(|thread| thread.children());
+    let stats = children.into_iter().flatten().flat_map(|pid| Process::new(pid as i32)?.stat());
+    stats.into_iter().any(|child| child.comm != STARTER)
 }
 
 /// The last such option counts: the job has a say in the arguments before it.

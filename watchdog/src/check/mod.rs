@@ -1,0 +1,113 @@
+//! `check`: is this node protected? Each finding comes with its fix.
+
+mod kernel;
+mod node;
+mod rig;
+mod workload;
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::config::{Config, Mode, Source};
+use crate::daemon::startup;
+use crate::model::{Finding, Level};
+use crate::report::client::Client;
+use crate::report::status::Status;
+use crate::scheduler::{self, htcondor::Outbox};
+pub use workload::Workload;
+
+/// A daemon that has just started needs a moment for the relay and its first heartbeat.
+const TIME_TO_START_GUARDING: Duration = Duration::from_secs(15);
+
+/// Prints findings as they come.
+#[derive(Default)]
+struct Findings {
+    errors: usize,
+}
+
+impl Findings {
+    fn add(&mut self, finding: Finding) {
+        self.errors += usize::from(finding.level == Level::Error);
+        let label = format!("{:?}", finding.level).to_lowercase();
+        let fix = finding.fix.map(|fix| format!("\n        Fix: {fix}")).unwrap_or_default();
+        // The exit code has to be right even if nobody reads on.
+        let _ = writeln!(io::stdout(), "{label:<8}{}{fix}", finding.what);
+    }
+
+    fn unless_failed<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.inspect_err(|error| self.add(Finding::failure(error))).ok()
+    }
+}
+
+pub async fn run(source: &Source) -> Result<()> {
+    startup::require_root("trying out the kernel")?;
+    let config = source.load()?;
+    let mut findings = Findings::default();
+
+    let scheduler = scheduler::new(&config.scheduler, Outbox::default())?;
+    let survey = findings.unless_failed(scheduler.survey(Vec::new()).await);
+    let execute = survey.as_ref().map(|survey| survey.site.execute.clone()).unwrap_or_default();
+    let partitions = node::partitions(&execute, &config, &mut findings);
+    let tried = kernel::try_out(&partitions, &mut findings).await;
+    findings.unless_failed(tried);
+
+    let census = survey.and_then(|survey| findings.unless_failed(survey.census));
+    let slots = census.as_ref().map_or(&[][..], |census| &census.slots);
+    let examined = node::memory_and_promises(&config, slots, &partitions, &mut findings);
+    findings.unless_failed(examined);
+    if census.is_some() {
+        let audit = findings.unless_failed(scheduler.audit(config.mode).await);
+        audit.into_iter().flatten().for_each(|finding| findings.add(finding));
+    }
+    if config.exempt.has_groups() {
+        findings.add(Finding::advice(
+            "Groups are exempt, and by default a user may submit a job to any group.".into(),
+            "Have the schedds assign groups, as `use FEATURE : AssignAccountingGroup` does.".into(),
+        ));
+    }
+    if let Some(status) = findings.unless_failed(settled_status(findings.errors == 0).await) {
+        about_the_daemon(&status, &config).into_iter().for_each(|finding| findings.add(finding));
+    }
+    ensure!(findings.errors == 0, "this node is not protected: fix the errors above");
+    Ok(())
+}
+
+async fn settled_status(is_worth_waiting: bool) -> Result<Status> {
+    let start = Instant::now();
+    loop {
+        let status = Client::status().await?;
+        if status.guarding || !is_worth_waiting || start.elapsed() > TIME_TO_START_GUARDING {
+            return Ok(status);
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {
+    let not_guarding = |it| Finding::failure(&anyhow::anyhow!("The daemon is not guarding: {it}"));
+    let mut findings: Vec<_> = status.problems.iter().map(not_guarding).collect();
+    let reload = "run `systemctl reload condor-watchdog`, or send the daemon SIGHUP";
+    if status.mode == Mode::Observe {
+        findings.push(Finding::advice(
+            "The daemon only observes: it reports verdicts, and touches no job.".into(),
+            format!("To enforce, set mode = \"enforce\", and {reload}."),
+        ));
+    } else if status.guarding {
+        let proof = match config.scheduler.kind {
+            crate::config::SchedulerKind::Htcondor => ", and the startd hears it through the relay",
+            crate::config::SchedulerKind::Cgroup => "",
+        };
+        findings.push(Finding::ok(format!("The daemon guards every job{proof}.")));
+    }
+    findings.extend(status.config_error.iter().map(|error| {
+        let what = format!("The daemon kept its old settings: {error}");
+        Finding::advice(what, format!("Mend the file, and {reload}."))
+    }));
+    findings.extend(status.journal_error.iter().map(|error| {
+        let what = format!("Events are kept in memory only: {error}");
+        Finding::advice(what, "Make room there. The daemon then catches up.".into())
+    }));
+    findings
+}

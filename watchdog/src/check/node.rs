@@ -1,0 +1,114 @@
+//! Examines the node's partitions and memory, and what its slots promise of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Findings;
+use crate::config::Config;
+use crate::measure::filesystem::Filesystem;
+use crate::measure::node_memory;
+use crate::model::{Bytes, Finding};
+use crate::scheduler::Provision;
+
+/// Returns each filesystem that has room for a trial, once.
+pub fn partitions(
+    execute: &[PathBuf],
+    config: &Config,
+    findings: &mut Findings,
+) -> Vec<Filesystem> {
+    let mut found: Vec<Filesystem> = Vec::new();
+    for directory in execute {
+        let examined = partition(directory, config, findings);
+        if let Some(filesystem) = findings.unless_failed(examined).flatten()
+            && found.iter().all(|known| known.device != filesystem.device)
+        {
+            found.push(filesystem);
+        }
+    }
+    found
+}
+
+fn partition(path: &Path, config: &Config, findings: &mut Findings) -> Result<Option<Filesystem>> {
+    let filesystem = Filesystem::holding(path)?;
+    let space = filesystem.space()?.bytes;
+    let reserve = config.disk.reserve_of(Bytes(space.total))?;
+    let (shown, free, total) = (path.display(), Bytes(space.free), Bytes(space.total));
+    let what = format!("{shown} has {free} free of {total}; its reserve is {}.", Bytes(reserve.0));
+    if reserve.is_reached(space.free) {
+        let what = format!("{what} That leaves no room to try the probes there.");
+        findings.add(Finding::error(what, "Make room, and check again.".into()));
+        return Ok(None);
+    }
+    findings.add(Finding::ok(what));
+    if Filesystem::holding(Path::new("/")).is_ok_and(|root| root.device == filesystem.device) {
+        findings.add(Finding::advice(
+            format!("{shown} shares its partition with the system, whose growth nothing stops."),
+            "Give the execute directory a partition of its own.".into(),
+        ));
+    }
+    Ok(Some(filesystem))
+}
+
+pub fn memory_and_promises(
+    config: &Config,
+    slots: &[Provision],
+    partitions: &[Filesystem],
+    findings: &mut Findings,
+) -> Result<()> {
+    findings.add(swappiness()?);
+    if fs::read("/proc/pressure/memory").is_err() {
+        let what = "The kernel reports no pressure stalls, so thrashing goes unseen.";
+        findings.add(Finding::advice(what.into(), "Boot with psi=1.".into()));
+    }
+    let total = node_memory::read(node_memory::low_watermark()?)?.total;
+    let reserve = config.memory.reserve_of(total)?;
+    let (usable, promised) = (total.0 - reserve.0, slots.iter().map(|slot| slot.memory.0).sum());
+    let figures =
+        format!("{}, and the node has {} above its reserve", Bytes(promised), Bytes(usable));
+    findings.add(match promised {
+        0 => Finding::ok(format!("The node has {total}; its reserve is {}.", Bytes(reserve.0))),
+        _ if promised <= usable => Finding::ok(format!("The slots promise {figures}.")),
+        _ => Finding::advice(
+            format!("The slots promise {figures}. Jobs within their requests may be evicted."),
+            format!(
+                "Unless that is meant, raise RESERVED_MEMORY by {} MiB or more.",
+                (promised - usable).div_ceil(Bytes::mib(1).0)
+            ),
+        ),
+    });
+    for partition in partitions {
+        let is_here = |slot: &&Provision| {
+            Filesystem::holding(&slot.execute).is_ok_and(|it| it.device == partition.device)
+        };
+        let promised = Bytes(slots.iter().filter(is_here).map(|slot| slot.disk.0).sum());
+        let total = Bytes(partition.space()?.bytes.total);
+        let usable = Bytes(total.0 - config.disk.reserve_of(total)?.0);
+        if promised > usable {
+            findings.add(Finding::advice(
+                format!(
+                    "The slots promise {promised} of {}, which has {usable} above its reserve.",
+                    partition.path.display()
+                ),
+                format!(
+                    "Unless that is meant, raise RESERVED_DISK by {} MiB or more.",
+                    (promised.0 - usable.0).div_ceil(Bytes::mib(1).0)
+                ),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn swappiness() -> Result<Finding> {
+    let has_swap = fs::read_to_string("/proc/swaps").is_ok_and(|it| it.lines().count() > 1);
+    Ok(match fs::read_to_string("/proc/sys/vm/swappiness")?.trim() {
+        _ if !has_swap => Finding::ok("The node has no swap.".into()),
+        "0" => Finding::ok("vm.swappiness is 0.".into()),
+        value => Finding::advice(
+            format!("vm.swappiness is {value}, so page cache can push the node's daemons to swap."),
+            "Set vm.swappiness = 0 in /etc/sysctl.d.".into(),
+        ),
+    })
+}

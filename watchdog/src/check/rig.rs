@@ -1,0 +1,215 @@
+//! A private copy of the probes, which sees as jobs only the cgroups that are made here.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use procfs::process::Process;
+use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines};
+
+use super::Workload;
+use crate::enforce::Enforcer;
+use crate::measure::cgroup::{self, Base, Cgroup};
+use crate::measure::filesystem::Filesystem;
+use crate::measure::job_memory;
+use crate::model::{Resource, Text};
+use crate::probes::{self, Attachment, Counters, Events, Kernel, Notes, Probes};
+
+const NAME: &str = "condor-watchdog-check";
+const PATIENCE: Duration = Duration::from_secs(10);
+const LIMIT: i64 = 1 << 20;
+const NO_LIMITS: JobLines = JobLines {
+    charged: Lines::NEVER,
+    held_on_node: Lines::NEVER,
+    written: Lines::NEVER,
+    files: Lines::NEVER,
+    partition: JobLines::ANY_PARTITION,
+};
+
+pub struct Rig {
+    pub attachment: Attachment,
+    counters: Counters,
+    events: Events,
+    pub enforcer: Enforcer,
+    lines: NodeLines,
+    base: Base,
+    home: Home,
+}
+
+/// The trial jobs' parent cgroup, locked against another check.
+struct Home {
+    cgroup: Cgroup,
+    _lock: File,
+}
+
+pub struct Trial {
+    cgroup: Cgroup,
+    child: Child,
+    file: File,
+}
+
+/// A job as it was when the kernel had stopped it.
+pub struct Stopped {
+    pub used: u64,
+    pub asked: u64,
+}
+
+impl Home {
+    fn make() -> Result<Self> {
+        let path = Path::new(cgroup::ROOT).join(NAME);
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        let lock = File::open(&path)?;
+        ensure!(lock.try_lock().is_ok(), "another check is running: wait for it to end");
+        let home = Self { cgroup: Cgroup::at(&path)?, _lock: lock };
+        home.empty();
+        home.cgroup
+            .write("cgroup.subtree_control", "+memory")
+            .with_context(|| format!("write +memory to {}/cgroup.subtree_control", cgroup::ROOT))?;
+        Ok(home)
+    }
+
+    /// A check that was killed has left a cgroup, but no process.
+    fn empty(&self) {
+        for child in self.cgroup.children().unwrap_or_default() {
+            let _ = fs::remove_dir(child.path);
+        }
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        self.empty();
+        let _ = fs::remove_dir(&self.cgroup.path);
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+async fn soon(failure: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !holds()? {
+        ensure!(start.elapsed() < PATIENCE, "{failure}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
+}
+
+impl Rig {
+    pub fn new(partitions: &[Filesystem]) -> Result<Self> {
+        let Probes { attachment, counters, events, stops, calls } =
+            Probes::load(Kernel::inspect()?, Notes::Private)?;
+        let home = Home::make().context("cannot make a cgroup for the trials")?;
+        Ok(Self {
+            lines: probes::unbraked(partitions.iter(), attachment.gate_is_live()),
+            enforcer: Enforcer::new(stops, calls)?,
+            base: Base::at(&home.cgroup.path)?,
+            attachment,
+            counters,
+            events,
+            home,
+        })
+    }
+
+    /// The job waits in its cgroup until it is let go.
+    pub async fn start(&mut self, workload: Workload, directory: &Path) -> Result<Trial> {
+        self.home.empty();
+        self.counters.draw_node(self.lines, &self.base, true)?;
+        let path = self.home.cgroup.path.join("job");
+        fs::create_dir(&path)?;
+        let cgroup = Cgroup::at(&path)?;
+        ensure!(self.counters.job(cgroup.id).is_some(), "a new cgroup was not enrolled");
+        let event = tokio::time::timeout(PATIENCE, self.events.drain()).await;
+        event.context("no event came through the ring buffer")??;
+        self.counters.draw_job(cgroup.id, NO_LIMITS)?;
+
+        let file = tempfile::tempfile_in(directory)?;
+        let name = workload.to_possible_value().context("a workload has no name")?;
+        let mut command = Command::new("/proc/self/exe");
+        command.args(["trial-job", name.get_name()]).current_dir(directory);
+        command.stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(Stdio::piped());
+        // SAFETY: the closure only makes a system call. It sees that no stopped job is left behind.
+        let child = unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) }.spawn()?;
+        let trial = Trial { cgroup, child, file };
+        trial.cgroup.write("cgroup.procs", &trial.pid().to_string())?;
+        Ok(trial)
+    }
+
+    /// Lets the job run into a limit, then freezes and resumes it as the daemon would.
+    pub async fn stop_and_resume(&mut self, trial: &mut Trial, on: Resource) -> Result<Stopped> {
+        let (id, limit) = (trial.cgroup.id, Lines { hard: LIMIT, ..Lines::NEVER });
+        let passed = Lines { hard: i64::MIN, ..Lines::NEVER };
+        let lines = match on {
+            // The job's own start-up is charged too.
+            Resource::Memory => JobLines {
+                charged: Lines { hard: 3 * LIMIT, ..limit },
+                held_on_node: passed,
+                ..NO_LIMITS
+            },
+            _ => JobLines { written: limit, ..NO_LIMITS },
+        };
+        self.counters.draw_job(id, lines)?;
+        trial.child.stdin = None;
+        let process = Process::new(trial.pid() as i32)?;
+        soon("the job neither stopped nor ended", || Ok("TZ".contains(process.stat()?.state)))
+            .await?;
+        if process.stat()?.state == 'Z' {
+            trial.check_exit()?;
+            bail!("the job ran past its limit");
+        }
+        self.enforcer.collect();
+        let pause = self.enforcer.paused().get(&id).and_then(|paused| paused.on(on));
+        let asked = pause.context("the job was stopped with no note to resume it by")?.ask.at_most;
+        let used = match on {
+            Resource::Memory => job_memory::used(&trial.cgroup).context("no memory.stat")?.0,
+            _ => {
+                let file = trial.file.metadata()?;
+                file.len().min(file.blocks() * 512)
+            }
+        };
+
+        self.enforcer.freeze(&trial.cgroup);
+        let is_frozen = || Ok(trial.cgroup.read("cgroup.events")?.contains("frozen 1"));
+        let frozen = soon("the job did not freeze", is_frozen).await;
+        self.counters.draw_job(id, NO_LIMITS)?;
+        self.enforcer.resume(id);
+        frozen.map(|()| Stopped { used, asked })
+    }
+
+    pub async fn finish(&mut self, mut trial: Trial) -> Result<Counts> {
+        trial.child.stdin = None;
+        soon("the job did not finish", || Ok(trial.child.try_wait()?.is_some())).await?;
+        trial.check_exit()?;
+        let counts = self.counters.job(trial.cgroup.id).context("the job's counts are gone")?;
+        fs::remove_dir(&trial.cgroup.path)?;
+        ensure!(self.counters.job(trial.cgroup.id).is_none(), "a removed cgroup stayed enrolled");
+        Ok(counts)
+    }
+}
+
+impl Trial {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn check_exit(&mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        let message = self.child.stderr.take().map(std::io::read_to_string).transpose()?;
+        ensure!(
+            status.success(),
+            "the job failed: {}",
+            Text::new(message.unwrap_or_default().trim())
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Sees each verdict through: to the scheduler, past a restart, and by force if need be.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+
+use super::{Daemon, Finished};
+
+const OVERDUE_AFTER: Duration = Duration::from_secs(30);
+/// A scheduler that has just come back gets this long to act first, so the owner gets a reason.
+const CHANCE_TO_ACT: Duration = Duration::from_secs(15);
+
+impl Daemon {
+    pub(super) fn press_verdicts(&mut self, is_short: bool, now: Instant) {
+        let jobs = self.node.roster.jobs.values();
+        let pending: Vec<_> =
+            jobs.filter_map(|job| Some((job.pending_order()?, job.cgroup.as_ref()))).collect();
+        self.discovery.scheduler.publish(&pending, is_short && self.node.enforces());
+        self.docket.note(pending.iter().map(|(order, _)| *order));
+
+        for job in self.node.roster.jobs.values_mut() {
+            if let Some(sentence) = job.pending_sentence_mut()
+                && now - sentence.passed >= OVERDUE_AFTER
+                && !std::mem::replace(&mut sentence.is_overdue, true)
+            {
+                let fallback = self.discovery.scheduler.fallback();
+                self.announcer.job_alarm(
+                    job,
+                    format!(
+                        "its verdict has not been carried out in {} s. It stays frozen, and \
+                         {fallback}",
+                        OVERDUE_AFTER.as_secs()
+                    ),
+                );
+            }
+        }
+    }
+
+    /// For when a census has just said which job is on which slot.
+    pub(super) fn follow_up_verdicts(&mut self, census_began: Instant) {
+        let now = Instant::now();
+        let inherited = self.docket.take_inherited();
+        let has_had_its_chance =
+            self.discovery.answering_since.is_some_and(|since| now - since >= CHANCE_TO_ACT);
+        let jobs = self.node.roster.jobs.iter_mut();
+        for (&key, job) in jobs.filter(|(_, job)| job.claim_as_of == census_began) {
+            let run = job.claim.as_ref().map(|claim| &claim.run);
+            if let Some(order) = inherited.iter().find(|order| Some(&order.run) == run)
+                && job.exit.is_none()
+            {
+                job.condemn(order.clone(), now);
+                self.announcer.job_notice(job, "its verdict from before the restart stands".into());
+            }
+            if let Some(sentence) = job.pending_sentence_mut()
+                && sentence.is_overdue
+                && has_had_its_chance
+                && sentence.forced.is_none_or(|then| now - then >= OVERDUE_AFTER)
+            {
+                sentence.forced = Some(now);
+                let attempt = self.discovery.scheduler.force_out(&sentence.order);
+                let results = self.results.clone();
+                sentence.attempt = JoinSet::new();
+                sentence.attempt.spawn(async move {
+                    if let Err(error) = attempt.await {
+                        let _ = results.send(Finished::NotForcedOut { job: key, error }).await;
+                    }
+                });
+            }
+        }
+    }
+}

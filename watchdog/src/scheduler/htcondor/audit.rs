@@ -1,0 +1,175 @@
+//! Examines the settings that the running startd really has.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::drop_in::{self, POLICY};
+use super::{Settings, tool};
+use crate::config::Mode;
+use crate::model::{Finding, Text};
+
+/// The startd matches names against these. It takes none that starts with a bracket.
+const WANTED: &str = "PREEMPT|KILL|WANT_|MAXJOBRETIREMENTTIME|START$|CGROUP_MEMORY_LIMIT_POLICY";
+
+#[derive(Default)]
+struct Setting {
+    value: String,
+    place: String,
+}
+
+/// By name, in capitals.
+type Dump = BTreeMap<String, Setting>;
+
+pub async fn run(mode: Mode) -> Result<Vec<Finding>> {
+    let address = Settings::read().await?.startd_address()?;
+    let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
+    let dump = parse(&tool("condor_config_val", &query).await?);
+    let others = [memory_policy(&dump), fallback(&address).await];
+    Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
+}
+
+async fn fallback(address: &str) -> Finding {
+    match tool("condor_ping", &["-address", address, "-type", "STARTD", "ADMINISTRATOR"]).await {
+        Ok(_) => Finding::ok("The startd takes condor_vacate from root, as a last resort.".into()),
+        Err(_) => Finding::advice(
+            "The startd would refuse condor_vacate, so an overdue verdict's job stays frozen."
+                .into(),
+            "Add this node's root to the startd's ALLOW_ADMINISTRATOR.".into(),
+        ),
+    }
+}
+
+fn parse(text: &str) -> Dump {
+    let mut settings: Vec<(String, Setting)> = Vec::new();
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
+        let last = settings.last_mut().map(|(_, setting)| setting);
+        match (line.strip_prefix(" # ").and_then(|note| note.split_once(':')), last) {
+            (Some(("at", place)), Some(last)) => last.place = place.trim().into(),
+            (Some(("expanded", value)), Some(last)) => last.value = value.trim().into(),
+            (Some(_), _) => {}
+            (None, _) => settings.extend(line.split_once(" =").map(|(name, value)| {
+                (name.to_uppercase(), Setting { value: value.trim().into(), place: String::new() })
+            })),
+        }
+    }
+    settings.into_iter().collect()
+}
+
+/// `SLOT_TYPE_1_PREEMPT_VANILLA` is a form of `PREEMPT`. A `STARTD.` form shows in the plain one.
+fn plain_name(name: &str) -> &str {
+    let numbered = name.strip_prefix("STARTD.").filter(|it| it.starts_with("SLOT")).unwrap_or(name);
+    let numbered = numbered.strip_prefix("SLOT_TYPE_").or(numbered.strip_prefix("SLOT"));
+    let rest = numbered.and_then(|it| it.trim_start_matches(char::is_numeric).strip_prefix('_'));
+    rest.unwrap_or(name).trim_end_matches("_VANILLA")
+}
+
+fn drop_in_findings(dump: &Dump, mode: Mode) -> Vec<Finding> {
+    let grave = if mode == Mode::Enforce { Finding::error } else { Finding::advice };
+    let is_ours = |setting: &Setting| setting.value.contains("MY.WatchdogJob");
+    if !dump.values().any(is_ours) {
+        let what =
+            "The running startd does not have the drop-in, so it holds no job for the watchdog.";
+        return vec![grave(what.into(), drop_in::HOW_TO_INSTALL.into())];
+    }
+    let mut findings = Vec::new();
+    for (name, setting) in dump.iter().filter(|(_, setting)| !setting.value.is_empty()) {
+        let Some((_, on_hit, _)) = POLICY.iter().find(|(it, ..)| *it == plain_name(name)) else {
+            continue;
+        };
+        let at = format!("{} ({})", Text::new(name), Text::new(&setting.place));
+        let fix = if name == plain_name(name) {
+            "Move that setting to a file that is read before the drop-in, and run condor_reconfig."
+                .into()
+        } else {
+            format!(
+                "After the drop-in, write it as ifThenElse($(WATCHDOG_HIT), {on_hit}, YOUR_VALUE), \
+                 and run condor_reconfig."
+            )
+        };
+        if !is_ours(setting) {
+            findings.push(grave(format!("{at} overrides the drop-in."), fix));
+        } else if !is_one_choice(&setting.value) {
+            findings.push(Finding::advice(format!("{at} adds to the drop-in's value."), fix));
+        }
+    }
+    let start = dump.iter().filter(|(name, _)| plain_name(name) == "START");
+    for (name, setting) in start.filter(|(_, it)| !it.value.contains("MY.WatchdogPressure")) {
+        findings.push(Finding::advice(
+            format!(
+                "{} ({}) lets new jobs start while the node is short.",
+                Text::new(name),
+                Text::new(&setting.place)
+            ),
+            "Save the drop-in anew, and end any later value with `&& $(WATCHDOG_ADMITS)`.".into(),
+        ));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::ok("The drop-in is in effect, and nothing overrides it.".into()));
+    }
+    findings
+}
+
+/// Whether the whole expression is one `ifThenElse(...)` on a verdict.
+fn is_one_choice(expression: &str) -> bool {
+    let Some(arguments) = expression.strip_prefix("ifThenElse((isString(MY.WatchdogJob)") else {
+        return false;
+    };
+    let mut depths = arguments.bytes().scan(2, |depth, byte| {
+        *depth += i32::from(byte == b'(') - i32::from(byte == b')');
+        Some(*depth)
+    });
+    depths.position(|depth| depth == 0).is_some_and(|end| end + 1 == arguments.len())
+}
+
+fn memory_policy(dump: &Dump) -> Finding {
+    let policy = dump.get("CGROUP_MEMORY_LIMIT_POLICY").map(|it| it.value.to_lowercase());
+    let policy = Text::new(policy.unwrap_or_default());
+    let what = |meaning| format!("CGROUP_MEMORY_LIMIT_POLICY is \"{policy}\": {meaning}");
+    match policy.as_str() {
+        "hard" => Finding::advice(
+            what("HTCondor ends a job at its request, even on a node with room."),
+            "For lenience, set it to `custom` with a CGROUP_HARD_MEMORY_LIMIT_EXPR, or to `none`."
+                .into(),
+        ),
+        "custom" => Finding::ok(what("a job may pass its request, up to the site's own limit.")),
+        _ => Finding::advice(
+            what("a job may pass its request, and has no limit while the watchdog is down."),
+            "For a backstop, set it to `custom` with a CGROUP_HARD_MEMORY_LIMIT_EXPR.".into(),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Level;
+
+    const OURS: &str =
+        "ifThenElse((isString(MY.WatchdogJob) && MY.WatchdogJob =?= f(x)), true, (y))";
+
+    fn findings(settings: &[(&str, &str)]) -> Vec<(Level, String)> {
+        let entry = |(name, value): &(&str, &str)| {
+            format!("{name} = $(RAW)\n # at: /etc/{name}, line 2\n # expanded: {value}\n\n")
+        };
+        let dump = parse(&settings.iter().map(entry).collect::<String>());
+        drop_in_findings(&dump, Mode::Enforce).into_iter().map(|it| (it.level, it.what)).collect()
+    }
+
+    #[test]
+    fn each_form_of_an_override_is_named_with_its_place() {
+        for name in ["KILL", "want_vacate_vanilla", "SLOT_TYPE_12_PREEMPT", "SLOT1_WANT_HOLD"] {
+            let what =
+                format!("{} (/etc/{name}, line 2) overrides the drop-in.", name.to_uppercase());
+            assert_eq!(findings(&[("PREEMPT", OURS), (name, "false")]), [(Level::Error, what)]);
+        }
+    }
+
+    #[test]
+    fn a_similar_name_is_no_override_and_an_addition_is_only_advice() {
+        let level = |other| findings(&[("PREEMPT", OURS), other])[0].0;
+        assert_eq!(level(("PREEMPTION_RANK", "1")), Level::Ok);
+        assert_eq!(level(("KILL", &format!("{OURS} && f(x)"))), Level::Advice);
+        assert!(findings(&[("PREEMPT", "false")])[0].1.contains("does not have the drop-in"));
+    }
+}
