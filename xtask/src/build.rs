@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use xshell::cmd;
+use xshell::{Cmd, cmd};
 
 use crate::host::{Host, announce};
 use crate::setup;
@@ -13,13 +13,18 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// Builds a package's binaries, statically linked, and returns their directory.
 pub fn static_binaries(host: &Host, package: &str) -> Result<PathBuf> {
     announce(format!("Building {package}"));
-    let (shell, target) = (host.shell()?, host.target());
-    cmd!(shell, "cargo build --locked --release --target {TARGET} --package {package}")
-        .env("CARGO_TARGET_DIR", &target)
-        .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
+    let shell = host.shell()?;
+    statically(host, cmd!(shell, "cargo build --locked --release --package {package}"))
         .quiet()
         .run()?;
-    Ok(target.join(TARGET).join("release"))
+    Ok(host.target().join(TARGET).join("release"))
+}
+
+pub fn statically<'a>(host: &Host, cargo: Cmd<'a>) -> Cmd<'a> {
+    cargo
+        .args(["--target", TARGET])
+        .env("CARGO_TARGET_DIR", host.target())
+        .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
 }
 
 pub fn dist(host: &Host) -> Result<PathBuf> {
@@ -33,7 +38,8 @@ pub fn dist(host: &Host) -> Result<PathBuf> {
 pub fn lint(host: &Host) -> Result<()> {
     let shell = host.shell()?;
     setup::programs(&shell, &[("shellcheck", "shellcheck")])?;
-    cmd!(shell, "shellcheck .ci/run").run()?;
+    let scripts = ["postinst", "prerm", "postrm"].map(|it| format!("watchdog/packaging/deb/{it}"));
+    cmd!(shell, "shellcheck .ci/run {scripts...}").run()?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo check --locked --workspace").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;

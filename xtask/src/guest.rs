@@ -14,9 +14,9 @@ use clap::ValueEnum;
 use tempfile::TempDir;
 use xshell::cmd;
 
-use crate::build;
 use crate::host::{Host, announce};
 use crate::images::{Kernel, Root};
+use crate::{build, packages};
 
 const MIB: u64 = 1 << 20;
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
@@ -39,11 +39,16 @@ pub struct Guest {
     pub kernel: Kernel,
     pub root: Root,
     pub filesystem: Filesystem,
+    pub has_systemd: bool,
 }
 
 impl Guest {
-    pub const REFERENCE: Self =
-        Self { kernel: Kernel::V6_12, root: Root::Condor23, filesystem: Filesystem::Ext4 };
+    pub const REFERENCE: Self = Self {
+        kernel: Kernel::V6_12,
+        root: Root::Condor23,
+        filesystem: Filesystem::Ext4,
+        has_systemd: false,
+    };
 
     pub fn fetch_images(self, host: &Host) -> Result<()> {
         self.kernel.fetch(host)?;
@@ -53,7 +58,10 @@ impl Guest {
 
 impl fmt::Display for Guest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-condor{}", name(&self.kernel), name(&self.filesystem), name(&self.root))
+        let [kernel, filesystem, root] =
+            [name(&self.kernel), name(&self.filesystem), name(&self.root)];
+        let init = if self.has_systemd { "-systemd" } else { "" };
+        write!(f, "{kernel}-{filesystem}-condor{root}{init}")
     }
 }
 
@@ -77,6 +85,10 @@ impl Payload {
             shell.copy_file(program, programs.path())?;
         }
         Ok(Self { programs })
+    }
+
+    pub fn add_packages(&self, host: &Host) -> Result<()> {
+        packages::build(host, &self.program("condor-watchdog"), self.programs.path()).map(drop)
     }
 
     pub fn program(&self, name: &str) -> PathBuf {
@@ -152,7 +164,9 @@ impl Payload {
         for program in shell.read_dir(self.programs.path())? {
             shell.copy_file(program, &tree)?;
         }
-        let arguments = format!("--filesystem {} {}", name(&guest.filesystem), task.join(" "));
+        let init = if guest.has_systemd { "--systemd " } else { "" };
+        let arguments =
+            format!("{init}--filesystem {} {}", name(&guest.filesystem), task.join(" "));
         shell.write_file(tree.join("arguments"), arguments)?;
         let (image, offset) = (disks.path().join("payload"), MIB.to_string());
         cmd!(shell, "mke2fs -q -t ext4 -d {tree} -E offset={offset} {image} 127M")

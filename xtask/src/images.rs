@@ -89,7 +89,7 @@ impl Root {
         match self {
             Self::Condor23 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
-                 fio,stress-ng,bubblewrap"
+                 fio,stress-ng,bubblewrap,systemd,rpm,promtool,docker.io,docker-cli"
             }
             Self::Condor25 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs"

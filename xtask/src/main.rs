@@ -6,6 +6,7 @@ mod guest;
 mod host;
 mod images;
 mod matrix;
+mod packages;
 mod plan;
 mod results;
 mod setup;
@@ -31,7 +32,7 @@ enum Task {
     Bench,
     /// Run rustfmt, clippy, cargo check and shellcheck
     Lint,
-    /// Build the static binary, target/dist/condor-watchdog
+    /// Build the static binary, the .deb and the .rpm in target/dist
     Dist,
     /// Open a root shell in a guest that has the binary
     Vm {
@@ -41,6 +42,9 @@ enum Task {
         htcondor: Root,
         #[arg(long, default_value = "ext4")]
         filesystem: Filesystem,
+        /// Boot with systemd, and with the packages in /mnt in place of the binary
+        #[arg(long)]
+        systemd: bool,
     },
     /// Install what `cargo build` and `cargo install` need, and stop there
     Setup,
@@ -54,14 +58,16 @@ fn main() -> Result<()> {
         Task::Setup => Ok(()),
         Task::Lint => build::lint(&host),
         Task::Dist => {
-            println!("{}", build::dist(&host)?.display());
+            let binary = build::dist(&host)?;
+            let packages = packages::build(&host, &binary, &binary.with_file_name(""))?;
+            [binary].iter().chain(&packages).for_each(|file| println!("{}", file.display()));
             Ok(())
         }
         Task::Test(options) => test::run(&host, &options),
         Task::Demo => show(&host, "demo"),
         Task::Bench => show(&host, "bench"),
-        Task::Vm { kernel, htcondor, filesystem } => {
-            let guest = Guest { kernel, root: htcondor, filesystem };
+        Task::Vm { kernel, htcondor, filesystem, systemd } => {
+            let guest = Guest { kernel, root: htcondor, filesystem, has_systemd: systemd };
             prepare(&host, guest)?.shell(&host, guest)
         }
     }
@@ -70,7 +76,11 @@ fn main() -> Result<()> {
 fn prepare(host: &Host, guest: Guest) -> Result<guest::Payload> {
     setup::guest_tools(host)?;
     guest.fetch_images(host)?;
-    guest::Payload::build(host, None)
+    let payload = guest::Payload::build(host, None)?;
+    if guest.has_systemd {
+        payload.add_packages(host)?;
+    }
+    Ok(payload)
 }
 
 /// Runs one of the guest's own tasks, and prints what it says.

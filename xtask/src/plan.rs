@@ -1,5 +1,7 @@
 //! Which scenarios run in which guest.
 
+use std::time::Duration;
+
 use crate::guest::{Filesystem, Guest};
 use crate::images::{Kernel, Root};
 
@@ -20,13 +22,19 @@ impl Plan {
     }
 }
 
+/// The most that a scenario adds to its guest's time limit.
+pub fn time_for(scenario: &str) -> Duration {
+    Duration::from_mins(if scenario.ends_with("200_times") { 90 } else { 4 })
+}
+
 /// Longest first. A scenario runs once for each kind of guest, in the first plan that has it.
 pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;
+    let systemd = Guest { has_systemd: true, ..reference };
     let plan = |guest, usual, further| Plan { guest, usual, further };
-    let kernel = |kernel, usual| plan(Guest { kernel, ..reference }, usual, "probes_ m d");
+    let kernel = |kernel, usual| plan(Guest { kernel, ..reference }, usual, "probes_ check_ m d");
     let filesystem =
-        |filesystem, usual| plan(Guest { filesystem, ..reference }, usual, "d f5_w f6 f8");
+        |filesystem, usual| plan(Guest { filesystem, ..reference }, usual, "check_ d f5_w f6 f8");
     vec![
         plan(
             reference,
@@ -34,15 +42,23 @@ pub fn all() -> Vec<Plan> {
             "condor_ m2_mlock_until v4_a_late d5 d6 d7_too",
         ),
         plan(
+            systemd,
+            "service_r2_is service_is_killed_a_few service_installs",
+            "service_r2 service_holds",
+        ),
+        plan(systemd, "", "service_is_killed_200"),
+        plan(reference, "", "startd_ r2_ r3_ r6_forges r7_names r8_"),
+        plan(
             reference,
             "commands_refuse probes_ gate_restarts_f m1_eight_t m2_map m3_tmpfs d1_io d1_shared d2 d3 f6_s v2",
             "commands_ release_ pause_ gate_ brake_ m d",
         ),
         plan(
             Guest { root: Root::Condor25, ..reference },
-            "condor_memory condor_disk condor_held",
-            "condor_",
+            "condor_memory condor_disk condor_held startd_is",
+            "condor_ startd_ r3_the_startd_lacks r8_",
         ),
+        plan(reference, "check_ admin_dis admin_re r5_ r6_sends", "admin_ r1_ r4_ r6_ r7_"),
         plan(reference, "", "f v limit_ overcommit_"),
         kernel(Kernel::V5_10, "m1_small d1_write m2_map d1_io"),
         kernel(Kernel::V6_1, "m2_tmpfs d2_fallocate"),

@@ -12,11 +12,9 @@ use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
 use crate::matrix::{self, Report, Status};
 use crate::results::Results;
-use crate::{plan, setup};
+use crate::{packages, plan, setup};
 
-const GUESTS_AT_ONCE: usize = 2;
 const TIME_TO_BOOT: Duration = Duration::from_mins(8);
-const TIME_PER_SCENARIO: Duration = Duration::from_secs(150);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,6 +32,12 @@ pub struct Options {
     /// Test this binary, such as one from `cargo install`, in place of a new build
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// Test the binary that `cargo install` makes from the packaged crates
+    #[arg(long, conflicts_with = "binary")]
+    from_crates: bool,
+    /// How many guests run at once
+    #[arg(long, default_value_t = 2, value_name = "N")]
+    guests: usize,
     /// Skip the unit tests
     #[arg(long)]
     scenarios_only: bool,
@@ -51,7 +55,8 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         cmd!(shell, "cargo test --locked --workspace --exclude watchdog-tests -- {filter...}")
             .run()?;
     }
-    let payload = Payload::build(host, options.binary.clone())?;
+    let installed = options.from_crates.then(|| packages::install_from_crates(host)).transpose()?;
+    let payload = Payload::build(host, installed.or(options.binary.clone()))?;
     let names = shell.cmd(payload.program("guest")).arg("list").read()?;
     let names: Vec<_> = names.lines().collect();
     let results = Results::of(host, &payload)?;
@@ -70,6 +75,9 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     boots.retain(|boot| !boot.scenarios.is_empty());
     setup::guest_tools(host)?;
     boots.iter().try_for_each(|boot| boot.guest.fetch_images(host))?;
+    if boots.iter().any(|boot| boot.guest.has_systemd) {
+        payload.add_packages(host)?;
+    }
 
     let queue = Mutex::new(boots.iter());
     let next = || queue.lock().ok()?.next();
@@ -78,7 +86,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         boots.flat_map(|boot| run_boot(host, &payload, &results, boot, options)).collect()
     };
     thread::scope(|scope| {
-        let workers = [(); GUESTS_AT_ONCE].map(|()| scope.spawn(worker));
+        let workers = (0..options.guests.max(1)).map(|_| scope.spawn(worker)).collect::<Vec<_>>();
         reports.extend(workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")));
     });
 
@@ -111,7 +119,7 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
             let is_taken =
                 |boot: &Boot| boot.guest == guest && boot.scenarios.iter().any(|it| it == *name);
             // A scenario that is asked for by name runs even if the usual run leaves it out.
-            let all = options.all || (matches && guest == Guest::REFERENCE);
+            let all = options.all || (matches && (guest == Guest::REFERENCE || guest.has_systemd));
             plan.has(name, all)
                 && (matches || options.filter.is_empty())
                 && !boots.iter().any(is_taken)
@@ -135,7 +143,7 @@ fn run_boot(
     let flags = options.without_watchdog.then_some("--without-watchdog");
     let task: Vec<_> =
         ["run"].into_iter().chain(flags).chain(scenarios.iter().map(String::as_str)).collect();
-    let limit = TIME_TO_BOOT + TIME_PER_SCENARIO * scenarios.len() as u32;
+    let limit = TIME_TO_BOOT + scenarios.iter().map(|name| plan::time_for(name)).sum();
     let logs = host.target().join(format!("logs/{guest}-from-{}", scenarios[0]));
     let mut reports = Vec::new();
     let finished =
