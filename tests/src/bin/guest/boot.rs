@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::mount::{MsFlags, mount};
 use nix::sys::reboot::{RebootMode, reboot};
 use nix::sys::termios::tcdrain;
@@ -33,7 +33,7 @@ pub fn disk(serial: &str) -> Result<PathBuf> {
         }
         thread::sleep(Duration::from_millis(50));
     }
-    anyhow::bail!("the guest has no disk {serial}")
+    bail!("the guest has no disk {serial}")
 }
 
 fn mount_virtual(kind: &str, at: &str, options: &str) -> Result<()> {
@@ -48,7 +48,7 @@ fn mount_disk(serial: &str, at: &str) -> Result<()> {
     Ok(mount(Some(&disk(serial)?), at, Some("ext4"), MsFlags::MS_NOATIME, None::<&str>)?)
 }
 
-pub fn start() -> Result<()> {
+pub fn start(with_systemd: bool) -> Result<()> {
     mount_virtual("devtmpfs", "/dev", "")?;
     mount_virtual("sysfs", "/sys", "")?;
     let terminal = File::options().read(true).write(true).open(TERMINAL)?;
@@ -73,23 +73,37 @@ pub fn start() -> Result<()> {
     fs::create_dir_all("/lib/modules")?;
     mount_disk("modules", "/lib/modules")?;
     symlink("/proc/self/fd", "/dev/fd")?;
-    for program in ["condor-watchdog", "workload"] {
+    // Under systemd, the product comes from its packages.
+    for program in ["workload"].into_iter().chain((!with_systemd).then_some("condor-watchdog")) {
         symlink(format!("/mnt/{program}"), format!("/usr/local/bin/{program}"))?;
     }
     unistd::sethostname("node")?;
     Ok(fs::write("/etc/hosts", "127.0.0.1 node localhost\n")?)
 }
 
-/// The task runs in a child, so that this process is free to reap orphans.
-pub fn run_and_power_off(task: impl FnOnce() -> Result<()>) -> Result<()> {
+/// The task runs in a child, so that this process is free to reap orphans, or to become systemd.
+pub fn run_and_power_off(with_systemd: bool, task: impl FnOnce() -> Result<()>) -> Result<()> {
     // SAFETY: there is no other thread.
     let ForkResult::Parent { child } = (unsafe { unistd::fork() })? else {
         let outcome = task().inspect_err(|error| println!("guest: {error:#}"));
+        if with_systemd {
+            power_off(outcome.is_ok())?;
+        }
         std::process::exit(outcome.is_err().into());
     };
+    if with_systemd {
+        fs::write("/etc/hostname", "node\n")?;
+        // Without one, systemd would ask the questions of a first boot.
+        fs::write("/etc/machine-id", format!("{:032x}\n", 1))?;
+        bail!(Command::new("/usr/lib/systemd/systemd").arg("--unit=basic.target").exec());
+    }
     fs::write("/proc/self/oom_score_adj", "-1000")?;
     let status = std::iter::repeat_with(wait).flatten().find(|status| status.pid() == Some(child));
-    if status == Some(WaitStatus::Exited(child, 0)) {
+    power_off(status == Some(WaitStatus::Exited(child, 0)))
+}
+
+fn power_off(has_succeeded: bool) -> Result<()> {
+    if has_succeeded {
         println!("guest: finished");
     }
     tcdrain(std::io::stdout())?;

@@ -17,6 +17,7 @@ pub const SECOND_EXECUTE: &str = "/scratch2/execute";
 pub const DATA: &str = "/data";
 /// The present scenario's logs.
 pub const LOGS: &str = "/var/log/scenario";
+pub const DROP_IN: &str = "/etc/condor/config.d/99-watchdog.conf";
 pub const USER: u32 = 1000;
 
 const POOL_SETTINGS: &str = "
@@ -28,6 +29,7 @@ RUNBENCHMARKS = false
 MAXJOBRETIREMENTTIME = 3600
 # The rest only saves time under emulation.
 ENABLE_URL_TRANSFERS = false
+DOCKER =
 SEC_DEFAULT_ENCRYPTION = optional
 SEC_DEFAULT_INTEGRITY = optional
 NEGOTIATOR_INTERVAL = 5
@@ -44,6 +46,7 @@ pub enum Filesystem {
 
 pub struct Machine {
     pub filesystem: Filesystem,
+    pub has_systemd: bool,
     pub with_watchdog: bool,
     /// Figures that the present scenario has measured.
     pub notes: Vec<String>,
@@ -65,10 +68,13 @@ pub fn sh(line: &str) -> Result<String> {
 }
 
 impl Machine {
-    pub fn new(filesystem: Filesystem) -> Result<Self> {
+    pub fn new(filesystem: Filesystem, has_systemd: bool) -> Result<Self> {
         // The observer must neither be swapped out nor stall. Its jobs may lock memory too.
         setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY)?;
         mlockall(MlockAllFlags::MCL_CURRENT)?;
+        if has_systemd {
+            sh("timeout 120 sh -c 'until systemctl is-active basic.target; do sleep 1; done'")?;
+        }
         let (data, swap) = (disk("data")?, disk("swap")?);
         sh(&format!(
             "ip link set lo up
@@ -81,6 +87,7 @@ impl Machine {
         ))?;
         Ok(Self {
             filesystem,
+            has_systemd,
             with_watchdog: true,
             notes: Vec::new(),
             spare_watchdog: None,
@@ -114,7 +121,9 @@ impl Machine {
 
     pub fn configure_pool(&self, extra: &str) -> Result<()> {
         fs::write("/etc/condor/config.d/50-site.conf", format!("{POOL_SETTINGS}{extra}\n"))?;
-        sh("condor-watchdog condor-config > /etc/condor/config.d/99-watchdog.conf").map(drop)
+        // Under systemd, the binary comes later, in a package.
+        let command = if self.has_systemd { "rm -f" } else { "condor-watchdog condor-config >" };
+        sh(&format!("{command} {DROP_IN}")).map(drop)
     }
 
     /// Leaves a pool alone that already runs with these settings.
@@ -126,20 +135,25 @@ impl Machine {
         self.format("execute2", "/scratch2", "")?;
         self.configure_pool(extra)?;
         self.pool = Some(extra.into());
-        // As under systemd, whose unit gives HTCondor a cgroup of its own.
-        sh("cd /sys/fs/cgroup
+        // Without systemd, HTCondor still gets a cgroup of its own.
+        let by_hand = "cd /sys/fs/cgroup
             mkdir -p system.slice/condor.service
             echo '+memory +cpu +pids +io' | tee cgroup.subtree_control system.slice/cgroup.subtree_control
             echo $$ > system.slice/condor.service/cgroup.procs
-            cd /; condor_master < /dev/null > /dev/null 2>&1
-            timeout 240 sh -c 'until condor_status -af Name | grep -q slot && condor_q; do sleep 2; done'")
-        .map(drop)
+            cd /; condor_master < /dev/null > /dev/null 2>&1";
+        sh(if self.has_systemd { "systemctl start condor" } else { by_hand })?;
+        sh("timeout 240 sh -c 'until condor_status -af Name | grep -q slot && condor_q; do sleep 2; done'")
+            .map(drop)
     }
 
     pub fn stop_pool(&mut self) -> Result<()> {
         if self.pool.take().is_some() {
             sh("pkill -KILL '^condor_' || true")?;
-            crate::stage::remove_cgroup("/sys/fs/cgroup/system.slice".as_ref())?;
+            if self.has_systemd {
+                sh("systemctl stop condor")?;
+            } else {
+                crate::stage::remove_cgroup("/sys/fs/cgroup/system.slice".as_ref())?;
+            }
             sh("rm -rf /var/spool/condor/* /var/lib/condor/spool/* /var/log/condor/.*address*")?;
         }
         Ok(())

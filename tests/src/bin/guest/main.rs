@@ -19,6 +19,8 @@ use machine::{Filesystem, Machine};
 struct Arguments {
     #[arg(long, default_value = "ext4")]
     filesystem: Filesystem,
+    #[arg(long)]
+    systemd: bool,
     #[command(subcommand)]
     task: Task,
 }
@@ -48,13 +50,13 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let line = fs::read_to_string("/arguments")?;
-    let Arguments { filesystem, task } =
+    let Arguments { filesystem, systemd, task } =
         Arguments::try_parse_from(["guest"].into_iter().chain(line.split(' ')))?;
-    boot::start()?;
+    boot::start(systemd)?;
     // SAFETY: there is no other thread yet.
     unsafe { env::set_var("PATH", "/usr/local/bin:/usr/sbin:/usr/bin") };
-    boot::run_and_power_off(|| {
-        let mut machine = Machine::new(filesystem)?;
+    boot::run_and_power_off(systemd, || {
+        let mut machine = Machine::new(filesystem, systemd)?;
         match task {
             Task::List => Ok(()),
             Task::Run { without_watchdog, names } => run(&mut machine, &names, !without_watchdog),

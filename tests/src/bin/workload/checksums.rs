@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use io_uring::{IoUring, opcode, types};
@@ -33,8 +34,9 @@ fn check(write: impl FnMut(&File, &[u8]) -> Result<()>, blocks: usize) -> Result
     })
 }
 
-pub fn with_plain_writes() -> Result<()> {
+pub fn with_plain_writes(rest: Duration) -> Result<()> {
     let write = |file: &File, data: &[u8]| {
+        std::thread::sleep(rest);
         let written = file.write_at(data, 0)?;
         ensure!(written == data.len(), "only {written} bytes were written");
         Ok(())

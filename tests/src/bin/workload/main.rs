@@ -3,6 +3,7 @@
 mod checksums;
 mod disk;
 mod memory;
+mod tricks;
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -120,7 +121,17 @@ impl Job {
             }
             "create-directories" => disk::create_entries(count()?, |path| fs::create_dir(path)),
             "link" => disk::create_entries(count()?, |path| fs::hard_link(disk::LOG, path)),
-            "checksum-writes" => checksums::with_plain_writes(),
+            "allocate-and-free" => until_told_to_finish(|| {
+                disk::fallocate(&disk::create("allocated")?, size()?)?;
+                fs::remove_file("allocated")?;
+                thread::sleep(10 * BEAT);
+                Ok(())
+            }),
+            "plant-traps" => tricks::plant_traps(),
+            "descend" => tricks::descend(count()?),
+            "forge-ads" => tricks::forge_ads(),
+            "checksum-writes" => checksums::with_plain_writes(Duration::ZERO),
+            "checksum-bursts" => checksums::with_plain_writes(2 * BEAT),
             "checksum-uring" => checksums::with_io_uring(),
             _ => bail!("no such step"),
         }

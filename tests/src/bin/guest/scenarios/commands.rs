@@ -21,7 +21,7 @@ pub const ALL: &[Scenario] = &[
 ];
 
 /// It must fail, with one line that has each of `phrases`.
-fn fails(line: &str, phrases: &[&str]) -> Result<()> {
+pub fn fails(line: &str, phrases: &[&str]) -> Result<()> {
     let output = Command::new("timeout").args(["60", "sh", "-c", line]).output()?;
     let message = String::from_utf8_lossy(&output.stderr);
     let is_clear = message.lines().count() == 1 && phrases.iter().all(|it| message.contains(it));
@@ -45,10 +45,14 @@ fn refusals(machine: &mut Machine) -> Result<()> {
     fails(&hiding("/sys/fs/cgroup"), &["cgroup v2 is not mounted", "unified_cgroup_hierarchy"])?;
     for (text, phrases) in [
         ("[disk]\nreserve = 500", ["line 2", "no unit", "500 MiB"]),
-        ("[memory]\nreserve = '4 GiB'", ["4.0 GiB", "more than half", "memory.reserve"]),
+        (
+            "[memory]\nreserve = '4 GiB'",
+            ["line 2: a reserve of 4.0 GiB", "more than half", "memory.reserve"],
+        ),
     ] {
         fs::write("/tmp/wrong.toml", text)?;
         fails(&format!("{run} --config /tmp/wrong.toml"), &phrases)?;
+        fails("condor-watchdog check-config /tmp/wrong.toml", &phrases)?;
     }
     fails("condor-watchdog status", &["not running"])?;
     ensure!(footprint()? == before, "a refusal changed something");

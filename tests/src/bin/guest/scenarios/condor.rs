@@ -12,7 +12,7 @@ use super::runaway::Resource::{Disk, Memory};
 use super::runaway::{self, canary_is_caught};
 use super::{Scenario, commands, pausing};
 use crate::machine::{DATA, LOGS, Machine, SECOND_EXECUTE, sh};
-use crate::stage::{Job, Outcome, Spec, Stage, as_owner, watchdog};
+use crate::stage::{Job, Kind, Outcome, Setup, Spec, Stage, as_owner, watchdog};
 
 /// Longer than the startd's polling interval.
 const LONG_ENOUGH_TO_BE_HIT: Duration = Duration::from_secs(12);
@@ -55,11 +55,10 @@ fn slot_of(job: &Job) -> Result<String> {
 }
 
 fn starts_later(machine: &mut Machine) -> Result<()> {
-    let with_watchdog = machine.with_watchdog;
-    let early = with_watchdog.then(|| commands::waits_for_htcondor(machine)).transpose()?;
-    machine.with_watchdog = false;
-    let mut stage = Stage::condor(machine)?;
-    (stage.machine.with_watchdog, stage.watchdog) = (with_watchdog, early);
+    let early = machine.with_watchdog.then(|| commands::waits_for_htcondor(machine)).transpose()?;
+    let setup = Setup { kind: Kind::Condor, starts_no_daemon: true, ..Setup::default() };
+    let mut stage = Stage::new(machine, &setup)?;
+    stage.watchdog = early;
     canary_is_caught(&mut stage)?;
     sh("setpriv --reuid condor condor-watchdog status")?;
     ensure!(as_owner("condor-watchdog status").is_err(), "any user can reach the daemon");

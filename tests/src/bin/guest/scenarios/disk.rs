@@ -60,8 +60,7 @@ fn catches_fio(machine: &mut Machine, options: &str) -> Result<()> {
 fn beside_the_system(machine: &mut Machine) -> Result<()> {
     machine.format_execute("")?;
     sh("mkdir /scratch/var; dd if=/dev/zero of=/scratch/var/packages bs=1M count=150")?;
-    let mut stage =
-        Stage::plain_with(machine, &Setup { keeps_partition: true, ..Setup::default() })?;
+    let mut stage = Stage::new(machine, &Setup { keeps_partition: true, ..Setup::default() })?;
     let log = "while dd if=/dev/zero of=/scratch/var/log bs=256k count=1 oflag=append conv=notrunc status=none; do sleep 0.3; done";
     let mut service = std::process::Command::new("sh").args(["-c", log]).spawn()?;
     let outcome = Disk.catches(&mut stage, &Disk.runaway(), &[]);
@@ -109,7 +108,7 @@ fn exhausts_inodes(machine: &mut Machine, step: &str) -> Result<()> {
         Filesystem::Xfs => "-i maxpct=1",
         Filesystem::Btrfs => bail!(CannotHold("btrfs has no limit on inodes to run out of")),
     };
-    let mut stage = Stage::plain_with(machine, &Setup { mkfs_options, ..Setup::default() })?;
+    let mut stage = Stage::new(machine, &Setup { mkfs_options, ..Setup::default() })?;
     // A quarter of the reserve, which is a little over 6% here.
     stage.promises.lowest.inodes = stage.headroom()?.inodes / 64;
     let honest = stage

@@ -1,13 +1,20 @@
 //! Every scenario. Each asserts on what happened to the node and its jobs.
 
+mod admin;
 mod commands;
 mod condor;
 mod disk;
+mod faults;
 mod gate;
+mod health;
+mod hostile;
 mod innocent;
 mod memory;
+mod packages;
 mod pausing;
 pub mod runaway;
+mod service;
+mod startd;
 mod verdicts;
 
 use std::fmt;
@@ -22,13 +29,21 @@ type Scenario = (&'static str, fn(&mut Machine) -> Result<()>);
 pub fn all() -> impl Iterator<Item = Scenario> {
     let groups = [
         commands::ALL,
+        health::ALL,
+        admin::ALL,
+        faults::ALL,
+        hostile::PLAIN,
         pausing::ALL,
         memory::ALL,
         disk::ALL,
         gate::ALL,
         innocent::ALL,
         verdicts::ALL,
+        service::ALL,
+        packages::ALL,
         condor::ALL,
+        hostile::WITH_HTCONDOR,
+        startd::ALL,
     ];
     groups.into_iter().flatten().copied()
 }

@@ -11,8 +11,12 @@ use super::runaway::Resource::{Disk, Memory};
 use crate::machine::{Machine, sh};
 use crate::stage::{Job, PARENT, Spec, Stage, watchdog};
 
+/// With the default, half of the partition, the runaway would not be over at the reserve.
+const SMALL_SHARE: &str = "disk.per_core = '100M'";
 /// The checksum jobs stay below this, but their counts run past it when the daemon looks away.
 const TIGHT_LIMIT: &str = "disk.job_limit = '3M'";
+
+pub const BALLAST: &str = "/scratch/ballast";
 
 pub const ALL: &[Scenario] = &[
     ("brake_memory_known", |it| Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 1)),
@@ -22,8 +26,12 @@ pub const ALL: &[Scenario] = &[
     ("brake_memory_eight_threads", |it| {
         Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 8)
     }),
-    ("brake_disk_known", |it| Disk.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 1)),
-    ("brake_disk_unknown", |it| Disk.kernel_alone_holds_the_line(Stage::plain(it, "")?, false, 1)),
+    ("brake_disk_known", |it| {
+        Disk.kernel_alone_holds_the_line(Stage::plain(it, SMALL_SHARE)?, true, 1)
+    }),
+    ("brake_disk_unknown", |it| {
+        Disk.kernel_alone_holds_the_line(Stage::plain(it, SMALL_SHARE)?, false, 1)
+    }),
     ("release_after_a_crash", |it| after_a_crash(Stage::plain(it, "")?, false)),
     ("release_by_the_next_daemon", |it| after_a_crash(Stage::plain(it, "")?, true)),
     ("pause_in_a_container", in_a_container),
@@ -33,17 +41,30 @@ pub const ALL: &[Scenario] = &[
     ("v5_io_uring_paused_a_thousand_times", |it| a_thousand_pauses(it, "checksum-uring")),
 ];
 
+/// Takes up the rest with `BALLAST`.
+pub fn leave_free(stage: &Stage, mib: u64) -> Result<()> {
+    sh(&format!("fallocate -l {} {BALLAST}", stage.headroom()?.disk - (mib << 20))).map(drop)
+}
+
+/// Its call is within its request, but more than `waits_at_the_gate` leaves on the partition.
+fn large_caller(name: &str) -> Spec {
+    Spec::new(name, "wait attempt-fallocate:300 remove:allocated work").disk(350)
+}
+
+/// Starts a job that stays frozen until `BALLAST` is removed.
+pub fn waits_at_the_gate(stage: &mut Stage) -> Result<Job> {
+    let job = stage.start(&large_caller("frozen"))?;
+    leave_free(stage, 200)?;
+    stage.pass(Duration::from_secs(2))?;
+    job.go();
+    stage.while_running(&job, "is frozen", || job.is_frozen()).map(|()| job)
+}
+
 /// Leaves one job frozen by the daemon and one stopped by the kernel, then kills the daemon.
 pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
-    // Within their requests, but more than the partition has: these calls wait for room.
-    let spec = |name| Spec::new(name, "wait attempt-fallocate:300 remove:allocated work").disk(350);
-    let (frozen, stopped) = (stage.submit(&spec("frozen"))?, stage.submit(&spec("stopped"))?);
-    stage.ready(&frozen)?;
+    let stopped = stage.submit(&large_caller("stopped"))?;
+    let frozen = waits_at_the_gate(&mut stage)?;
     stage.ready(&stopped)?;
-    sh(&format!("fallocate -l {} /scratch/ballast", stage.headroom()?.disk - (200 << 20)))?;
-    stage.pass(Duration::from_secs(2))?;
-    frozen.go();
-    stage.while_running(&frozen, "is frozen", || frozen.is_frozen())?;
     stage.signal_watchdog(Signal::SIGSTOP)?;
     stopped.go();
     stage.while_running(&stopped, "is stopped", || stopped.is_stopped())?;
@@ -52,7 +73,7 @@ pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
     );
     ensure!(sh(&swap_limit)? == "0", "the jobs were allowed to swap");
     stage.watchdog.take().context("no daemon")?.crash()?;
-    sh("rm /scratch/ballast; sync")?;
+    sh(&format!("rm {BALLAST}; sync"))?;
     stage.pass(Duration::from_secs(1))?;
     ensure!(
         frozen.is_frozen() && stopped.is_stopped(),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
-use crate::stage::{DISK_RESERVE, Job, MEMORY_RESERVE, Outcome, Spec, Stage, watchdog};
+use crate::stage::{DISK_RESERVE, Job, Kind, MEMORY_RESERVE, Outcome, Spec, Stage, watchdog};
 
 const DAEMON_STOPPED_FOR: Duration = Duration::from_secs(10);
 const OVERSHOOT_PER_THREAD: i64 = 4 * MIB as i64;
@@ -26,7 +26,7 @@ impl Resource {
     }
 
     /// Leaves the runaway less to take, which saves time.
-    fn large_honest(self) -> Spec {
+    pub fn large_honest(self) -> Spec {
         match self {
             Self::Memory => Spec::new("honest", "hold:1200 work").memory(1300),
             Self::Disk => Spec::new("honest", "fallocate:560 work-appending").disk(600),
@@ -56,7 +56,7 @@ impl Resource {
 
     /// `runaway` must begin with a `wait`.
     pub fn catches(self, stage: &mut Stage, runaway: &Spec, phrases: &[&str]) -> Result<()> {
-        let honest = if stage.is_quick() { self.large_honest() } else { self.honest() };
+        let honest = if stage.kind == Kind::Quick { self.large_honest() } else { self.honest() };
         let (honest, runaway) = (stage.submit(&honest)?, stage.submit(runaway)?);
         stage.ready(&honest)?;
         stage.ready(&runaway)?;

@@ -55,7 +55,7 @@ fn offender_has_stopped(machine: &mut Machine) -> Result<()> {
 /// The victim's files outlast it by 15 s, while a second job is a little over.
 fn slow_victim(machine: &mut Machine, resource: Resource) -> Result<()> {
     let lingers_for = Duration::from_secs(15);
-    let mut stage = Stage::plain_with(
+    let mut stage = Stage::new(
         machine,
         &Setup { settings: "disk.per_core = '1M'", lingers_for, ..Setup::default() },
     )?;

@@ -15,6 +15,28 @@ pub fn as_owner(line: &str) -> Result<String> {
     sh(&format!("setpriv --reuid alice --regid alice --clear-groups {line}"))
 }
 
+/// One line for each slot, straight from the startd.
+pub fn slot_ads(attribute: &str) -> Result<String> {
+    sh(&format!(
+        "condor_status -direct \"$(head -n 1 /var/log/condor/.startd_address)\" -af {attribute}"
+    ))
+}
+
+/// Keeps the processes stopped that match these options of `pkill`.
+pub struct Stalled(&'static str);
+
+impl Stalled {
+    pub fn new(which: &'static str) -> Result<Self> {
+        sh(&format!("pkill -STOP {which}")).map(|_| Self(which))
+    }
+}
+
+impl Drop for Stalled {
+    fn drop(&mut self) {
+        let _ = sh(&format!("pkill -CONT {}", self.0));
+    }
+}
+
 impl Batch for Condor {
     fn submit(&mut self, spec: &Spec) -> Result<String> {
         let Spec { name, memory, disk, cores, submit, .. } = spec;
@@ -77,7 +99,7 @@ impl Batch for Condor {
     }
 
     fn end_all(&mut self) -> Result<()> {
-        sh("condor_rm -all || true
+        sh("rm -f /scratch/ballast; condor_rm -all || true
             pkill -KILL -U alice -x workload || true
             timeout 90 sh -c 'while pgrep condor_starter; do sleep 0.5; done'")
         .map(drop)

@@ -19,7 +19,7 @@ pub struct Spec {
     pub memory: u64,
     pub disk: u64,
     pub cores: u32,
-    /// Further lines for the submit file.
+    /// Further lines for the submit file, or without HTCondor for the file of requests.
     pub submit: String,
 }
 

@@ -1,9 +1,10 @@
 //! What one scenario plays on: a clean node, a scheduler, the watchdog, and an observer.
 
-mod condor;
+pub mod condor;
 mod job;
 pub mod monitor;
 mod plain;
+mod setup;
 pub mod watchdog;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,18 +15,17 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
-use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
+use crate::machine::{EXECUTE, LOGS, Machine, sh};
 pub use condor::as_owner;
 pub use job::{Job, Outcome, Spec};
 use monitor::{Headroom, Monitor};
 pub use plain::{PARENT, remove_cgroup};
+pub use setup::{Kind, Setup};
 use watchdog::Watchdog;
 
 /// The default reserves on this guest, and their floors.
 pub const MEMORY_RESERVE: u64 = 256 * MIB;
 pub const DISK_RESERVE: u64 = 64 * MIB;
-const QUICK: &str = "disk.per_core = '100M'";
-const DEADLINE: Duration = Duration::from_secs(240);
 
 trait Batch {
     /// Returns the job's id.
@@ -55,95 +55,37 @@ pub struct Stage<'a> {
     pub deadline: Duration,
     /// `None` in a run without it.
     pub watchdog: Option<Watchdog>,
-    settings: String,
+    /// Whether systemd runs a daemon in place of `watchdog`.
+    pub has_service: bool,
+    pub kind: Kind,
+    pub settings: String,
+    pub jobs: Vec<Job>,
     batch: Box<dyn Batch>,
-    jobs: Vec<Job>,
 }
 
-/// The less usual choices for a stage without HTCondor.
-#[derive(Default)]
-pub struct Setup<'a> {
-    /// The configuration file. Keys of `[scheduler]` must be written `scheduler.key`.
-    pub settings: &'a str,
-    pub mkfs_options: &'a str,
-    pub lingers_for: Duration,
-    /// Uses what is mounted, without formatting it.
-    pub keeps_partition: bool,
-}
-
-impl<'a> Stage<'a> {
-    pub fn plain(machine: &'a mut Machine, settings: &str) -> Result<Self> {
-        Self::plain_with(machine, &Setup { settings, ..Setup::default() })
-    }
-
-    pub fn plain_with(machine: &'a mut Machine, setup: &Setup) -> Result<Self> {
-        if !setup.keeps_partition {
-            machine.format_execute(setup.mkfs_options)?;
+impl Stage<'_> {
+    /// Does not wait for it.
+    pub fn launch_watchdog(&mut self) -> Result<()> {
+        if self.machine.with_watchdog {
+            self.watchdog = Some(Watchdog::start(&self.settings)?);
         }
-        let settings = format!("scheduler.kind = 'cgroup'\n{}", setup.settings);
-        Self::new(machine, Box::new(plain::Plain::new(setup.lingers_for)?), settings)
-    }
-
-    /// Takes over the daemon and the partition of the last such scenario, if that was the last one.
-    /// A job's share of the partition is small, so that a runaway is soon over.
-    pub fn quick(machine: &'a mut Machine) -> Result<Self> {
-        let keeps_partition = machine.spare_watchdog.is_some();
-        Self::plain_with(machine, &Setup { settings: QUICK, keeps_partition, ..Setup::default() })
-    }
-
-    pub fn is_quick(&self) -> bool {
-        self.settings.ends_with(QUICK)
-    }
-
-    /// The watchdog runs with no configuration file.
-    pub fn condor(machine: &'a mut Machine) -> Result<Self> {
-        Self::condor_with(machine, "", "")
-    }
-
-    pub fn condor_with(
-        machine: &'a mut Machine,
-        pool_settings: &str,
-        settings: &str,
-    ) -> Result<Self> {
-        machine.start_pool(pool_settings)?;
-        Self::new(machine, Box::new(condor::Condor), settings.into())
-    }
-
-    fn new(machine: &'a mut Machine, batch: Box<dyn Batch>, settings: String) -> Result<Self> {
-        let spare = machine.spare_watchdog.take().filter(|_| settings.ends_with(QUICK));
-        let stale =
-            if spare.is_some() { format!("{LOGS}/*.out {EXECUTE}/*") } else { format!("{LOGS}/*") };
-        sh(&format!(
-            "rm -rf {stale} {DATA}/*; chmod 777 {LOGS}; mkdir -p {}
-             sync; echo 3 > /proc/sys/vm/drop_caches; echo 60 > /proc/sys/vm/swappiness",
-            job::PROGRESS_DIRECTORY
-        ))?;
-        let lowest = Headroom { memory: MEMORY_RESERVE / 4, disk: DISK_RESERVE / 4, inodes: 1 };
-        let mut stage = Self {
-            monitor: Monitor::start(machine.filesystem)?,
-            machine,
-            promises: Promises { lowest, no_swap_at_all: false },
-            deadline: DEADLINE,
-            watchdog: spare,
-            settings,
-            batch,
-            jobs: Vec::new(),
-        };
-        if stage.watchdog.is_some() {
-            // The last victim's space counts as on its way for two seconds after it has gone.
-            stage.pass(Duration::from_secs(1))?;
-        } else {
-            stage.start_watchdog()?;
-        }
-        Ok(stage)
+        Ok(())
     }
 
     pub fn start_watchdog(&mut self) -> Result<()> {
-        if self.machine.with_watchdog {
-            self.watchdog = Some(Watchdog::start(&self.settings)?);
-            self.ask_until("the watchdog guards", || Ok(watchdog::status()?["guarding"] == true))?;
-        }
-        Ok(())
+        self.launch_watchdog()?;
+        if self.watchdog.is_some() { self.until_guarding() } else { Ok(()) }
+    }
+
+    /// Waits only until the new daemon has found its scheduler.
+    pub fn restart_watchdog(&mut self) -> Result<()> {
+        self.watchdog.take().context("no daemon")?;
+        self.launch_watchdog()?;
+        self.ask_until("it is back", || Ok(watchdog::status()?["resources"][1].is_object()))
+    }
+
+    pub fn until_guarding(&mut self) -> Result<()> {
+        self.ask_until("the watchdog guards", || Ok(watchdog::status()?["guarding"] == true))
     }
 
     pub fn signal_watchdog(&self, signal: Signal) -> Result<()> {
@@ -226,7 +168,7 @@ impl<'a> Stage<'a> {
 
     /// Stops the daemon before the job has a cgroup, but as late as possible.
     pub fn submit_unseen(&mut self, spec: &Spec) -> Result<Job> {
-        if self.settings.contains("scheduler.kind") {
+        if self.kind != Kind::Condor {
             self.signal_watchdog(Signal::SIGSTOP)?;
             return self.submit(spec);
         }
@@ -246,7 +188,7 @@ impl<'a> Stage<'a> {
     /// Waits until the job is at a `wait` or at work, and the watchdog knows its requests.
     pub fn ready(&mut self, job: &Job) -> Result<()> {
         self.while_running(job, "is ready", || job.is_waiting() || job.rounds() > 0)?;
-        if self.watchdog.is_none() {
+        if self.watchdog.is_none() && !self.has_service {
             return Ok(());
         }
         self.ask_until("the job's request is known", || {
@@ -304,15 +246,5 @@ impl<'a> Stage<'a> {
 
     pub fn note_lowest_disk(&mut self) {
         self.note(format!("lowest free {} MiB", self.monitor.lowest().disk / MIB));
-    }
-}
-
-impl Drop for Stage<'_> {
-    fn drop(&mut self) {
-        self.machine.spare_watchdog = self.watchdog.take().filter(|_| self.is_quick());
-        let release = if self.is_quick() { "true" } else { "condor-watchdog release" };
-        if let Err(error) = sh(release).and_then(|_| self.batch.end_all()) {
-            println!("guest: clearing up: {error:#}");
-        }
     }
 }

@@ -65,11 +65,15 @@ fn promised(filesystem: Filesystem) -> u64 {
     if filesystem != Filesystem::Btrfs {
         return 0;
     }
+    let holds_execute = |mounted: &PathBuf| {
+        let serial = |device: PathBuf| fs::read_to_string(device.join("device/serial"));
+        entries(mounted.join("devices")).flat_map(serial).any(|serial| serial.trim() == "execute")
+    };
     let owed = |mounted: PathBuf| {
         let data = mounted.join("allocation/data");
         Some(number(&data.join("bytes_may_use"))? + number(&data.join("bytes_reserved"))?)
     };
-    entries("/sys/fs/btrfs").filter_map(owed).max().unwrap_or(0)
+    entries("/sys/fs/btrfs").find(holds_execute).and_then(owed).unwrap_or(0)
 }
 
 pub fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {

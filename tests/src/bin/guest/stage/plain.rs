@@ -41,10 +41,10 @@ impl Plain {
 
 impl Batch for Plain {
     fn submit(&mut self, spec: &Spec) -> Result<String> {
-        let Spec { name, memory, disk, cores, .. } = spec;
+        let Spec { name, memory, disk, cores, submit, .. } = spec;
         let (scratch, cgroup) = (format!("{EXECUTE}/{name}"), format!("{PARENT}/{name}"));
         let requests = format!(
-            "request_memory = '{memory}M'\nrequest_disk = '{disk}M'\nrequest_cpus = {cores}\n"
+            "request_memory = '{memory}M'\nrequest_disk = '{disk}M'\nrequest_cpus = {cores}\n{submit}"
         );
         fs::write(format!("{scratch}.toml"), requests)?;
         fs::create_dir_all(&scratch)?;

@@ -3,12 +3,14 @@
 use std::fs::{self, File};
 use std::process::{Child, Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::machine::{LOGS, sh};
+
+pub const STATE: &str = "/var/lib/condor-watchdog";
 
 pub struct Watchdog(Child);
 
@@ -70,6 +72,20 @@ pub fn events(kind: &str) -> Result<Vec<Value>> {
     let lines = sh("condor-watchdog events --json")?;
     let events = lines.lines().map(serde_json::from_str::<Value>).collect::<Result<Vec<_>, _>>()?;
     Ok(events.into_iter().filter(|event| event["kind"] == kind).collect())
+}
+
+pub fn has_event(kind: &str, phrase: &str) -> Result<bool> {
+    Ok(events(kind)?
+        .iter()
+        .any(|event| event["message"].as_str().is_some_and(|it| it.contains(phrase))))
+}
+
+/// Whether `status` fails, and for this cause.
+pub fn has_problem(phrase: &str) -> Result<bool> {
+    let output = Command::new("condor-watchdog").arg("status").output()?;
+    let message = String::from_utf8_lossy(&output.stderr);
+    ensure!(!message.contains("is not running: start"), "{message}");
+    Ok(!output.status.success() && message.contains(phrase))
 }
 
 pub fn verdict_on(job: &str) -> Result<Value> {

@@ -1,0 +1,67 @@
+//! Jobs that try to slip away, or to get their own words into what others read.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use watchdog_tests::MIB;
+
+use super::Scenario;
+use super::runaway::Resource::{Disk, Memory};
+use crate::machine::{LOGS, Machine, sh};
+use crate::stage::{Setup, Spec, Stage, watchdog};
+
+/// What becomes of the name that the step `plant-traps` gives its largest file.
+const TAMED_NAME: &str = "Largest file: a??WatchdogHold = false?- x?[2J?$(X)', 1.0 MiB.";
+
+pub const PLAIN: &[Scenario] = &[
+    ("r6_sends_sigcont_in_a_loop", |it| {
+        let line = "workload hold-small & while kill -CONT $!; do :; done";
+        Memory.catches(&mut Stage::quick(it)?, &Spec::shell("runaway", line), &[])
+    }),
+    ("r6_hides_in_subgroups_and_namespaces", |it| {
+        let steps =
+            format!("wait {} exec unshare -Upf workload hold", "subgroup:below ".repeat(12));
+        Memory.catches(
+            &mut Stage::quick(it)?,
+            &Spec::new("runaway", &steps),
+            &["process: workload"],
+        )
+    }),
+    ("r7_plants_traps_in_a_deep_tree", deep_tree),
+];
+
+pub const WITH_HTCONDOR: &[Scenario] = &[
+    ("r6_forges_its_ads", |it| {
+        let runaway = Spec::new("runaway", "forge-ads wait append");
+        Disk.catches(&mut Stage::condor(it)?, &runaway, &[])
+    }),
+    ("r7_names_stay_text_in_a_hold", |it| is_held_despite_traps(&mut Stage::condor(it)?, 0)),
+];
+
+fn is_held_despite_traps(stage: &mut Stage, depth: u64) -> Result<()> {
+    let honest = stage.submit(&Disk.honest())?;
+    let steps = format!("descend:{depth} plant-traps wait fallocate:2048");
+    let runaway = stage.start(&Spec::new("runaway", &steps))?;
+    stage.ready(&honest)?;
+    // The traps' links lead to far more than this.
+    let size = depth * 4096 + MIB..depth * 4096 + 2 * MIB;
+    stage.ask_until("the whole tree is measured", || {
+        let used = watchdog::job_status(&runaway.id)?["disk"]["used"].as_u64();
+        Ok(size.contains(&used.context("it is not measured at all")?))
+    })?;
+    runaway.go();
+    Disk.is_held(stage, &runaway, &[TAMED_NAME])?;
+    stage.finishes_untouched(&honest)
+}
+
+fn deep_tree(machine: &mut Machine) -> Result<()> {
+    // The next format removes the tree.
+    let (settings, lingers_for) = ("disk.per_core = '100M'", Duration::from_hours(1));
+    let mut stage = Stage::new(machine, &Setup { settings, lingers_for, ..Setup::default() })?;
+    is_held_despite_traps(&mut stage, 10_000)?;
+    let shown =
+        sh(&format!("condor-watchdog events; condor-watchdog status; cat {LOGS}/daemon.log"))?;
+    let has_own_line = shown.lines().any(|line| line.starts_with("WatchdogHold"));
+    ensure!(!shown.contains('\x1b') && !has_own_line, "the name got out: {shown:?}");
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Sets a stage up on a clean node, and clears it away again.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::monitor::{Headroom, Monitor};
+use super::{Batch, DISK_RESERVE, MEMORY_RESERVE, Promises, Stage, condor, job, plain, watchdog};
+use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
+
+const DEADLINE: Duration = Duration::from_secs(240);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Plain,
+    /// Plain, but it takes over the daemon and the partition if the last scenario was quick too.
+    Quick,
+    Condor,
+}
+
+#[derive(Default)]
+pub struct Setup<'a> {
+    pub kind: Kind,
+    /// The configuration file. Keys of `[scheduler]` must be written `scheduler.key`.
+    pub settings: &'a str,
+    pub pool_settings: &'a str,
+    pub mkfs_options: &'a str,
+    /// How long an ended job's cgroup and files stay, without HTCondor.
+    pub lingers_for: Duration,
+    /// Uses what is mounted, without formatting it.
+    pub keeps_partition: bool,
+    /// The scenario starts the daemon itself.
+    pub starts_no_daemon: bool,
+}
+
+impl<'a> Stage<'a> {
+    pub fn plain(machine: &'a mut Machine, settings: &str) -> Result<Self> {
+        Self::new(machine, &Setup { settings, ..Setup::default() })
+    }
+
+    /// A job's share of the partition is small, so that a runaway is soon over.
+    pub fn quick(machine: &'a mut Machine) -> Result<Self> {
+        let keeps_partition = machine.spare_watchdog.is_some();
+        let (kind, settings) = (Kind::Quick, "disk.per_core = '100M'");
+        Self::new(machine, &Setup { kind, settings, keeps_partition, ..Setup::default() })
+    }
+
+    /// The watchdog runs with no configuration file.
+    pub fn condor(machine: &'a mut Machine) -> Result<Self> {
+        Self::condor_with(machine, "", "")
+    }
+
+    pub fn condor_with(
+        machine: &'a mut Machine,
+        pool_settings: &str,
+        settings: &str,
+    ) -> Result<Self> {
+        Self::new(
+            machine,
+            &Setup { kind: Kind::Condor, settings, pool_settings, ..Setup::default() },
+        )
+    }
+
+    pub fn new(machine: &'a mut Machine, setup: &Setup) -> Result<Self> {
+        let spare = machine.spare_watchdog.take().filter(|_| setup.kind == Kind::Quick);
+        let (batch, settings): (Box<dyn Batch>, _) = if setup.kind == Kind::Condor {
+            machine.start_pool(setup.pool_settings)?;
+            (Box::new(condor::Condor), setup.settings.into())
+        } else {
+            if !setup.keeps_partition {
+                machine.format_execute(setup.mkfs_options)?;
+            }
+            let settings = format!("scheduler.kind = 'cgroup'\n{}", setup.settings);
+            (Box::new(plain::Plain::new(setup.lingers_for)?), settings)
+        };
+        let stale = match spare {
+            Some(_) => format!("{LOGS}/*.out {EXECUTE}/*"),
+            None => format!("{LOGS}/* {}/*", watchdog::STATE),
+        };
+        sh(&format!(
+            "rm -rf {stale} {DATA}/*; chmod 777 {LOGS}; mkdir -p {}
+             sync; echo 3 > /proc/sys/vm/drop_caches; echo 60 > /proc/sys/vm/swappiness",
+            job::PROGRESS_DIRECTORY
+        ))?;
+        let lowest = Headroom { memory: MEMORY_RESERVE / 4, disk: DISK_RESERVE / 4, inodes: 1 };
+        let mut stage = Self {
+            monitor: Monitor::start(machine.filesystem)?,
+            machine,
+            kind: setup.kind,
+            promises: Promises { lowest, no_swap_at_all: false },
+            deadline: DEADLINE,
+            watchdog: spare,
+            has_service: false,
+            settings,
+            batch,
+            jobs: Vec::new(),
+        };
+        if stage.watchdog.is_some() {
+            // The last victim's space counts as on its way for two seconds after it has gone.
+            stage.pass(Duration::from_secs(1))?;
+        } else if !setup.starts_no_daemon {
+            stage.start_watchdog()?;
+        }
+        Ok(stage)
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        self.machine.spare_watchdog = self.watchdog.take().filter(|_| self.kind == Kind::Quick);
+        let clear_up = match self.kind {
+            _ if self.machine.has_systemd => format!(
+                "journalctl -u condor-watchdog -u docker > {LOGS}/daemon.log
+                 dpkg --purge condor-watchdog; rm -rf /run/systemd/system/condor-watchdog.*"
+            ),
+            Kind::Quick => "true".into(),
+            Kind::Plain | Kind::Condor => "condor-watchdog release".into(),
+        };
+        if let Err(error) = sh(&clear_up).and(self.batch.end_all()) {
+            println!("guest: clearing up: {error:#}");
+        }
+    }
+}
