@@ -2,6 +2,7 @@
 
 mod exempt;
 mod file;
+mod source;
 mod values;
 
 use std::net::SocketAddr;
@@ -18,21 +19,13 @@ use crate::policy::Rules;
 use exempt::Exempt;
 use file::Origin;
 pub use file::TomlFile;
-use values::{Limit, address, keyword};
+pub use source::Source;
+use values::{Count, Limit, address, keyword};
 pub use values::{Period, Size, SizeOrShare};
 
-const DEFAULT_PATH: &str = "/etc/condor-watchdog/config.toml";
 pub const DEFAULT_RESERVE_PERCENT: f64 = 5.0;
 pub const DEFAULT_MEMORY_RESERVE: (Bytes, Bytes) = (Bytes::mib(256), Bytes::gib(8));
 pub const DEFAULT_DISK_RESERVE: (Bytes, Bytes) = (Bytes::mib(64), Bytes::gib(20));
-const DEFAULT_VERDICTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
-
-/// Where the settings come from, at the start and at each reload.
-#[derive(Clone)]
-pub struct Source {
-    file: Option<PathBuf>,
-    dry_run: bool,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,7 +35,7 @@ pub struct Config {
     #[serde(deserialize_with = "keyword")]
     pub action: Action,
     pub max_pause: Period,
-    pub max_verdicts_per_minute: NonZeroU32,
+    pub max_verdicts_per_minute: Count,
     pub memory: Memory,
     pub disk: Disk,
     pub exempt: Exempt,
@@ -112,44 +105,13 @@ impl Default for Config {
             mode: Mode::Enforce,
             action: Action::Hold,
             max_pause: Period(Duration::from_secs(60)),
-            max_verdicts_per_minute: DEFAULT_VERDICTS_PER_MINUTE,
+            max_verdicts_per_minute: Count(60),
             memory: Memory::default(),
             disk: Disk::default(),
             exempt: Exempt::default(),
             metrics: Metrics::default(),
             scheduler: Scheduler::default(),
         }
-    }
-}
-
-impl Source {
-    /// The default file counts only if it is there now, and is then missed if it goes.
-    pub fn new(file: Option<PathBuf>, dry_run: bool) -> Self {
-        let usual = Some(PathBuf::from(DEFAULT_PATH)).filter(|it| it.symlink_metadata().is_ok());
-        Self { file: file.or(usual), dry_run }
-    }
-
-    pub fn renewed(&self) -> Self {
-        Self::new(self.file.clone(), self.dry_run)
-    }
-
-    pub fn load(&self) -> Result<Config> {
-        let config = self.file.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-        Ok(Config { mode: if self.dry_run { Mode::Observe } else { config.mode }, ..config })
-    }
-
-    /// The defaults enforce, so a file that is caught in mid-write must not stand for them.
-    pub fn reload(&self) -> Result<Config> {
-        let source = self.renewed();
-        if let Some(file) = &source.file {
-            let is_empty = file.metadata().is_ok_and(|file| file.len() == 0);
-            ensure!(
-                !is_empty,
-                "{} is empty: for the defaults, put a comment in it",
-                file.display()
-            );
-        }
-        source.load()
     }
 }
 
@@ -174,7 +136,7 @@ impl Config {
         Rules {
             action: self.action,
             max_pause: self.max_pause.0,
-            verdicts_per_minute: self.max_verdicts_per_minute.get() as usize,
+            verdicts_per_minute: self.max_verdicts_per_minute.0,
         }
     }
 }

@@ -18,6 +18,7 @@ fn a_file_as_people_type_it_reads_like_a_clean_one() {
     let typed = "\u{feff}mode='Observe'\r\n\r\n  [memory]\r\n\treserve = \"5 %\" # ours\r\n\
                  job_limit=\"3X\"\r\n[disk]\r\nreserve = \"3gb\"";
     assert_eq!(load(typed).unwrap(), load(clean).unwrap());
+    assert_eq!(load("max_verdicts_per_minute = ' 5'"), load("max_verdicts_per_minute = 5"));
     assert_eq!(load(typed).unwrap().mode, Mode::Observe);
 }
 
@@ -30,7 +31,7 @@ fn a_mistake_gets_its_line_and_its_cause() {
         ("mode = \"watch\"", "line 1: unknown variant `watch`"),
         ("mode =\u{a0}'observe'", "U+00A0, not a plain space"),
         ("max_pause = 60", "line 1: \"60\" is not a time"),
-        ("max_verdicts_per_minute = 0", "line 1: invalid value: integer `0`"),
+        ("max_verdicts_per_minute = 0", "line 1: \"0\" is not a whole number"),
         ("[metrics]\nlisten = 9847", "line 2: 9847 is not an address with a port"),
         ("[metrics]\n\ntextfile = '/var/lib/prometheus'", "line 3: metrics.textfile must"),
         ("[scheduler]\nparent = \"/sys/fs/cgroup/a\"", "set kind = \"cgroup\""),

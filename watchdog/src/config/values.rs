@@ -30,6 +30,9 @@ pub enum Limit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Period(pub Duration);
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Count(pub usize);
+
 /// Splits `3 GiB` into 3 and `GIB`.
 fn number_and_unit(text: &str) -> Result<(f64, String), String> {
     let text = text.trim();
@@ -113,6 +116,23 @@ impl FromStr for Period {
     }
 }
 
+impl<'de> Deserialize<'de> for Count {
+    /// Most values in the file take quotes, so this one may have them too.
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let text = as_text(source)?;
+        let count = text.trim().parse().ok().filter(|&count| count > 0).map(Self);
+        count.ok_or_else(|| de::Error::custom(format!("{text:?} is not a whole number above zero")))
+    }
+}
+
+/// A bare number goes to the parsers too, which explain what it lacks.
+fn as_text<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
+    Ok(match toml::Value::deserialize(source)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    })
+}
+
 impl fmt::Display for Size {
     /// Exact, unlike `Bytes`, so that it reads back the same.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -152,12 +172,7 @@ macro_rules! written_as_text {
     ($($name:ty),*) => {$(
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-                // A bare number goes to the parser too, which explains what it lacks.
-                match toml::Value::deserialize(source)? {
-                    toml::Value::String(text) => text.parse(),
-                    other => other.to_string().parse(),
-                }
-                .map_err(de::Error::custom)
+                as_text(source)?.parse().map_err(de::Error::custom)
             }
         }
 
@@ -176,11 +191,10 @@ pub fn keyword<'de, D: Deserializer<'de>, T: DeserializeOwned>(source: D) -> Res
 }
 
 pub fn address<'de, D: Deserializer<'de>>(source: D) -> Result<Option<SocketAddr>, D::Error> {
-    let typed = toml::Value::deserialize(source)?;
-    let text = typed.as_str().unwrap_or_default().trim().to_lowercase();
+    let text = as_text(source)?.trim().to_lowercase();
     let address = text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
         de::Error::custom(format!(
-            "{typed} is not an address with a port: write \"127.0.0.1:9847\" for this node \
+            "{text} is not an address with a port: write \"127.0.0.1:9847\" for this node \
              alone, or \"0.0.0.0:9847\" for the network"
         ))
     })?;

@@ -28,7 +28,7 @@ impl Announcer {
         let resource = pool.resource;
         let waiting = decision.waiting.iter().filter(|waiting| waiting.is_new);
         for job in waiting.filter_map(|waiting| node.roster.jobs.get(&waiting.job)) {
-            let most = node.config.max_verdicts_per_minute;
+            let most = node.config.max_verdicts_per_minute.0;
             let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
             self.journal.record(Entry {
                 kind: Kind::Alarm,

@@ -7,6 +7,7 @@ mod coverage;
 mod discovery;
 mod disk_account;
 mod docket;
+mod exit;
 mod job;
 mod lines;
 mod node;

@@ -125,3 +125,44 @@ impl Roster {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::model::{Action, Bytes, SlotName, Text};
+    use crate::scheduler::Order;
+
+    fn claim(run: &str) -> Claim {
+        Claim {
+            run: run.into(),
+            name: Text::new(run),
+            owner: None,
+            group: None,
+            slot: SlotName("slot1@node".into()),
+            cgroup: Some(CgroupId(7)),
+            scratch: None,
+            cores: 1,
+            memory: Bytes(1),
+            disk: Bytes(1),
+            started: SystemTime::UNIX_EPOCH,
+            has_process: true,
+        }
+    }
+
+    #[test]
+    fn a_job_that_inherits_a_cgroup_does_not_inherit_its_verdict() {
+        let (mut roster, now) = (Roster::default(), Instant::now());
+        let cgroup = Cgroup { id: CgroupId(7), path: "slot1@node".into() };
+        roster.take_cgroups([(cgroup.id, cgroup)].into(), now);
+        roster.take_claims(vec![claim("first")], now, &Partitions::default());
+        let Claim { slot, run, .. } = claim("first");
+        let order = Order { slot, run, action: Action::Hold, reason: String::new(), subcode: 102 };
+        roster.jobs.values_mut().for_each(|job| job.condemn(order.clone(), now));
+
+        roster.take_claims(vec![claim("second")], now, &Partitions::default());
+        assert_eq!(roster.by_cgroup(CgroupId(7)).unwrap().name(), Text::new("second"));
+        assert!(roster.jobs.values().all(|job| job.pending_order().is_none()));
+    }
+}

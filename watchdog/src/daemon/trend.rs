@@ -111,6 +111,15 @@ mod tests {
     }
 
     #[test]
+    fn an_amount_that_only_changes_sides_is_not_growth() {
+        let start = Instant::now();
+        let mut outside = trend(start, &[(0, 50), (1, 70)]);
+        outside.shift(800);
+        outside.record(start + SPACING * 2, 875);
+        assert_eq!(outside.growth(start + SPACING * 2), 25);
+    }
+
+    #[test]
     fn a_jobs_deletion_does_not_pass_for_growth_outside() {
         let start = Instant::now();
         let mut outside = trend(start, &[(0, 50), (1, 50), (2, -750), (3, 80)]);
