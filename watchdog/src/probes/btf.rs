@@ -1,142 +1,164 @@
-//! Finds in the running kernel's BTF and symbol table what the probes need to know of it.
+//! Looks up fields, constants and functions in the kernel's BTF, in place.
+//!
+//! Unpacking every type, as the libraries for this do, took most of the daemon's start, and a node
+//! is unguarded for that time.
 
-use std::collections::HashMap;
-use std::fs;
-use std::io::{BufRead, BufReader};
-
-use anyhow::{Context, Result, bail};
-use btfparse::{Integer32Value, Offset, Readable, TypeInformation, TypeVariant};
-use watchdog_ebpf::KernelLayout;
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Buf;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
-struct Blob<'a>(&'a [u8]);
+const MAGIC: u16 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const FUNCTION: u32 = 12;
+/// A typedef, `volatile`, `const`, `restrict` and a type tag.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
-impl Readable for Blob<'_> {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let source = self.0.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
-        let cut_short = || btfparse::Error::new(btfparse::ErrorKind::EOF, "the BTF is cut short");
-        buffer.copy_from_slice(source.ok_or_else(cut_short)?);
-        Ok(())
-    }
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    /// The type that an alias or a function refers to.
+    target: u32,
+    members: &'a [u8],
 }
 
-struct Types(TypeInformation);
+pub struct Types<'a> {
+    /// The first has id 1.
+    all: Vec<Type<'a>>,
+    strings: &'a [u8],
+}
 
-impl Types {
-    /// Takes `structure.field.field`. A function may share a structure's name, hence the search.
-    fn offset(&self, path: &str) -> Result<u64> {
+fn words<const N: usize>(mut bytes: &[u8]) -> [u32; N] {
+    [(); N].map(|()| bytes.get_u32_ne())
+}
+
+impl<'a> Types<'a> {
+    pub fn new(raw: &'a [u8]) -> Result<Self> {
+        let header = raw.get(..24).filter(|it| it.starts_with(&MAGIC.to_ne_bytes()));
+        let [_, start, types_at, types_size, strings_at, strings_size] =
+            words(header.context("it is not BTF")?).map(|word| word as usize);
+        let section = |at, size| raw.get(start + at..start + at + size).context("it is cut short");
+        let (mut rest, mut all) = (section(types_at, types_size)?, Vec::new());
+        while !rest.is_empty() {
+            let [name, info, target] = words(rest.split_off(..12).context("it is cut short")?);
+            let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
+            // As `include/uapi/linux/btf.h` lays out what follows each kind.
+            let size = match kind {
+                2 | 7..=12 | 16 | 18 => 0,
+                1 | 14 | 17 => 4,
+                3 => 12,
+                ENUM | 13 => 8 * count,
+                STRUCT | UNION | 15 | 19 => 12 * count,
+                _ => bail!("it has types of kind {kind}, which is new to this program"),
+            };
+            let members = rest.split_off(..size).context("it is cut short")?;
+            all.push(Type { name, kind, target, members });
+        }
+        ensure!(!all.is_empty(), "it has no types");
+        Ok(Self { all, strings: section(strings_at, strings_size)? })
+    }
+
+    fn spells(&self, offset: u32, name: &str) -> bool {
+        let rest =
+            self.strings.get(offset as usize..).and_then(|it| it.strip_prefix(name.as_bytes()));
+        rest.is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = &Type<'a>> {
+        self.all.iter().filter(move |it| it.kind == kind && self.spells(it.name, name))
+    }
+
+    fn resolve(&self, id: u32) -> Option<&Type<'a>> {
+        let found = self.all.get((id as usize).checked_sub(1)?)?;
+        if ALIASES.contains(&found.kind) { self.resolve(found.target) } else { Some(found) }
+    }
+
+    /// Gives its type and its offset in bits. It may be inside a member that has no name.
+    fn member(&self, of: &Type, name: &str) -> Option<(&Type<'a>, u32)> {
+        [STRUCT, UNION].contains(&of.kind).then_some(())?;
+        of.members.chunks(12).map(words).find_map(|[member_name, id, offset]| match member_name {
+            0 => self.member(self.resolve(id)?, name).map(|(it, inner)| (it, offset + inner)),
+            // A bit field has its width in the top byte, and cannot be read as bytes.
+            _ if self.spells(member_name, name) && offset >> 24 == 0 => {
+                Some((self.resolve(id)?, offset))
+            }
+            _ => None,
+        })
+    }
+
+    /// Takes `structure.field.field`.
+    pub fn offset(&self, path: &str) -> Result<u64> {
         let (structure, fields) = path.split_once('.').context("a path without a field")?;
-        let named = self.0.get().iter().filter(|(_, variant)| {
-            matches!(variant, TypeVariant::Struct(it) if it.name().as_deref() == Some(structure))
+        let found = self.named(STRUCT, structure).find_map(|outermost| {
+            fields.split('.').try_fold((outermost, 0), |(outer, bits), field| {
+                self.member(outer, field).map(|(inner, offset)| (inner, bits + offset))
+            })
         });
-        for id in self.0.id_of(structure).into_iter().chain(named.map(|(id, _)| *id)) {
-            if let Ok((_, Offset::ByteOffset(offset))) = self.0.offset_of(id, fields) {
-                return Ok(offset.into());
-            }
-        }
-        bail!("this kernel is not supported: its BTF has no {path}")
+        let (_, bits) = found.with_context(|| unsupported(path))?;
+        Ok((bits / 8).into())
     }
 
-    fn constant(&self, enumeration: &str, name: &str) -> Result<u64> {
-        let value = match self.0.id_of(enumeration).and_then(|id| self.0.from_id(id)) {
-            Some(TypeVariant::Enum(values)) => {
-                values.named_value_list().iter().find(|it| it.name == name).map(|it| it.value)
-            }
-            _ => None,
-        };
-        match value {
-            Some(Integer32Value::Signed(value)) => Ok(value.try_into()?),
-            Some(Integer32Value::Unsigned(value)) => Ok(value.into()),
-            None => bail!("this kernel is not supported: its BTF has no {name}"),
-        }
+    pub fn constant(&self, enumeration: &str, name: &str) -> Result<u64> {
+        let mut values =
+            self.named(ENUM, enumeration).flat_map(|it| it.members.chunks(8).map(words));
+        let [_, value] =
+            values.find(|[it, _]| self.spells(*it, name)).with_context(|| unsupported(name))?;
+        Ok(value.into())
     }
 
-    fn parameters(&self, function: &str) -> Option<usize> {
-        let TypeVariant::Func(function) = self.0.from_id(self.0.id_of(function)?)? else {
-            return None;
-        };
-        match self.0.from_id(*function.prototype_tid())? {
-            TypeVariant::FuncProto(prototype) => Some(prototype.parameter_list().len()),
-            _ => None,
-        }
+    /// `None` if there is no such function.
+    pub fn parameters(&self, function: &str) -> Option<usize> {
+        Some(self.resolve(self.named(FUNCTION, function).next()?.target)?.members.len() / 8)
     }
 }
 
-pub fn layout(btf: &[u8]) -> Result<KernelLayout> {
-    let types = TypeInformation::new(&Blob(btf));
-    let types = Types(types.map_err(|error| anyhow::anyhow!("cannot read {PATH}: {error:?}"))?);
-    let at = |path| types.offset(path);
-    let [zone_counters, node_counters] = addresses(["vm_zone_stat", "vm_node_stat"])?;
-    let node_counter =
-        |name| anyhow::Ok(node_counters + 8 * types.constant("node_stat_item", name)?);
-    let page_flag = |name| anyhow::Ok(1 << types.constant("pageflags", name)?);
-    let ancestor_ids = at("cgroup.ancestor_ids").ok();
-    let faults_on_folios = types.parameters("do_page_mkwrite") == Some(2);
-    Ok(KernelLayout {
-        page_size: procfs::page_size(),
-        task_flags: at("task_struct.flags")?,
-        task_cgroups: at("task_struct.cgroups")?,
-        task_group_leader: at("task_struct.group_leader")?,
-        task_start_boottime: at("task_struct.start_boottime")?,
-        css_set_default_cgroup: at("css_set.dfl_cgrp")?,
-        cgroup_level: at("cgroup.level")?,
-        cgroup_node: at("cgroup.kn")?,
-        cgroup_ancestors: ancestor_ids.map_or_else(|| at("cgroup.ancestors"), Ok)?,
-        ancestors_are_ids: ancestor_ids.is_some().into(),
-        cgroup_parent: at("cgroup.self.parent")?,
-        cgroup_memory_state: at("cgroup.subsys")?
-            + 8 * types.constant("cgroup_subsys_id", "memory_cgrp_id")?,
-        node_id: at("kernfs_node.id")?,
-        node_name: at("kernfs_node.name")?,
-        memcg_cgroup: at("mem_cgroup.css.cgroup")?,
-        memcg_memory_counter: at("mem_cgroup.memory")?,
-        kiocb_file: at("kiocb.ki_filp")?,
-        kiocb_position: at("kiocb.ki_pos")?,
-        iterator_count: at("iov_iter.count")?,
-        file_inode: at("file.f_inode")?,
-        file_flags: at("file.f_flags")?,
-        inode_superblock: at("inode.i_sb")?,
-        inode_size: at("inode.i_size")?,
-        inode_blocks: at("inode.i_blocks")?,
-        inode_cached_pages: at("inode.i_data.nrpages")?,
-        superblock_device: at("super_block.s_dev")?,
-        superblock_magic: at("super_block.s_magic")?,
-        fault_area: at("vm_fault.vma")?,
-        area_file: at("vm_area_struct.vm_file")?,
-        folio_order: if faults_on_folios { at("folio._flags_1")? } else { 0 },
-        folio_is_large: page_flag("PG_head")?,
-        folio_is_dirty: page_flag("PG_dirty")?,
-        uring_uses_kernel_threads: types.0.id_of("create_io_thread").is_none().into(),
-        free_pages: zone_counters + 8 * types.constant("zone_stat_item", "NR_FREE_PAGES")?,
-        file_pages: [node_counter("NR_ACTIVE_FILE")?, node_counter("NR_INACTIVE_FILE")?],
-        reclaimable_slab_pages: node_counter("NR_SLAB_RECLAIMABLE_B")?,
-        held_pages: [
-            node_counter("NR_ACTIVE_ANON")?,
-            node_counter("NR_INACTIVE_ANON")?,
-            node_counter("NR_UNEVICTABLE")?,
-            node_counter("NR_SLAB_UNRECLAIMABLE_B")?,
-        ],
-    })
+fn unsupported(missing: &str) -> String {
+    format!("this kernel is not supported: its BTF has no {missing}")
 }
 
-fn addresses<const N: usize>(symbols: [&str; N]) -> Result<[u64; N]> {
-    let table = fs::File::open("/proc/kallsyms").context("reading /proc/kallsyms")?;
-    let mut found = HashMap::new();
-    for line in BufReader::new(table).lines() {
-        let line = line?;
-        if let Some((address, _)) = line.split_once(' ')
-            && let Some(symbol) = symbols.iter().find(|it| line.rsplit(' ').next() == Some(**it))
-        {
-            found.insert(*symbol, u64::from_str_radix(address, 16)?);
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `struct s { int a; union { const struct t { int a, b; } c; }; }`, and `enum t { b = 7 }`.
+    fn sample() -> Vec<u8> {
+        let (strings, [s, t, a, b, c]) = (b"\0s\0t\0a\0b\0c\0", [1, 3, 5, 7, 9]);
+        let types: [&[u32]; 6] = [
+            &[0, 1 << 24, 4, 32],
+            &[t, ENUM << 24 | 1, 4, b, 7],
+            &[t, STRUCT << 24 | 2, 8, a, 1, 0, b, 1, 32],
+            &[0, 10 << 24, 3],
+            &[0, UNION << 24 | 1, 8, c, 4, 0],
+            &[s, STRUCT << 24 | 2, 16, a, 1, 0, 0, 5, 64],
+        ];
+        let size = 4 * types.concat().len() as u32;
+        let header = [MAGIC.into(), 24, 0, size, size, strings.len() as u32];
+        header
+            .into_iter()
+            .chain(types.concat())
+            .flat_map(u32::to_ne_bytes)
+            .chain(*strings)
+            .collect()
+    }
+
+    #[test]
+    fn a_field_is_found_through_unnamed_members_and_qualifiers() {
+        let raw = sample();
+        let types = Types::new(&raw).unwrap();
+        assert_eq!(["s.a", "s.c", "s.c.b"].map(|path| types.offset(path).unwrap()), [0, 8, 12]);
+        assert_eq!(types.constant("t", "b").unwrap(), 7);
+        assert!(types.offset("s.b").unwrap_err().to_string().ends_with("has no s.b"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+        #[test]
+        fn a_file_that_is_cut_short_is_refused(length in 0..sample().len()) {
+            prop_assert!(Types::new(&sample()[..length]).is_err());
         }
     }
-    let addresses = symbols.map(|symbol| found.get(symbol).copied().unwrap_or(0));
-    if addresses.contains(&0) {
-        bail!(
-            "/proc/kallsyms hides the kernel's page counters: set kernel.kptr_restrict to 0 or 1, \
-             on a kernel built with CONFIG_KALLSYMS_ALL"
-        );
-    }
-    Ok(addresses)
 }

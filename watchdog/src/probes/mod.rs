@@ -1,9 +1,10 @@
 //! Loads the eBPF programs, and hands out their maps.
 
-pub mod btf;
+mod btf;
 mod counters;
 mod events;
 mod gate;
+mod layout;
 mod stops;
 
 use std::fs;
@@ -54,7 +55,7 @@ impl Kernel {
                 btf::PATH
             )
         })?;
-        Ok(Self { layout: btf::layout(&raw)?, btf: Btf::parse(&raw, Endianness::default())? })
+        Ok(Self { layout: layout::find(&raw)?, btf: Btf::parse(&raw, Endianness::default())? })
     }
 }
 

@@ -1,0 +1,80 @@
+//! Finds in the running kernel's BTF and symbol table what the probes need to know of it.
+
+use std::fs;
+
+use anyhow::{Context, Result, bail};
+use watchdog_ebpf::KernelLayout;
+
+use super::btf::{self, Types};
+
+pub fn find(raw: &[u8]) -> Result<KernelLayout> {
+    let types = Types::new(raw).with_context(|| format!("cannot read {}", btf::PATH))?;
+    let at = |path| types.offset(path);
+    let [zone_counters, node_counters] = addresses(["vm_zone_stat", "vm_node_stat"])?;
+    let node_counter =
+        |name| anyhow::Ok(node_counters + 8 * types.constant("node_stat_item", name)?);
+    let page_flag = |name| anyhow::Ok(1 << types.constant("pageflags", name)?);
+    let ancestor_ids = at("cgroup.ancestor_ids").ok();
+    let faults_on_folios = types.parameters("do_page_mkwrite") == Some(2);
+    Ok(KernelLayout {
+        page_size: procfs::page_size(),
+        task_flags: at("task_struct.flags")?,
+        task_cgroups: at("task_struct.cgroups")?,
+        task_group_leader: at("task_struct.group_leader")?,
+        task_start_boottime: at("task_struct.start_boottime")?,
+        css_set_default_cgroup: at("css_set.dfl_cgrp")?,
+        cgroup_level: at("cgroup.level")?,
+        cgroup_node: at("cgroup.kn")?,
+        cgroup_ancestors: ancestor_ids.map_or_else(|| at("cgroup.ancestors"), Ok)?,
+        ancestors_are_ids: ancestor_ids.is_some().into(),
+        cgroup_parent: at("cgroup.self.parent")?,
+        cgroup_memory_state: at("cgroup.subsys")?
+            + 8 * types.constant("cgroup_subsys_id", "memory_cgrp_id")?,
+        node_id: at("kernfs_node.id")?,
+        node_name: at("kernfs_node.name")?,
+        memcg_cgroup: at("mem_cgroup.css.cgroup")?,
+        memcg_memory_counter: at("mem_cgroup.memory")?,
+        kiocb_file: at("kiocb.ki_filp")?,
+        kiocb_position: at("kiocb.ki_pos")?,
+        iterator_count: at("iov_iter.count")?,
+        file_inode: at("file.f_inode")?,
+        file_flags: at("file.f_flags")?,
+        inode_superblock: at("inode.i_sb")?,
+        inode_size: at("inode.i_size")?,
+        inode_blocks: at("inode.i_blocks")?,
+        inode_cached_pages: at("inode.i_data.nrpages")?,
+        superblock_device: at("super_block.s_dev")?,
+        superblock_magic: at("super_block.s_magic")?,
+        fault_area: at("vm_fault.vma")?,
+        area_file: at("vm_area_struct.vm_file")?,
+        folio_order: if faults_on_folios { at("folio._flags_1")? } else { 0 },
+        folio_is_large: page_flag("PG_head")?,
+        folio_is_dirty: page_flag("PG_dirty")?,
+        uring_uses_kernel_threads: types.parameters("create_io_thread").is_none().into(),
+        free_pages: zone_counters + 8 * types.constant("zone_stat_item", "NR_FREE_PAGES")?,
+        file_pages: [node_counter("NR_ACTIVE_FILE")?, node_counter("NR_INACTIVE_FILE")?],
+        reclaimable_slab_pages: node_counter("NR_SLAB_RECLAIMABLE_B")?,
+        held_pages: [
+            node_counter("NR_ACTIVE_ANON")?,
+            node_counter("NR_INACTIVE_ANON")?,
+            node_counter("NR_UNEVICTABLE")?,
+            node_counter("NR_SLAB_UNRECLAIMABLE_B")?,
+        ],
+    })
+}
+
+fn addresses<const N: usize>(symbols: [&str; N]) -> Result<[u64; N]> {
+    let table = fs::read_to_string("/proc/kallsyms").context("reading /proc/kallsyms")?;
+    let addresses = symbols.map(|symbol| {
+        let (before, _) = table.split_once(&format!(" {symbol}\n")).unwrap_or_default();
+        let address = before.lines().next_back().and_then(|line| line.split(' ').next());
+        address.and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0)
+    });
+    if addresses.contains(&0) {
+        bail!(
+            "/proc/kallsyms hides the kernel's page counters: set kernel.kptr_restrict to 0 or 1, \
+             on a kernel built with CONFIG_KALLSYMS_ALL"
+        );
+    }
+    Ok(addresses)
+}
