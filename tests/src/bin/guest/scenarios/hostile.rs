@@ -43,6 +43,11 @@ fn is_held_despite_traps(stage: &mut Stage, depth: u64) -> Result<()> {
     let steps = format!("descend:{depth} plant-traps wait fallocate:2048");
     let runaway = stage.start(&Spec::new("runaway", &steps))?;
     stage.ready(&honest)?;
+    if depth > 0 {
+        // After a slow walk the next routine one is minutes away, but a new daemon walks at once.
+        stage.restart_watchdog()?;
+        stage.ready(&runaway)?;
+    }
     // The traps' links lead to far more than this.
     let size = depth * 4096 + MIB..depth * 4096 + 2 * MIB;
     stage.ask_until("the whole tree is measured", || {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use watchdog_tests::MIB;
 
 use super::Scenario;
@@ -130,12 +130,18 @@ fn full_page_cache(machine: &mut Machine, swappiness: u32) -> Result<()> {
 fn thrashing(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::quick(machine)?;
     stage.deadline = Duration::from_secs(90);
-    sh(&format!("dd if=/dev/zero of={DATA}/table bs=4M count=200 oflag=direct"))?;
+    // Cached from the start: faulting it in a page at a time would take minutes under emulation.
+    sh(&format!("dd if=/dev/zero of={DATA}/table bs=4M count=200 conv=fsync"))?;
     let steps = format!("hold:200 use-mapped-file:{DATA}/table");
     let honest = stage.start(&Spec::new("honest", &steps).memory(1100))?;
     // It leaves the node well above its reserve, but with too little for the mapped file.
     let size = (stage.headroom()?.memory - MEMORY_RESERVE) / MIB - 180;
     let runaway = stage.submit(&Spec::new("runaway", &format!("hold:{size} work")))?;
-    Memory.is_held(&mut stage, &runaway, &["thrashing"])?;
+    let paging =
+        "grep -E 'refault_file|pgmajfault|pgsteal_(k|d)' /proc/vmstat; cat /proc/pressure/memory";
+    let before = sh(paging)?;
+    Memory.is_held(&mut stage, &runaway, &["thrashing"]).with_context(|| {
+        format!("paging went from {before} to {}", sh(paging).unwrap_or_default())
+    })?;
     stage.finishes_untouched(&honest)
 }

@@ -84,12 +84,13 @@ impl<'a> Stage<'a> {
             job::PROGRESS_DIRECTORY
         ))?;
         let lowest = Headroom { memory: MEMORY_RESERVE / 4, disk: DISK_RESERVE / 4, inodes: 1 };
+        let deadline = if machine.with_watchdog { DEADLINE } else { DEADLINE / 2 };
         let mut stage = Self {
             monitor: Monitor::start(machine.filesystem)?,
             machine,
             kind: setup.kind,
             promises: Promises { lowest, no_swap_at_all: false },
-            deadline: DEADLINE,
+            deadline,
             watchdog: spare,
             has_service: false,
             settings,
