@@ -41,11 +41,7 @@ pub fn all() -> Vec<Plan> {
             "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known condor_release",
             "condor_ m2_mlock_until v4_a_late d5 d6 d7_too",
         ),
-        plan(
-            systemd,
-            "service_r2_is service_is_killed_a_few service_installs",
-            "service_r2 service_holds",
-        ),
+        plan(systemd, "service_is_killed_a_few service_installs", "service_r2 service_holds"),
         plan(systemd, "", "service_is_killed_200"),
         plan(reference, "", "startd_ r2_ r3_ r6_forges r7_names r8_"),
         plan(
@@ -55,7 +51,7 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(
             Guest { root: Root::Condor25, ..reference },
-            "condor_memory condor_disk condor_held startd_is",
+            "condor_memory condor_disk condor_held",
             "condor_ startd_ r3_the_startd_lacks r8_",
         ),
         plan(reference, "check_ admin_dis admin_re r5_ r6_sends", "admin_ r1_ r4_ r6_ r7_"),

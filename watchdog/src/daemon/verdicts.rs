@@ -44,8 +44,8 @@ impl Daemon {
             self.discovery.answering_since.is_some_and(|since| now - since >= CHANCE_TO_ACT);
         let jobs = self.node.roster.jobs.iter_mut();
         for (&key, job) in jobs.filter(|(_, job)| job.claim_as_of == census_began) {
-            let run = job.claim.as_ref().map(|claim| &claim.run);
-            if let Some(order) = inherited.iter().find(|order| Some(&order.run) == run)
+            let Some(claim) = job.claim.clone() else { continue };
+            if let Some(order) = inherited.iter().find(|order| order.run == claim.run)
                 && job.exit.is_none()
             {
                 job.condemn(order.clone(), now);
@@ -57,7 +57,7 @@ impl Daemon {
                 && sentence.forced.is_none_or(|then| now - then >= OVERDUE_AFTER)
             {
                 sentence.forced = Some(now);
-                let attempt = self.discovery.scheduler.force_out(&sentence.order);
+                let attempt = self.discovery.scheduler.force_out(&claim);
                 let results = self.results.clone();
                 sentence.attempt = JoinSet::new();
                 sentence.attempt.spawn(async move {

@@ -18,7 +18,7 @@ use crate::model::{Ask, CgroupId, Pause, Resource};
 use crate::probes::{Calls, Stops, resource_of};
 use changes::{SWAP_MAX, unless_gone};
 use freezer::Freezer;
-pub use signals::kill;
+pub use signals::{kill, quit};
 use throttle::Throttle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,6 +31,10 @@ pub fn kill(job: &Cgroup) {
     }
 }
 
+pub fn quit(pid: i32, is_meant: fn(&Process) -> bool) -> Option<()> {
+    send(pid, Signal::QUIT, |process| Some(is_meant(&process)))
+}
+
 fn send(pid: i32, signal: Signal, is_meant: impl FnOnce(Process) -> Option<bool>) -> Option<()> {
     let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
     is_meant(Process::new(pid).ok()?)?.then_some(())?;

@@ -136,7 +136,7 @@ impl Scheduler for PlainCgroups {
     }
 
     /// There is nothing stronger than the kill, which every step repeats.
-    fn force_out(&self, _: &Order) -> BoxFuture<'static, Result<()>> {
+    fn force_out(&self, _: &Claim) -> BoxFuture<'static, Result<()>> {
         Box::pin(ready(Ok(())))
     }
 

@@ -76,7 +76,7 @@ pub trait Scheduler {
     fn listens(&self) -> bool;
 
     /// The last resort for a verdict that is overdue.
-    fn force_out(&self, order: &Order) -> BoxFuture<'static, Result<()>>;
+    fn force_out(&self, claim: &Claim) -> BoxFuture<'static, Result<()>>;
 
     /// What `force_out` does, as the end of an alarm.
     fn fallback(&self) -> &'static str;

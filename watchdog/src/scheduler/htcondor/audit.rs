@@ -25,19 +25,7 @@ pub async fn run(mode: Mode) -> Result<Vec<Finding>> {
     let address = Settings::read().await?.startd_address()?;
     let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
     let dump = parse(&tool("condor_config_val", &query).await?);
-    let others = [memory_policy(&dump), fallback(&address).await];
-    Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
-}
-
-async fn fallback(address: &str) -> Finding {
-    match tool("condor_ping", &["-address", address, "-type", "STARTD", "ADMINISTRATOR"]).await {
-        Ok(_) => Finding::ok("The startd takes condor_vacate from root, as a last resort.".into()),
-        Err(_) => Finding::advice(
-            "The startd would refuse condor_vacate, so an overdue verdict's job stays frozen."
-                .into(),
-            "Add this node's root to the startd's ALLOW_ADMINISTRATOR.".into(),
-        ),
-    }
+    Ok(drop_in_findings(&dump, mode).into_iter().chain([memory_policy(&dump)]).collect())
 }
 
 fn parse(text: &str) -> Dump {

@@ -20,7 +20,7 @@ use tokio::process::Command;
 use super::{Census, Order, Provision, Scheduler, Site, Survey};
 use crate::config::Mode;
 use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Finding, Text};
+use crate::model::{Claim, Finding, Text};
 pub use outbox::{Bulletin, Outbox};
 use settings::Settings;
 
@@ -73,12 +73,16 @@ impl Scheduler for Htcondor {
         self.outbox.has_relay()
     }
 
-    fn force_out(&self, order: &Order) -> BoxFuture<'static, Result<()>> {
-        let slot = order.slot.0.clone();
+    fn force_out(&self, claim: &Claim) -> BoxFuture<'static, Result<()>> {
+        let (slot, scratch) = (claim.slot.0.clone(), claim.scratch.clone());
         Box::pin(async move {
             // Given a bare host name, the tool vacates every slot.
             ensure!(slot.contains('@'), "{} does not name one slot", Text::new(&slot));
-            tool("condor_vacate", &["-fast", "-name", &slot]).await.map(drop)
+            let Err(error) = tool("condor_vacate", &["-fast", "-name", &slot]).await else {
+                return Ok(());
+            };
+            // The tool needs the collector, and one of version 23.9 cannot locate a slot.
+            scratch.as_deref().and_then(starters::shut_down).ok_or(error)
         })
     }
 

@@ -1,9 +1,11 @@
 //! Matches scratch directories to slots, through the starters that they are named for.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
+
+use crate::enforce;
 
 const STARTER: &str = "condor_starter";
 
@@ -19,19 +21,28 @@ pub struct Scratch {
 pub fn scratch_directories(execute: &[PathBuf]) -> Vec<Scratch> {
     let entries = execute.iter().flat_map(fs::read_dir).flatten().flatten();
     let scratch = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.strip_prefix("dir_")?.parse().ok()?;
-        let process = Process::new(pid).ok()?;
-        let status = process.status().ok()?;
-        // A job can take a starter's name, but not its real user.
-        if status.name != STARTER || status.ruid != 0 {
-            return None;
-        }
+        let process = Process::new(pid_in(&entry.path())?).ok().filter(is_starter)?;
         let slot = slot_of(&process.cmdline().ok()?);
         Some(Scratch { slot, path: entry.path(), has_process: runs_a_job(&process) })
     };
     let mut scratches: Vec<_> = entries.filter_map(scratch).collect();
     scratches.sort_by_key(|scratch| scratch.slot.is_none());
     scratches
+}
+
+/// The starter then evicts its job at once, as it does for a fast vacate.
+pub fn shut_down(scratch: &Path) -> Option<()> {
+    let pid = pid_in(scratch).filter(|_| scratch.exists())?;
+    enforce::quit(pid, is_starter)
+}
+
+fn pid_in(scratch: &Path) -> Option<i32> {
+    scratch.file_name()?.to_str()?.strip_prefix("dir_")?.parse().ok()
+}
+
+/// A job can take a starter's name, but not its real user.
+fn is_starter(process: &Process) -> bool {
+    process.status().is_ok_and(|status| status.name == STARTER && status.ruid == 0)
 }
 
 /// The children that transfer files are copies of the starter.

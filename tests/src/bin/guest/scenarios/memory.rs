@@ -130,8 +130,7 @@ fn full_page_cache(machine: &mut Machine, swappiness: u32) -> Result<()> {
 fn thrashing(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::quick(machine)?;
     stage.deadline = Duration::from_secs(90);
-    // Cached from the start: faulting it in a page at a time would take minutes under emulation.
-    sh(&format!("dd if=/dev/zero of={DATA}/table bs=4M count=200 conv=fsync"))?;
+    sh(&format!("dd if=/dev/zero of={DATA}/table bs=4M count=200 oflag=direct"))?;
     let steps = format!("hold:200 use-mapped-file:{DATA}/table");
     let honest = stage.start(&Spec::new("honest", &steps).memory(1100))?;
     // It leaves the node well above its reserve, but with too little for the mapped file.

@@ -49,7 +49,6 @@ fn is_checked(machine: &mut Machine) -> Result<()> {
     let _stage = Stage::condor(machine)?;
     let sound = [
         "ok      The drop-in is in effect",
-        "ok      The startd takes condor_vacate",
         "CGROUP_MEMORY_LIMIT_POLICY is \"none\"",
         "Fix: Unless that is meant, raise RESERVED_MEMORY by 256 MiB",
         "the startd hears it through the relay",
