@@ -55,7 +55,7 @@ pub fn uring_fallocate(size: u64) -> Result<()> {
     // SAFETY: the file stays open until the request has completed.
     unsafe { ring.submission().push(&request) }?;
     let [result] = complete(&mut ring)?;
-    Ok(nix::Error::result(result).map(drop).map_err(|_| nix::Error::from_raw(-result))?)
+    if result < 0 { Err(nix::Error::from_raw(-result).into()) } else { Ok(()) }
 }
 
 /// Submits what is queued, and waits for `N` results. A pause may interrupt the wait.

@@ -8,7 +8,7 @@ use watchdog_tests::MIB;
 
 use super::runaway::Resource::Disk;
 use super::{CannotHold, Scenario};
-use crate::machine::{DATA, Filesystem, Machine, sh};
+use crate::machine::{DATA, EXECUTE, Filesystem, Machine, sh};
 use crate::stage::{Setup, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
@@ -80,9 +80,11 @@ fn uring_fallocate(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::quick(machine)?;
     stage.promises.lowest.disk = 0;
     let honest = stage.start(&Disk.honest())?;
-    let all_but_a_little = stage.headroom()?.disk / MIB - 8;
-    let runaway = stage
-        .start(&Spec::new("runaway", &format!("wait uring-fallocate:{all_but_a_little} append")))?;
+    // Not the true headroom: XFS refuses the whole call rather than take back what it has lent.
+    let figures = nix::sys::statvfs::statvfs(EXECUTE)?;
+    let free = stage.headroom()?.disk.min(figures.blocks_available() * figures.fragment_size());
+    let steps = format!("wait attempt-uring-fallocate:{} append", free / MIB - 8);
+    let runaway = stage.start(&Spec::new("runaway", &steps))?;
     runaway.go();
     Disk.is_held(&mut stage, &runaway, &["Largest file: allocated, "])?;
     stage.finishes(&honest)

@@ -14,6 +14,7 @@ use crate::machine::{Machine, sh};
 use crate::stage::{Job, Outcome, PARENT, Setup, Spec, Stage};
 
 pub const CONFIG: &str = "/etc/condor-watchdog/config.toml";
+const UNIT_CGROUP: &str = "/sys/fs/cgroup/system.slice/condor-watchdog.service";
 
 pub const ALL: &[Scenario] = &[
     ("service_r2_is_killed", |it| fails_with_a_job_paused(it, true)),
@@ -93,6 +94,7 @@ fn killed_at_random(machine: &mut Machine, rounds: u32) -> Result<()> {
     let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
     let (mut random, mut while_starting, mut while_paused) = (fastrand::Rng::with_seed(21), 0, 0);
     stage.deadline = Duration::from_secs(60);
+    let start = Instant::now();
     for round in 0..rounds {
         if round % 5 == 4 {
             sh("systemctl start --no-block condor-watchdog")?;
@@ -108,9 +110,8 @@ fn killed_at_random(machine: &mut Machine, rounds: u32) -> Result<()> {
         }
         while_paused += u32::from(stage.jobs.iter().rev().take(1).chain(&innocent).any(is_paused));
         signal("KILL")?;
-        stage.ask_until("the unit has stopped", || {
-            Ok(sh("systemctl is-failed condor-watchdog").is_ok())
-        })?;
+        // systemd removes it once `release` has run.
+        stage.until("the unit has stopped", |_| Ok(!fs::exists(UNIT_CGROUP)?))?;
 
         let live = || stage.jobs.iter().filter(|job| stage.outcome(job).is_none());
         if let Some(job) = live().find(|job| is_paused(job)) {
@@ -120,6 +121,9 @@ fn killed_at_random(machine: &mut Machine, rounds: u32) -> Result<()> {
             sh(&format!("cd {PARENT}; grep -vH ^max memory.swap.max */memory.high || true"))?;
         ensure!(changed.is_empty(), "round {round} left {changed}");
         innocent.iter().try_for_each(|job| stage.while_running(job, "runs", || true))?;
+        if round % 20 == 19 {
+            println!("guest: {} kills in {} s", round + 1, start.elapsed().as_secs());
+        }
     }
     let is_held = |job: &&Job| stage.outcome(job) == Some(Outcome::Preempted);
     let held = stage.jobs.iter().filter(is_held).count();
