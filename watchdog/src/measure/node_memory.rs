@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use procfs::{Current, Meminfo, MemoryPressure};
+use procfs::{Current, IoPressure, Meminfo, MemoryPressure};
 
 use crate::model::Bytes;
 use crate::policy::thrashing::Paging;
@@ -47,12 +47,12 @@ pub fn paging(major_faults: u64) -> Option<Paging> {
     let sum = |names: &[&str]| {
         names.iter().filter_map(|name| counters.get(*name)).sum::<i64>().unsigned_abs()
     };
-    let bytes = |names: &[&str]| sum(names) * procfs::page_size();
     Some(Paging {
         stalled: Duration::from_micros(MemoryPressure::current().ok()?.some.total),
+        waited_for_disk: Duration::from_micros(IoPressure::current().ok()?.some.total),
         major_faults,
-        refaulted_bytes: bytes(&["workingset_refault_file", "workingset_refault_anon"]),
-        swapped_out_bytes: bytes(&["pswpout"]),
+        refaulted_pages: sum(&["workingset_refault_file", "workingset_refault_anon"]),
+        swapped_out_pages: sum(&["pswpout"]),
         reclaimed_pages: sum(&["pgsteal_kswapd", "pgsteal_direct"]),
     })
 }
