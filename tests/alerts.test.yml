@@ -24,6 +24,8 @@ tests:
       - {series: 'condor_watchdog_config_ok{instance="f"}', values: 1+0x20}
       - {series: 'condor_watchdog_journal_ok{instance="f"}', values: 0+0x20}
       - {series: 'condor_watchdog_gate{instance="f"}', values: 1+0x20}
+      - {series: 'condor_watchdog_warning{instance="g"}', values: 1+0x20}
+      - {series: 'condor_watchdog_time_to_reserve_seconds{instance="g"}', values: 90+0x20}
     promql_expr_test:
       - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -33,3 +35,4 @@ tests:
           - {labels: '{instance="d",alertname="CondorWatchdogAlarm"}', value: 1}
           - {labels: '{instance="e",alertname="CondorWatchdogManyVerdicts"}', value: 1}
           - {labels: '{instance="f",alertname="CondorWatchdogDegraded"}', value: 1}
+          - {labels: '{instance="g",alertname="CondorWatchdogLeak"}', value: 1}

@@ -27,6 +27,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} stays short of {{ $labels.resource }}, and takes no new job."
+      - alert: CondorWatchdogLeak
+        expr: condor_watchdog_time_to_reserve_seconds and condor_watchdog_warning == 1
+        labels: {severity: info}
+        annotations:
+          summary: "A leak makes {{ $labels.instance }} short of {{ $labels.resource }} in {{ $value | humanizeDuration }}."
       - alert: CondorWatchdogAlarm
         expr: increase(condor_watchdog_alarms_total[15m]) > 0
         labels: {severity: warning}

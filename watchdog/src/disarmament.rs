@@ -23,7 +23,7 @@ fn path() -> PathBuf {
 }
 
 fn clock() -> u32 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as u32
+    state::seconds_since_1970() as u32
 }
 
 impl Disarmament {

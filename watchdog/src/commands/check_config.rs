@@ -60,7 +60,13 @@ fn describe(config: &Config) -> Result<String> {
         ("metrics", "textfile", config.metrics.textfile.is_none(), "none".into()),
         ("metrics", "listen", config.metrics.listen.is_none(), "none".into()),
     ];
-    let mut text = toml::to_string(config)?;
+    let unset = [
+        ("hold_after", config.hold_after.is_none()),
+        ("max_time_over", config.max_time_over.is_none()),
+    ];
+    let unset =
+        unset.iter().filter(|(_, is_unset)| *is_unset).map(|(key, _)| format!("# {key}: none\n"));
+    let mut text = unset.collect::<String>() + &toml::to_string(config)?;
     for (section, key, _, meaning) in defaults.into_iter().filter(|(_, _, is_unset, _)| *is_unset) {
         let heading = format!("[{section}]\n");
         text = text.replacen(&heading, &format!("{heading}# {key}: {meaning}\n"), 1);

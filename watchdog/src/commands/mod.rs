@@ -1,23 +1,25 @@
 //! The command line.
 
+mod advise;
 mod check_config;
+mod condor_config;
 mod disarm;
 mod events;
 mod manuals;
 mod relay;
 mod run;
 mod status;
+mod table;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 
 use crate::config::Source;
 use crate::daemon::startup;
-use crate::scheduler::htcondor::drop_in;
 use crate::{check, enforce};
 
 /// Preempts a runaway HTCondor job before the node swaps or the execute partition fills
@@ -40,14 +42,20 @@ pub enum Command {
         verbose: bool,
     },
     /// Print the HTCondor drop-in, to be saved in config.d
-    CondorConfig,
+    CondorConfig(condor_config::Options),
+    /// Say which resource keeps this node from running more jobs, and what would help
+    Advise {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Show headroom and each job's use; fails unless the node is guarded
     Status {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
     },
-    /// Show the record of shortages, pauses, verdicts and alarms
+    /// Show the record of warnings, shortages, pauses, verdicts and alarms
     Events {
         /// Print one JSON object a line
         #[arg(long)]
@@ -103,10 +111,8 @@ impl Command {
             Self::Run { config, dry_run, verbose } => {
                 run::serve(Source::new(config, dry_run), verbose).await
             }
-            Self::CondorConfig => {
-                let binary = std::env::current_exe().context("finding this program's own path")?;
-                Ok(write!(io::stdout(), "{}", drop_in::configuration(&binary))?)
-            }
+            Self::CondorConfig(options) => condor_config::show(options),
+            Self::Advise { json } => advise::show(json).await,
             Self::Status { json } => status::show(json).await,
             Self::Events { json, follow } => events::show(json, follow).await,
             Self::Check { config } => check::run(&Source::new(config, false)).await,

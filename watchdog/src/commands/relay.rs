@@ -6,12 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use tokio::time::timeout;
 
 use crate::report::client::Client;
 use crate::report::{Reply, Request};
 use crate::scheduler::htcondor::{Bulletin, records};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
+/// By then the daemon's lines have lapsed too.
+const HUNG_AFTER: Duration = Duration::from_secs(40);
 
 pub async fn serve() -> Result<()> {
     // An orphan would look to the daemon like a startd that listens.
@@ -25,11 +28,14 @@ pub async fn serve() -> Result<()> {
     // After an upgrade, the startd starts the new program in place of this one.
     while std::env::current_exe()?.exists() {
         if let Ok(mut daemon) = Client::ask(Request::Bulletins).await {
-            while let Ok(Reply::Bulletin(bulletin)) = daemon.wait().await {
-                pass_on(&|_| bulletin.clone())?;
+            loop {
+                match timeout(HUNG_AFTER, daemon.wait()).await {
+                    Ok(Ok(Reply::Bulletin(bulletin))) => pass_on(&|_| bulletin.clone())?,
+                    Ok(_) => break,
+                    Err(_) => pass_on(&Bulletin::without_daemon)?,
+                }
             }
-            // A dead daemon does not close the node.
-            pass_on(&|last| Bulletin { closes_admission: false, ..last.clone() })?;
+            pass_on(&Bulletin::without_daemon)?;
         }
         tokio::time::sleep(RECONNECT_EVERY).await;
     }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use comfy_table::{Table, presets};
 
+use super::table::{size, table};
 use crate::config::Mode;
 use crate::model::{Bytes, Text};
 use crate::report::client::Client;
@@ -25,6 +25,7 @@ fn describe(status: &Status) -> String {
         (_, true, Mode::Enforce) => "Guarding.".into(),
         (_, true, Mode::Observe) => "Observing: verdicts are reported, not carried out.".into(),
     };
+    headline.extend(status.admission_closed.then_some(" No new job is admitted."));
     headline.extend(status.config_error.iter().map(|it| format!("\nThe last reload failed: {it}")));
     headline.extend(status.journal_error.iter().map(|it| format!("\nEvents are not saved: {it}")));
     let resources = table(
@@ -39,27 +40,21 @@ fn describe(status: &Status) -> String {
     format!("{headline}\n\n{resources}\n\n{jobs}")
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt()
-}
-
 fn resource_row(row: &ResourceStatus) -> [String; 5] {
     let show = |amount: u64| match row.resource.as_str() {
         "inodes" => amount.to_string(),
         _ => Bytes(amount).to_string(),
     };
     let name = format!("{} {}", row.resource, row.path.as_deref().unwrap_or_default());
-    let state = if row.short { "short" } else { "ok" };
-    [name, show(row.headroom), show(row.reserve), show(row.floor), state.into()]
+    let state = match row.seconds_to_reserve.filter(|_| row.warning) {
+        _ if row.short => "short".into(),
+        Some(seconds) => format!("short in {seconds} s"),
+        None => "ok".into(),
+    };
+    [name, show(row.headroom), show(row.reserve), show(row.floor), state]
 }
 
 fn job_row(job: &JobStatus) -> [String; 8] {
-    let size = |size: Option<u64>| size.map_or("?".into(), |size| Bytes(size).to_string());
     let against_request = |it: &UseStatus| format!("{} of {}", size(it.used), size(it.requested));
     let rates = job.per_second;
     [

@@ -52,10 +52,12 @@ impl TomlFile {
         })
     }
 
-    pub fn origin_of(&self, section: &str, key: &str) -> Origin {
+    pub fn origin_of(&self, dotted_key: &str) -> Origin {
         let offset = || {
             let document = DeTable::parse(&self.text).ok()?;
-            Some(document.get_ref().get(section)?.get_ref().get(key)?.span().start)
+            let mut keys = dotted_key.split('.');
+            let first = document.get_ref().get(keys.next()?)?;
+            Some(keys.try_fold(first, |table, key| table.get_ref().get(key))?.span().start)
         };
         offset().map(|offset| self.origin(self.line_at(offset))).unwrap_or_default()
     }

@@ -1,8 +1,10 @@
 //! The configuration file, and what its settings come to on a given node.
 
-mod exempt;
 mod file;
+mod overrides;
+mod selection;
 mod source;
+mod terms;
 mod values;
 
 use std::net::SocketAddr;
@@ -14,14 +16,16 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::cgroup;
-use crate::model::{Action, Bytes, Claim, Reserve, Terms};
+use crate::model::{Action, Bytes, Reserve};
 use crate::policy::Rules;
-use exempt::Exempt;
 use file::Origin;
 pub use file::TomlFile;
+use overrides::Override;
+pub use selection::{Name, Selection};
 pub use source::Source;
-use values::{Count, Limit, address, keyword};
-pub use values::{Period, Size, SizeOrShare};
+pub use terms::Capacity;
+use values::{Count, address, keyword};
+pub use values::{Limit, Period, Size, SizeOrShare};
 
 pub const DEFAULT_RESERVE_PERCENT: f64 = 5.0;
 pub const DEFAULT_MEMORY_RESERVE: (Bytes, Bytes) = (Bytes::mib(256), Bytes::gib(8));
@@ -34,11 +38,16 @@ pub struct Config {
     pub mode: Mode,
     #[serde(deserialize_with = "keyword")]
     pub action: Action,
+    pub hold_after: Option<Count>,
+    pub max_time_over: Option<Period>,
+    pub warn_ahead: Period,
     pub max_pause: Period,
     pub max_verdicts_per_minute: Count,
     pub memory: Memory,
     pub disk: Disk,
-    pub exempt: Exempt,
+    #[serde(rename = "override", skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<Override>,
+    pub exempt: Selection,
     pub metrics: Metrics,
     pub scheduler: Scheduler,
 }
@@ -104,11 +113,15 @@ impl Default for Config {
         Self {
             mode: Mode::Enforce,
             action: Action::Hold,
+            hold_after: None,
+            max_time_over: None,
+            warn_ahead: Period(Duration::from_mins(5)),
             max_pause: Period(Duration::from_secs(60)),
             max_verdicts_per_minute: Count(60),
             memory: Memory::default(),
             disk: Disk::default(),
-            exempt: Exempt::default(),
+            overrides: Vec::new(),
+            exempt: Selection::default(),
             metrics: Metrics::default(),
             scheduler: Scheduler::default(),
         }
@@ -120,14 +133,22 @@ impl Config {
         let file = TomlFile::read(path)?;
         let mut config: Self = file.parse()?;
         config.scheduler.complete().with_context(|| path.display().to_string())?;
-        config.memory.reserve_origin = file.origin_of("memory", "reserve");
-        config.disk.reserve_origin = file.origin_of("disk", "reserve");
+        config.memory.reserve_origin = file.origin_of("memory.reserve");
+        config.disk.reserve_origin = file.origin_of("disk.reserve");
         let is_fit =
             |path: &PathBuf| path.is_absolute() && path.extension() == Some("prom".as_ref());
         ensure!(
             config.metrics.textfile.as_ref().is_none_or(is_fit),
             "{}metrics.textfile must be an absolute path that ends in .prom",
-            file.origin_of("metrics", "textfile")
+            file.origin_of("metrics.textfile")
+        );
+        let retries =
+            config.action == Action::Evict && config.scheduler.kind == SchedulerKind::Htcondor;
+        ensure!(
+            config.hold_after.is_none() || retries,
+            "{}hold_after counts the starts of a job that HTCondor retries, so it needs \
+             action = \"evict\"",
+            file.origin_of("hold_after")
         );
         Ok(config)
     }
@@ -137,6 +158,9 @@ impl Config {
             action: self.action,
             max_pause: self.max_pause.0,
             verdicts_per_minute: self.max_verdicts_per_minute.0,
+            hold_after: self.hold_after.map(|count| count.0),
+            max_time_over: self.max_time_over.map(|period| period.0),
+            warn_ahead: self.warn_ahead.0,
         }
     }
 }
@@ -165,25 +189,11 @@ impl Memory {
     pub fn reserve_of(&self, total: Bytes) -> Result<Reserve> {
         reserve(("memory", &self.reserve_origin), self.reserve, total, DEFAULT_MEMORY_RESERVE)
     }
-
-    pub fn terms(&self, claim: &Claim) -> Terms {
-        let per_core = self.per_core.map_or(0, |Size(size)| size.0);
-        terms(claim, claim.memory.0, per_core, self.job_limit)
-    }
 }
 
 impl Disk {
     pub fn reserve_of(&self, total: Bytes) -> Result<Reserve> {
         reserve(("disk", &self.reserve_origin), self.reserve, total, DEFAULT_DISK_RESERVE)
-    }
-
-    pub fn terms(&self, claim: &Claim, fair_share_per_core: u64) -> Terms {
-        let per_core = self.per_core.map_or(fair_share_per_core, |Size(size)| size.0);
-        terms(claim, claim.disk.0, per_core, self.job_limit)
-    }
-
-    pub fn inode_terms(claim: &Claim, fair_share_per_core: u64) -> Terms {
-        terms(claim, 0, fair_share_per_core, None)
     }
 }
 
@@ -205,20 +215,6 @@ fn reserve(
          set a smaller {section}.reserve"
     );
     Ok(Reserve(reserve.0))
-}
-
-fn terms(claim: &Claim, requested: u64, per_core: u64, limit: Option<Limit>) -> Terms {
-    let granted = requested.max(per_core.saturating_mul(claim.cores.into()));
-    Terms {
-        requested,
-        allowance: granted.saturating_add(granted / 10),
-        limit: limit.map(|limit| match limit {
-            Limit::Size(Size(size)) => size.0,
-            Limit::Multiple(times) => (requested as f64 * times) as u64,
-        }),
-        cores: claim.cores,
-        run_time: claim.started.elapsed().unwrap_or_default(),
-    }
 }
 
 #[cfg(test)]

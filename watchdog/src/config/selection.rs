@@ -1,4 +1,4 @@
-//! The users and accounting groups whose jobs the watchdog never touches.
+//! Picks jobs out by their user or accounting group.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,14 +6,14 @@ use crate::model::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Exempt {
-    users: Vec<Name>,
-    groups: Vec<Name>,
+pub struct Selection {
+    pub users: Vec<Name>,
+    pub groups: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-struct Name(String);
+pub struct Name(String);
 
 impl TryFrom<String> for Name {
     type Error = String;
@@ -32,15 +32,20 @@ impl TryFrom<String> for Name {
 }
 
 impl Name {
+    /// The name itself, and its domain.
+    pub fn parts(&self) -> (&str, Option<&str>) {
+        self.0.rsplit_once('@').map_or((&self.0, None), |(name, domain)| (name, Some(domain)))
+    }
+
     /// Gives both names without their domains, unless the domains differ. With none, any will do.
     fn beside<'a>(&'a self, actual: &'a str) -> Option<(&'a str, &'a str)> {
         let (actual, domain) = actual.rsplit_once('@').unwrap_or((actual, ""));
-        let (listed, wanted) = self.0.rsplit_once('@').unwrap_or((&self.0, domain));
-        wanted.eq_ignore_ascii_case(domain).then_some((listed, actual))
+        let (listed, wanted) = self.parts();
+        wanted.is_none_or(|it| it.eq_ignore_ascii_case(domain)).then_some((listed, actual))
     }
 }
 
-impl Exempt {
+impl Selection {
     pub fn has_groups(&self) -> bool {
         !self.groups.is_empty()
     }
@@ -65,20 +70,20 @@ impl Exempt {
 mod tests {
     use super::*;
 
-    fn exempt() -> Exempt {
+    fn selection() -> Selection {
         toml::from_str("users = ['ops', ' bob@Site.org ']\ngroups = ['group_cms.prod']").unwrap()
     }
 
     #[test]
     fn a_user_is_matched_whole_and_in_the_named_domain() {
-        let covers = |owner| exempt().covers(Some(&Text::new(owner)), None);
+        let covers = |owner| selection().covers(Some(&Text::new(owner)), None);
         assert_eq!(["ops", "ops@any", "bob@site.org"].map(covers), [true; 3]);
         assert_eq!(["ops2@any", "Ops", "bob@other", "bob", "ops@x@any"].map(covers), [false; 5]);
     }
 
     #[test]
     fn a_group_takes_in_its_users_and_subgroups() {
-        let covers = |group| exempt().covers(None, Some(&Text::new(group)));
+        let covers = |group| selection().covers(None, Some(&Text::new(group)));
         assert_eq!(["group_cms.prod", "GROUP_CMS.prod.mc.eve@site.org"].map(covers), [true; 2]);
         assert_eq!(["group_cms.eve@a", "group_cms.production.eve", "ops"].map(covers), [false; 3]);
     }
@@ -86,7 +91,7 @@ mod tests {
     #[test]
     fn a_list_in_one_string_or_a_wildcard_is_refused() {
         for users in ["['alice, bob']", "['ops*']", "['']"] {
-            let error = toml::from_str::<Exempt>(&format!("users = {users}")).unwrap_err();
+            let error = toml::from_str::<Selection>(&format!("users = {users}")).unwrap_err();
             assert!(error.message().contains("is not one name"), "{error}");
         }
     }

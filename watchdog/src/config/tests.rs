@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::{Claim, Resource, SlotName, Text};
 
 fn load(text: impl AsRef<[u8]>) -> Result<Config, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -34,6 +35,10 @@ fn a_mistake_gets_its_line_and_its_cause() {
         ("max_verdicts_per_minute = 0", "line 1: \"0\" is not a whole number"),
         ("[metrics]\nlisten = 9847", "line 2: 9847 is not an address with a port"),
         ("[metrics]\n\ntextfile = '/var/lib/prometheus'", "line 3: metrics.textfile must"),
+        ("\nhold_after = 3", "line 2: hold_after counts"),
+        ("\n[[override]]\nmemory.job_limit = '2x'", "line 2: an override names nobody"),
+        ("[[override]]\nusers = ['ann']", "line 1: an override sets nothing"),
+        ("[[override]]\nusers = ['ann']\nmemory.reserve = '1G'", "line 3: unknown field `reserve`"),
         ("[scheduler]\nparent = \"/sys/fs/cgroup/a\"", "set kind = \"cgroup\""),
         ("[scheduler]\nkind = \"cgroup\"\nparent = \"/jobs\"", "below /sys/fs/cgroup"),
     ];
@@ -41,6 +46,44 @@ fn a_mistake_gets_its_line_and_its_cause() {
         let error = load(text).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+fn memory_limit(settings: &str, owner: &str, request_gib: u64) -> Option<u64> {
+    let claim = Claim {
+        run: String::new(),
+        name: Text::default(),
+        owner: Some(Text::new(owner)),
+        group: Some(Text::new(format!("group_cms.{owner}"))),
+        slot: SlotName(String::new()),
+        cgroup: None,
+        scratch: None,
+        cores: 1,
+        memory: Bytes::gib(request_gib),
+        disk: Bytes(0),
+        started: std::time::UNIX_EPOCH,
+        starts: None,
+        has_process: true,
+    };
+    let capacity = Capacity { usable: Bytes::gib(60).0, cores: 8 };
+    load(settings).unwrap().terms(&claim, Resource::Memory, capacity).limit.map(|it| it >> 30)
+}
+
+#[test]
+fn the_first_override_that_sets_a_limit_gives_it() {
+    let settings = "memory.job_limit = '3x'
+        [[override]]\nusers = ['ann', 'bob']\ndisk.job_limit = '1G'
+        [[override]]\nusers = ['ann']\nmemory.job_limit = ' None'
+        [[override]]\ngroups = ['group_cms.ann', 'group_cms.bob']\nmemory.job_limit = '9G'";
+    let limits = ["ann", "bob", "eve"].map(|owner| memory_limit(settings, owner, 2));
+    assert_eq!(limits, [None, Some(9), Some(6)]);
+    let config = load(settings).unwrap();
+    assert_eq!(load(toml::to_string(&config).unwrap()), Ok(config));
+}
+
+#[test]
+fn a_limit_stays_below_the_nodes_total_but_not_below_the_request() {
+    let limit = |request| memory_limit("memory.job_limit = '3x'", "ann", request);
+    assert_eq!([10, 30, 62].map(limit), [Some(30), Some(60), Some(62)]);
 }
 
 #[test]
@@ -73,5 +116,6 @@ fn the_packaged_file_only_observes_and_its_commented_settings_are_valid() {
     let packaged = include_str!("../../packaging/config.toml");
     assert_eq!(load(packaged), Ok(Config { mode: Mode::Observe, ..Config::default() }));
     let uncommented = packaged.replace("\n# ", "\n## ").replace("\n#", "\n");
-    assert!(load(uncommented).unwrap().metrics.listen.is_some());
+    let config = load(uncommented.replace("= \"hold\"", "= \"evict\"")).unwrap();
+    assert!(config.metrics.listen.is_some() && config.overrides.len() == 1);
 }

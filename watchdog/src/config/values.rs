@@ -25,6 +25,7 @@ pub enum SizeOrShare {
 pub enum Limit {
     Size(Size),
     Multiple(f64),
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +94,9 @@ impl FromStr for Limit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self::None);
+        }
         match number_and_unit(text)? {
             (times, unit) if unit != "X" && unit != "×" => text
                 .parse()
@@ -158,6 +162,7 @@ impl fmt::Display for Limit {
         match self {
             Self::Size(size) => size.fmt(f),
             Self::Multiple(times) => write!(f, "{times}x"),
+            Self::None => f.write_str("none"),
         }
     }
 }

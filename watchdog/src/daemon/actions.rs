@@ -7,7 +7,8 @@ use super::Daemon;
 use super::job::Job;
 use crate::enforce::State;
 use crate::measure::job_memory;
-use crate::model::{Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
+use crate::model::{Action, Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
+use crate::policy::Rules;
 use crate::scheduler::Order;
 
 /// A stopped job is frozen if no measurement has cleared it by then.
@@ -26,9 +27,14 @@ impl Daemon {
             self.enforcer.condemn(cgroup);
         }
         let usage = pool.users.iter().find(|user| user.job == verdict.job)?;
-        let reason = reason(job, pool, usage, verdict, now)?;
+        let reason = reason(job, pool, usage, verdict, &self.policy.rules, now)?;
         self.announcer.verdict(&self.node, job, verdict, &reason, enforced);
         let claim = job.claim.as_ref()?;
+        if enforced && claim.starts.is_none() && self.policy.rules.hold_after.is_some() {
+            let message = "its starts are not known, so hold_after cannot hold it: save the output \
+                           of `condor-watchdog condor-config` anew";
+            self.announcer.job_alarm(job, message.into());
+        }
         let order = Order {
             slot: claim.slot.clone(),
             run: claim.run.clone(),
@@ -87,7 +93,14 @@ impl Daemon {
     }
 }
 
-fn reason(job: &Job, pool: &Pool, usage: &Usage, verdict: Verdict, now: Instant) -> Option<Reason> {
+fn reason(
+    job: &Job,
+    pool: &Pool,
+    usage: &Usage,
+    verdict: Verdict,
+    rules: &Rules,
+    now: Instant,
+) -> Option<Reason> {
     let largest = match pool.resource {
         Resource::Memory => {
             job.cgroup.as_ref().and_then(|it| job_memory::largest_process(it.processes()))
@@ -104,5 +117,7 @@ fn reason(job: &Job, pool: &Pool, usage: &Usage, verdict: Verdict, now: Instant)
         headroom: pool.headroom,
         growth_per_second: job.trend(pool.resource).and_then(|trend| trend.rate(now)),
         largest,
+        max_time_over: rules.max_time_over.unwrap_or_default(),
+        is_out_of_starts: (rules.action, verdict.action) == (Action::Evict, Action::Hold),
     })
 }

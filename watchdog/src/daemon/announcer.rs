@@ -6,7 +6,7 @@ use super::job::Job;
 use super::node::Node;
 use crate::enforce::Paused;
 use crate::measure::job_memory;
-use crate::model::{Alarm, Decision, Pool, Reason, Resource, Text, Verdict};
+use crate::model::{Alarm, Decision, Leak, Pool, Reason, Resource, Text, Verdict};
 use crate::report::journal::{Entry, Journal, Kind};
 
 pub struct Announcer {
@@ -36,6 +36,7 @@ impl Announcer {
                 ..about_job(node, job, resource)
             });
         }
+        decision.outlook.new_leak.into_iter().for_each(|leak| self.warning(node, resource, leak));
         let record = |kind, message: String| {
             let message = format!("{} {message}", place(node, resource));
             self.journal.record(Entry { kind, message, ..about_resource(node, resource) });
@@ -60,12 +61,31 @@ impl Announcer {
         }
     }
 
+    fn warning(&self, node: &Node, resource: Resource, leak: Leak) {
+        let (subject, entry) = match leak.job.and_then(|job| node.roster.jobs.get(&job)) {
+            Some(job) => ("it is over its request and", about_job(node, job, resource)),
+            None => ("use outside the jobs", about_resource(node, resource)),
+        };
+        let seconds = leak.time_left.as_secs();
+        self.journal.record(Entry {
+            kind: Kind::Warning,
+            message: format!(
+                "{subject} grows steadily by {}/s: {} will be short in about {seconds} s",
+                resource.show(leak.per_second),
+                place(node, resource)
+            ),
+            seconds_to_reserve: Some(seconds),
+            growth_per_second: Some(leak.per_second),
+            ..entry
+        });
+    }
+
     pub fn notice(&self, message: String) {
         self.journal.record(Entry { kind: Kind::Notice, message, ..Entry::default() });
     }
 
     pub fn alarm(&self, message: String) {
-        self.journal.record(Entry { kind: Kind::Alarm, message, ..Entry::default() });
+        self.journal.alarm(message);
     }
 
     pub fn job_notice(&self, job: &Job, message: String) {

@@ -1,11 +1,13 @@
 //! One job as the daemon follows it, from its first trace to its last.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use watchdog_ebpf::Counts;
 
 use super::disk_account::DiskAccount;
 use super::exit::Exit;
+use super::slope::Slope;
 use super::trend::Trend;
 use crate::measure::cgroup::Cgroup;
 use crate::measure::job_memory;
@@ -32,6 +34,7 @@ pub struct Job {
     pub memory: Option<MemoryUse>,
     pub memory_trend: Trend,
     pub disk: Option<DiskAccount>,
+    slopes: BTreeMap<Resource, Slope>,
     pub exit: Option<Exit>,
     /// In observe mode: it would have been preempted, and is not judged again.
     pub is_reported: bool,
@@ -62,6 +65,7 @@ impl Job {
             memory: None,
             memory_trend: Self::new_trend(is_adopted, now),
             disk: None,
+            slopes: BTreeMap::new(),
             exit: None,
             is_reported: false,
             is_exempt: false,
@@ -129,6 +133,22 @@ impl Job {
             Resource::Memory => Some(&self.memory_trend),
             _ => Some(self.disk_on(resource)?.trend(resource)),
         }
+    }
+
+    pub fn steady_rate(&self, resource: Resource) -> f64 {
+        self.slopes.get(&resource).map_or(0.0, Slope::rate)
+    }
+
+    /// The probes' counts include page cache and files since deleted, so they only say whether the
+    /// last measurement still holds.
+    pub fn follow_growth(&mut self, resource: Resource, now: Instant) {
+        let Some((measured, amount)) = self.measured_at(resource).zip(self.amount(resource)) else {
+            self.slopes.remove(&resource);
+            return;
+        };
+        let has_added = |disk: &DiskAccount| disk.added_since(resource, &self.counts) > 0;
+        let at = if self.disk_on(resource).is_some_and(has_added) { measured } else { now };
+        self.slopes.entry(resource).or_default().record(at, amount as i64);
     }
 
     pub fn take_counts(&mut self, counts: Counts, now: Instant) {

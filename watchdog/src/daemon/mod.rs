@@ -14,11 +14,13 @@ mod node;
 mod partition;
 mod roster;
 mod service;
+mod slope;
 mod snapshot;
 pub mod startup;
 mod status;
 mod trend;
 mod verdicts;
+mod vitals;
 mod walks;
 mod xfs_loans;
 
@@ -83,6 +85,8 @@ struct Daemon {
     results: mpsc::Sender<Finished>,
     last_headroom: Vec<u64>,
     swept: Instant,
+    /// Since when the guard has had a gap.
+    troubled_since: Option<Instant>,
 }
 
 pub async fn run(source: Source) -> Result<()> {
@@ -129,6 +133,7 @@ pub async fn run(source: Source) -> Result<()> {
         results,
         last_headroom: Vec::new(),
         swept: Instant::now(),
+        troubled_since: None,
     };
     // Read once the socket is open, so that a `disarm` during the start is not missed.
     daemon.disarm(
@@ -251,7 +256,9 @@ impl Daemon {
             }
         }
         self.pause_and_resume(&outcome);
-        self.press_verdicts(decisions.iter().any(|decision| decision.is_short), now);
+        let resources = snapshot.pools.iter().map(|pool| pool.resource);
+        self.node.decisions = resources.zip(decisions).collect();
+        self.press_verdicts(now);
         self.service.report_step(now);
         if now - self.swept > SWEEP_EVERY {
             self.swept = now;

@@ -11,12 +11,13 @@ use super::disk_account::DiskAccount;
 use super::job::Job;
 use super::partition::{Partition, Partitions};
 use super::roster::Roster;
+use super::slope::Slope;
 use super::trend::Trend;
-use crate::config::{self, Config, Mode};
+use crate::config::{Capacity, Config, Mode};
 use crate::measure::filesystem::Level;
 use crate::measure::node_memory::{self, NodeMemory};
 use crate::measure::scratch::DiskUse;
-use crate::model::{Bytes, JobKey, Reserve, Resource, Terms};
+use crate::model::{Bytes, Decision, JobKey, Reserve, Resource, Terms};
 use crate::policy::thrashing::Detector;
 use crate::probes::Counters;
 
@@ -31,6 +32,8 @@ pub struct Node {
     memory_reserve: Reserve,
     pub thrashing: Detector,
     outside: BTreeMap<Resource, Outside>,
+    /// Of the last step.
+    pub decisions: BTreeMap<Resource, Decision>,
     pub started: Instant,
 }
 
@@ -38,6 +41,7 @@ pub struct Node {
 #[derive(Default)]
 struct Outside {
     trend: Trend,
+    slope: Slope,
     /// The level that walks of the jobs have already failed to account for.
     explained: Option<i64>,
 }
@@ -62,12 +66,17 @@ impl Node {
             low_watermark,
             thrashing: Detector::default(),
             outside: BTreeMap::new(),
+            decisions: BTreeMap::new(),
             started: Instant::now(),
         })
     }
 
     pub fn enforces(&self) -> bool {
         self.config.mode == Mode::Enforce && self.disarmed_until.is_none()
+    }
+
+    pub fn closes_admission(&self) -> bool {
+        self.enforces() && self.decisions.values().any(|decision| decision.closes_admission)
     }
 
     pub fn reserves_under(&self, config: &Config) -> Result<Reserves> {
@@ -129,17 +138,18 @@ impl Node {
     }
 
     pub fn terms(&self, job: &Job, resource: Resource) -> Option<Terms> {
-        let claim = job.claim.as_ref()?;
-        let share = || {
-            job.disk_on(resource)
-                .and(self.partition(resource))
-                .map(|it| it.fair_share_per_core(resource))
+        let cores = match resource {
+            Resource::Memory => job.memory.map(|_| 0)?,
+            _ => job.disk_on(resource).and(self.partition(resource))?.cores,
         };
-        Some(match resource {
-            Resource::Memory => job.memory.map(|_| self.config.memory.terms(claim))?,
-            Resource::Disk(_) => self.config.disk.terms(claim, share()?),
-            Resource::Inodes(_) => config::Disk::inode_terms(claim, share()?),
-        })
+        let (level, reserve) = self.level(resource);
+        let capacity = Capacity { usable: level.total.saturating_sub(reserve.0), cores };
+        Some(self.config.terms(job.claim.as_ref()?, resource, capacity))
+    }
+
+    /// It is found by subtraction, and rises with every job that starts, so it has to last.
+    pub fn outside_rate(&self, resource: Resource) -> f64 {
+        self.outside.get(&resource).map_or(0.0, |outside| outside.slope.lasting_rate())
     }
 
     pub fn outside_growth(&self, resource: Resource, now: Instant) -> u64 {
@@ -181,6 +191,7 @@ impl Node {
                 job.take_counts(counts, now);
             }
             job.measure_memory(is_urgent, now);
+            resources.iter().for_each(|&resource| job.follow_growth(resource, now));
             if job.exit.is_some() && job.pending_order().is_none() && job.scratch_is_gone() {
                 job.clear(now);
             }
@@ -214,6 +225,7 @@ impl Node {
             .values()
             .filter_map(|job| Some(job.disk_on(resource)?.added_since(resource, &job.counts)));
         let at_least = at_most.saturating_sub_unsigned(counted.sum());
+        outside.slope.record(now, at_least);
         let explained = outside.explained.get_or_insert(at_most);
         if at_least > *explained + reserve.floor() as i64 / 2 {
             let disks = jobs.values_mut().filter_map(|job| job.disk.as_mut());

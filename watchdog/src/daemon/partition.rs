@@ -159,11 +159,6 @@ impl Partition {
         }
     }
 
-    pub fn fair_share_per_core(&self, resource: Resource) -> u64 {
-        let (level, reserve) = self.level(resource);
-        level.total.saturating_sub(reserve.0) / u64::from(self.cores.max(1))
-    }
-
     /// For bytes or inodes, whichever ran short first.
     pub fn short_since(&mut self, now: Instant) -> Option<Instant> {
         let levels = [Resource::Disk(0), Resource::Inodes(0)].map(|resource| self.level(resource));

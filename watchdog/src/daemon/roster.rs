@@ -23,6 +23,11 @@ impl Roster {
         self.jobs.values().find(|job| job.id() == Some(id))
     }
 
+    /// Those that still have a process, or have yet to get one.
+    pub fn present(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter(|job| job.exit.as_ref().is_none_or(|it| it.emptied.is_none()))
+    }
+
     pub fn cgroups(&self) -> Vec<Cgroup> {
         self.jobs.values().filter_map(|job| job.cgroup.clone()).collect()
     }
@@ -147,6 +152,7 @@ mod tests {
             memory: Bytes(1),
             disk: Bytes(1),
             started: SystemTime::UNIX_EPOCH,
+            starts: None,
             has_process: true,
         }
     }

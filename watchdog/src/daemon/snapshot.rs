@@ -33,6 +33,7 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
             arriving: jobs.map(|(_, job)| arriving(job)).sum(),
             outside_growth: node.outside_growth(resource, now),
+            outside_rate: node.outside_rate(resource),
             users: in_play.filter_map(usage).collect(),
         }
     };
@@ -55,6 +56,7 @@ fn usage(
         ceiling: amount,
         is_awaited: job.awaits_request(now),
         growth: job.trend(resource).map_or(0, |trend| trend.growth(now)),
+        rate: job.steady_rate(resource),
         terms: node.terms(job, resource),
         pause,
     };
@@ -70,8 +72,8 @@ fn usage(
             ..common
         }),
         // Its scratch is on another partition, but it has been braked at this one's floor.
-        (None, Some(_)) => {
-            let own = node.config.memory.terms(job.claim.as_ref()?);
+        (None, Some(own)) => {
+            let own = node.terms(job, Resource::Disk(own.partition))?;
             let terms = Terms { requested: 0, allowance: u64::MAX, limit: None, ..own };
             pause.map(|_| Usage { is_fresh: true, terms: Some(terms), ..common })
         }

@@ -13,6 +13,7 @@ impl Daemon {
         let node = &self.node;
         let resource = |resource: Resource| {
             let (level, reserve) = node.level(resource);
+            let outlook = node.decisions.get(&resource).map(|it| it.outlook).unwrap_or_default();
             ResourceStatus {
                 resource: resource.name().into(),
                 path: node.partition(resource).map(|it| it.filesystem.path.display().to_string()),
@@ -20,10 +21,11 @@ impl Daemon {
                 reserve: reserve.0,
                 floor: reserve.floor(),
                 short: self.announcer.is_short(resource),
+                seconds_to_reserve: outlook.time_left.map(|left| left.as_secs()),
+                warning: outlook.is_warned,
             }
         };
-        let is_there = |job: &&Job| job.exit.as_ref().is_none_or(|exit| exit.emptied.is_none());
-        let jobs: Vec<_> = node.roster.jobs.values().filter(is_there).collect();
+        let jobs: Vec<_> = node.roster.present().collect();
         let now = Instant::now();
         let unguarded: Vec<_> =
             jobs.iter().filter_map(|job| Some((job.name(), coverage::lack(job, now)?))).collect();
@@ -40,6 +42,7 @@ impl Daemon {
             config_error: self.config_error.clone(),
             journal_error: self.archivist.error(),
             gate: self.attachment.gate_is_live(),
+            admission_closed: node.closes_admission(),
             resources: node.resources().into_iter().map(resource).collect(),
             jobs: jobs.into_iter().map(|job| self.job_status(job)).collect(),
             dropped_events: node.counts.dropped_events,
@@ -54,6 +57,8 @@ impl Daemon {
                 used: job.amount(resource),
                 requested: terms.map(|terms| terms.requested),
                 allowance: terms.map(|terms| terms.allowance),
+                limit: terms.and_then(|terms| terms.limit),
+                growth_per_second: job.steady_rate(resource) as u64,
             }
         };
         let partition = job.disk.as_ref().map(|disk| disk.partition);

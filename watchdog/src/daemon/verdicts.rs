@@ -11,11 +11,12 @@ const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 const CHANCE_TO_ACT: Duration = Duration::from_secs(15);
 
 impl Daemon {
-    pub(super) fn press_verdicts(&mut self, is_short: bool, now: Instant) {
+    pub(super) fn press_verdicts(&mut self, now: Instant) {
+        let vitals = self.vitals(now);
         let jobs = self.node.roster.jobs.values();
         let pending: Vec<_> =
             jobs.filter_map(|job| Some((job.pending_order()?, job.cgroup.as_ref()))).collect();
-        self.discovery.scheduler.publish(&pending, is_short && self.node.enforces());
+        self.discovery.scheduler.publish(&pending, self.node.closes_admission(), vitals);
         self.docket.note(pending.iter().map(|(order, _)| *order));
 
         for job in self.node.roster.jobs.values_mut() {

@@ -12,7 +12,7 @@ use super::node::Node;
 use super::partition::Partition;
 use crate::enforce::Enforcer;
 use crate::measure::scratch;
-use crate::model::Resource;
+use crate::model::{JobKey, Resource};
 use crate::policy::budget::Budget;
 
 const MOST_ROUTINE_WALKS: usize = 4;
@@ -32,7 +32,7 @@ pub fn start(
     let mut wanted = Vec::new();
     for (key, job) in node.roster.jobs.iter().filter(|(_, job)| job.exit.is_none()) {
         if let Some(disk) = &job.disk {
-            let need = need(node, enforcer, job, disk.partition);
+            let need = need(node, enforcer, *key, job, disk.partition);
             wanted.extend(disk.next_walk(need, &job.counts, now).map(|at| (at, need, *key)));
         }
     }
@@ -81,7 +81,7 @@ fn date_trouble(node: &mut Node, enforcer: &Enforcer, now: Instant) {
     }
 }
 
-fn need(node: &Node, enforcer: &Enforcer, job: &Job, partition: usize) -> Need {
+fn need(node: &Node, enforcer: &Enforcer, key: JobKey, job: &Job, partition: usize) -> Need {
     if job.is_exempt {
         return Need::Routine;
     }
@@ -97,6 +97,7 @@ fn need(node: &Node, enforcer: &Enforcer, job: &Job, partition: usize) -> Need {
         if paused.is_some_and(|paused| paused.resources.contains(&resource))
             || terms.limit.is_some_and(|limit| amount > limit)
             || (is_contested && amount > terms.allowance)
+            || node.decisions.get(&resource).is_some_and(|it| it.overstayers.contains(&key))
             || reserve.floor_is_reached(level.free)
         {
             Need::Verdict

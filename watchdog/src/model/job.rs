@@ -33,6 +33,8 @@ pub struct Claim {
     pub memory: Bytes,
     pub disk: Bytes,
     pub started: SystemTime,
+    /// How often the job has been started, this run included.
+    pub starts: Option<u32>,
     /// False while its files are still coming, or already going.
     pub has_process: bool,
 }

@@ -2,6 +2,7 @@
 
 mod finding;
 mod job;
+mod occupancy;
 mod reason;
 mod snapshot;
 mod text;
@@ -9,10 +10,11 @@ mod units;
 
 pub use finding::{Finding, Level};
 pub use job::{CgroupId, Claim, JobKey, SlotName};
+pub use occupancy::{Occupancy, Share, Tenant, Use};
 pub use reason::{Largest, Reason};
 pub use snapshot::{
-    Action, Alarm, Ask, Cause, Decision, Pause, Pool, Resource, Snapshot, Terms, Usage, Verdict,
-    Waiting,
+    Action, Alarm, Ask, Cause, Decision, Leak, Outlook, Pause, Pool, Resource, Snapshot, Terms,
+    Usage, Verdict, Waiting,
 };
 pub use text::Text;
 pub use units::{Bytes, Reserve};

@@ -1,6 +1,7 @@
 //! The sentence that a job's owner reads.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::{Bytes, Cause, Resource, Terms, Text};
 
@@ -22,6 +23,9 @@ pub struct Reason {
     pub headroom: u64,
     pub growth_per_second: Option<u64>,
     pub largest: Option<Largest>,
+    pub max_time_over: Duration,
+    /// It would have been evicted, had it not been started so often.
+    pub is_out_of_starts: bool,
 }
 
 impl Reason {
@@ -52,6 +56,10 @@ impl Reason {
                 format!(", past this node's limit of {limit} for it")
             }
             (Cause::Thrashing, _) => " when the node was thrashing for lack of memory".into(),
+            (Cause::TimeOver, _) => {
+                let time = humantime::format_duration(self.max_time_over);
+                format!(", and had been over for {time} while the node had little left ({left})")
+            }
             (_, Resource::Memory) => format!(" when the node had {left} left"),
             (_, Resource::Disk(_)) => format!(" when the partition had {left} left"),
             (_, Resource::Inodes(_)) => format!(" when the partition had {left} inodes left"),
@@ -88,14 +96,15 @@ impl fmt::Display for Reason {
             let kind = if self.resource == Resource::Memory { "process" } else { "file" };
             write!(f, "Largest {kind}: {name}, {size}. ")?;
         }
+        if let Some(starts) = self.terms.starts.filter(|_| self.is_out_of_starts) {
+            write!(f, "This was start {starts}, so it is not retried. ")?;
+        }
         f.write_str(&self.advice())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn disk_runaway() -> Reason {
@@ -109,12 +118,14 @@ mod tests {
                 requested,
                 allowance: requested,
                 limit: Some(3 * requested),
-                cores: 1,
-                run_time: Duration::ZERO,
+                starts: Some(3),
+                ..Terms::default()
             },
             headroom: Bytes::mib(20_275).0,
             growth_per_second: Some(Bytes::mib(850).0),
             largest: Some(Largest { name: Text::new("solver.log"), size: Bytes::gib(39) }),
+            max_time_over: Duration::from_mins(30),
+            is_out_of_starts: false,
         }
     }
 
@@ -139,6 +150,13 @@ mod tests {
     fn a_limit_is_named() {
         let reason = Reason { cause: Cause::JobLimit, ..disk_runaway() }.to_string();
         assert!(reason.contains("past this node's limit of 9.0 GiB"), "{reason}");
+    }
+
+    #[test]
+    fn the_time_over_and_the_last_start_are_named() {
+        let reason = Reason { cause: Cause::TimeOver, is_out_of_starts: true, ..disk_runaway() };
+        let reason = reason.to_string();
+        assert!(reason.contains("over for 30m while") && reason.contains("start 3,"), "{reason}");
     }
 
     #[test]

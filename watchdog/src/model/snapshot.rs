@@ -60,6 +60,8 @@ pub struct Pool {
     pub arriving: u64,
     /// How much use outside the jobs grew in the last minute.
     pub outside_growth: u64,
+    /// By how much a second that use grows steadily.
+    pub outside_rate: f64,
     pub users: Vec<Usage>,
 }
 
@@ -76,19 +78,22 @@ pub struct Usage {
     pub is_awaited: bool,
     /// In the last minute.
     pub growth: u64,
+    /// By how much a second it grows steadily.
+    pub rate: f64,
     /// `None` until the request is known.
     pub terms: Option<Terms>,
     /// Set if it is this resource that the job is paused for.
     pub pause: Option<Pause>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
     pub requested: u64,
     pub allowance: u64,
     pub limit: Option<u64>,
     pub cores: u32,
     pub run_time: Duration,
+    pub starts: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -134,11 +139,12 @@ pub enum Cause {
     Shortage,
     Thrashing,
     Overcommitted,
+    TimeOver,
 }
 
 impl Cause {
-    pub const ALL: [Self; 4] =
-        [Self::JobLimit, Self::Shortage, Self::Thrashing, Self::Overcommitted];
+    pub const ALL: [Self; 5] =
+        [Self::JobLimit, Self::Shortage, Self::Thrashing, Self::Overcommitted, Self::TimeOver];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -146,6 +152,7 @@ impl Cause {
             Self::Shortage => "shortage",
             Self::Thrashing => "thrashing",
             Self::Overcommitted => "overcommitted",
+            Self::TimeOver => "time_over",
         }
     }
 }
@@ -174,6 +181,23 @@ pub enum Alarm {
     PauseExpired,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leak {
+    /// `None` if it is outside the jobs.
+    pub job: Option<JobKey>,
+    pub per_second: u64,
+    pub time_left: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outlook {
+    /// Until the resource is short. `None` if the present growth never gets it there.
+    pub time_left: Option<Duration>,
+    pub new_leak: Option<Leak>,
+    pub is_warned: bool,
+    pub has_leaking_job: bool,
+}
+
 /// The answer for one pool. A paused job that is named in no decision is resumed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
@@ -183,4 +207,8 @@ pub struct Decision {
     pub keep_paused: Vec<JobKey>,
     pub waiting: Vec<Waiting>,
     pub alarms: Vec<Alarm>,
+    /// Past `max_time_over`. A verdict on one of them waits for a fresh measurement.
+    pub overstayers: Vec<JobKey>,
+    pub outlook: Outlook,
+    pub closes_admission: bool,
 }

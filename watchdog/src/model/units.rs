@@ -52,8 +52,12 @@ impl Reserve {
     }
 
     /// Just above the reserve, so that a braked job is not resumed for a crumb.
+    pub fn short_at(self) -> u64 {
+        self.0 + self.0 / 8
+    }
+
     pub fn is_reached(self, headroom: u64) -> bool {
-        headroom <= self.0 + self.0 / 8
+        headroom <= self.short_at()
     }
 
     pub fn floor_is_reached(self, headroom: u64) -> bool {
@@ -69,9 +73,13 @@ impl Reserve {
         self.is_reached(headroom) || (was_short && headroom < self.recovered())
     }
 
-    /// Close enough to a shortage that measurements must be kept fresh.
+    /// Below this, the resource is tight: so close to a shortage that measurements are kept fresh.
+    pub fn near_at(self) -> u64 {
+        2 * self.0
+    }
+
     pub fn is_near(self, headroom: u64) -> bool {
-        headroom < 2 * self.0
+        headroom < self.near_at()
     }
 }
 

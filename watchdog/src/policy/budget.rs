@@ -44,8 +44,6 @@ fn half_way(lines: impl IntoIterator<Item = i64>) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
@@ -64,8 +62,7 @@ mod tests {
 
     #[test]
     fn a_job_that_is_over_has_only_its_limit_left() {
-        let run_time = Duration::ZERO;
-        let terms = Terms { requested: 100, allowance: 110, limit: Some(300), cores: 1, run_time };
+        let terms = Terms { requested: 100, allowance: 110, limit: Some(300), ..Terms::default() };
         let budget = Budget::for_job(Resource::Inodes(0), 200, &terms);
         assert_eq!(budget, Budget { wake: Some(58), hard: Some(116), ..Budget::SPENT });
     }

@@ -1,6 +1,10 @@
 //! Decides who is preempted and who stays paused. No I/O and no clock.
 
+pub mod advice;
 pub mod budget;
+mod crowding;
+mod forecast;
+mod overstays;
 mod pace;
 mod pauses;
 mod table;
@@ -10,23 +14,48 @@ mod victims;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
+mod site_stories;
+#[cfg(test)]
 mod stories;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::model::{Action, Alarm, Cause, Decision, JobKey, Pool, Resource, Snapshot, Verdict};
+use crowding::Crowding;
+use forecast::Forecaster;
+use overstays::Overstays;
+use pace::Pace;
 
 #[derive(Clone, Copy)]
 pub struct Rules {
     pub action: Action,
     pub max_pause: Duration,
     pub verdicts_per_minute: usize,
+    pub hold_after: Option<usize>,
+    pub max_time_over: Option<Duration>,
+    pub warn_ahead: Duration,
+}
+
+impl Rules {
+    fn verdict(&self, pool: &Pool, job: JobKey, cause: Cause) -> Verdict {
+        let starts = pool.users.iter().find(|user| user.job == job).and_then(|it| it.terms?.starts);
+        let action = match starts.zip(self.hold_after) {
+            _ if cause == Cause::Overcommitted => Action::Evict,
+            Some((starts, most)) if starts as usize >= most => Action::Hold,
+            _ => self.action,
+        };
+        Verdict { job, action, cause }
+    }
 }
 
 pub struct Policy {
     pub rules: Rules,
-    pace: pace::Pace,
+    pace: Pace,
+    overstays: Overstays,
+    forecaster: Forecaster,
+    crowding: Crowding,
     shortages: BTreeMap<Resource, Shortage>,
 }
 
@@ -41,7 +70,14 @@ struct Shortage {
 
 impl Policy {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, pace: pace::Pace::default(), shortages: BTreeMap::new() }
+        Self {
+            rules,
+            pace: Pace::default(),
+            overstays: Overstays::default(),
+            forecaster: Forecaster::default(),
+            crowding: Crowding::default(),
+            shortages: BTreeMap::new(),
+        }
     }
 
     /// One decision for each pool, in the same order.
@@ -65,34 +101,17 @@ impl Policy {
         let mut shortage = earlier.filter(|_| is_short).unwrap_or_default();
         let mut decision = Decision { is_short, ..Decision::default() };
 
-        let whole = without(pool.clone(), condemned);
-        let mut pool = whole.clone();
-        for user in &pool.users {
-            if user.terms.and_then(|terms| terms.limit).is_some_and(|limit| user.proven() > limit) {
-                let (job, action) = (user.job, self.rules.action);
-                decision.verdicts.push(Verdict { job, action, cause: Cause::JobLimit });
-                condemned.insert(job);
-            }
-        }
-        pool = without(pool, condemned);
-
-        match table::first_match(&pool, time, is_short, &mut shortage) {
-            table::Outcome::Nothing => {}
-            table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
-            table::Outcome::Preempt(cause, jobs) => {
-                let action =
-                    if cause == Cause::Overcommitted { Action::Evict } else { self.rules.action };
-                decision.verdicts.extend(jobs.iter().map(|&job| Verdict { job, action, cause }));
-                condemned.extend(jobs);
-            }
-        }
-        // A job whose verdict is held back is not leaving after all.
-        condemned.retain(|job| decision.verdicts.iter().all(|verdict| verdict.job != *job));
-        self.pace.apply(&mut decision, &whole, time, &self.rules);
+        let pool = &*without(pool, condemned);
+        decision.overstayers = self.overstays.review(pool, time, self.rules.max_time_over);
+        self.judge(pool, time, &mut shortage, &mut decision);
+        self.pace.apply(&mut decision, pool, time, &self.rules);
         condemned.extend(decision.verdicts.iter().map(|verdict| verdict.job));
-        pool = without(whole, condemned);
+        let is_crowded = self.crowding.lasts(pool, &decision.verdicts, time);
 
-        let review = pauses::review(&pool, self.rules.max_pause, shortage.brakes_are_off);
+        let pool = &*without(pool, condemned);
+        decision.outlook = self.forecaster.look_ahead(pool, time, self.rules.warn_ahead);
+        decision.closes_admission = is_short || is_crowded || decision.outlook.has_leaking_job;
+        let review = pauses::review(pool, self.rules.max_pause, shortage.brakes_are_off);
         if review.has_expired {
             decision.alarms.push(Alarm::PauseExpired);
         }
@@ -104,11 +123,33 @@ impl Policy {
         }
         decision
     }
+
+    /// Limits come first, then the shortage, then the time over. Each counts on what the ones
+    /// before it free.
+    fn judge(&self, pool: &Pool, time: Duration, shortage: &mut Shortage, decision: &mut Decision) {
+        let mut sentence = |cause, jobs: Vec<JobKey>| {
+            decision.verdicts.extend(jobs.iter().map(|&job| self.rules.verdict(pool, job, cause)));
+            without(pool, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
+        };
+        let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(pool));
+        match table::first_match(&rest, time, decision.is_short, shortage) {
+            table::Outcome::Nothing => {}
+            table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
+            table::Outcome::Preempt(cause, jobs) => rest = sentence(cause, jobs),
+        }
+        if !decision.alarms.contains(&Alarm::OutsideGrowth) {
+            sentence(Cause::TimeOver, overstays::chosen(&rest, &decision.overstayers));
+        }
+    }
 }
 
 /// What a condemned job holds is on its way back.
-fn without(mut pool: Pool, condemned: &BTreeSet<JobKey>) -> Pool {
+fn without<'a>(pool: &'a Pool, condemned: &BTreeSet<JobKey>) -> Cow<'a, Pool> {
+    if condemned.is_empty() {
+        return Cow::Borrowed(pool);
+    }
+    let mut pool = pool.clone();
     let leaving = pool.users.extract_if(.., |user| condemned.contains(&user.job));
     pool.arriving += leaving.map(|user| user.amount).sum::<u64>();
-    pool
+    Cow::Owned(pool)
 }

@@ -48,6 +48,7 @@ fn any_job() -> impl Strategy<Value = Job> {
                 requested: request * MIB,
                 allowance: request * MIB * 11 / 10,
                 limit: None,
+                starts: None,
                 cores,
                 run_time: Duration::from_secs(age),
             },
@@ -121,6 +122,7 @@ impl Node {
             job: JobKey(key as u64),
             amount: job.used,
             is_fresh: true,
+            rate: 0.0,
             ceiling: job.used,
             is_awaited: now < job.known_from,
             growth: job.used,
@@ -134,6 +136,7 @@ impl Node {
             resource: Resource::Memory,
             headroom: self.headroom(),
             reserve: self.reserve,
+            outside_rate: 0.0,
             is_settled: true,
             is_thrashing: false,
             may_evict: true,
@@ -191,11 +194,7 @@ impl Node {
 
     /// Returns the verdicts.
     fn live(mut self) -> Vec<Verdict> {
-        let mut policy = Policy::new(Rules {
-            action: Action::Hold,
-            max_pause: Duration::from_secs(60),
-            verdicts_per_minute: 60,
-        });
+        let mut policy = Policy::new(super::stories::RULES);
         let (mut verdicts, mut was_ever_short) = (Vec::new(), false);
         for now in 0..SECONDS {
             self.jobs

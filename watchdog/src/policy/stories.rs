@@ -4,9 +4,16 @@ use super::*;
 use crate::model::{Ask, Pause, Reserve, Terms, Usage};
 
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-const RULES: Rules = Rules { action: Action::Hold, max_pause: MAX_PAUSE, verdicts_per_minute: 60 };
+pub const RULES: Rules = Rules {
+    action: Action::Hold,
+    max_pause: MAX_PAUSE,
+    verdicts_per_minute: 60,
+    hold_after: None,
+    max_time_over: None,
+    warn_ahead: Duration::from_mins(5),
+};
 
-fn job(key: u64, amount: u64, allowance: u64) -> Usage {
+pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
     let run_time = Duration::from_secs(100);
     Usage {
         job: JobKey(key),
@@ -15,13 +22,21 @@ fn job(key: u64, amount: u64, allowance: u64) -> Usage {
         ceiling: amount,
         is_awaited: false,
         growth: 0,
-        terms: Some(Terms { requested: allowance, allowance, limit: None, cores: 1, run_time }),
+        rate: 0.0,
+        terms: Some(Terms {
+            requested: allowance,
+            allowance,
+            limit: None,
+            cores: 1,
+            run_time,
+            starts: None,
+        }),
         pause: None,
     }
 }
 
 impl Usage {
-    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+    pub fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
         self.terms.as_mut().map(change);
         self
     }
@@ -37,7 +52,7 @@ impl Usage {
     }
 }
 
-fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
+pub fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
     Pool {
         resource: Resource::Memory,
         headroom,
@@ -47,16 +62,17 @@ fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
         may_evict: true,
         arriving: 0,
         outside_growth: 0,
+        outside_rate: 0.0,
         users: users.into(),
     }
 }
 
 /// The decision on the last of `pools`, which come ten seconds apart.
-fn after(pools: &[Pool]) -> Decision {
+pub fn after(pools: &[Pool]) -> Decision {
     under(RULES, pools)
 }
 
-fn under(rules: Rules, pools: &[Pool]) -> Decision {
+pub fn under(rules: Rules, pools: &[Pool]) -> Decision {
     let mut policy = Policy::new(rules);
     let decide = |(step, pool): (usize, &Pool)| {
         let time = Duration::from_secs(10 * step as u64);
@@ -65,11 +81,11 @@ fn under(rules: Rules, pools: &[Pool]) -> Decision {
     pools.iter().enumerate().flat_map(decide).last().unwrap()
 }
 
-fn victims(decision: &Decision) -> Vec<u64> {
+pub fn victims(decision: &Decision) -> Vec<u64> {
     decision.verdicts.iter().map(|verdict| verdict.job.0).collect()
 }
 
-fn nobody() -> Vec<u64> {
+pub fn nobody() -> Vec<u64> {
     Vec::new()
 }
 
@@ -188,7 +204,8 @@ fn honest_jobs_are_not_evicted_in_vain_or_above_the_floor() {
     let hopeless = node(50, [job(1, 100, 1000)]);
     assert_eq!(after(&[hopeless.clone(), hopeless]).alarms, [Alarm::BeyondTheJobs]);
     let tight = node(113, [job(1, 900, 1000).paused(0)]);
-    assert_eq!(after(&[tight.clone(), tight]), Decision { is_short: true, ..Decision::default() });
+    let Decision { is_short, verdicts, keep_paused, alarms, .. } = after(&[tight.clone(), tight]);
+    assert!(is_short && verdicts.is_empty() && keep_paused.is_empty() && alarms.is_empty());
 }
 
 #[test]

@@ -21,6 +21,12 @@ pub fn may_be_over(user: &Usage) -> bool {
     user.terms.is_none() || excess(user, user.possible()) > 0
 }
 
+pub fn past_their_limits(pool: &Pool) -> Vec<JobKey> {
+    let is_past =
+        |user: &&Usage| user.terms.and_then(|it| it.limit).is_some_and(|it| user.proven() > it);
+    pool.users.iter().filter(is_past).map(|user| user.job).collect()
+}
+
 /// The jobs that are over, worst first.
 pub fn ranked_by_excess(pool: &Pool) -> Vec<&Usage> {
     let mut over: Vec<_> = pool.users.iter().filter(|user| is_over(user)).collect();

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Desk;
-use super::journal::{Entry, Journal, Kind};
+use super::journal::Journal;
 use super::metrics::{self, Totals};
 use crate::{config, state};
 
@@ -64,10 +64,6 @@ impl Exporter {
 }
 
 impl Pages {
-    fn alarm(&self, message: String) {
-        self.journal.record(Entry { kind: Kind::Alarm, message, ..Entry::default() });
-    }
-
     async fn current(&self) -> Result<String> {
         let mut last = self.last.lock().await;
         if let Some((_, page)) = last.as_ref().filter(|(made, _)| made.elapsed() < PAGE_KEEPS_FOR) {
@@ -86,7 +82,7 @@ async fn listen(address: SocketAddr, pages: Arc<Pages>) {
             Ok(listener) => return accept(listener, pages).await,
             // The first attempt may have met the listener that this one replaces.
             Err(error) if attempt == 1 => {
-                pages.alarm(format!("cannot serve the metrics on {address} yet: {error}"));
+                pages.journal.alarm(format!("cannot serve the metrics on {address} yet: {error}"));
             }
             Err(_) => {}
         }
@@ -140,7 +136,9 @@ async fn keep_written(pages: Arc<Pages>, path: PathBuf) {
         };
         let outcome = write.await;
         if let (Err(error), true) = (&outcome, was_written) {
-            pages.alarm(format!("cannot write the metrics to {}: {error:#}", path.display()));
+            pages
+                .journal
+                .alarm(format!("cannot write the metrics to {}: {error:#}", path.display()));
         }
         was_written = outcome.is_ok();
         sleep(WRITE_EVERY).await;

@@ -24,6 +24,7 @@ pub enum Kind {
     Verdict,
     Alarm,
     Notice,
+    Warning,
 }
 
 /// A field that does not apply to the kind is left out.
@@ -64,6 +65,10 @@ pub struct Entry {
     pub enforced: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_to_reserve: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub growth_per_second: Option<u64>,
 }
 
 /// The latest entries of this daemon. Recording one never waits for a disk.
@@ -82,7 +87,9 @@ impl Journal {
     pub fn record(&self, entry: Entry) {
         let job = entry.job.as_ref().map(tracing::field::display);
         match entry.kind {
-            Kind::Verdict | Kind::Alarm | Kind::Shortage => warn!(job, "{}", entry.message),
+            Kind::Verdict | Kind::Alarm | Kind::Shortage | Kind::Warning => {
+                warn!(job, "{}", entry.message)
+            }
             Kind::Recovery | Kind::Pause | Kind::Resume | Kind::Notice => {
                 info!(job, "{}", entry.message);
             }
@@ -96,6 +103,10 @@ impl Journal {
             }
             entries.push_back(entry);
         });
+    }
+
+    pub fn alarm(&self, message: String) {
+        self.record(Entry { kind: Kind::Alarm, message, ..Entry::default() });
     }
 
     pub fn next(&self) -> u64 {

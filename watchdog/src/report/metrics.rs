@@ -10,7 +10,7 @@ use super::journal::{Entry, Kind};
 use super::status::{JobStatus, ResourceStatus, Status};
 use crate::config::Mode;
 use crate::enforce::State;
-use crate::model::Cause;
+use crate::model::{Cause, Resource};
 
 const PREFIX: &str = "condor_watchdog";
 const MOST_SLOTS: usize = 1024;
@@ -31,7 +31,9 @@ impl Totals {
             &["resource", "cause", "enforced"],
         )?;
         // A series that first appears at 1 shows no increase.
-        for resource in ["memory", "disk", "inodes"] {
+        for resource in
+            [Resource::Memory, Resource::Disk(0), Resource::Inodes(0)].map(Resource::name)
+        {
             for cause in Cause::ALL {
                 for enforced in ["true", "false"] {
                     verdicts.with_label_values(&[resource, cause.name(), enforced]);
@@ -66,13 +68,22 @@ impl Page {
 
     fn gauges<'a, const N: usize>(
         &self,
-        (name, help): (&str, &str),
+        metric: (&str, &str),
         labels: [&str; N],
         values: impl IntoIterator<Item = ([&'a str; N], u64)>,
     ) -> Result<()> {
+        self.real_gauges(metric, labels, values.into_iter().map(|(labels, it)| (labels, it as f64)))
+    }
+
+    fn real_gauges<'a, const N: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; N],
+        values: impl Iterator<Item = ([&'a str; N], f64)>,
+    ) -> Result<()> {
         let gauges = GaugeVec::new(Opts::new(name, help), &labels)?;
         for (labels, value) in values {
-            gauges.with_label_values(&labels).add(value as f64);
+            gauges.with_label_values(&labels).add(value);
         }
         self.add(gauges)
     }
@@ -82,6 +93,7 @@ impl Page {
             ("guarding", "1 if the status command succeeds.", status.guarding),
             ("observing", "1 in observe mode.", status.mode == Mode::Observe),
             ("disarmed", "1 while disarmed.", status.disarmed_until.is_some()),
+            ("admission_closed", "1 while no new job may start.", status.admission_closed),
             ("gate", "1 if the gate is attached.", status.gate),
             ("config_ok", "0 if the last reload was refused.", status.config_error.is_none()),
             ("journal_ok", "0 while events cannot be saved.", status.journal_error.is_none()),
@@ -106,12 +118,26 @@ impl Page {
     }
 
     fn resources(&self, all: &[ResourceStatus]) -> Result<()> {
+        fn labels(it: &ResourceStatus) -> [&str; 2] {
+            [&it.resource, it.path.as_deref().unwrap_or_default()]
+        }
         let each = |metric, has_it: fn(&str) -> bool, value: fn(&ResourceStatus) -> u64| {
-            let rows = all.iter().filter(|it| has_it(&it.resource)).map(|it| {
-                ([it.resource.as_str(), it.path.as_deref().unwrap_or_default()], value(it))
-            });
+            let rows =
+                all.iter().filter(|it| has_it(&it.resource)).map(|it| (labels(it), value(it)));
             self.gauges(metric, ["resource", "path"], rows)
         };
+        let seconds =
+            |it: &ResourceStatus| it.seconds_to_reserve.map_or(f64::INFINITY, |it| it as f64);
+        self.real_gauges(
+            ("time_to_reserve_seconds", "The forecast, from steady growth."),
+            ["resource", "path"],
+            all.iter().map(|it| (labels(it), seconds(it))),
+        )?;
+        each(
+            ("warning", "1 while a leak is about to make it short."),
+            |_| true,
+            |it| it.warning.into(),
+        )?;
         let (bytes, inodes) = (|it: &str| it != "inodes", |it: &str| it == "inodes");
         each(("headroom_bytes", "Available memory, or free space."), bytes, |it| it.headroom)?;
         each(("reserve_bytes", "The headroom to keep."), bytes, |it| it.reserve)?;
@@ -129,6 +155,8 @@ impl Page {
         let labels = ["slot", "resource"];
         let used = uses.clone().filter_map(|(labels, it)| Some((labels, it.used?)));
         self.gauges(("slot_used_bytes", "What the slot's job uses."), labels, used)?;
+        let growth = uses.clone().map(|(labels, it)| (labels, it.growth_per_second));
+        self.gauges(("slot_growth_bytes_per_second", "The job's steady growth."), labels, growth)?;
         let requested = uses.filter_map(|(labels, it)| Some((labels, it.requested?)));
         self.gauges(("slot_requested_bytes", "The slot's size."), labels, requested)?;
         let inodes = slots.filter_map(|(slot, job)| Some(([slot], job.inodes.used?)));
@@ -144,7 +172,7 @@ pub fn render(status: &Status, totals: &Totals) -> Result<String> {
     page.add(totals.verdicts.clone())?;
     page.add(totals.alarms.clone())?;
     page.add(totals.pauses.clone())?;
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let now = crate::state::seconds_since_1970();
     page.gauges(("updated_timestamp_seconds", "When these figures were taken."), [], [([], now)])?;
     Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
 }

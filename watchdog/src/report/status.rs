@@ -20,6 +20,8 @@ pub struct Status {
     /// Why events are not reaching the disk.
     pub journal_error: Option<String>,
     pub gate: bool,
+    #[serde(default)]
+    pub admission_closed: bool,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,
     pub dropped_events: u64,
@@ -34,6 +36,10 @@ pub struct ResourceStatus {
     pub reserve: u64,
     pub floor: u64,
     pub short: bool,
+    /// `None` if the present growth never gets there.
+    pub seconds_to_reserve: Option<u64>,
+    #[serde(default)]
+    pub warning: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +62,10 @@ pub struct UseStatus {
     pub used: Option<u64>,
     pub requested: Option<u64>,
     pub allowance: Option<u64>,
+    pub limit: Option<u64>,
+    /// Only steady growth counts.
+    #[serde(default)]
+    pub growth_per_second: u64,
 }
 
 /// What the probes count.

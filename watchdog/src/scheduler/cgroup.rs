@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use tracing::warn;
 
-use super::{Census, Order, Provision, Scheduler, Site, Survey};
+use super::{Census, Order, Provision, Scheduler, Site, Survey, Vitals};
 use crate::config::{self, Mode, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{Base, Cgroup};
@@ -82,6 +82,7 @@ impl PlainCgroups {
             disk: requests.request_disk.unwrap_or(self.request_disk).0,
             // A file's time stays put, unlike the directory's, which follows its sub-cgroups.
             started: fs::metadata(cgroup.path.join("cgroup.events"))?.modified()?,
+            starts: None,
             has_process: true,
         })
     }
@@ -127,7 +128,7 @@ impl Scheduler for PlainCgroups {
         Duration::from_millis(50)
     }
 
-    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], _: bool) {
+    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], _: bool, _: Vitals) {
         pending.iter().filter_map(|(_, cgroup)| *cgroup).for_each(enforce::kill);
     }
 

@@ -55,6 +55,32 @@ pub struct Order {
     pub subcode: u32,
 }
 
+/// The node's state, for the pool to see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vitals {
+    pub health: Health,
+    pub memory: Option<Room>,
+    /// Of the partition with the least above its reserve.
+    pub disk: Option<Room>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Guarding,
+    Observing,
+    Disarmed,
+    Degraded,
+    #[default]
+    Down,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Room {
+    pub headroom: u64,
+    pub reserve: u64,
+}
+
 pub trait Scheduler {
     /// The best guess, until the first survey.
     fn base(&self) -> Base;
@@ -70,7 +96,12 @@ pub trait Scheduler {
     fn rest(&self) -> Duration;
 
     /// Called again and again with every verdict whose job has yet to end.
-    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], closes_admission: bool);
+    fn publish(
+        &self,
+        pending: &[(&Order, Option<&Cgroup>)],
+        closes_admission: bool,
+        vitals: Vitals,
+    );
 
     /// Whether anything is there to take what is published.
     fn listens(&self) -> bool;

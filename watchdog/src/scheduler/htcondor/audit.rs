@@ -10,7 +10,8 @@ use crate::config::Mode;
 use crate::model::{Finding, Text};
 
 /// The startd matches names against these. It takes none that starts with a bracket.
-const WANTED: &str = "PREEMPT|KILL|WANT_|MAXJOBRETIREMENTTIME|START$|CGROUP_MEMORY_LIMIT_POLICY";
+const WANTED: &str =
+    "PREEMPT|KILL|WANT_|MAXJOBRETIREMENTTIME|START$|STARTD_JOB_ATTRS|CGROUP_MEMORY_LIMIT_POLICY";
 
 #[derive(Default)]
 struct Setting {
@@ -25,7 +26,8 @@ pub async fn run(mode: Mode) -> Result<Vec<Finding>> {
     let address = Settings::read().await?.startd_address()?;
     let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
     let dump = parse(&tool("condor_config_val", &query).await?);
-    Ok(drop_in_findings(&dump, mode).into_iter().chain([memory_policy(&dump)]).collect())
+    let others = uncounted_starts(&dump).into_iter().chain([memory_policy(&dump)]);
+    Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
 }
 
 fn parse(text: &str) -> Dump {
@@ -52,9 +54,12 @@ fn plain_name(name: &str) -> &str {
     rest.unwrap_or(name).trim_end_matches("_VANILLA")
 }
 
+fn is_ours(setting: &Setting) -> bool {
+    setting.value.contains("MY.WatchdogJob")
+}
+
 fn drop_in_findings(dump: &Dump, mode: Mode) -> Vec<Finding> {
     let grave = if mode == Mode::Enforce { Finding::error } else { Finding::advice };
-    let is_ours = |setting: &Setting| setting.value.contains("MY.WatchdogJob");
     if !dump.values().any(is_ours) {
         let what =
             "The running startd does not have the drop-in, so it holds no job for the watchdog.";
@@ -110,6 +115,17 @@ fn is_one_choice(expression: &str) -> bool {
     depths.position(|depth| depth == 0).is_some_and(|end| end + 1 == arguments.len())
 }
 
+fn uncounted_starts(dump: &Dump) -> Option<Finding> {
+    let counts =
+        dump.get("STARTD_JOB_ATTRS").is_some_and(|it| it.value.contains("NumShadowStarts"));
+    (dump.values().any(is_ours) && !counts).then(|| {
+        Finding::advice(
+            "STARTD_JOB_ATTRS lacks NumShadowStarts, so hold_after would never hold a job.".into(),
+            "Save the drop-in anew, as the last file, and run condor_reconfig.".into(),
+        )
+    })
+}
+
 fn memory_policy(dump: &Dump) -> Finding {
     let policy = dump.get("CGROUP_MEMORY_LIMIT_POLICY").map(|it| it.value.to_lowercase());
     let policy = Text::new(policy.unwrap_or_default());
@@ -117,13 +133,14 @@ fn memory_policy(dump: &Dump) -> Finding {
     match policy.as_str() {
         "hard" => Finding::advice(
             what("HTCondor ends a job at its request, even on a node with room."),
-            "For lenience, set it to `custom` with a CGROUP_HARD_MEMORY_LIMIT_EXPR, or to `none`."
+            "For lenience, save the drop-in from `condor-watchdog condor-config --lenient 3x`."
                 .into(),
         ),
         "custom" => Finding::ok(what("a job may pass its request, up to the site's own limit.")),
         _ => Finding::advice(
             what("a job may pass its request, and has no limit while the watchdog is down."),
-            "For a backstop, set it to `custom` with a CGROUP_HARD_MEMORY_LIMIT_EXPR.".into(),
+            "For a backstop, save the drop-in from `condor-watchdog condor-config --lenient 3x`."
+                .into(),
         ),
     }
 }
@@ -142,6 +159,14 @@ mod tests {
         };
         let dump = parse(&settings.iter().map(entry).collect::<String>());
         drop_in_findings(&dump, Mode::Enforce).into_iter().map(|it| (it.level, it.what)).collect()
+    }
+
+    #[test]
+    fn a_drop_in_that_does_not_count_starts_is_named() {
+        let older = format!("KILL = {OURS}\n");
+        assert!(uncounted_starts(&parse(&older)).is_some());
+        let newer = older + "STARTD_JOB_ATTRS = ImageSize NumShadowStarts\n";
+        assert!(uncounted_starts(&parse(&newer)).is_none());
     }
 
     #[test]

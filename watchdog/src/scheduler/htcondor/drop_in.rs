@@ -30,13 +30,15 @@ STARTD_CRON_WATCHDOG_EXECUTABLE = {}
 STARTD_CRON_WATCHDOG_ARGS = relay
 STARTD_CRON_WATCHDOG_MODE = WaitForExit
 STARTD_CRON_WATCHDOG_PERIOD = 5s
+STARTD_JOB_ATTRS = $(STARTD_JOB_ATTRS) NumShadowStarts
 
 WATCHDOG_HIT = (isString(MY.WatchdogJob) && MY.WatchdogJob =?= strcat(MY.GlobalJobId, \"/\", MY.JobStart))
 
-# No job starts while the node is short. That lapses a minute after the watchdog's last heartbeat.
+# No job starts while the node is short, or about to be. That lapses a minute after the watchdog's last heartbeat.
 # The collector gets no heartbeats, so its copy of the ad is judged as of its arrival.
 WATCHDOG_NOW = ifThenElse(isUndefined(MY.LastHeardFrom), time(), MY.LastHeardFrom)
-WATCHDOG_ADMITS = ((MY.WatchdogPressure && MY.WatchdogHeartbeat > $(WATCHDOG_NOW) - 60) =!= true)
+WATCHDOG_LIVES = (MY.WatchdogHeartbeat > $(WATCHDOG_NOW) - 60)
+WATCHDOG_ADMITS = ((MY.WatchdogPressure && $(WATCHDOG_LIVES)) =!= true)
 START = ($(START)) && $(WATCHDOG_ADMITS)
 
 ",

@@ -2,9 +2,11 @@
 
 mod audit;
 pub mod drop_in;
+pub mod occupancy;
 mod outbox;
 pub mod records;
 mod settings;
+pub mod site_policy;
 mod slots;
 mod starters;
 
@@ -17,7 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use tokio::process::Command;
 
-use super::{Census, Order, Provision, Scheduler, Site, Survey};
+use super::{Census, Order, Provision, Scheduler, Site, Survey, Vitals};
 use crate::config::Mode;
 use crate::measure::cgroup::{Base, Cgroup};
 use crate::model::{Claim, Finding, Text};
@@ -64,9 +66,14 @@ impl Scheduler for Htcondor {
         Duration::from_secs(1)
     }
 
-    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], closes_admission: bool) {
+    fn publish(
+        &self,
+        pending: &[(&Order, Option<&Cgroup>)],
+        closes_admission: bool,
+        vitals: Vitals,
+    ) {
         let orders = pending.iter().map(|&(order, _)| order.clone());
-        self.outbox.post(orders.collect(), closes_admission);
+        self.outbox.post(orders.collect(), closes_admission, vitals);
     }
 
     fn listens(&self) -> bool {
@@ -87,8 +94,8 @@ impl Scheduler for Htcondor {
     }
 
     fn fallback(&self) -> &'static str {
-        "`condor_vacate -fast` evicts it, with no reason, once the startd answers: run \
-         `condor-watchdog check`"
+        "`condor_vacate -fast`, or else a signal to its starter, evicts it with no reason once the \
+         startd answers: run `condor-watchdog check`"
     }
 
     fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {

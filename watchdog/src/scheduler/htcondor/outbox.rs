@@ -1,14 +1,15 @@
 //! What the daemon has to say to the startd, kept ready for each connected relay.
 
-use std::time::UNIX_EPOCH;
-
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::scheduler::Order;
+use crate::scheduler::{Order, Room, Vitals};
+use crate::state::seconds_since_1970;
 
 /// Each beat also repeats the orders, which a startd that is reconfigured may forget.
 const SECONDS_BETWEEN_BEATS: u64 = 10;
+/// The pace while the headroom moves.
+const SECONDS_BETWEEN_FIGURES: u64 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bulletin {
@@ -16,6 +17,22 @@ pub struct Bulletin {
     pub closes_admission: bool,
     /// Seconds since 1970.
     pub heartbeat: u64,
+    #[serde(default)]
+    pub vitals: Vitals,
+}
+
+impl Bulletin {
+    /// A dead daemon does not close the node, but its verdicts stand.
+    pub fn without_daemon(&self) -> Self {
+        Self { closes_admission: false, vitals: Vitals::default(), ..self.clone() }
+    }
+}
+
+fn has_moved(before: Option<Room>, now: Option<Room>) -> bool {
+    match before.zip(now) {
+        Some((before, now)) => before.headroom.abs_diff(now.headroom) > now.reserve / 4,
+        None => before != now,
+    }
 }
 
 #[derive(Clone, Default)]
@@ -39,12 +56,17 @@ impl Outbox {
         self.bulletin.receiver_count() > 0
     }
 
-    pub fn post(&self, orders: Vec<Order>, closes_admission: bool) {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    pub fn post(&self, orders: Vec<Order>, closes_admission: bool, vitals: Vitals) {
+        let now = seconds_since_1970();
         self.bulletin.send_if_modified(|sent| {
-            let is_due = now.abs_diff(sent.heartbeat) >= SECONDS_BETWEEN_BEATS;
-            let heartbeat = if is_due { now } else { sent.heartbeat };
-            let bulletin = Bulletin { orders, closes_admission, heartbeat };
+            let is_moving = has_moved(sent.vitals.memory, vitals.memory)
+                || has_moved(sent.vitals.disk, vitals.disk);
+            let rest = if is_moving { SECONDS_BETWEEN_FIGURES } else { SECONDS_BETWEEN_BEATS };
+            let is_due = now.abs_diff(sent.heartbeat) >= rest
+                || (closes_admission, vitals.health) != (sent.closes_admission, sent.vitals.health);
+            let (heartbeat, vitals) =
+                if is_due { (now, vitals) } else { (sent.heartbeat, sent.vitals) };
+            let bulletin = Bulletin { orders, closes_admission, heartbeat, vitals };
             std::mem::replace(sent, bulletin) != *sent
         });
     }

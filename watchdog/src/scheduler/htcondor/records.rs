@@ -2,12 +2,12 @@
 
 use super::Bulletin;
 use crate::model::{Action, SlotName, Text};
-use crate::scheduler::Order;
+use crate::scheduler::{Order, Room};
 
 /// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
 /// name a job or close the node.
-pub const BLANK: &str =
-    "WatchdogJob = \"\"\n- update:false\nWatchdogPressure = false\n- node update:false\n";
+pub const BLANK: &str = "WatchdogJob = \"\"\n- update:false\nWatchdogPressure = false\n\
+     WatchdogHealth = \"down\"\n- node update:false\n";
 
 /// Only a change goes on to the collector at once.
 pub fn between(before: &Bulletin, now: &Bulletin) -> String {
@@ -15,13 +15,35 @@ pub fn between(before: &Bulletin, now: &Bulletin) -> String {
     let withdrawals = before.orders.iter().filter(is_withdrawn);
     let withdrawals = withdrawals.map(|old| for_slot(&old.slot, "WatchdogJob = \"\"\n", false));
     let orders = now.orders.iter().map(|order| verdict(order, !before.orders.contains(order)));
-    let node = format!(
-        "WatchdogPressure = {}\nWatchdogHeartbeat = {}\n- node update:{}\n",
-        now.closes_admission,
-        now.heartbeat,
-        now.closes_admission != before.closes_admission
-    );
+    let state = |it: &Bulletin| (it.closes_admission, it.vitals.health);
+    let is_news = state(now) != state(before)
+        || has_cleared(before.vitals.memory, now.vitals.memory)
+        || has_cleared(before.vitals.disk, now.vitals.disk);
+    let node = format!("{}- node update:{is_news}\n", node_attributes(now));
     orders.chain(withdrawals).chain([node]).collect()
+}
+
+/// A large job has left. The startd's own update about that still has the old headroom, which
+/// would keep new jobs away under `--require-headroom`.
+fn has_cleared(before: Option<Room>, now: Option<Room>) -> bool {
+    before.zip(now).is_some_and(|(before, now)| now.headroom / 2 > before.headroom.max(now.reserve))
+}
+
+/// Sizes are in HTCondor's units: MiB for memory and KiB for disk.
+fn node_attributes(bulletin: &Bulletin) -> String {
+    let Bulletin { closes_admission, heartbeat, vitals, .. } = bulletin;
+    let room = |name: &str, room: Option<Room>, shift: u32| {
+        let [headroom, reserve] = [room.map(|it| it.headroom), room.map(|it| it.reserve)]
+            .map(|size| size.map_or("undefined".into(), |size| (size >> shift).to_string()));
+        format!("Watchdog{name}Headroom = {headroom}\nWatchdog{name}Reserve = {reserve}\n")
+    };
+    format!(
+        "WatchdogPressure = {closes_admission}\nWatchdogHeartbeat = {heartbeat}\n\
+         WatchdogHealth = \"{}\"\n{}{}",
+        format!("{:?}", vitals.health).to_lowercase(),
+        room("Memory", vitals.memory, 20),
+        room("Disk", vitals.disk, 10)
+    )
 }
 
 fn literal(text: &str) -> String {
@@ -54,6 +76,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::scheduler::{Health, Vitals};
 
     fn order(text: &str) -> Order {
         let (slot, run, reason) = (SlotName(text.into()), text.into(), text.into());
@@ -63,13 +86,31 @@ mod tests {
     #[test]
     fn a_heartbeat_spares_the_collector_and_a_change_does_not() {
         let quiet = Bulletin { heartbeat: 1, ..Bulletin::default() };
-        let busy = Bulletin { orders: vec![order("a")], closes_admission: true, heartbeat: 2 };
+        let busy =
+            Bulletin { orders: vec![order("a")], closes_admission: true, heartbeat: 2, ..quiet };
         let updates = |before, now| between(before, now).matches("update:true").count();
         assert_eq!(
             [updates(&quiet, &quiet), updates(&quiet, &busy), updates(&busy, &busy)],
             [0, 2, 0]
         );
         assert!(between(&busy, &quiet).contains("== \"a\"\nWatchdogJob = \"\"\n"));
+    }
+
+    #[test]
+    fn the_collector_hears_of_health_and_of_headroom_only_when_it_doubles() {
+        let with = |health, headroom| {
+            let memory = Some(Room { headroom, reserve: 1 << 20 });
+            Bulletin { vitals: Vitals { health, memory, disk: None }, ..Bulletin::default() }
+        };
+        let before = with(Health::Guarding, 9 << 20);
+        let record = between(&before, &with(Health::Guarding, 5 << 20));
+        assert!(
+            record.contains("WatchdogMemoryHeadroom = 5\n") && record.ends_with("update:false\n")
+        );
+        assert!(between(&before, &with(Health::Guarding, 17 << 20)).ends_with("update:false\n"));
+        assert!(between(&before, &with(Health::Guarding, 19 << 20)).ends_with("update:true\n"));
+        let record = between(&before, &before.without_daemon());
+        assert!(record.contains("WatchdogHealth = \"down\"") && record.ends_with("update:true\n"));
     }
 
     proptest! {

@@ -10,7 +10,7 @@ use crate::measure::cgroup::Cgroup;
 use crate::model::{Bytes, Claim, SlotName, Text};
 
 pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
-    RemoteUser,AccountingGroup,WatchdogHeartbeat";
+    RemoteUser,AccountingGroup,NumShadowStarts,WatchdogHeartbeat";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -28,6 +28,10 @@ pub struct Slot {
     job_start: Option<u64>,
     remote_user: Option<String>,
     accounting_group: Option<String>,
+    /// Unlike `NumJobStarts`, it counts this run and those that ended during input transfer.
+    /// The job's owner may have set it to anything.
+    #[serde(default)]
+    num_shadow_starts: serde_json::Value,
     /// Without the relay, a user may have set it to anything.
     #[serde(default)]
     watchdog_heartbeat: serde_json::Value,
@@ -75,6 +79,7 @@ impl Slot {
             memory: self.memory(),
             disk: self.disk(),
             started: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(started))?,
+            starts: self.num_shadow_starts.as_u64().and_then(|it| it.try_into().ok()),
             has_process: scratch.is_some_and(|scratch| scratch.has_process),
         })
     }
@@ -89,7 +94,7 @@ mod tests {
         {"Name": "slot1@node", "SlotID": 1, "Activity": "Idle", "Cpus": 3, "Memory": 9, "Disk": 9},
         {"Name": "slot1_1@node", "SlotID": 1, "Activity": "Busy", "Cpus": 1, "Memory": 128,
          "Disk": 51200, "JobId": "7.0", "GlobalJobId": "ap#7.0#1", "JobStart": 99,
-         "RemoteUser": "eve\u001b@node"}]"#;
+         "NumShadowStarts": 3, "RemoteUser": "eve\u001b@node"}]"#;
 
     fn claims(cgroups: [&str; 2]) -> Vec<Claim> {
         let cgroup = |id: usize| Cgroup { id: CgroupId(id as u64), path: cgroups[id].into() };
@@ -107,7 +112,7 @@ mod tests {
         let [claim] = &old[..] else { panic!("{old:?}") };
         assert_eq!((claim.cgroup, claim.run.as_str()), (Some(CgroupId(0)), "ap#7.0#1/99"));
         assert_eq!((claim.memory, claim.disk), (Bytes::mib(128), Bytes::mib(50)));
-        assert_eq!(claim.scratch, Some("slot1_1".into()));
+        assert_eq!((claim.scratch.clone(), claim.starts), (Some("slot1_1".into()), Some(3)));
         assert_eq!(claim.owner, Some(Text::new("eve?@node")));
     }
 }

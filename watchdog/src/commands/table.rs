@@ -1,0 +1,18 @@
+//! Plain columns, for a terminal or a pipe.
+
+use comfy_table::{Table, presets};
+
+use crate::model::Bytes;
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+pub fn size(size: Option<u64>) -> String {
+    size.map_or("?".into(), |size| Bytes(size).to_string())
+}

@@ -1,0 +1,28 @@
+//! Keeps an overcommitted node closed after an eviction, or the same job would be straight back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::model::{Cause, Pool, Resource, Verdict};
+
+const CLOSED_AT_MOST: Duration = Duration::from_mins(5);
+
+/// When a job was last evicted, and how much it would need.
+#[derive(Default)]
+pub struct Crowding(BTreeMap<Resource, (Duration, u64)>);
+
+impl Crowding {
+    pub fn lasts(&mut self, pool: &Pool, verdicts: &[Verdict], time: Duration) -> bool {
+        let evictions = verdicts.iter().filter(|verdict| verdict.cause == Cause::Overcommitted);
+        let evicted = evictions.filter_map(|it| pool.users.iter().find(|user| user.job == it.job));
+        let needs = evicted.filter_map(|user| Some(user.terms?.requested.max(user.amount)));
+        let earlier = self.0.remove(&pool.resource);
+        let lasting = needs.min().map(|need| (time, need)).or(earlier).filter(|&(since, need)| {
+            time - since < CLOSED_AT_MOST
+                && (!pool.users.is_empty() || pool.arriving > 0)
+                && pool.headroom < pool.reserve.recovered().saturating_add(need)
+        });
+        self.0.extend(lasting.map(|it| (pool.resource, it)));
+        lasting.is_some()
+    }
+}

@@ -1,0 +1,95 @@
+//! The parts of the drop-in that a site chooses: lenience, overcommitting and strict admission.
+
+use crate::config::{
+    Config, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Limit, Name, Selection, Size,
+    SizeOrShare,
+};
+use crate::model::Bytes;
+
+pub const REQUIRE_HEADROOM: &str = "
+# While the watchdog enforces, a job starts only if its requests fit into what is really free.
+WATCHDOG_ENFORCES = ($(WATCHDOG_LIVES) && member(MY.WatchdogHealth, {\"guarding\", \"degraded\"}))
+WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && (($(WATCHDOG_ENFORCES) && ( \\
+    TARGET.RequestMemory > MY.WatchdogMemoryHeadroom - MY.WatchdogMemoryReserve || \\
+    TARGET.RequestDisk > MY.WatchdogDiskHeadroom - MY.WatchdogDiskReserve)) =!= true)
+";
+
+fn mib(size: Bytes) -> u64 {
+    size.0.div_ceil(Bytes::mib(1).0)
+}
+
+/// An expression, since one drop-in may serve nodes of many sizes.
+fn usable_memory(config: &Config) -> String {
+    let share = |percent: f64| format!("int($(DETECTED_MEMORY) * {percent:?} / 100)");
+    let (least, most) = DEFAULT_MEMORY_RESERVE;
+    let reserve = match config.memory.reserve {
+        Some(SizeOrShare::Size(Size(size))) => mib(size).to_string(),
+        Some(SizeOrShare::Percent(percent)) => share(percent),
+        None => {
+            let share = share(DEFAULT_RESERVE_PERCENT);
+            format!("min({{max({{{share}, {}}}), {}}})", mib(least), mib(most))
+        }
+    };
+    format!("($(DETECTED_MEMORY) - {reserve})")
+}
+
+pub fn lenient(limit: Limit, config: &Config) -> String {
+    let in_mib = |limit| match limit {
+        Limit::Size(Size(size)) => mib(size).to_string(),
+        Limit::Multiple(times) => format!("MY.Memory * {times:?}"),
+        Limit::None => "$(DETECTED_MEMORY)".into(),
+    };
+    let overrides = config.overrides.iter().filter_map(|it| Some((&it.whom, it.memory_limit?)));
+    let ours = overrides.rfold(in_mib(limit), |otherwise, (whom, limit)| {
+        format!("ifThenElse({}, {}, {otherwise})", covers(whom), in_mib(limit))
+    });
+    format!(
+        "
+# The watchdog's limit for a job, in MiB. HTCondor's own lies just above it, and below what the
+# node has, for when the watchdog is down.
+WATCHDOG_JOB_LIMIT = ({ours})
+CGROUP_MEMORY_LIMIT_POLICY = custom
+CGROUP_HARD_MEMORY_LIMIT_EXPR = int(max({{MY.Memory, min({{$(WATCHDOG_JOB_LIMIT) * 1.05 + 32, {}}})}}))
+DISABLE_SWAP_FOR_JOB = {}
+",
+        usable_memory(config),
+        !config.memory.job_swap
+    )
+}
+
+/// `Selection::covers` as a ClassAd expression, in which `==` ignores case and `=?=` does not.
+fn covers(whom: &Selection) -> String {
+    let test = |name: &Name, attribute: &str, is_group: bool| {
+        let escaped = |text: &str| text.replace('$', "$(DOLLAR)");
+        let ((local, domain), parts) = (name.parts(), format!("splitUserName(MY.{attribute})"));
+        let (length, local) = (local.len() + 1, escaped(local));
+        let name = match is_group {
+            true => format!("substr(strcat({parts}[0], \".\"), 0, {length}) == \"{local}.\""),
+            false => format!("{parts}[0] =?= \"{local}\""),
+        };
+        let domain = domain.map(|it| format!(" && {parts}[1] == \"{}\"", escaped(it)));
+        format!("({name}{}) =?= true", domain.unwrap_or_default())
+    };
+    let users = whom.users.iter().map(|name| test(name, "RemoteUser", false));
+    let groups = whom.groups.iter().map(|name| test(name, "AccountingGroup", true));
+    users.chain(groups).collect::<Vec<_>>().join(" || ")
+}
+
+pub fn overcommit(factor: f64, config: &Config) -> String {
+    format!(
+        "
+# The slots offer {factor} times the memory. That takes a restart of the startd.
+if ! defined MEMORY
+  MEMORY = $(DETECTED_MEMORY)
+endif
+MEMORY = int((($(MEMORY)) - ($(RESERVED_MEMORY))) * {factor:?}) + ($(RESERVED_MEMORY))
+# No job may request more than there really is. Unless the watchdog guards, nor may all together.
+WATCHDOG_GUARDS = (($(WATCHDOG_LIVES) && MY.WatchdogHealth == \"guarding\") =?= true)
+WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && ((TARGET.RequestMemory > {}) =!= true)
+WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && ($(WATCHDOG_GUARDS) || ((MY.PartitionableSlot && \\
+    MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory > \\
+    (($(MEMORY)) - ($(RESERVED_MEMORY))) / {factor:?} * MY.TotalSlotMemory / MY.TotalMemory) =!= true))
+",
+        usable_memory(config)
+    )
+}
