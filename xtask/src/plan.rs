@@ -24,7 +24,11 @@ impl Plan {
 
 /// The most that a scenario adds to its guest's time limit.
 pub fn time_for(scenario: &str) -> Duration {
-    Duration::from_mins(if scenario.ends_with("200_times") { 90 } else { 4 })
+    Duration::from_mins(match scenario {
+        "service_is_killed_200_times" => 90,
+        "site_overcommits_twice" => 20,
+        _ => 4,
+    })
 }
 
 /// Longest first. A scenario runs once for each kind of guest, in the first plan that has it.
@@ -43,6 +47,7 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(systemd, "service_is_killed_a_few service_installs", "service_r2 service_holds"),
         plan(systemd, "", "service_is_killed_200"),
+        plan(reference, "", "site_"),
         plan(reference, "", "startd_ r2_ r3_ r6_forges r7_names r8_"),
         plan(
             reference,
@@ -52,10 +57,10 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { root: Root::Condor25, ..reference },
             "condor_memory condor_disk condor_held",
-            "condor_ startd_ r3_the_startd_lacks r8_",
+            "condor_ startd_ r3_the_startd_lacks r8_ site_caps_j site_is_s site_ev site_ret",
         ),
         plan(reference, "check_ admin_dis admin_re r5_ r6_sends", "admin_ r1_ r4_ r6_ r7_"),
-        plan(reference, "", "f v limit_ overcommit_"),
+        plan(reference, "", "f v limit_ overcommit_ warning_"),
         kernel(Kernel::V5_10, "m1_small d1_write m2_map d1_io"),
         kernel(Kernel::V6_1, "m2_tmpfs d2_fallocate"),
         kernel(Kernel::Newest, "m1_huge d1_shared"),

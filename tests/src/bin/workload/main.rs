@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -89,14 +89,11 @@ impl Job {
                     in_processes(copies.parse()?, step)
                 }
             }
+            "slowly" => self.slowly(argument),
             "subgroup" => enter_subgroup(argument),
 
             "hold" => self.memory.grow(size()?, memory::Pages::Huge),
             "hold-small" => self.memory.grow(size()?, memory::Pages::Small),
-            "leak" => loop {
-                self.memory.grow(MIB, memory::Pages::Small)?;
-                thread::sleep(Duration::from_secs(1) / count()? as u32);
-            },
             "populate" => self.memory.populate(size()?),
             "mlock" => self.memory.lock(size()?),
             "read-into-memory" => self.memory.read_into(size()?),
@@ -135,6 +132,19 @@ impl Job {
             "checksum-uring" => checksums::with_io_uring(),
             _ => bail!("no such step"),
         }
+    }
+
+    /// `5:100:hold` takes 100 MiB, at 5 MiB a second.
+    fn slowly(&mut self, argument: &str) -> Result<()> {
+        let [rate, size, verb] = argument.split(':').collect::<Vec<_>>()[..] else {
+            bail!("how fast, how much, of what?");
+        };
+        let (start, each) = (Instant::now(), Duration::from_secs(1) / rate.parse()?);
+        for done in 1..=size.parse()? {
+            self.run(&format!("{verb}:1"))?;
+            thread::sleep((each * done).saturating_sub(start.elapsed()));
+        }
+        Ok(())
     }
 }
 

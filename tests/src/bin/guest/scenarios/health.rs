@@ -15,7 +15,7 @@ use crate::stage::{Spec, Stage};
 
 const ALERTS: &str = include_str!("../../../../../watchdog/packaging/alerts.yml");
 const ALERT_TESTS: &str = include_str!("../../../../alerts.test.yml");
-const ADDRESS: &str = "127.0.0.1:9847";
+pub const ADDRESS: &str = "127.0.0.1:9847";
 
 pub const ALL: &[Scenario] =
     &[("check_proves_the_kernel", proves_the_kernel), ("admin_reads_the_metrics", metrics)];
@@ -56,7 +56,7 @@ fn proves_the_kernel(machine: &mut Machine) -> Result<()> {
     )
 }
 
-fn scrape() -> Result<String> {
+pub fn scrape() -> Result<String> {
     let mut connection = TcpStream::connect(ADDRESS)?;
     connection.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n")?;
     let mut response = String::new();
@@ -65,7 +65,7 @@ fn scrape() -> Result<String> {
     Ok(response.split_once("\r\n\r\n").context("no body")?.1.into())
 }
 
-fn value(page: &str, series: &str) -> Option<u64> {
+pub fn value(page: &str, series: &str) -> Option<u64> {
     let start = format!("condor_watchdog_{series} ");
     page.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
 }

@@ -63,7 +63,8 @@ fn slow_leak(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::quick(machine)?;
     let honest = stage.start(&Memory.honest())?;
     let head_start = (stage.headroom()?.memory - MEMORY_RESERVE) / MIB - 100;
-    let runaway = stage.submit(&Spec::new("runaway", &format!("hold:{head_start} leak:5")))?;
+    let runaway = stage
+        .submit(&Spec::new("runaway", &format!("hold:{head_start} slowly:5:4096:hold-small")))?;
     Memory.is_held(&mut stage, &runaway, &["still growing at"])?;
     stage.finishes_untouched(&honest)
 }

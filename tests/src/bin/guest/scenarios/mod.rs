@@ -14,6 +14,7 @@ mod packages;
 mod pausing;
 pub mod runaway;
 mod service;
+mod site;
 mod startd;
 mod verdicts;
 
@@ -39,11 +40,13 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         gate::ALL,
         innocent::ALL,
         verdicts::ALL,
+        site::PLAIN,
         service::ALL,
         packages::ALL,
         condor::ALL,
         hostile::WITH_HTCONDOR,
         startd::ALL,
+        site::WITH_HTCONDOR,
     ];
     groups.into_iter().flatten().copied()
 }

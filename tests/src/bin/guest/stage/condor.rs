@@ -22,6 +22,11 @@ pub fn slot_ads(attribute: &str) -> Result<String> {
     ))
 }
 
+/// Empty until the job has an event.
+pub fn event_log(job: &Job) -> String {
+    fs::read_to_string(format!("{LOGS}/{}.log", job.name)).unwrap_or_default()
+}
+
 /// Keeps the processes stopped that match these options of `pkill`.
 pub struct Stalled(&'static str);
 
@@ -66,7 +71,7 @@ impl Batch for Condor {
 
     /// From the job's event log, which costs far less to read than a query.
     fn outcome(&self, job: &Job) -> Option<Outcome> {
-        let log = fs::read_to_string(format!("{LOGS}/{}.log", job.name)).ok()?;
+        let log = event_log(job);
         let changes_state = |event: &&str| {
             ["001", "004", "005", "012", "013"].iter().any(|it| event.starts_with(it))
         };

@@ -42,10 +42,12 @@ fn output_of(job: &str) -> String {
     output.chars().take(300).collect()
 }
 
-/// The headroom below which a scenario fails at once.
+/// A scenario fails at once if one of these is broken.
 pub struct Promises {
     pub lowest: Headroom,
     pub no_swap_at_all: bool,
+    pub jobs_may_swap: bool,
+    pub oom_kills: u64,
 }
 
 pub struct Stage<'a> {
@@ -102,7 +104,7 @@ impl Stage<'_> {
 
     fn check_promises(&mut self) -> Result<()> {
         let (lowest, promised) = (self.monitor.lowest(), self.promises.lowest);
-        ensure!(self.monitor.oom_kills()? == 0, "the OOM killer ran");
+        ensure!(self.monitor.oom_kills()? <= self.promises.oom_kills, "the OOM killer ran");
         ensure!(
             lowest.memory >= promised.memory,
             "available memory fell to {} MiB",
@@ -112,7 +114,8 @@ impl Stage<'_> {
         ensure!(lowest.inodes >= promised.inodes, "free inodes fell to {}", lowest.inodes);
         let swapped = self.monitor.pages_swapped()?;
         ensure!(swapped == 0 || !self.promises.no_swap_at_all, "{swapped} pages were swapped");
-        if let Some(job) = self.jobs.iter().find(|job| swapped > 0 && job.swapped() > 0) {
+        let is_suspect = swapped > 0 && !self.promises.jobs_may_swap;
+        if let Some(job) = self.jobs.iter().find(|job| is_suspect && job.swapped() > 0) {
             bail!("pages of {} were swapped", job.name);
         }
         if let Some(watchdog) = &mut self.watchdog {

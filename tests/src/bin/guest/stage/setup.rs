@@ -89,7 +89,12 @@ impl<'a> Stage<'a> {
             monitor: Monitor::start(machine.filesystem)?,
             machine,
             kind: setup.kind,
-            promises: Promises { lowest, no_swap_at_all: false },
+            promises: Promises {
+                lowest,
+                no_swap_at_all: false,
+                jobs_may_swap: false,
+                oom_kills: 0,
+            },
             deadline,
             watchdog: spare,
             has_service: false,

@@ -1,0 +1,83 @@
+//! The site policies of docs/recipes.md, against real HTCondor.
+
+mod admission;
+mod limits;
+mod multi_core;
+mod retries;
+mod run_time;
+mod utilisation;
+mod warnings;
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use super::Scenario;
+use crate::machine::{DROP_IN, LOGS, Machine, sh};
+use crate::stage::Stage;
+
+const RECIPES: &str = include_str!("../../../../../../docs/recipes.md");
+const RECIPE_FILE: &str = "/etc/condor/config.d/60-recipe.conf";
+
+/// Those that need a pool of their own come last.
+pub const WITH_HTCONDOR: &[Scenario] = &[
+    ("site_caps_jobs_in_the_kernel", limits::caps),
+    ("site_is_safe_with_a_dead_daemon", limits::dead_daemon),
+    ("site_limits_the_time_over", limits::memory_time_over),
+    ("site_evicts_holds_and_is_released", retries::by_hand),
+    ("site_releases_by_a_rule", retries::by_a_rule),
+    ("site_retries_with_more_memory", retries::by_htcondor),
+    ("site_limits_the_run_time", run_time::strict),
+    ("site_warns_of_a_leak", warnings::memory_leak),
+    ("site_lets_a_wave_grow", warnings::wave),
+    ("site_publishes_its_state", admission::machine_ad),
+    ("site_requires_headroom", admission::requires_headroom),
+    ("site_lacks_cores", utilisation::lacks_cores),
+    ("site_caps_one_core_jobs_on_a_node", multi_core::on_a_node),
+    ("site_caps_one_core_jobs_in_the_pool", multi_core::in_the_pool),
+    ("site_overcommits_twice", utilisation::overcommits),
+];
+
+pub const PLAIN: &[Scenario] = &[
+    ("limit_counts_swap", limits::counts_swap),
+    ("limit_on_the_time_over_on_disk", limits::disk_time_over),
+    ("warning_of_a_disk_leak", warnings::disk_leak),
+];
+
+/// The block of the docs that starts with this comment. A run without the watchdog does without
+/// it too, to show that the scenario needs it.
+fn recipe(machine: &Machine, title: &str) -> Result<&'static str> {
+    let block = RECIPES.split("```ini\n").find(|it| it.starts_with(&format!("# {title}\n")));
+    let (block, _) = block.and_then(|it| it.split_once("```")).context("no such recipe")?;
+    Ok(if machine.with_watchdog { block } else { "" })
+}
+
+/// Settings for the running pool, which go when this does.
+struct Reconfigured;
+
+impl Reconfigured {
+    /// `options` go to `condor-config`.
+    fn new(stage: &Stage, options: &str, settings: &str) -> Result<Self> {
+        let config = format!("{LOGS}/config.toml");
+        fs::write(&config, &stage.settings)?;
+        fs::write(RECIPE_FILE, format!("{settings}\nHAS_RECIPE = yes\n"))?;
+        let this = Self;
+        reconfigure(&format!("--config {config} {options}"), "until")?;
+        Ok(this)
+    }
+}
+
+impl Drop for Reconfigured {
+    fn drop(&mut self) {
+        let _ = (fs::remove_file(RECIPE_FILE), reconfigure("", "while"));
+    }
+}
+
+fn reconfigure(options: &str, until_or_while: &str) -> Result<String> {
+    sh(&format!(
+        "condor-watchdog condor-config {options} > {DROP_IN}; cp {DROP_IN} {LOGS}; condor_reconfig
+         for daemon in startd schedd; do
+             timeout 90 sh -c \"{until_or_while} condor_config_val -$daemon HAS_RECIPE; do sleep 1; done\"
+         done"
+    ))
+}
