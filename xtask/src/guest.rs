@@ -189,12 +189,13 @@ fn write_partition_table(image: &Path, size: u64) -> Result<()> {
 
 fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Vec<String> {
     let kernel = guest.kernel.directory(host);
+    let image = kernel.join("vmlinuz");
     let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G -smp 2";
     let mut arguments: Vec<String> =
-        fixed.split(' ').chain(accelerator().split(' ')).map(str::to_owned).collect();
+        fixed.split(' ').chain(accelerator(&image).split(' ')).map(str::to_owned).collect();
     arguments.extend([
         "-kernel".into(),
-        kernel.join("vmlinuz").display().to_string(),
+        image.display().to_string(),
         "-append".into(),
         format!(
             "root=PARTUUID={PAYLOAD_SIGNATURE:08x}-01 rootwait init=/guest console=ttyS0 \
@@ -216,15 +217,16 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Vec<String> {
     arguments
 }
 
-/// `/dev/kvm` can exist and still not work, so this lets QEMU try it.
-fn accelerator() -> &'static str {
+/// `/dev/kvm` can exist, and even run the firmware, and still fail on a kernel. So this tries one.
+fn accelerator(kernel: &Path) -> &'static str {
     const KVM: &str = "-accel kvm -cpu host";
     static CHOICE: OnceLock<&str> = OnceLock::new();
     CHOICE.get_or_init(|| {
-        // With nothing to boot, working firmware gives up at once, and QEMU exits cleanly.
+        // With no root to mount, a kernel that boots soon panics, and QEMU exits cleanly.
         let trial = Command::new("timeout")
             .args("10 qemu-system-x86_64 -nodefaults -display none -no-reboot".split(' '))
-            .args(["-boot", "reboot-timeout=0"])
+            .args(["-m", "512M", "-append", "panic=-1", "-kernel"])
+            .arg(kernel)
             .args(KVM.split(' '))
             .output();
         if trial.is_ok_and(|trial| trial.status.success()) {
