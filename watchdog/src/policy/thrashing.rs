@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// Each judgement covers at least this long.
 const WINDOW: Duration = Duration::from_secs(3);
-const WINDOWS_IN_A_ROW: u32 = 2;
+const WINDOWS_NEEDED: u32 = 2;
 const STALLED_SHARE: f64 = 0.1;
 const MAJOR_FAULTS_PER_SECOND: f64 = 10.0;
 /// 2 MiB.
@@ -28,6 +28,7 @@ pub struct Paging {
 pub struct Detector {
     window_start: Option<(Duration, Paging)>,
     windows: u32,
+    has_reclaimed: bool,
 }
 
 impl Detector {
@@ -49,18 +50,21 @@ impl Detector {
         // Re-reading a large file refaults too, but takes no major faults.
         let loses_mapped_pages = faults >= MAJOR_FAULTS_PER_SECOND && refaults >= PAGES_PER_SECOND;
         let swaps = rate(|it| it.swapped_out_pages) >= PAGES_PER_SECOND;
-        // The newest kernels know only some lost pages again, and book the wait for the rest as
-        // I/O. That wait counts only if such faults, and not reads, drive the reclaim.
-        let loses_them_unnoticed = refaults >= SINGLE_FAULTS_PER_SECOND
-            && faults >= (reclaimed / 4.0).max(refaults)
+        // The newest kernels fetch lost pages singly, and book most of the wait as I/O. That wait
+        // counts only if such faults, and neither reads nor a first load, drive the reclaim.
+        let fetches_them_singly = refaults >= SINGLE_FAULTS_PER_SECOND
+            && (0.5..=2.0).contains(&(faults / refaults))
+            && faults >= reclaimed / 4.0
             && stalls(|it| it.waited_for_disk);
-        let thrashes = reclaimed > 0.0
-            && (loses_them_unnoticed || (stalls(|it| it.stalled) && (loses_mapped_pages || swaps)));
-        self.windows = if thrashes { self.windows + 1 } else { 0 };
+        let suffers =
+            fetches_them_singly || (stalls(|it| it.stalled) && (loses_mapped_pages || swaps));
+        // Reclaim comes in bursts, so a window without any does not start the count anew.
+        self.has_reclaimed = reclaimed > 0.0;
+        self.windows = if suffers { self.windows + u32::from(self.has_reclaimed) } else { 0 };
     }
 
     pub fn is_thrashing(&self) -> bool {
-        self.windows >= WINDOWS_IN_A_ROW
+        self.has_reclaimed && self.windows >= WINDOWS_NEEDED
     }
 }
 
@@ -68,34 +72,39 @@ impl Detector {
 mod tests {
     use super::*;
 
-    /// In each window, tasks wait for a third of the time.
-    fn after_pages(windows: u64, is_booked_as_io: bool, each: [u64; 3]) -> bool {
-        let mut detector = Detector::default();
-        for window in 0..=windows {
-            let [major_faults, refaulted_pages, reclaimed_pages] = each.map(|it| it * window);
-            let waited_for_disk = Duration::from_secs(window);
-            let paging = Paging {
-                stalled: if is_booked_as_io { Duration::ZERO } else { waited_for_disk },
-                waited_for_disk,
-                major_faults,
-                refaulted_pages,
-                swapped_out_pages: 0,
-                reclaimed_pages,
-            };
-            detector.observe(WINDOW * window as u32, paging);
+    /// Each window gives its major faults, refaults and reclaimed pages. Tasks wait for a third of it.
+    fn after_pages(is_booked_as_io: bool, windows: &[[u64; 3]]) -> bool {
+        let (mut detector, mut paging) = (Detector::default(), Paging::default());
+        detector.observe(Duration::ZERO, paging);
+        for (count, [faults, refaults, reclaimed]) in (1..).zip(windows) {
+            paging.waited_for_disk += WINDOW / 3;
+            paging.stalled += if is_booked_as_io { Duration::ZERO } else { WINDOW / 3 };
+            paging.major_faults += faults;
+            paging.refaulted_pages += refaults;
+            paging.reclaimed_pages += reclaimed;
+            detector.observe(WINDOW * count, paging);
         }
         detector.is_thrashing()
     }
 
-    fn after(windows: u64, major_faults: u64, reclaimed_pages: u64) -> bool {
-        after_pages(windows, false, [major_faults, 1 << 18, reclaimed_pages])
+    fn after(windows: usize, major_faults: u64, reclaimed_pages: u64) -> bool {
+        after_pages(false, &vec![[major_faults, 1 << 18, reclaimed_pages]; windows])
     }
 
     #[test]
-    fn a_wait_for_the_disk_counts_if_faults_drive_the_reclaim_and_not_if_reads_do() {
-        assert!(after_pages(2, true, [3000, 800, 5000]));
-        assert!(!after_pages(5, true, [3000, 800, 100_000]));
-        assert!(!after_pages(5, true, [3000, 0, 5000]));
+    fn a_wait_for_the_disk_counts_only_if_lost_pages_drive_the_reclaim() {
+        assert!(after_pages(true, &[[3000, 3100, 5000]; 2]));
+        let (reads, rereads) = ([3000, 3100, 100_000], [3000, 10_000, 10_000]);
+        let first_load = [3000, 200, 3000];
+        assert!(![reads, rereads, first_load].iter().any(|it| after_pages(true, &[*it; 5])));
+    }
+
+    #[test]
+    fn reclaim_may_come_in_bursts_but_a_reload_after_it_is_no_thrashing() {
+        let (burst, reload, calm) = ([3000, 3100, 7000], [3000, 3100, 0], [0, 0, 0]);
+        assert!(after_pages(true, &[burst, reload, burst]));
+        assert!(!after_pages(true, &[burst, calm, burst]));
+        assert!(!after_pages(true, &[burst, burst, reload]));
     }
 
     #[test]
