@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::report::client::Client;
 use crate::report::{Reply, Request};
-use crate::scheduler::htcondor::{Bulletin, records};
+use crate::scheduler::htcondor::{Bulletin, collector, records};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 /// By then the daemon's lines have lapsed too.
@@ -20,9 +21,14 @@ pub async fn serve() -> Result<()> {
     // An orphan would look to the daemon like a startd that listens.
     set_pdeathsig(Signal::SIGKILL)?;
     write!(io::stdout(), "{}", records::BLANK)?;
+    let (news, unsent) = watch::channel(());
+    tokio::spawn(tell_the_collector(unsent));
     let mut last = Bulletin::default();
     let mut pass_on = |change: &dyn Fn(&Bulletin) -> Bulletin| {
         let next = change(&last);
+        if records::is_news(&last, &next) {
+            news.send_replace(());
+        }
         write!(io::stdout(), "{}", records::between(&std::mem::replace(&mut last, next), &last))
     };
     // After an upgrade, the startd starts the new program in place of this one.
@@ -40,4 +46,13 @@ pub async fn serve() -> Result<()> {
         tokio::time::sleep(RECONNECT_EVERY).await;
     }
     Ok(())
+}
+
+/// A task of its own, so that a slow tool never holds up a verdict.
+async fn tell_the_collector(mut news: watch::Receiver<()>) {
+    while news.changed().await.is_ok() {
+        if let Err(error) = collector::update().await {
+            eprintln!("condor_update_machine_ad: {error:#}");
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
 
 mod audit;
+pub mod collector;
 pub mod drop_in;
 pub mod occupancy;
 mod outbox;

@@ -15,12 +15,16 @@ pub fn between(before: &Bulletin, now: &Bulletin) -> String {
     let withdrawals = before.orders.iter().filter(is_withdrawn);
     let withdrawals = withdrawals.map(|old| for_slot(&old.slot, "WatchdogJob = \"\"\n", false));
     let orders = now.orders.iter().map(|order| verdict(order, !before.orders.contains(order)));
-    let state = |it: &Bulletin| (it.closes_admission, it.vitals.health);
-    let is_news = state(now) != state(before)
-        || has_cleared(before.vitals.memory, now.vitals.memory)
-        || has_cleared(before.vitals.disk, now.vitals.disk);
-    let node = format!("{}- node update:{is_news}\n", node_attributes(now));
+    let node = format!("{}- node update:{}\n", node_attributes(now), is_news(before, now));
     orders.chain(withdrawals).chain([node]).collect()
+}
+
+/// Whether the node's state has changed in a way that matters to matchmaking.
+pub fn is_news(before: &Bulletin, now: &Bulletin) -> bool {
+    let state = |it: &Bulletin| (it.closes_admission, it.vitals.health);
+    state(now) != state(before)
+        || has_cleared(before.vitals.memory, now.vitals.memory)
+        || has_cleared(before.vitals.disk, now.vitals.disk)
 }
 
 /// A large job has left. The startd's own update about that still has the old headroom, which
