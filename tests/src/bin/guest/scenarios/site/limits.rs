@@ -71,7 +71,8 @@ pub fn dead_daemon(machine: &mut Machine) -> Result<()> {
         daemon.crash()?;
     }
     sh("condor-watchdog release")?;
-    (stage.promises.no_swap_at_all, stage.promises.oom_kills) = (true, 1);
+    // The kernel counts the runaway twice: by itself, and with its cgroup.
+    (stage.promises.no_swap_at_all, stage.promises.oom_kills) = (true, 2);
     let over = stage.submit(&Spec::new("over", "hold:300 work"))?;
     let runaway = stage.start(&Memory.runaway())?;
     stage.ready(&over)?;

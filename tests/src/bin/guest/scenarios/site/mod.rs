@@ -77,7 +77,8 @@ fn reconfigure(options: &str, until_or_while: &str) -> Result<String> {
     sh(&format!(
         "condor-watchdog condor-config {options} > {DROP_IN}; cp {DROP_IN} {LOGS}; condor_reconfig
          for daemon in startd schedd; do
-             timeout 90 sh -c \"{until_or_while} condor_config_val -$daemon HAS_RECIPE; do sleep 1; done\"
+             timeout 90 sh -c \"{until_or_while} condor_config_val -$daemon HAS_RECIPE | grep -x yes
+                 do sleep 1; done\"
          done"
     ))
 }

@@ -6,7 +6,7 @@ use super::{Reconfigured, recipe};
 use crate::machine::{Machine, sh};
 use crate::scenarios::CannotHold;
 use crate::stage::condor::event_log;
-use crate::stage::{Job, Outcome, Spec, Stage, as_owner, watchdog};
+use crate::stage::{Job, Spec, Stage, as_owner, watchdog};
 
 const CAP: &str = "memory.job_limit = '3x'";
 
@@ -16,8 +16,10 @@ fn hungry_job() -> Spec {
 }
 
 fn completes(stage: &mut Stage, job: &Job, request_mib: u64) -> Result<()> {
+    // An earlier start may have got to work before the daemon knew its request.
+    let before = job.rounds();
     stage.until("the job has its memory", |stage| {
-        Ok(job.rounds() > 0 && stage.outcome(job).is_none())
+        Ok(job.rounds() > before && stage.outcome(job).is_none())
     })?;
     let request: u64 = sh(&format!("condor_q {} -af RequestMemory", job.id))?.parse()?;
     ensure!(request == request_mib, "it runs with a request of {request} MiB");
@@ -48,9 +50,7 @@ fn with_lines(machine: &mut Machine, title: &str, request_mib: u64) -> Result<()
     let mut stage = Stage::condor_with(machine, "", CAP)?;
     let _pool = Reconfigured::new(&stage, "", "PERIODIC_EXPR_INTERVAL = 3")?;
     let job = stage.submit(&hungry_job().submit(&lines))?;
-    stage.until("the job is taken off", |stage| {
-        Ok(stage.outcome(&job) == Some(Outcome::Preempted) || job.rounds() > 0)
-    })?;
+    stage.until("the job is taken off", |_| Ok(event_log(&job).contains("condor-watchdog: ")))?;
     completes(&mut stage, &job, request_mib)
 }
 

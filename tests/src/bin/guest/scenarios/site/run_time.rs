@@ -31,6 +31,7 @@ pub fn strict(machine: &mut Machine) -> Result<()> {
     let settings = [
         recipe(machine, "Access point: default requests")?,
         &recipe(machine, "Access point: run time")?.replace("3 * 3600", "20"),
+        recipe(machine, "Execute node: run time")?,
         "PERIODIC_EXPR_INTERVAL = 3",
     ];
     let mut stage = Stage::condor(machine)?;
