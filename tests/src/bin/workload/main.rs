@@ -102,6 +102,7 @@ impl Job {
             "memfd-fill" => disk::fill(&memory::anonymous_file()?, size()?),
             "map-and-unmap" => memory::map_and_unmap(size()?),
             "map-sparsely" => self.memory.map_sparsely(size()?),
+            "load-mapped-file" => memory::load_mapped_file(Path::new(argument)),
             "use-mapped-file" => memory::use_mapped_file(Path::new(argument)),
             "look-up-names" => memory::look_up_names(count()?),
 

@@ -97,9 +97,6 @@ pub fn map_and_unmap(total: u64) -> Result<()> {
 pub fn use_mapped_file(path: &Path) -> Result<()> {
     // SAFETY: nothing changes the file while the scenario runs.
     let file = unsafe { Mmap::map(&File::open(path)?) }?;
-    // Loaded in order first. Scattered faults would take minutes on the newest kernels, which then
-    // read no pages around them, and until the first pass ends nothing is lost that is needed.
-    file.iter().step_by(PAGE).for_each(|byte| _ = std::hint::black_box(*byte));
     let mut page = 0;
     until_told_to_finish(|| {
         for _ in 0..1000 {
@@ -108,6 +105,14 @@ pub fn use_mapped_file(path: &Path) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// In order, which is quick. The newest kernels read no pages around scattered faults.
+pub fn load_mapped_file(path: &Path) -> Result<()> {
+    // SAFETY: nothing changes the file while the scenario runs.
+    let file = unsafe { Mmap::map(&File::open(path)?) }?;
+    file.iter().step_by(PAGE).for_each(|byte| _ = std::hint::black_box(*byte));
+    Ok(())
 }
 
 /// Each miss leaves a dentry behind.

@@ -132,7 +132,7 @@ fn thrashing(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::quick(machine)?;
     stage.deadline = Duration::from_secs(90);
     sh(&format!("dd if=/dev/zero of={DATA}/table bs=4M count=200 oflag=direct"))?;
-    let steps = format!("hold:200 use-mapped-file:{DATA}/table");
+    let steps = format!("hold:200 load-mapped-file:{DATA}/table use-mapped-file:{DATA}/table");
     let honest = stage.start(&Spec::new("honest", &steps).memory(1100))?;
     // It leaves the node well above its reserve, but with too little for the mapped file.
     let size = (stage.headroom()?.memory - MEMORY_RESERVE) / MIB - 180;
