@@ -33,7 +33,11 @@ pub fn lack(job: &Job, now: Instant) -> Option<&'static str> {
     if job.awaits_request(now) || job.is_exempt {
         return None;
     }
-    let Some(claim) = &job.claim else { return Some("its request is not known") };
+    let Some(claim) = &job.claim else {
+        // A starter that is killed leaves its empty cgroup behind.
+        let is_leftover = job.cgroup.as_ref().is_some_and(|it| !it.is_populated().unwrap_or(true));
+        return (!is_leftover).then_some("its request is not known");
+    };
     // A scratch directory on a volume of its own cannot fill the partition.
     let has_scratch = job.disk.is_some() || claim.scratch.as_ref().is_some_and(|it| it.exists());
     Some(match () {

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
+use super::job::Job;
 use super::{Daemon, Finished};
+use crate::enforce::{self, Enforcer};
+use crate::scheduler::Scheduler;
 
 const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 /// A scheduler that has just come back gets this long to act first, so the owner gets a reason.
@@ -24,15 +27,15 @@ impl Daemon {
                 && now - sentence.passed >= OVERDUE_AFTER
                 && !std::mem::replace(&mut sentence.is_overdue, true)
             {
-                let fallback = self.discovery.scheduler.fallback();
-                self.announcer.job_alarm(
-                    job,
-                    format!(
-                        "its verdict has not been carried out in {} s. It stays frozen, and \
-                         {fallback}",
-                        OVERDUE_AFTER.as_secs()
-                    ),
-                );
+                let scheduler = &*self.discovery.scheduler;
+                let remedy = match kill_if_throttled(job, &self.enforcer, scheduler) {
+                    Some(()) => "It is killed, as its long call may be what blocks others".into(),
+                    None => format!("It stays frozen, and {}", scheduler.fallback()),
+                };
+                let seconds = OVERDUE_AFTER.as_secs();
+                let alarm =
+                    format!("its verdict has not been carried out in {seconds} s. {remedy}");
+                self.announcer.job_alarm(job, alarm);
             }
         }
     }
@@ -69,4 +72,12 @@ impl Daemon {
             }
         }
     }
+}
+
+/// A throttled call keeps its process's memory map locked. HTCondor's procd can block on that in
+/// `/proc`, and the starter and the startd on the procd. Only SIGKILL ends the call.
+fn kill_if_throttled(job: &Job, enforcer: &Enforcer, scheduler: &dyn Scheduler) -> Option<()> {
+    let (cgroup, claim) = job.cgroup.as_ref().zip(job.claim.as_ref())?;
+    let is_throttled = enforcer.paused().get(&cgroup.id)?.is_throttled();
+    (is_throttled && scheduler.allows_kill(claim)).then(|| enforce::kill(cgroup))
 }

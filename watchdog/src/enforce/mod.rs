@@ -68,6 +68,10 @@ impl Paused {
         }
     }
 
+    pub fn is_throttled(&self) -> bool {
+        self.throttle.as_ref().is_some_and(Throttle::is_on)
+    }
+
     pub fn on(&self, resource: Resource) -> Option<Pause> {
         let calls = self.calls.values().filter(|call| resource_of(call.target) == resource);
         let ask = calls.fold(Ask::default(), |sum, call| Ask {

@@ -46,6 +46,10 @@ impl Throttle {
         }
     }
 
+    pub fn is_on(&self) -> bool {
+        !self.writes.is_empty()
+    }
+
     pub fn lift(&mut self) {
         for (write, (setting, ..)) in self.writes.drain(..).zip(STAGES) {
             let cgroup = self.cgroup.clone();

@@ -141,6 +141,10 @@ impl Scheduler for PlainCgroups {
         Box::pin(ready(Ok(())))
     }
 
+    fn allows_kill(&self, _: &Claim) -> bool {
+        true
+    }
+
     fn fallback(&self) -> &'static str {
         "is killed again and again: look for a process that is stuck in the kernel"
     }

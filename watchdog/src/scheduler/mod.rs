@@ -109,6 +109,9 @@ pub trait Scheduler {
     /// The last resort for a verdict that is overdue.
     fn force_out(&self, claim: &Claim) -> BoxFuture<'static, Result<()>>;
 
+    /// Prepares for the watchdog itself to kill the job. False if that might count as its completion.
+    fn allows_kill(&self, claim: &Claim) -> bool;
+
     /// What `force_out` does, as the end of an alarm.
     fn fallback(&self) -> &'static str;
 

@@ -94,6 +94,11 @@ impl Scheduler for Htcondor {
         })
     }
 
+    /// A starter takes its signals before it reaps, so it reports an eviction.
+    fn allows_kill(&self, claim: &Claim) -> bool {
+        claim.scratch.as_deref().and_then(starters::shut_down).is_some()
+    }
+
     fn fallback(&self) -> &'static str {
         "`condor_vacate -fast`, or else a signal to its starter, evicts it with no reason once the \
          startd answers: run `condor-watchdog check`"

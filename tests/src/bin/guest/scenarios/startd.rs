@@ -9,12 +9,12 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::health::check_says;
 use super::pausing::{BALLAST, leave_free, waits_at_the_gate};
-use super::runaway::Resource::Disk;
+use super::runaway::Resource::{Disk, Memory};
 use super::runaway::canary_is_caught;
 use crate::machine::{DROP_IN, LOGS, Machine, sh};
 use crate::stage::condor::{Stalled, as_owner, slot_ads};
 use crate::stage::watchdog::{self, has_event, has_problem};
-use crate::stage::{Job, Spec, Stage};
+use crate::stage::{Job, Outcome, Spec, Stage};
 
 const RELAY: &str = "-U condor -x condor-watchdog";
 const SMALL_SHARE: &str = "disk.per_core = '1M'";
@@ -25,6 +25,7 @@ pub const ALL: &[Scenario] = &[
     ("startd_names_an_exempt_group", exempt_group),
     ("r2_the_next_daemon_finishes_a_verdict", finishes_a_verdict),
     ("r3_the_startd_hangs", hangs),
+    ("r3_a_long_call_blocks_the_procd", blocked_procd),
     ("r3_the_relay_is_stuck", relay_is_stuck),
     ("r3_the_startd_is_reconfigured_and_restarted", restarts),
     ("r8_htcondor_suspends_a_paused_job", suspends_a_paused_job),
@@ -142,6 +143,32 @@ fn hangs(machine: &mut Machine) -> Result<()> {
     drop(stalled);
     Disk.is_held(&mut stage, &offender, &[])?;
     stage.finishes_untouched(&honest)
+}
+
+/// The real block takes a race with khugepaged, so the procd is stopped until the job is gone.
+fn blocked_procd(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::condor(machine)?;
+    let honest = stage.submit(&Memory.honest())?;
+    let offender = stage.start(&Spec::new("offender", "wait mlock:1536 work"))?;
+    stage.ready(&honest)?;
+    let (cgroup, stalled) = (offender.cgroup()?, Stalled::new("-x condor_procd")?);
+    offender.go();
+    stage.deadline = Duration::from_secs(90);
+    stage.until("the offender is gone", |_| {
+        Ok(fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default().is_empty())
+    })?;
+    ensure!(has_event("alarm", "It is killed")?, "it was not the watchdog that ended it");
+    stage.note_lowest_memory();
+    drop(stalled);
+    stage.ends(&offender, &Outcome::Preempted)?;
+    stage.finishes_untouched(&honest)?;
+
+    let leftover = cgroup.with_file_name("condor_scratch_execute_slot1_9@node");
+    fs::create_dir(&leftover)?;
+    stage.restart_watchdog()?;
+    let is_guarding = stage.pass(Duration::from_secs(15)).and_then(|()| stage.until_guarding());
+    fs::remove_dir(leftover)?;
+    is_guarding
 }
 
 fn relay_is_stuck(machine: &mut Machine) -> Result<()> {
