@@ -5,8 +5,8 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
-use aya_ebpf::macros::{fentry, lsm};
-use aya_ebpf::programs::{FEntryContext, LsmContext};
+use aya_ebpf::macros::{fentry, fexit, lsm};
+use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
 use watchdog_ebpf::{Call, CallState, Growth, Target};
 
 use crate::jobs::current_job;
@@ -106,6 +106,22 @@ fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
     }
 }
 
+/// A worker's call cannot be held, so the daemon may have drawn new lines while it was under way,
+/// from free space that is now gone. Counted once more, it has the next write braked.
+#[fexit(function = "vfs_fallocate")]
+fn end_fallocate(ctx: FExitContext) -> u32 {
+    if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 && is_worker() == Some(true) {
+        after_fallocate(ctx.arg(0), ctx.arg(3));
+    }
+    0
+}
+
+#[inline(always)]
+fn after_fallocate(file: u64, length: u64) -> Option<u64> {
+    let inode = field(file, &LAYOUT.file_inode)?;
+    disk::count(disk::partition_of(inode)?, length.min(kernel::extent(inode)?.on_disk))
+}
+
 #[fentry(function = "vm_mmap_pgoff")]
 fn mark_mmap(ctx: FEntryContext) -> u32 {
     on_mmap(&ctx);
@@ -163,6 +179,11 @@ fn thread() -> u32 {
 }
 
 #[inline(always)]
+fn is_worker() -> Option<bool> {
+    Some(field::<u32>(current_task(), &LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0)
+}
+
+#[inline(always)]
 fn is_tmpfs(inode: u64) -> bool {
     kernel::superblock(inode).and_then(|superblock| field(superblock, &LAYOUT.superblock_magic))
         == Some(TMPFS_MAGIC)
@@ -179,9 +200,7 @@ fn target_of(inode: u64) -> Option<Target> {
 /// Gives `None` for a call that is no business of the gate's.
 #[inline(always)]
 fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallState> {
-    let is_worker =
-        field::<u32>(current_task(), &LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0;
-    if is_worker || growth.at_most == 0 || maps::node_lines()?.gate_is_live == 0 {
+    if is_worker()? || growth.at_most == 0 || maps::node_lines()?.gate_is_live == 0 {
         return None;
     }
     if let Some(earlier) = maps::call(thread()) {

@@ -25,7 +25,7 @@ pub use stops::{Calls, Stops, resource_of};
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 
 /// Each program, and the kernel function or tracepoint that it runs at.
-const HOOKS: [(&str, &str); 11] = [
+const HOOKS: [(&str, &str); 12] = [
     ("enrol", "cgroup_mkdir"),
     ("dismiss", "cgroup_rmdir"),
     ("charge", "page_counter_try_charge"),
@@ -36,6 +36,7 @@ const HOOKS: [(&str, &str); 11] = [
     ("mark_write", "vfs_write"),
     ("mark_writev", "vfs_writev"),
     ("mark_fallocate", "vfs_fallocate"),
+    ("end_fallocate", "vfs_fallocate"),
     ("mark_mmap", "vm_mmap_pgoff"),
 ];
 
@@ -122,6 +123,10 @@ impl Probes {
 fn attach(ebpf: &mut Ebpf, name: &str, hook: &str, btf: &Btf) -> Result<()> {
     match ebpf.program_mut(name) {
         Some(Program::FEntry(program)) => {
+            program.load(hook, btf)?;
+            program.attach()?;
+        }
+        Some(Program::FExit(program)) => {
             program.load(hook, btf)?;
             program.attach()?;
         }
