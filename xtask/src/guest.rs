@@ -16,9 +16,10 @@ use xshell::cmd;
 
 use crate::host::{Host, announce};
 use crate::images::{Kernel, Root};
-use crate::{build, packages};
+use crate::{build, packages, plan};
 
 const MIB: u64 = 1 << 20;
+const KVM: &str = "-accel kvm -cpu host";
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
 /// The guest's init prints this last, if its task succeeded.
 const SUCCESS: &str = "guest: finished";
@@ -111,7 +112,7 @@ impl Payload {
         let disks = self.disks(host, guest, task)?;
         let mut qemu = Command::new("timeout")
             .args(["--foreground", &limit.as_secs().to_string(), "qemu-system-x86_64"])
-            .args(qemu_arguments(host, guest, disks.path()))
+            .args(qemu_arguments(host, guest, disks.path(), task))
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -143,7 +144,7 @@ impl Payload {
         let disks = self.disks(host, guest, &["shell"])?;
         announce(format!("Booting {guest}. Leave the shell to power it off."));
         let status = Command::new("qemu-system-x86_64")
-            .args(qemu_arguments(host, guest, disks.path()))
+            .args(qemu_arguments(host, guest, disks.path(), &[]))
             .args(["-serial", "null", "-chardev", "stdio,id=shell,signal=off"])
             .args(["-serial", "chardev:shell"])
             .status()?;
@@ -187,12 +188,20 @@ fn write_partition_table(image: &Path, size: u64) -> Result<()> {
     Ok(image.write_all_at(&[0x55, 0xaa], 510)?)
 }
 
-fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Vec<String> {
+fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec<String> {
     let kernel = guest.kernel.directory(host);
     let image = kernel.join("vmlinuz");
     let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G -smp 2";
+    let accelerator = if kvm_works(&image) {
+        KVM
+    } else if task.iter().any(|scenario| plan::attaches_very_often(scenario)) {
+        // With a thread for each core, QEMU before 8.1 can run a breakpoint that is long gone.
+        "-accel tcg,thread=single -cpu qemu64"
+    } else {
+        "-accel tcg,thread=multi -cpu qemu64"
+    };
     let mut arguments: Vec<String> =
-        fixed.split(' ').chain(accelerator(&image).split(' ')).map(str::to_owned).collect();
+        fixed.split(' ').chain(accelerator.split(' ')).map(str::to_owned).collect();
     arguments.extend([
         "-kernel".into(),
         image.display().to_string(),
@@ -218,10 +227,9 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Vec<String> {
 }
 
 /// `/dev/kvm` can exist, and even run the firmware, and still fail on a kernel. So this tries one.
-fn accelerator(kernel: &Path) -> &'static str {
-    const KVM: &str = "-accel kvm -cpu host";
-    static CHOICE: OnceLock<&str> = OnceLock::new();
-    CHOICE.get_or_init(|| {
+fn kvm_works(kernel: &Path) -> bool {
+    static WORKS: OnceLock<bool> = OnceLock::new();
+    *WORKS.get_or_init(|| {
         // With no root to mount, a kernel that boots soon panics, and QEMU exits cleanly.
         let trial = Command::new("timeout")
             .args("10 qemu-system-x86_64 -nodefaults -display none -no-reboot".split(' '))
@@ -229,10 +237,10 @@ fn accelerator(kernel: &Path) -> &'static str {
             .arg(kernel)
             .args(KVM.split(' '))
             .output();
-        if trial.is_ok_and(|trial| trial.status.success()) {
-            return KVM;
+        let works = trial.is_ok_and(|trial| trial.status.success());
+        if !works {
+            announce("KVM does not work here; emulating");
         }
-        announce("KVM does not work here; emulating");
-        "-accel tcg,thread=multi -cpu qemu64"
+        works
     })
 }

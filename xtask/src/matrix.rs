@@ -11,7 +11,8 @@ const INTRODUCTION: &str = "\
 
 `cargo xtask test --all` writes this page, from the results of one binary. Each column is a guest:
 kernel, execute filesystem and HTCondor version. An empty cell is not part of the matrix. The figures
-are single runs in the first guest. [testing.md](testing.md) describes the guests and the scenarios.
+are single runs in the first guest, under emulation unless KVM works. [testing.md](testing.md) describes
+the guests and the scenarios.
 
 ";
 
