@@ -4,6 +4,9 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::time::Duration;
+
+use nix::time::ClockId;
 
 pub const MIB: u64 = 1 << 20;
 /// The environment variable that holds the page's path.
@@ -21,6 +24,10 @@ pub struct Progress {
     pub rounds: AtomicU64,
     /// SIGCONTs received: one for each pause.
     pub resumptions: AtomicU64,
+    /// When the last one came, by `nanoseconds_since_boot`.
+    pub last_resumed: AtomicU64,
+    /// The processor time of the last `timed-` step, children included.
+    pub timed_nanoseconds: AtomicU64,
     pub should_finish: AtomicBool,
 }
 
@@ -33,4 +40,10 @@ impl Progress {
         // which are valid atomics.
         Ok(unsafe { &*page.as_ptr().cast() })
     }
+}
+
+/// Unlike an `Instant`, this can be shared between processes. It is safe in a signal handler.
+pub fn nanoseconds_since_boot() -> u64 {
+    let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
+    Duration::from(now).as_nanos() as u64
 }

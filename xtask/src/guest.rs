@@ -41,6 +41,8 @@ pub struct Guest {
     pub root: Root,
     pub filesystem: Filesystem,
     pub has_systemd: bool,
+    /// It has one core, and its clock advances by a nanosecond for each instruction.
+    pub counts_instructions: bool,
 }
 
 impl Guest {
@@ -49,6 +51,7 @@ impl Guest {
         root: Root::Condor23,
         filesystem: Filesystem::Ext4,
         has_systemd: false,
+        counts_instructions: false,
     };
 
     pub fn fetch_images(self, host: &Host) -> Result<()> {
@@ -66,7 +69,7 @@ impl fmt::Display for Guest {
     }
 }
 
-fn name(value: &impl ValueEnum) -> String {
+pub fn name(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
@@ -191,8 +194,11 @@ fn write_partition_table(image: &Path, size: u64) -> Result<()> {
 fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec<String> {
     let kernel = guest.kernel.directory(host);
     let image = kernel.join("vmlinuz");
-    let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G -smp 2";
-    let accelerator = if kvm_works(&image) {
+    let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G";
+    let cores = if guest.counts_instructions { "1" } else { "2" };
+    let accelerator = if guest.counts_instructions {
+        "-accel tcg -cpu qemu64 -icount shift=0,sleep=off"
+    } else if kvm_works(&image) {
         KVM
     } else if task.iter().any(|scenario| plan::attaches_very_often(scenario)) {
         // With a thread for each core, QEMU before 8.1 can run a breakpoint that is long gone.
@@ -203,6 +209,8 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec
     let mut arguments: Vec<String> =
         fixed.split(' ').chain(accelerator.split(' ')).map(str::to_owned).collect();
     arguments.extend([
+        "-smp".into(),
+        cores.into(),
         "-kernel".into(),
         image.display().to_string(),
         "-append".into(),

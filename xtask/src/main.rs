@@ -1,5 +1,6 @@
 //! `cargo xtask`: sets a machine up, builds the product, and runs it in virtual machines.
 
+mod bench;
 mod build;
 mod debian;
 mod guest;
@@ -28,8 +29,8 @@ enum Task {
     Demo,
     /// Run the unit tests, then the VM scenarios
     Test(test::Options),
-    /// Measure how fast runaways are caught beside a job with a million files
-    Bench,
+    /// Run the benchmarks, and rewrite the figures in docs/performance.md
+    Bench(bench::Options),
     /// Run rustfmt, clippy, cargo check and shellcheck
     Lint,
     /// Build the static binary, the .deb and the .rpm in target/dist
@@ -64,10 +65,16 @@ fn main() -> Result<()> {
             Ok(())
         }
         Task::Test(options) => test::run(&host, &options),
-        Task::Demo => show(&host, "demo"),
-        Task::Bench => show(&host, "bench"),
+        Task::Demo => demo(&host),
+        Task::Bench(options) => bench::run(&host, &options),
         Task::Vm { kernel, htcondor, filesystem, systemd } => {
-            let guest = Guest { kernel, root: htcondor, filesystem, has_systemd: systemd };
+            let guest = Guest {
+                kernel,
+                root: htcondor,
+                filesystem,
+                has_systemd: systemd,
+                ..Guest::REFERENCE
+            };
             prepare(&host, guest)?.shell(&host, guest)
         }
     }
@@ -83,14 +90,13 @@ fn prepare(host: &Host, guest: Guest) -> Result<guest::Payload> {
     Ok(payload)
 }
 
-/// Runs one of the guest's own tasks, and prints what it says.
-fn show(host: &Host, task: &str) -> Result<()> {
+fn demo(host: &Host) -> Result<()> {
     let guest = Guest::REFERENCE;
     let payload = prepare(host, guest)?;
     host::announce(format!("Booting {guest}"));
-    let logs = host.target().join("logs").join(task);
+    let logs = host.target().join("logs/demo");
     let limit = Duration::from_mins(40);
-    let finished = payload.run(host, guest, &[task], limit, &logs, |line| println!("{line}"))?;
-    ensure!(finished, "the {task} failed; the guest's console is in {}", logs.display());
+    let finished = payload.run(host, guest, &["demo"], limit, &logs, |line| println!("{line}"))?;
+    ensure!(finished, "the demo failed; the guest's console is in {}", logs.display());
     Ok(())
 }

@@ -35,7 +35,9 @@ enum Task {
         names: Vec<String>,
     },
     Demo,
-    Bench,
+    Bench {
+        benchmark: bench::Benchmark,
+    },
     Shell,
 }
 
@@ -61,7 +63,7 @@ fn main() -> Result<()> {
             Task::List => Ok(()),
             Task::Run { without_watchdog, names } => run(&mut machine, &names, !without_watchdog),
             Task::Demo => demo::show(&mut machine),
-            Task::Bench => bench::run(&mut machine),
+            Task::Bench { benchmark } => bench::run(&mut machine, benchmark),
             Task::Shell => boot::shell(&mut machine),
         }
     })

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +14,7 @@ use watchdog_tests::MIB;
 
 pub const LOG: &str = "output.log";
 const BLOCK: usize = 128 << 10;
+const SMALL_BLOCK: usize = 4096;
 
 pub fn create(path: impl AsRef<Path>) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(true).open(path)
@@ -35,6 +37,20 @@ pub fn fill(mut file: &File, size: u64) -> Result<()> {
         file.write_all(&DATA[..BLOCK.min((size - start) as usize)])?;
     }
     Ok(())
+}
+
+pub fn append_small(size: u64) -> Result<()> {
+    let (mut file, block) = (create(LOG)?, [b'x'; SMALL_BLOCK]);
+    Ok((0..size).step_by(SMALL_BLOCK).try_for_each(|_| file.write_all(&block))?)
+}
+
+/// Goes round and round the log.
+pub fn read_small(size: u64) -> Result<()> {
+    let (file, mut block) = (File::open(LOG)?, [0; SMALL_BLOCK]);
+    let length = file.metadata()?.len();
+    Ok((0..size)
+        .step_by(SMALL_BLOCK)
+        .try_for_each(|at| file.read_exact_at(&mut block, at % length))?)
 }
 
 pub fn write_at_once(size: u64) -> Result<()> {

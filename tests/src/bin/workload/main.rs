@@ -14,8 +14,11 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use watchdog_tests::{MIB, PROGRESS_VARIABLE, Progress};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+use watchdog_tests::{MIB, PROGRESS_VARIABLE, Progress, nanoseconds_since_boot};
 
 const ENDLESS: u64 = 1 << 40;
 const BEAT: Duration = Duration::from_millis(50);
@@ -27,6 +30,7 @@ fn progress() -> &'static Progress {
 }
 
 extern "C" fn count_resumption(_: i32) {
+    progress().last_resumed.store(nanoseconds_since_boot(), Relaxed);
     progress().resumptions.fetch_add(1, Relaxed);
 }
 
@@ -36,7 +40,7 @@ fn main() -> Result<()> {
     // Without SA_RESTART, as a careless job would have it.
     let action =
         SigAction::new(SigHandler::Handler(count_resumption), SaFlags::empty(), SigSet::empty());
-    // SAFETY: the handler only adds to an atomic.
+    // SAFETY: the handler only reads the clock and writes atomics.
     unsafe { sigaction(Signal::SIGCONT, &action) }?;
     let _ = page.pid.compare_exchange(0, std::process::id() as i32, Relaxed, Relaxed);
 
@@ -67,6 +71,13 @@ impl Job {
             progress().errno.store(error.map_or(0, |errno| errno as i32), Relaxed);
             return Ok(());
         }
+        if let Some(step) = step.strip_prefix("timed-") {
+            let before = processor_time()?;
+            self.run(step)?;
+            let spent = processor_time()? - before;
+            progress().timed_nanoseconds.store(spent.as_nanos() as u64, Relaxed);
+            return Ok(());
+        }
         match verb {
             "wait" => {
                 let turn = progress().waits_reached.fetch_add(1, Relaxed);
@@ -90,6 +101,10 @@ impl Job {
                 }
             }
             "slowly" => self.slowly(argument),
+            "shell" => {
+                ensure!(Command::new("sh").args(["-ec", argument]).status()?.success());
+                Ok(())
+            }
             "subgroup" => enter_subgroup(argument),
 
             "hold" => self.memory.grow(size()?, memory::Pages::Huge),
@@ -107,6 +122,8 @@ impl Job {
             "look-up-names" => memory::look_up_names(count()?),
 
             "append" => self.log.append(size()?),
+            "append-small" => disk::append_small(size()?),
+            "read-small" => disk::read_small(size()?),
             "write-at-once" => disk::write_at_once(size()?),
             "fallocate" => disk::fallocate(&disk::create("allocated")?, size()?),
             "uring-fallocate" => disk::uring_fallocate(size()?),
@@ -147,6 +164,13 @@ impl Job {
         }
         Ok(())
     }
+}
+
+fn processor_time() -> Result<Duration> {
+    let children = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let children = (children.user_time() + children.system_time()).num_microseconds();
+    let own = Duration::from(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?);
+    Ok(own + Duration::from_micros(children as u64))
 }
 
 fn should_finish() -> bool {

@@ -15,10 +15,14 @@ pub const STATE: &str = "/var/lib/condor-watchdog";
 pub struct Watchdog(Child);
 
 impl Watchdog {
-    /// With no settings, it runs with no configuration file at all.
     pub fn start(settings: &str) -> Result<Self> {
+        Self::start_with(settings, &["--verbose"])
+    }
+
+    /// With no settings, it runs with no configuration file at all.
+    pub fn start_with(settings: &str, flags: &[&str]) -> Result<Self> {
         let mut command = Command::new("condor-watchdog");
-        command.args(["run", "--verbose"]);
+        command.arg("run").args(flags);
         if !settings.is_empty() {
             let file = format!("{LOGS}/config.toml");
             fs::write(&file, settings)?;

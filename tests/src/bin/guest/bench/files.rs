@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, SFlag, mknodat};
 
+use super::{Spread, print_heading};
 use crate::boot::disk;
 use crate::machine::{EXECUTE, Machine, sh};
 use crate::stage::{Outcome, Setup, Spec, Stage, watchdog};
@@ -21,10 +22,12 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         "mkfs.ext4 -q -F -O ^has_journal -I 128 -N 2400000 {device:?}
          mount -o noinit_itable {device:?} /scratch; mkdir -p {EXECUTE}/hoarder"
     ))?;
-    println!(
-        "| Neighbour | Huge `fallocate` | Huge `MAP_POPULATE` | Free when a writer is caught |"
-    );
-    println!("|---|---|---|---|");
+    print_heading(&[
+        "Neighbour",
+        "Huge `fallocate`",
+        "Huge `MAP_POPULATE`",
+        "Free when a writer is caught",
+    ]);
     let setup =
         Setup { settings: "disk.per_core = '1M'", keeps_partition: true, ..Setup::default() };
     let hoarder = Spec::new("hoarder", "wait work-appending").disk(200).memory(200);
@@ -56,10 +59,8 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 
 fn measure(stage: &mut Stage, neighbour: &str) -> Result<()> {
     let mut timed = |step| {
-        let mut runs = (0..RUNS).map(|_| time_to_end(stage, step)).collect::<Result<Vec<_>>>()?;
-        runs.sort();
-        let [least, median, most] = [0, RUNS / 2, RUNS - 1].map(|at| runs[at].as_millis());
-        anyhow::Ok(format!("{median} ms ({least} to {most})"))
+        let runs = (0..RUNS).map(|_| time_to_end(stage, step)).collect::<Result<Vec<_>>>()?;
+        anyhow::Ok(Spread::of(runs.iter().map(|run| run.as_millis() as f64)).show(0, " ms"))
     };
     let (disk, memory) = (timed("fallocate:4096")?, timed("populate:4096")?);
     time_to_end(stage, "append")?;

@@ -1,0 +1,150 @@
+//! How many instructions the probes and the daemon add to a job's own.
+
+use std::fs;
+use std::process::Command;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, ensure};
+use watchdog_tests::PROGRESS_VARIABLE;
+
+use super::{Spread, against, daemon_time, guard, print_heading, unguarded};
+use crate::machine::{DATA, Machine, sh};
+use crate::stage::{Outcome, Spec, Stage};
+
+const RUNS: usize = 5;
+/// On the execute partition, but no job's.
+const OUTSIDE: &str = "/scratch/outside";
+
+pub struct Work {
+    name: &'static str,
+    steps: &'static [&'static str],
+    /// In percent.
+    target: f64,
+    target_includes_daemon: bool,
+}
+
+const fn only(name: &'static str, steps: &'static [&'static str], target: f64) -> Work {
+    Work { name, steps, target, target_includes_daemon: false }
+}
+
+pub const WRITES: Work = only("4 KiB buffered writes", &["timed-append-small:128"], 4.0);
+const WORKS: [Work; 4] = [
+    only("4 KiB page faults", &["timed-hold-small:256"], 2.0),
+    WRITES,
+    only("4 KiB cached reads", &["append:8", "timed-read-small:512"], 3.0),
+    Work {
+        name: "Unpack, compress, sort",
+        steps: &[
+            "timed-shell:tar xf /data/texts.tar; cat texts/* | gzip > all.gz; sort texts/* > sorted",
+        ],
+        target: 0.5,
+        target_includes_daemon: true,
+    },
+];
+
+/// In nanoseconds of processor time.
+pub struct Run {
+    pub own: f64,
+    daemon: f64,
+}
+
+pub fn run(machine: &mut Machine) -> Result<()> {
+    let mut stage = unguarded(machine, "")?;
+    pack_texts()?;
+    let measure_all = |stage: &mut Stage| {
+        let both = |work| Ok([in_a_job(stage, work)?, outside(work)?]);
+        WORKS.iter().map(both).collect::<Result<Vec<_>>>()
+    };
+    let bare = measure_all(&mut stage)?;
+    guard(&mut stage)?;
+    let guarded = measure_all(&mut stage)?;
+
+    print_heading(&[
+        "Work",
+        "Noise",
+        "Probes",
+        "With the daemon",
+        "Target",
+        "Probes, outside any job",
+    ]);
+    let mut judged = Vec::new();
+    for ((work, [bare_job, bare_outside]), [job, outside]) in WORKS.iter().zip(bare).zip(guarded) {
+        let probes = added(&bare_job, &job, |run| run.own);
+        let with_daemon = added(&bare_job, &job, |run| run.own + run.daemon);
+        let figure = if work.target_includes_daemon { &with_daemon } else { &probes }.median;
+        let noise = added(&bare_job, &bare_job, |run| run.own);
+        println!(
+            "| {} | {:.1}% | {} | {} | {} | {} |",
+            work.name,
+            noise.most - noise.least,
+            probes.show(1, "%"),
+            with_daemon.show(1, "%"),
+            against(figure, work.target, "%"),
+            added(&bare_outside, &outside, |run| run.own).show(1, "%"),
+        );
+        judged.push(figure);
+    }
+    println!(
+        "\n```mermaid\nxychart-beta\n  title \"Added cost (bars) and its target (line)\"\n  \
+         x-axis {:?}\n  y-axis \"Percent\"\n  bar {judged:.1?}\n  line {:?}\n```",
+        WORKS.map(|work| work.name),
+        WORKS.map(|work| work.target),
+    );
+    Ok(())
+}
+
+/// In percent of the median bare run.
+pub fn added(bare: &[Run], guarded: &[Run], cost: fn(&Run) -> f64) -> Spread {
+    let usual = Spread::of(bare.iter().map(cost)).median;
+    Spread::of(guarded.iter().map(|run| 100.0 * (cost(run) / usual - 1.0)))
+}
+
+/// The first run warms the caches, and does not count.
+fn repeated(mut run: impl FnMut() -> Result<Run>) -> Result<Vec<Run>> {
+    run()?;
+    (0..RUNS).map(|_| run()).collect()
+}
+
+fn spec(work: &Work, first_step: &str) -> Spec {
+    let mut spec = Spec::new("measured", first_step).memory(500).disk(300);
+    spec.arguments.extend(work.steps.iter().map(|&step| step.into()));
+    spec
+}
+
+pub fn in_a_job(stage: &mut Stage, work: &Work) -> Result<Vec<Run>> {
+    repeated(|| {
+        let job = stage.start(&spec(work, "wait"))?;
+        let before = daemon_time(stage)?;
+        job.go();
+        stage.ends(&job, &Outcome::Completed)?;
+        let daemon = (daemon_time(stage)? - before).as_nanos() as f64;
+        ensure!(job.pauses() == 0, "the job was paused");
+        Ok(Run { own: job.progress.timed_nanoseconds.load(Relaxed) as f64, daemon })
+    })
+}
+
+fn outside(work: &Work) -> Result<Vec<Run>> {
+    repeated(|| {
+        let spec = spec(work, "");
+        let progress = spec.new_progress()?;
+        fs::create_dir(OUTSIDE)?;
+        let mut workload = Command::new("workload");
+        workload.args(&spec.arguments).env(PROGRESS_VARIABLE, spec.progress_file());
+        ensure!(workload.current_dir(OUTSIDE).status()?.success(), "the workload failed");
+        fs::remove_dir_all(OUTSIDE)?;
+        Ok(Run { own: progress.timed_nanoseconds.load(Relaxed) as f64, daemon: 0.0 })
+    })
+}
+
+/// 200 files of about 20 KiB, with lines of eight words out of 2,000.
+fn pack_texts() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(6);
+    let word = |_| (0..random.usize(2..10)).map(|_| random.lowercase()).collect();
+    let words: Vec<String> = (0..2000).map(word).collect();
+    fs::create_dir(format!("{DATA}/texts"))?;
+    for file in 0..200 {
+        let line = |_| [(); 8].map(|()| &*words[random.usize(..words.len())]).join(" ") + "\n";
+        fs::write(format!("{DATA}/texts/{file}"), (0..400).map(line).collect::<String>())?;
+    }
+    sh(&format!("cd {DATA}; tar cf texts.tar texts")).map(drop)
+}

@@ -1,0 +1,84 @@
+//! The benchmarks. Each prints its section of docs/performance.md.
+
+mod cost;
+mod crowd;
+mod files;
+mod overshoot;
+mod pauses;
+mod scale;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use nix::time::clock_getcpuclockid;
+
+use crate::machine::Machine;
+use crate::stage::watchdog::Watchdog;
+use crate::stage::{Setup, Stage};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Benchmark {
+    Cost,
+    Scale,
+    Pauses,
+    Overshoot,
+    Files,
+}
+
+pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
+    match benchmark {
+        Benchmark::Cost => cost::run(machine),
+        Benchmark::Scale => scale::run(machine),
+        Benchmark::Pauses => pauses::run(machine),
+        Benchmark::Overshoot => overshoot::run(machine),
+        Benchmark::Files => files::run(machine),
+    }
+}
+
+fn unguarded<'a>(machine: &'a mut Machine, settings: &str) -> Result<Stage<'a>> {
+    Stage::new(machine, &Setup { settings, starts_no_daemon: true, ..Setup::default() })
+}
+
+/// Without the debug log that the scenarios keep, which costs time.
+fn guard(stage: &mut Stage) -> Result<()> {
+    stage.watchdog = Some(Watchdog::start_with(&stage.settings, &[])?);
+    stage.until_guarding()
+}
+
+fn daemon<'a>(stage: &'a Stage) -> Result<&'a Watchdog> {
+    stage.watchdog.as_ref().context("there is no daemon")
+}
+
+/// Of all its threads, ended ones too. Zero if there is no daemon.
+fn daemon_time(stage: &Stage) -> Result<Duration> {
+    let Some(daemon) = &stage.watchdog else { return Ok(Duration::ZERO) };
+    Ok(clock_getcpuclockid(daemon.pid())?.now()?.into())
+}
+
+struct Spread {
+    least: f64,
+    median: f64,
+    most: f64,
+}
+
+impl Spread {
+    fn of(runs: impl IntoIterator<Item = f64>) -> Self {
+        let mut runs: Vec<_> = runs.into_iter().collect();
+        runs.sort_by(f64::total_cmp);
+        Self { least: runs[0], median: runs[runs.len() / 2], most: runs[runs.len() - 1] }
+    }
+
+    fn show(&self, decimals: usize, unit: &str) -> String {
+        let Self { least, median, most } = self;
+        format!("{median:.decimals$}{unit} ({least:.decimals$} to {most:.decimals$})")
+    }
+}
+
+fn print_heading(columns: &[&str]) {
+    println!("| {} |\n{}|", columns.join(" | "), "|---".repeat(columns.len()));
+}
+
+fn against(figure: f64, target: f64, unit: &str) -> String {
+    format!("{target}{unit}: {}", if figure <= target { "met" } else { "**missed**" })
+}

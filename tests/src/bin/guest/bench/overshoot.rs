@@ -1,0 +1,93 @@
+//! How far a job at full speed gets past a limit: the watchdog's, or that of HTCondor's polling.
+
+use std::fs;
+
+use anyhow::Result;
+use procfs::process::Process;
+use watchdog_tests::MIB;
+
+use super::{Spread, against, guard, print_heading};
+use crate::machine::Machine;
+use crate::stage::{Job, Kind, Outcome, Setup, Spec, Stage, monitor::Headroom};
+
+const RUNS: usize = 3;
+const LIMIT_MIB: u64 = 128;
+const LIMITS: &str = "memory.job_limit = '128M'\ndisk.job_limit = '128M'";
+/// The fastest that HTCondor can be made to look. Its limit is the job's request.
+const POLLING: &str = "
+STARTER_UPDATE_INTERVAL = 1
+STARTER_INITIAL_UPDATE_INTERVAL = 1
+STARTER_UPDATE_INTERVAL_TIMESLICE = 1
+STARTER_UPDATE_INTERVAL_MAX = 300
+POLLING_INTERVAL = 1
+MAXJOBRETIREMENTTIME = 0
+WANT_VACATE = false
+use POLICY : HOLD_IF_DISK_EXCEEDED, HOLD_IF_MEMORY_EXCEEDED";
+
+struct Runaway {
+    name: &'static str,
+    /// Each stops short of exhausting the guest, so a figure for polling may be a lower bound.
+    steps: &'static str,
+    bytes_used: fn(&Job) -> Option<u64>,
+}
+
+const RUNAWAYS: [Runaway; 2] = [
+    Runaway {
+        name: "Memory",
+        steps: "wait hold-small:1400 work",
+        bytes_used: |job| Some(Process::new(job.pid()).ok()?.status().ok()?.rssanon? << 10),
+    },
+    Runaway {
+        name: "Disk",
+        steps: "wait append:850 work",
+        bytes_used: |job| {
+            Some(fs::metadata(format!("/proc/{}/cwd/output.log", job.pid())).ok()?.len())
+        },
+    },
+];
+
+pub fn run(machine: &mut Machine) -> Result<()> {
+    let (watchdog, polling) = (measure(machine, true)?, measure(machine, false)?);
+    print_heading(&["Resource", "The watchdog", "Target", "HTCondor, polling every second"]);
+    for ((runaway, watchdog), polling) in RUNAWAYS.iter().zip(watchdog).zip(polling) {
+        let target = against(watchdog.most, (polling.least / 10.0).floor().min(4.0), " MiB");
+        let (watchdog, polling) = (watchdog.show(1, " MiB"), polling.show(0, " MiB"));
+        println!("| {} | {watchdog} | {target} | {polling} |", runaway.name);
+    }
+    Ok(())
+}
+
+fn measure(machine: &mut Machine, is_guarded: bool) -> Result<Vec<Spread>> {
+    let setup = Setup {
+        kind: Kind::Condor,
+        settings: LIMITS,
+        pool_settings: if is_guarded { "" } else { POLLING },
+        starts_no_daemon: true,
+        ..Setup::default()
+    };
+    let mut stage = Stage::new(machine, &setup)?;
+    if is_guarded {
+        guard(&mut stage)?;
+    } else {
+        stage.promises.lowest = Headroom { memory: 0, disk: 0, inodes: 0 };
+        stage.promises.jobs_may_swap = true;
+    }
+    let runs = |runaway| {
+        let runs = (0..RUNS).map(|_| mib_past_the_limit(&mut stage, runaway));
+        runs.collect::<Result<Vec<_>>>().map(Spread::of)
+    };
+    RUNAWAYS.iter().map(runs).collect()
+}
+
+fn mib_past_the_limit(stage: &mut Stage, runaway: &Runaway) -> Result<f64> {
+    let name = format!("runaway{}", stage.jobs.len());
+    let job = stage.start(&Spec::new(&name, runaway.steps).memory(LIMIT_MIB).disk(LIMIT_MIB))?;
+    job.go();
+    let mut most = 0;
+    stage.until("the job is held", |stage| {
+        most = most.max((runaway.bytes_used)(&job).unwrap_or(0));
+        Ok(stage.outcome(&job).is_some())
+    })?;
+    stage.ends(&job, &Outcome::Preempted)?;
+    Ok(most as f64 / MIB as f64 - LIMIT_MIB as f64)
+}

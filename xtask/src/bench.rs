@@ -1,0 +1,82 @@
+//! `cargo xtask bench`: runs each benchmark in a guest of its own, and writes its figures down.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::guest::{self, Guest, Payload};
+use crate::host::{Host, announce};
+use crate::setup;
+
+const PAGE: &str = "docs/performance.md";
+const END: &str = "<!-- end -->";
+const TIME_LIMIT: Duration = Duration::from_mins(40);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these
+    benchmarks: Vec<Benchmark>,
+    /// Measure this binary in place of a new build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// What the probes and the daemon add to a job
+    Cost,
+    /// The daemon with 256 and with 2,560 jobs
+    Scale,
+    /// The pause of a job that is cleared
+    Pauses,
+    /// How far a job gets past its limit, against HTCondor's polling
+    Overshoot,
+    /// Runaways beside a job with a million files
+    Files,
+}
+
+pub fn run(host: &Host, options: &Options) -> Result<()> {
+    setup::guest_tools(host)?;
+    Guest::REFERENCE.fetch_images(host)?;
+    let (shell, payload) = (host.shell()?, Payload::build(host, options.binary.clone())?);
+    let chosen = &options.benchmarks[..];
+    for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
+        let name = guest::name(benchmark);
+        let counts_instructions =
+            matches!(benchmark, Benchmark::Cost | Benchmark::Scale | Benchmark::Pauses);
+        let guest = Guest { counts_instructions, ..Guest::REFERENCE };
+        announce(format!("Booting {guest} to measure: {name}"));
+        let logs = host.target().join(format!("logs/bench-{name}"));
+        let mut figures = String::new();
+        let finished = payload.run(host, guest, &["bench", &name], TIME_LIMIT, &logs, |line| {
+            println!("{line}");
+            figures += &format!("{line}\n");
+        })?;
+        ensure!(finished, "{name} failed; the guest's console is in {}", logs.display());
+        shell.write_file(PAGE, with_figures(&shell.read_file(PAGE)?, &name, &figures)?)?;
+    }
+    Ok(())
+}
+
+fn with_figures(page: &str, name: &str, figures: &str) -> Result<String> {
+    let start = format!("<!-- {name} -->");
+    let parts =
+        page.split_once(&start).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
+    let (before, after) = parts.with_context(|| format!("{PAGE} lacks {start} or its {END}"))?;
+    Ok(format!("{before}{start}\n\n{figures}\n{END}{after}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn new_figures_replace_only_their_own() {
+        let page = "a <!-- one -->1<!-- end --> b <!-- two -->2<!-- end --> c";
+        let expected = "a <!-- one -->\n\nnew\n\n<!-- end --> b <!-- two -->2<!-- end --> c";
+        assert_eq!(with_figures(page, "one", "new\n").unwrap(), expected);
+        assert!(with_figures(page, "three", "new\n").is_err());
+    }
+}
