@@ -89,7 +89,8 @@ impl Root {
         match self {
             Self::Condor23 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
-                 fio,stress-ng,bubblewrap,systemd,rpm,promtool,docker.io,docker-cli"
+                 fio,stress-ng,bubblewrap,systemd,rpm,promtool,docker.io,docker-cli,\
+                 earlyoom,systemd-oomd"
             }
             Self::Condor25 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs"
