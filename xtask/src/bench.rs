@@ -12,7 +12,7 @@ use crate::setup;
 
 const PAGE: &str = "docs/performance.md";
 const END: &str = "<!-- end -->";
-const TIME_LIMIT: Duration = Duration::from_mins(40);
+const TIME_LIMIT: Duration = Duration::from_mins(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,12 +29,24 @@ enum Benchmark {
     Cost,
     /// The daemon with 256 and with 2,560 jobs
     Scale,
+    /// The daemon with 100 job starts and exits a second
+    Churn,
     /// The pause of a job that is cleared
     Pauses,
     /// How far a job gets past its limit, against HTCondor's polling
     Overshoot,
     /// Runaways beside a job with a million files
     Files,
+    /// The watchdog against stock HTCondor, polling, earlyoom and systemd-oomd
+    Race,
+}
+
+impl Benchmark {
+    fn guest(self) -> Guest {
+        let counts_instructions =
+            matches!(self, Self::Cost | Self::Scale | Self::Churn | Self::Pauses);
+        Guest { counts_instructions, has_systemd: matches!(self, Self::Race), ..Guest::REFERENCE }
+    }
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
@@ -44,9 +56,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     let chosen = &options.benchmarks[..];
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
         let name = guest::name(benchmark);
-        let counts_instructions =
-            matches!(benchmark, Benchmark::Cost | Benchmark::Scale | Benchmark::Pauses);
-        let guest = Guest { counts_instructions, ..Guest::REFERENCE };
+        let guest = benchmark.guest();
         announce(format!("Booting {guest} to measure: {name}"));
         let logs = host.target().join(format!("logs/bench-{name}"));
         let mut figures = String::new();

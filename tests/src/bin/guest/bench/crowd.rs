@@ -32,12 +32,14 @@ impl Crowd {
         Ok(())
     }
 
-    pub fn end_oldest(&mut self) -> Result<()> {
+    /// Returns its name.
+    pub fn end_oldest(&mut self) -> Result<String> {
         let (name, mut sleeper) = self.jobs.pop_front().context("no job is left")?;
         sleeper.kill()?;
         sleeper.wait()?;
         fs::remove_dir(format!("{PARENT}/{name}"))?;
-        Ok(fs::remove_dir(format!("{EXECUTE}/{name}"))?)
+        fs::remove_dir(format!("{EXECUTE}/{name}"))?;
+        Ok(name)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The benchmarks. Each prints its section of docs/performance.md.
 
+mod churn;
 mod cost;
 mod crowd;
 mod files;
 mod overshoot;
 mod pauses;
+mod race;
 mod scale;
 
 use std::time::Duration;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use nix::time::clock_getcpuclockid;
+use procfs::process::Process;
 
 use crate::machine::Machine;
 use crate::stage::watchdog::Watchdog;
@@ -21,18 +24,22 @@ use crate::stage::{Setup, Stage};
 pub enum Benchmark {
     Cost,
     Scale,
+    Churn,
     Pauses,
     Overshoot,
     Files,
+    Race,
 }
 
 pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
     match benchmark {
         Benchmark::Cost => cost::run(machine),
         Benchmark::Scale => scale::run(machine),
+        Benchmark::Churn => churn::run(machine),
         Benchmark::Pauses => pauses::run(machine),
         Benchmark::Overshoot => overshoot::run(machine),
         Benchmark::Files => files::run(machine),
+        Benchmark::Race => race::run(machine),
     }
 }
 
@@ -46,8 +53,10 @@ fn guard(stage: &mut Stage) -> Result<()> {
     stage.until_guarding()
 }
 
-fn daemon<'a>(stage: &'a Stage) -> Result<&'a Watchdog> {
-    stage.watchdog.as_ref().context("there is no daemon")
+fn resident_mib(stage: &Stage) -> Result<f64> {
+    let daemon = stage.watchdog.as_ref().context("there is no daemon")?;
+    let kib = Process::new(daemon.pid().as_raw())?.status()?.vmrss;
+    Ok(kib.context("no resident size")? as f64 / 1024.0)
 }
 
 /// Of all its threads, ended ones too. Zero if there is no daemon.

@@ -6,23 +6,14 @@ use anyhow::Result;
 use procfs::process::Process;
 use watchdog_tests::MIB;
 
+use super::race::contenders::POLLING;
 use super::{Spread, against, guard, print_heading};
 use crate::machine::Machine;
-use crate::stage::{Job, Kind, Outcome, Setup, Spec, Stage, monitor::Headroom};
+use crate::stage::{Job, Kind, Outcome, Promises, Setup, Spec, Stage};
 
 const RUNS: usize = 3;
 const LIMIT_MIB: u64 = 128;
 const LIMITS: &str = "memory.job_limit = '128M'\ndisk.job_limit = '128M'";
-/// The fastest that HTCondor can be made to look. Its limit is the job's request.
-const POLLING: &str = "
-STARTER_UPDATE_INTERVAL = 1
-STARTER_INITIAL_UPDATE_INTERVAL = 1
-STARTER_UPDATE_INTERVAL_TIMESLICE = 1
-STARTER_UPDATE_INTERVAL_MAX = 300
-POLLING_INTERVAL = 1
-MAXJOBRETIREMENTTIME = 0
-WANT_VACATE = false
-use POLICY : HOLD_IF_DISK_EXCEEDED, HOLD_IF_MEMORY_EXCEEDED";
 
 struct Runaway {
     name: &'static str,
@@ -69,8 +60,7 @@ fn measure(machine: &mut Machine, is_guarded: bool) -> Result<Vec<Spread>> {
     if is_guarded {
         guard(&mut stage)?;
     } else {
-        stage.promises.lowest = Headroom { memory: 0, disk: 0, inodes: 0 };
-        stage.promises.jobs_may_swap = true;
+        stage.promises = Promises::NONE;
     }
     let runs = |runaway| {
         let runs = (0..RUNS).map(|_| mib_past_the_limit(&mut stage, runaway));

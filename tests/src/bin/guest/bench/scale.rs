@@ -3,12 +3,11 @@
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use procfs::process::Process;
+use anyhow::Result;
 
 use super::cost::{self, WRITES};
 use super::crowd::Crowd;
-use super::{Spread, against, daemon, daemon_time, guard, print_heading, unguarded};
+use super::{Spread, against, daemon_time, guard, print_heading, resident_mib, unguarded};
 use crate::machine::Machine;
 use crate::stage::watchdog;
 
@@ -55,8 +54,7 @@ fn measure(machine: &mut Machine, jobs: usize) -> Result<Figures> {
         Ok(100.0 * (daemon_time(&stage)? - before).div_duration_f64(WINDOW))
     };
     let percent_of_a_core = Spread::of((0..WINDOWS).map(window).collect::<Result<Vec<_>>>()?);
-    let resident = Process::new(daemon(&stage)?.pid().as_raw())?.status()?.vmrss;
-    let resident_mib = resident.context("no resident size")? as f64 / 1024.0;
+    let resident_mib = resident_mib(&stage)?;
     let guarded = cost::in_a_job(&mut stage, &WRITES)?;
     let added_to_writes = cost::added(&bare, &guarded, |run| run.own);
     stage.watchdog = None;

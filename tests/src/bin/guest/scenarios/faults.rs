@@ -8,7 +8,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::{HashMap, Map, MapData, loaded_maps};
 use nix::sys::signal::Signal;
 use watchdog_ebpf::{JobLines, MAX_JOBS};
 use watchdog_tests::MIB;
@@ -68,9 +67,7 @@ fn ring_overflows(machine: &mut Machine) -> Result<()> {
 fn map_is_full(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "disk.per_core = '100M'")?;
     let honest = stage.start(&Disk.large_honest())?;
-    let is_it = |map: &aya::maps::MapInfo| map.name_as_str() == Some("JOB_LINES");
-    let id = loaded_maps().flatten().filter(is_it).last().context("the map is not loaded")?.id();
-    let mut lines: HashMap<_, u64, JobLines> = Map::HashMap(MapData::from_id(id)?).try_into()?;
+    let mut lines = watchdog::job_lines()?;
     let strangers = (0..u64::from(MAX_JOBS)).map(|index| u64::MAX - index);
     strangers.for_each(|key| drop(lines.insert(key, JobLines::UNKNOWN, 0)));
 

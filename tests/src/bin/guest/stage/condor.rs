@@ -27,6 +27,13 @@ pub fn event_log(job: &Job) -> String {
     fs::read_to_string(format!("{LOGS}/{}.log", job.name)).unwrap_or_default()
 }
 
+/// The last event that started or ended a run.
+pub fn last_change(job: &Job) -> Option<String> {
+    let changes_state =
+        |event: &&str| ["001", "004", "005", "012", "013"].iter().any(|it| event.starts_with(it));
+    event_log(job).split_terminator("...\n").filter(changes_state).last().map(str::to_owned)
+}
+
 /// Keeps the processes stopped that match these options of `pkill`.
 pub struct Stalled(&'static str);
 
@@ -71,11 +78,7 @@ impl Batch for Condor {
 
     /// From the job's event log, which costs far less to read than a query.
     fn outcome(&self, job: &Job) -> Option<Outcome> {
-        let log = event_log(job);
-        let changes_state = |event: &&str| {
-            ["001", "004", "005", "012", "013"].iter().any(|it| event.starts_with(it))
-        };
-        let event = log.split_terminator("...\n").filter(changes_state).last()?;
+        let event = last_change(job)?;
         match &event[..3] {
             "004" | "012" => Some(Outcome::Preempted),
             "005" if event.contains("(return value 0)") => Some(Outcome::Completed),

@@ -50,6 +50,15 @@ pub struct Promises {
     pub oom_kills: u64,
 }
 
+impl Promises {
+    pub const NONE: Self = Self {
+        lowest: Headroom { memory: 0, disk: 0, inodes: 0 },
+        no_swap_at_all: false,
+        jobs_may_swap: true,
+        oom_kills: u64::MAX,
+    };
+}
+
 pub struct Stage<'a> {
     pub machine: &'a mut Machine,
     pub promises: Promises,

@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
+use aya::maps::{HashMap, Map, MapData, MapInfo, loaded_maps};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
+use watchdog_ebpf::JobLines;
 
 use crate::machine::{LOGS, sh};
 
@@ -95,4 +97,11 @@ pub fn has_problem(phrase: &str) -> Result<bool> {
 pub fn verdict_on(job: &str) -> Result<Value> {
     let verdict = events("verdict")?.into_iter().rfind(|verdict| verdict["job"] == job);
     verdict.with_context(|| format!("{job} was killed, but not by a verdict"))
+}
+
+/// The running daemon's map in the kernel.
+pub fn job_lines() -> Result<HashMap<MapData, u64, JobLines>> {
+    let is_it = |map: &MapInfo| map.name_as_str() == Some("JOB_LINES");
+    let id = loaded_maps().flatten().filter(is_it).last().context("the map is not loaded")?.id();
+    Ok(Map::HashMap(MapData::from_id(id)?).try_into()?)
 }

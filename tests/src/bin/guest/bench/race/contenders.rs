@@ -1,0 +1,57 @@
+//! The guards that are compared, and how each is set up.
+
+pub struct Contender {
+    pub name: &'static str,
+    /// For HTCondor, whose memory policy is otherwise `none`.
+    pub pool_settings: &'static str,
+    /// Command lines.
+    pub start: &'static str,
+    pub stop: &'static str,
+}
+
+const HTCONDOR_ALONE: Contender = Contender { name: "", pool_settings: "", start: "", stop: "" };
+
+/// The fastest that HTCondor can be made to look. Its limit is the job's request.
+pub const POLLING: &str = "\
+STARTER_UPDATE_INTERVAL = 1
+STARTER_INITIAL_UPDATE_INTERVAL = 1
+STARTER_UPDATE_INTERVAL_TIMESLICE = 1
+POLLING_INTERVAL = 1
+MAXJOBRETIREMENTTIME = 0
+WANT_VACATE = false
+use POLICY : HOLD_IF_DISK_EXCEEDED, HOLD_IF_MEMORY_EXCEEDED";
+
+pub const CONTENDERS: [Contender; 5] = [
+    Contender {
+        name: "The watchdog",
+        pool_settings: "include command : /mnt/condor-watchdog condor-config",
+        start: "\
+systemd-run --unit=guard -p Type=notify /mnt/condor-watchdog run
+timeout 60 sh -c 'until /mnt/condor-watchdog status; do sleep 1; done'",
+        stop: "systemctl stop guard",
+    },
+    Contender {
+        name: "Stock HTCondor",
+        pool_settings: "CGROUP_MEMORY_LIMIT_POLICY = hard",
+        ..HTCONDOR_ALONE
+    },
+    Contender { name: "HTCondor, polling", pool_settings: POLLING, ..HTCONDOR_ALONE },
+    // It acts at the watchdog's reserve, however much swap is free.
+    Contender {
+        name: "earlyoom",
+        pool_settings: "",
+        start: "systemd-run --unit=guard -p Nice=-20 earlyoom -M 262144 -s 100,100 --avoid ^condor_",
+        stop: "systemctl stop guard",
+    },
+    // It waits for swap or stalls, so both thresholds are far below its defaults.
+    Contender {
+        name: "systemd-oomd",
+        pool_settings: "",
+        start: "\
+printf '[OOM]\\nSwapUsedLimit=5%%\\nDefaultMemoryPressureDurationSec=1s\\n' > /etc/systemd/oomd.conf
+systemctl set-property --runtime system.slice ManagedOOMSwap=kill ManagedOOMMemoryPressure=kill \\
+  ManagedOOMMemoryPressureLimit=20%
+systemctl start systemd-oomd",
+        stop: "systemctl stop systemd-oomd.socket systemd-oomd",
+    },
+];
