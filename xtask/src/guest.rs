@@ -23,7 +23,9 @@ const KVM: &str = "-accel kvm -cpu host";
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
 /// The guest's init prints this last, if its task succeeded.
 const SUCCESS: &str = "guest: finished";
-const KERNEL_FAULTS: [&str; 3] = ["BUG:", "Oops", "Kernel panic"];
+/// With a thread for each core, QEMU before 8.1 can run a breakpoint that is long gone.
+pub const STALE_BREAKPOINT: &str = "int3: 0000";
+const KERNEL_FAULTS: [&str; 4] = ["BUG:", "Oops", "Kernel panic", STALE_BREAKPOINT];
 /// Empty disks by serial number, with their sizes in MiB.
 const BLANK_DISKS: [(&str, u64); 5] =
     [("execute", 1024), ("execute2", 1024), ("data", 8192), ("swap", 2048), ("logs", 256)];
@@ -201,7 +203,7 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec
     } else if kvm_works(&image) {
         KVM
     } else if task.iter().any(|scenario| plan::attaches_very_often(scenario)) {
-        // With a thread for each core, QEMU before 8.1 can run a breakpoint that is long gone.
+        // Or it would likely meet a stale breakpoint.
         "-accel tcg,thread=single -cpu qemu64"
     } else {
         "-accel tcg,thread=multi -cpu qemu64"
