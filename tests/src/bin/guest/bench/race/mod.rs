@@ -15,7 +15,7 @@ use contenders::{CONTENDERS, Contender};
 
 /// How long a guard gets to end the offender.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// For the news of a neighbour's end to reach its event log.
+/// For the news of a job's end to reach the access point.
 const AFTERMATH: Duration = Duration::from_secs(3);
 
 struct Round {
@@ -89,7 +89,7 @@ fn play(machine: &mut Machine, contender: &Contender, round: &Round) -> Result<S
     let honest = stage.submit(&Spec::new("honest", &steps).memory(round.neighbour_mib + 100))?;
     let offender = stage.start(&Spec::new("offender", round.offender))?;
     stage.ready(&honest)?;
-    // A runaway in its first seconds would be a different race.
+    // Each guard gets a moment to learn of the jobs.
     stage.pass(AFTERMATH)?;
 
     stage.monitor = Monitor::start(stage.machine.filesystem)?;
@@ -99,11 +99,12 @@ fn play(machine: &mut Machine, contender: &Contender, round: &Round) -> Result<S
         honest_swapped = honest_swapped.max(honest.swapped() / MIB);
         Ok(stage.outcome(&offender).is_some() || start.elapsed() > PATIENCE)
     })?;
-    let (fate, told) = match last_word(&stage, &offender) {
-        Some(told) => (format!("ended after {} s", start.elapsed().as_secs()), told),
-        None => ("runs on".into(), String::new()),
-    };
+    let (has_ended, seconds) = (stage.outcome(&offender).is_some(), start.elapsed().as_secs());
     stage.pass(AFTERMATH)?;
+    let (fate, told) = match has_ended {
+        true => (format!("ended after {seconds} s"), last_word(&offender)?),
+        false => ("runs on".into(), String::new()),
+    };
     let harm = match (stage.outcome(&honest), honest_swapped, honest.pauses()) {
         (Some(_), ..) => "**ended**".into(),
         (None, 1.., _) => format!("**{honest_swapped} MiB swapped**"),
@@ -117,10 +118,11 @@ fn play(machine: &mut Machine, contender: &Contender, round: &Round) -> Result<S
     Ok(format!("| {name} | {swapped} MiB | {memory} MiB | {disk} MiB | {harm} | {fate} | {told} |"))
 }
 
-/// The first sentence of what the event log says of the job's end.
-fn last_word(stage: &Stage, job: &Job) -> Option<String> {
-    stage.outcome(job)?;
-    let line = condor::last_change(job)?.lines().nth(1)?.trim().to_owned();
-    let message = line.split_once("@node: ").map_or(&*line, |(_, message)| message);
-    message.split(". ").next().map(str::to_owned)
+/// The first sentence of the hold reason, or else of what the event log says of the job's end.
+fn last_word(job: &Job) -> Result<String> {
+    let reason = sh(&format!("condor_q {} -af 'HoldReason ?: \"\"'", job.id))?;
+    let event = condor::last_change(job).unwrap_or_default();
+    let line = if reason.is_empty() { event.lines().nth(1).unwrap_or_default() } else { &reason };
+    let message = line.split_once("@node: ").map_or(line, |(_, message)| message);
+    Ok(message.split_once(". ").map_or(message, |(first, _)| first).trim().into())
 }
