@@ -229,7 +229,7 @@ impl Daemon {
         }
         let any_pause = !self.enforcer.paused().is_empty();
         self.discovery.scan(&mut self.node, &mut self.counters, now);
-        self.node.measure(&self.counters, any_pause, now)?;
+        self.node.measure(&self.counters, &self.enforcer, now)?;
         let next_survey = self.discovery.survey(&mut self.node, any_pause, &self.results, now);
         let next_walk = walks::start(&mut self.node, &self.enforcer, &self.results, now);
 

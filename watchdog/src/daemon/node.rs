@@ -14,6 +14,7 @@ use super::roster::Roster;
 use super::slope::Slope;
 use super::trend::Trend;
 use crate::config::{Capacity, Config, Mode};
+use crate::enforce::Enforcer;
 use crate::measure::filesystem::Level;
 use crate::measure::node_memory::{self, NodeMemory};
 use crate::measure::scratch::DiskUse;
@@ -165,7 +166,12 @@ impl Node {
     }
 
     /// Counts are read before the levels that they are paired with.
-    pub fn measure(&mut self, counters: &Counters, any_pause: bool, now: Instant) -> Result<()> {
+    pub fn measure(
+        &mut self,
+        counters: &Counters,
+        enforcer: &Enforcer,
+        now: Instant,
+    ) -> Result<()> {
         self.counts = counters.node()?;
         for (partition, counts) in self.partitions.list.iter_mut().zip(self.counts.partitions) {
             if let Err(error) = partition.measure(counts) {
@@ -181,16 +187,21 @@ impl Node {
         }
 
         let resources = self.resources();
-        let is_urgent = any_pause
-            || self.thrashing.is_thrashing()
-            || resources.iter().any(|&resource| self.is_near_reserve(resource));
+        let paused = enforcer.paused();
+        let is_tight = |&resource: &Resource| {
+            let (level, reserve) = self.level(resource);
+            let asks = paused.values().filter_map(|it| Some(it.on(resource)?.ask.at_most));
+            reserve.is_near(asks.fold(level.free, u64::saturating_sub))
+        };
+        let is_urgent = self.thrashing.is_thrashing() || resources.iter().any(is_tight);
         let outside = &mut self.outside;
         self.roster.jobs.retain(|_, job| {
             let before = Holding::of(job, &resources);
             if let Some(counts) = job.id().and_then(|id| counters.job(id)) {
                 job.take_counts(counts, now);
             }
-            job.measure_memory(is_urgent, now);
+            let is_paused = job.id().is_some_and(|id| paused.contains_key(&id));
+            job.measure_memory(is_urgent || is_paused, now);
             resources.iter().for_each(|&resource| job.follow_growth(resource, now));
             if job.exit.is_some() && job.pending_order().is_none() && job.scratch_is_gone() {
                 job.clear(now);
