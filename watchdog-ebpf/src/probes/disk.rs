@@ -7,7 +7,7 @@ use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, NodeLines, Target, Zone};
 
 use crate::brake::{self, Standing};
 use crate::jobs::{NO_JOB, current_job};
-use crate::kernel::{self, LAYOUT, field, loaded, read};
+use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
 use crate::maps::{self, Batch, add};
 
 pub const BATCH_BYTES: u64 = 256 << 10;
@@ -24,12 +24,13 @@ fn write(ctx: FEntryContext) -> u32 {
 
 #[inline(always)]
 fn on_write(kiocb: u64, iterator: u64) -> Option<()> {
-    let file = field(kiocb, &LAYOUT.kiocb_file)?;
-    let inode = field(file, &LAYOUT.file_inode)?;
-    let partition = partition_of(inode)?;
-    let position = field(kiocb, &LAYOUT.kiocb_position)?;
-    let length = field(iterator, &LAYOUT.iterator_count)?;
-    let adds_all = copies_on_write(partition) || position >= field(inode, &LAYOUT.inode_size)?;
+    let file = typed_field(kiocb, &LAYOUT.kiocb_file);
+    let inode = typed_field(file, &LAYOUT.file_inode);
+    let superblock = typed_field(inode, &LAYOUT.inode_superblock);
+    let partition = partition_on(typed_field(superblock, &LAYOUT.superblock_device))?;
+    let position = typed_field(kiocb, &LAYOUT.kiocb_position);
+    let length = typed_field(iterator, &LAYOUT.iterator_count);
+    let adds_all = position >= typed_field(inode, &LAYOUT.inode_size) || copies_on_write(partition);
     let bytes =
         if adds_all { length } else { write_growth(file, inode, position, length)?.at_most };
     count_and_brake(partition, bytes)
@@ -86,7 +87,11 @@ fn on_create(inode: u64) -> Option<()> {
 
 #[inline(always)]
 pub fn partition_of(inode: u64) -> Option<u32> {
-    let device: u32 = field(kernel::superblock(inode)?, &LAYOUT.superblock_device)?;
+    partition_on(field(kernel::superblock(inode)?, &LAYOUT.superblock_device)?)
+}
+
+#[inline(always)]
+fn partition_on(device: u32) -> Option<u32> {
     let mut listed = maps::node_lines()?.partitions.iter().take_while(|listed| listed.device != 0);
     listed.find(|listed| listed.device == device).map(|listed| listed.index.into())
 }

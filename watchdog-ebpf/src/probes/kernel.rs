@@ -24,6 +24,14 @@ pub fn field<T>(object: u64, offset: &'static u64) -> Option<T> {
     read(object.wrapping_add(loaded(offset)))
 }
 
+/// One instruction, where `field` takes dozens. The verifier must know the type of `object`, as it
+/// does for a hook's arguments and for the pointers that this gives.
+#[inline(always)]
+pub fn typed_field<T>(object: u64, offset: &'static u64) -> T {
+    // SAFETY: the verifier checks the access against BTF, and the kernel makes a bad one give 0.
+    unsafe { core::ptr::read_volatile(object.wrapping_add(loaded(offset)) as *const T) }
+}
+
 #[inline(always)]
 pub fn current_task() -> u64 {
     // SAFETY: the helper has no preconditions.
