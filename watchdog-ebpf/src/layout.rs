@@ -7,6 +7,7 @@ pub struct KernelLayout {
     pub page_size: u64,
 
     pub task_flags: u64,
+    pub task_minor_faults: u64,
     pub task_cgroups: u64,
     pub task_group_leader: u64,
     pub task_start_boottime: u64,

@@ -20,8 +20,6 @@ pub const MAX_PARTITIONS: usize = 16;
 pub const BASE_NAME_BYTES: usize = 64;
 /// How far below the cgroup root a job's own cgroup may lie.
 pub const MAX_JOB_LEVEL: u32 = 8;
-/// One minor fault in this many runs the probe.
-pub const MINOR_FAULT_PERIOD: u64 = 64;
 
 #[cfg(feature = "daemon")]
 macro_rules! plain_data {

@@ -8,6 +8,7 @@
 
 mod brake;
 mod disk;
+mod faults;
 mod gate;
 mod jobs;
 mod kernel;

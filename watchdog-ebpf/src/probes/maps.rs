@@ -3,7 +3,7 @@
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use watchdog_ebpf::{
     Call, Counts, Event, EventKind, JobLines, MAX_JOBS, NodeCounts, NodeLines, Stop, StopKey,
 };
@@ -22,6 +22,9 @@ pub static STOPS: HashMap<StopKey, Stop> = HashMap::with_max_entries(16384, 0);
 /// By thread id.
 #[map]
 pub static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(4096, 0);
+/// The minor faults that a thread had when it was last met, by the address of its task.
+#[map]
+pub static FAULTS_SEEN: LruHashMap<u64, u64> = LruHashMap::with_max_entries(32768, 0);
 #[map]
 static BATCHES: PerCpuArray<Batches> = PerCpuArray::with_max_entries(1, 0);
 #[map]
@@ -72,6 +75,11 @@ pub fn node_lines() -> Option<&'static mut NodeLines> {
 #[inline(always)]
 pub fn call(thread: u32) -> Option<&'static mut Call> {
     value(CALLS.get_ptr_mut(thread))
+}
+
+#[inline(always)]
+pub fn faults_seen(task: u64) -> Option<&'static mut u64> {
+    value(FAULTS_SEEN.get_ptr_mut(task))
 }
 
 #[inline(always)]

@@ -1,37 +1,16 @@
-//! Counts page faults and memory charges.
+//! Counts memory charges.
 
-use aya_ebpf::macros::{fentry, perf_event};
-use aya_ebpf::programs::{FEntryContext, PerfEventContext};
-use watchdog_ebpf::{MINOR_FAULT_PERIOD, NodeLines, Target, available_memory};
+use aya_ebpf::macros::fentry;
+use aya_ebpf::programs::FEntryContext;
+use watchdog_ebpf::{NodeLines, Target, available_memory};
 
 use crate::brake::{self, Standing};
+use crate::faults;
 use crate::jobs::{NO_JOB, current_job, job_of};
 use crate::kernel::{LAYOUT, field, loaded, read};
 use crate::maps::{self, Batch, add};
 
 const BATCH_BYTES: u64 = 512 << 10;
-
-#[perf_event]
-fn minor_faults(_: PerfEventContext) -> u32 {
-    if let Some(node) = maps::node_counts() {
-        add(&mut node.total.minor_faults, MINOR_FAULT_PERIOD);
-    }
-    if let Some(job) = maps::job_counts(current_job()) {
-        add(&mut job.minor_faults, MINOR_FAULT_PERIOD);
-    }
-    0
-}
-
-#[perf_event]
-fn major_faults(_: PerfEventContext) -> u32 {
-    if let Some(node) = maps::node_counts() {
-        add(&mut node.total.major_faults, 1);
-    }
-    if let Some(job) = maps::job_counts(current_job()) {
-        add(&mut job.major_faults, 1);
-    }
-    0
-}
 
 #[fentry(function = "page_counter_try_charge")]
 fn charge(ctx: FEntryContext) -> u32 {
@@ -56,8 +35,9 @@ fn on_charge(counter: u64, bytes: u64) -> Option<()> {
     let payer = batch.job;
     flush(batch);
     // The running task is not always the payer: a sender charges its receiver.
-    brake::apply(if payer == current_job() { payer } else { NO_JOB }, Target::NODE_MEMORY);
-    None
+    let running = current_job();
+    brake::apply(if payer == running { payer } else { NO_JOB }, Target::NODE_MEMORY);
+    faults::catch_up(running)
 }
 
 /// Swap, kernel memory and huge pages have counters too; those give `None`.

@@ -19,6 +19,7 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
     Ok(KernelLayout {
         page_size: procfs::page_size(),
         task_flags: at("task_struct.flags")?,
+        task_minor_faults: at("task_struct.min_flt")?,
         task_cgroups: at("task_struct.cgroups")?,
         task_group_leader: at("task_struct.group_leader")?,
         task_start_boottime: at("task_struct.start_boottime")?,

@@ -16,7 +16,7 @@ use aya::programs::Program;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use tracing::{debug, warn};
-use watchdog_ebpf::{KernelLayout, MINOR_FAULT_PERIOD};
+use watchdog_ebpf::KernelLayout;
 
 pub use counters::{Counters, lines, unbraked};
 pub use events::Events;
@@ -25,9 +25,11 @@ pub use stops::{Calls, Stops, resource_of};
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 
 /// Each program, and the kernel function or tracepoint that it runs at.
-const HOOKS: [(&str, &str); 12] = [
+const HOOKS: [(&str, &str); 14] = [
     ("enrol", "cgroup_mkdir"),
     ("dismiss", "cgroup_rmdir"),
+    ("tick", "update_process_times"),
+    ("thread_ends", "sched_process_exit"),
     ("charge", "page_counter_try_charge"),
     ("write", "generic_write_checks"),
     ("write_fault", "do_page_mkwrite"),
@@ -103,8 +105,7 @@ impl Probes {
             attach(&mut ebpf, name, hook, &kernel.btf)
                 .with_context(|| format!("this kernel does not take the probe on {hook}"))?;
         }
-        sample(&mut ebpf, "minor_faults", SoftwareEvent::PageFaultsMin, MINOR_FAULT_PERIOD)?;
-        sample(&mut ebpf, "major_faults", SoftwareEvent::PageFaultsMaj, 1)?;
+        count_major_faults(&mut ebpf)?;
         let gate = gate::attach(OBJECT, &ebpf, &kernel.btf);
         let gate_error = gate.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(error) = &gate_error {
@@ -139,15 +140,16 @@ fn attach(ebpf: &mut Ebpf, name: &str, hook: &str, btf: &Btf) -> Result<()> {
     Ok(())
 }
 
-fn sample(ebpf: &mut Ebpf, name: &str, event: SoftwareEvent, period: u64) -> Result<()> {
-    let Some(Program::PerfEvent(program)) = ebpf.program_mut(name) else {
-        anyhow::bail!("the eBPF object has no program {name}");
+fn count_major_faults(ebpf: &mut Ebpf) -> Result<()> {
+    let Some(Program::PerfEvent(program)) = ebpf.program_mut("major_faults") else {
+        anyhow::bail!("the eBPF object has no program major_faults");
     };
+    let event = PerfEventConfig::Software(SoftwareEvent::PageFaultsMaj);
     program.load()?;
     for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
         let scope = PerfEventScope::AllProcessesOneCpu { cpu };
         program
-            .attach(PerfEventConfig::Software(event), scope, SamplePolicy::Period(period), false)
+            .attach(event, scope, SamplePolicy::Period(1), false)
             .with_context(|| format!("counting page faults on CPU {cpu}"))?;
     }
     Ok(())

@@ -116,6 +116,7 @@ impl Job {
             "shm-fill" => disk::fill(&memory::shared_file()?, size()?),
             "memfd-fill" => disk::fill(&memory::anonymous_file()?, size()?),
             "map-and-unmap" => memory::map_and_unmap(size()?),
+            "refault" => memory::refault(count()?),
             "map-sparsely" => self.memory.map_sparsely(size()?),
             "load-mapped-file" => memory::load_mapped_file(Path::new(argument)),
             "use-mapped-file" => memory::use_mapped_file(Path::new(argument)),

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
+use memmap2::{Advice, Mmap, MmapMut, MmapOptions, UncheckedAdvice};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use watchdog_tests::MIB;
 
@@ -91,6 +91,17 @@ pub fn anonymous_file() -> Result<File> {
 
 pub fn map_and_unmap(total: u64) -> Result<()> {
     (0..total / (20 * MIB)).try_for_each(|_| touched(20 * MIB, Pages::Huge).map(drop))
+}
+
+/// Faults on the kernel's page of zeros, for which nobody is charged.
+pub fn refault(count: u64) -> Result<()> {
+    let page = MmapMut::map_anon(PAGE)?;
+    for _ in 0..count {
+        std::hint::black_box(page[0]);
+        // SAFETY: the page is all zeros, before and after.
+        unsafe { page.unchecked_advise(UncheckedAdvice::DontNeed) }?;
+    }
+    Ok(())
 }
 
 /// Reads it in an order that read-ahead cannot follow.

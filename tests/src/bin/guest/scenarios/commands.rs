@@ -107,6 +107,7 @@ fn probes_fire(machine: &mut Machine) -> Result<()> {
     sh(&format!("dd if=/dev/zero of={DATA}/cold bs=1M count=64 oflag=direct"))?;
     let expectations = [
         ("hold-small:100 work", "minor_faults", 24_000..28_000),
+        ("refault:100000 work", "minor_faults", 90_000..102_000),
         ("subgroup:a subgroup:b hold:100 work", "charged", 98 * MIB..116 * MIB),
         (&format!("use-mapped-file:{DATA}/cold"), "major_faults", 2..17_000),
         ("append:40 work", "written", 39 * MIB..41 * MIB),

@@ -1,0 +1,60 @@
+//! Counts page faults.
+//!
+//! A probe on every minor fault would slow it by several percent. The kernel counts them for each
+//! thread anyway, so a job is credited with what is new whenever its thread is met.
+
+use aya_ebpf::macros::{btf_tracepoint, fentry, perf_event};
+use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, PerfEventContext};
+
+use crate::jobs::current_job;
+use crate::kernel::{LAYOUT, current_task, field};
+use crate::maps::{self, FAULTS_SEEN, add};
+
+const PF_EXITING: u32 = 0x4;
+
+#[perf_event]
+fn major_faults(_: PerfEventContext) -> u32 {
+    if let Some(node) = maps::node_counts() {
+        add(&mut node.total.major_faults, 1);
+    }
+    if let Some(job) = maps::job_counts(current_job()) {
+        add(&mut job.major_faults, 1);
+    }
+    0
+}
+
+/// Meets the threads that fault without being charged, as on a cached file.
+#[fentry(function = "update_process_times")]
+fn tick(_: FEntryContext) -> u32 {
+    catch_up(current_job());
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+fn thread_ends(_: BtfTracePointContext) -> u32 {
+    credit(current_job());
+    let _ = FAULTS_SEEN.remove(current_task());
+    0
+}
+
+/// `job` is the running thread's.
+#[inline(always)]
+pub fn catch_up(job: u64) -> Option<()> {
+    // Once its entry is gone, all of an ending thread's faults would look new.
+    let is_ending = field::<u32>(current_task(), &LAYOUT.task_flags)? & PF_EXITING != 0;
+    if is_ending { None } else { credit(job) }
+}
+
+#[inline(always)]
+fn credit(job: u64) -> Option<()> {
+    let (counts, task) = (maps::job_counts(job)?, current_task());
+    let faults: u64 = field(task, &LAYOUT.task_minor_faults)?;
+    let before = match maps::faults_seen(task) {
+        Some(seen) => core::mem::replace(seen, faults),
+        None => FAULTS_SEEN.insert(task, faults, 0).ok().map(|()| 0)?,
+    };
+    if faults > before {
+        add(&mut counts.minor_faults, faults - before);
+    }
+    None
+}
