@@ -14,14 +14,14 @@ use crate::stage::{Stage, watchdog};
 const STARTS_A_SECOND: u32 = 100;
 /// Each job lives for two seconds, so that a look every second finds it known at least once.
 const ALIVE: usize = 200;
-const HALF_SECONDS: u32 = 30;
+const STARTS_IN_A_HALF: u32 = 3000;
 
 pub fn run(machine: &mut Machine) -> Result<()> {
     let mut stage = unguarded(machine, "")?;
     let mut crowd = Crowd::of(ALIVE)?;
     guard(&mut stage)?;
     print_heading(&[
-        "Seconds",
+        "Starts",
         "Starts a second",
         "Jobs missed",
         "The daemon's share of a core",
@@ -34,9 +34,9 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         let missed = churn(&mut stage, &mut crowd, &mut known)?;
         println!(
             "| {} to {} | {:.0} | {missed} | {:.1}% | {:.1} MiB | {} for {ALIVE} jobs |",
-            half * HALF_SECONDS,
-            (half + 1) * HALF_SECONDS,
-            f64::from(HALF_SECONDS * STARTS_A_SECOND) / start.elapsed().as_secs_f64(),
+            half * STARTS_IN_A_HALF + 1,
+            (half + 1) * STARTS_IN_A_HALF,
+            f64::from(STARTS_IN_A_HALF) / start.elapsed().as_secs_f64(),
             100.0 * (daemon_time(&stage)? - before).div_duration_f64(start.elapsed()),
             resident_mib(&stage)?,
             watchdog::job_lines()?.keys().count(),
@@ -50,7 +50,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 fn churn(stage: &mut Stage, crowd: &mut Crowd, known: &mut BTreeSet<String>) -> Result<usize> {
     let (start, each) = (Instant::now(), Duration::from_secs(1) / STARTS_A_SECOND);
     let mut missed = 0;
-    for turn in 0..HALF_SECONDS * STARTS_A_SECOND {
+    for turn in 0..STARTS_IN_A_HALF {
         if turn % STARTS_A_SECOND == 0 {
             let status = watchdog::status()?;
             let jobs = status["jobs"].as_array().into_iter().flatten();
