@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use crate::guest::{self, Guest, Payload};
+use crate::guest::{self, Guest};
 use crate::host::{Host, announce};
-use crate::setup;
+use crate::prepare;
 
 const PAGE: &str = "docs/performance.md";
 const END: &str = "<!-- end -->";
@@ -50,9 +50,8 @@ impl Benchmark {
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
-    setup::guest_tools(host)?;
-    Guest::REFERENCE.fetch_images(host)?;
-    let (shell, payload) = (host.shell()?, Payload::build(host, options.binary.clone())?);
+    let payload = prepare(host, Guest::REFERENCE, options.binary.clone())?;
+    let shell = host.shell()?;
     let chosen = &options.benchmarks[..];
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
         let name = guest::name(benchmark);

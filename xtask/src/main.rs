@@ -13,6 +13,7 @@ mod results;
 mod setup;
 mod test;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -75,15 +76,15 @@ fn main() -> Result<()> {
                 has_systemd: systemd,
                 ..Guest::REFERENCE
             };
-            prepare(&host, guest)?.shell(&host, guest)
+            prepare(&host, guest, None)?.shell(&host, guest)
         }
     }
 }
 
-fn prepare(host: &Host, guest: Guest) -> Result<guest::Payload> {
+fn prepare(host: &Host, guest: Guest, binary: Option<PathBuf>) -> Result<guest::Payload> {
     setup::guest_tools(host)?;
     guest.fetch_images(host)?;
-    let payload = guest::Payload::build(host, None)?;
+    let payload = guest::Payload::build(host, binary)?;
     if guest.has_systemd {
         payload.add_packages(host)?;
     }
@@ -92,7 +93,7 @@ fn prepare(host: &Host, guest: Guest) -> Result<guest::Payload> {
 
 fn demo(host: &Host) -> Result<()> {
     let guest = Guest::REFERENCE;
-    let payload = prepare(host, guest)?;
+    let payload = prepare(host, guest, None)?;
     host::announce(format!("Booting {guest}"));
     let logs = host.target().join("logs/demo");
     let limit = Duration::from_mins(40);
