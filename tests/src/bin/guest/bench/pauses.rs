@@ -11,11 +11,9 @@ use watchdog_tests::nanoseconds_since_boot;
 use super::crowd::Crowd;
 use super::{Spread, against, guard, print_heading, unguarded};
 use crate::machine::Machine;
-use crate::stage::{Job, Spec, Stage};
+use crate::stage::{Job, Spec, Stage, TIGHT_LIMIT};
 
 const PAUSES: usize = 51;
-/// The job stays below this, but its counts run past it when the daemon looks away.
-const TIGHT_LIMIT: &str = "disk.job_limit = '3M'";
 
 pub fn run(machine: &mut Machine) -> Result<()> {
     print_heading(&["Quiet neighbours", "Pause", "Target"]);

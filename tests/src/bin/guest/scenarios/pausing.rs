@@ -9,12 +9,10 @@ use nix::sys::signal::Signal;
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
 use crate::machine::{Machine, sh};
-use crate::stage::{Job, PARENT, Spec, Stage, watchdog};
+use crate::stage::{Job, PARENT, Spec, Stage, TIGHT_LIMIT, watchdog};
 
 /// With the default, half of the partition, the runaway would not be over at the reserve.
 const SMALL_SHARE: &str = "disk.per_core = '100M'";
-/// The checksum jobs stay below this, but their counts run past it when the daemon looks away.
-const TIGHT_LIMIT: &str = "disk.job_limit = '3M'";
 
 pub const BALLAST: &str = "/scratch/ballast";
 

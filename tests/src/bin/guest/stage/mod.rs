@@ -26,6 +26,8 @@ use watchdog::Watchdog;
 /// The default reserves on this guest, and their floors.
 pub const MEMORY_RESERVE: u64 = 256 * MIB;
 pub const DISK_RESERVE: u64 = 64 * MIB;
+/// The checksum jobs stay below this, but their counts run past it when the daemon looks away.
+pub const TIGHT_LIMIT: &str = "disk.job_limit = '3M'";
 
 trait Batch {
     /// Returns the job's id.
