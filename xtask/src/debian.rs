@@ -14,6 +14,12 @@ pub fn is_host() -> bool {
     fs::read_to_string("/etc/os-release").is_ok_and(|os| os.lines().any(|line| line == "ID=debian"))
 }
 
+/// Such as `bookworm`, if this machine runs Debian.
+pub fn host_release() -> Option<String> {
+    let os = fs::read_to_string("/etc/os-release").ok().filter(|_| is_host())?;
+    os.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME=")).map(str::to_owned)
+}
+
 pub fn source_line(shell: &Shell, suite: &str) -> Result<String> {
     Ok(format!("deb [arch=amd64 signed-by={KEYRING}] {} {suite} main", mirror(shell)?))
 }

@@ -6,7 +6,6 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,16 +15,15 @@ use xshell::cmd;
 
 use crate::host::{Host, announce};
 use crate::images::{Kernel, Root};
-use crate::{build, packages, plan};
+use crate::{build, packages, qemu};
 
 const MIB: u64 = 1 << 20;
-const KVM: &str = "-accel kvm -cpu host";
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
 /// The guest's init prints this last, if its task succeeded.
 const SUCCESS: &str = "guest: finished";
-/// With a thread for each core, QEMU before 8.1 can run a breakpoint that is long gone.
-pub const STALE_BREAKPOINT: &str = "int3: 0000";
-const KERNEL_FAULTS: [&str; 4] = ["BUG:", "Oops", "Kernel panic", STALE_BREAKPOINT];
+const KERNEL_FAULTS: [&str; 3] = ["BUG:", "Oops", "Kernel panic"];
+/// Enough for the call trace.
+const LINES_OF_A_FAULT: usize = 40;
 /// Empty disks by serial number, with their sizes in MiB.
 const BLANK_DISKS: [(&str, u64); 5] =
     [("execute", 1024), ("execute2", 1024), ("data", 8192), ("swap", 2048), ("logs", 256)];
@@ -116,8 +114,9 @@ impl Payload {
         let console = shell.create_dir(logs)?.join("console.log");
         let disks = self.disks(host, guest, task)?;
         let mut qemu = Command::new("timeout")
-            .args(["--foreground", &limit.as_secs().to_string(), "qemu-system-x86_64"])
-            .args(qemu_arguments(host, guest, disks.path(), task))
+            .args(["--foreground", &limit.as_secs().to_string()])
+            .args(qemu::command_line(host))
+            .args(qemu_arguments(host, guest, disks.path())?)
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -135,8 +134,10 @@ impl Payload {
         cmd!(shell, "tar --extract --file {archive} --directory {logs}").quiet().run()?;
         let console = String::from_utf8_lossy(&fs::read(&console)?).into_owned();
         let is_fault = |line: &&str| KERNEL_FAULTS.iter().any(|fault| line.contains(fault));
-        if let Some(fault) = console.lines().find(is_fault) {
-            on_line(&format!("the guest's kernel reported a fault: {fault}"));
+        let mut fault = console.lines().skip_while(|line| !is_fault(line)).peekable();
+        if fault.peek().is_some() {
+            on_line("the guest's kernel reported a fault:");
+            fault.take(LINES_OF_A_FAULT).for_each(on_line);
             return Ok(false);
         }
         if !status.success() {
@@ -148,8 +149,10 @@ impl Payload {
     pub fn shell(&self, host: &Host, guest: Guest) -> Result<()> {
         let disks = self.disks(host, guest, &["shell"])?;
         announce(format!("Booting {guest}. Leave the shell to power it off."));
-        let status = Command::new("qemu-system-x86_64")
-            .args(qemu_arguments(host, guest, disks.path(), &[]))
+        let qemu = qemu::command_line(host);
+        let status = Command::new(&qemu[0])
+            .args(&qemu[1..])
+            .args(qemu_arguments(host, guest, disks.path())?)
             .args(["-serial", "null", "-chardev", "stdio,id=shell,signal=off"])
             .args(["-serial", "chardev:shell"])
             .status()?;
@@ -193,20 +196,15 @@ fn write_partition_table(image: &Path, size: u64) -> Result<()> {
     Ok(image.write_all_at(&[0x55, 0xaa], 510)?)
 }
 
-fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec<String> {
+fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>> {
     let kernel = guest.kernel.directory(host);
     let image = kernel.join("vmlinuz");
     let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G";
     let cores = if guest.counts_instructions { "1" } else { "2" };
     let accelerator = if guest.counts_instructions {
         "-accel tcg -cpu qemu64 -icount shift=0,sleep=off"
-    } else if kvm_works(&image) {
-        KVM
-    } else if task.iter().any(|scenario| plan::attaches_very_often(scenario)) {
-        // Or it would likely meet a stale breakpoint.
-        "-accel tcg,thread=single -cpu qemu64"
     } else {
-        "-accel tcg,thread=multi -cpu qemu64"
+        qemu::accelerator(host, &image)?
     };
     let mut arguments: Vec<String> =
         fixed.split(' ').chain(accelerator.split(' ')).map(str::to_owned).collect();
@@ -218,7 +216,7 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec
         "-append".into(),
         format!(
             "root=PARTUUID={PAYLOAD_SIGNATURE:08x}-01 rootwait init=/guest console=ttyS0 \
-             panic=-1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5"
+             panic=-1 softlockup_panic=1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5"
         ),
     ]);
     let cached = [("root", guest.root.image(host)), ("modules", kernel.join("modules.img"))];
@@ -233,24 +231,5 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path, task: &[&str]) -> Vec
             format!("nvme,drive={serial},serial={serial}"),
         ]);
     }
-    arguments
-}
-
-/// `/dev/kvm` can exist, and even run the firmware, and still fail on a kernel. So this tries one.
-fn kvm_works(kernel: &Path) -> bool {
-    static WORKS: OnceLock<bool> = OnceLock::new();
-    *WORKS.get_or_init(|| {
-        // With no root to mount, a kernel that boots soon panics, and QEMU exits cleanly.
-        let trial = Command::new("timeout")
-            .args("10 qemu-system-x86_64 -nodefaults -display none -no-reboot".split(' '))
-            .args(["-m", "512M", "-append", "panic=-1", "-kernel"])
-            .arg(kernel)
-            .args(KVM.split(' '))
-            .output();
-        let works = trial.is_ok_and(|trial| trial.status.success());
-        if !works {
-            announce("KVM does not work here; emulating");
-        }
-        works
-    })
+    Ok(arguments)
 }

@@ -90,7 +90,7 @@ impl Root {
             Self::Condor23 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
                  fio,stress-ng,bubblewrap,systemd,rpm,promtool,docker.io,docker-cli,\
-                 earlyoom,systemd-oomd"
+                 earlyoom,systemd-oomd,prometheus,tmux"
             }
             Self::Condor25 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs"

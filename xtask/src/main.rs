@@ -9,6 +9,7 @@ mod images;
 mod matrix;
 mod packages;
 mod plan;
+mod qemu;
 mod results;
 mod setup;
 mod test;

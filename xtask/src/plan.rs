@@ -31,11 +31,6 @@ pub fn time_for(scenario: &str) -> Duration {
     })
 }
 
-/// Each start and stop of the daemon rewrites code that the guest's other core is running.
-pub fn attaches_very_often(scenario: &str) -> bool {
-    scenario == "service_is_killed_200_times"
-}
-
 /// Longest first. A scenario runs once for each kind of guest, in the first plan that has it.
 pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;

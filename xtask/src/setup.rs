@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
 
-use crate::debian;
 use crate::host::{Host, announce, as_root};
+use crate::{debian, qemu};
 
 const BPF_LINKER_VERSION: &str = "0.13.0";
 
@@ -39,13 +39,14 @@ pub fn guest_tools(host: &Host) -> Result<()> {
     programs(
         &host.shell()?,
         &[
-            ("qemu-system-x86_64", "qemu-system-x86"),
+            (qemu::PROGRAM, "qemu-system-x86"),
             ("mmdebstrap", "mmdebstrap debian-archive-keyring"),
             ("apt-get", "apt"),
             ("mke2fs", "e2fsprogs"),
             ("depmod", "kmod"),
         ],
-    )
+    )?;
+    qemu::fetch_backport_if_needed(host)
 }
 
 /// Takes pairs of a program and the Debian packages that bring it.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use xshell::cmd;
 
-use crate::guest::{Guest, Payload, STALE_BREAKPOINT};
+use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
 use crate::matrix::{self, Report, Status};
 use crate::results::Results;
@@ -46,7 +46,6 @@ pub struct Options {
 struct Boot {
     guest: Guest,
     scenarios: Vec<String>,
-    is_second_try: bool,
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
@@ -67,7 +66,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         return Ok(());
     }
     let mut reports = Vec::new();
-    for Boot { guest, scenarios, .. } in boots.iter_mut().filter(|_| options.resume) {
+    for Boot { guest, scenarios } in boots.iter_mut().filter(|_| options.resume) {
         scenarios.retain(|name| {
             let earlier = results.find(*guest, name).filter(|it| it.status != Status::Failed);
             earlier.map(|it| reports.push(it)).is_none()
@@ -126,7 +125,7 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
                 && !boots.iter().any(is_taken)
         };
         let scenarios = names.iter().filter(is_wanted).map(|name| name.to_string()).collect();
-        boots.push(Boot { guest, scenarios, is_second_try: false });
+        boots.push(Boot { guest, scenarios });
     }
     boots.retain(|boot| !boot.scenarios.is_empty());
     Ok(boots)
@@ -139,7 +138,7 @@ fn run_boot(
     boot: &Boot,
     options: &Options,
 ) -> Vec<Report> {
-    let Boot { guest, scenarios, is_second_try } = boot;
+    let Boot { guest, scenarios } = boot;
     announce(format!("Booting {guest} for {} scenarios", scenarios.len()));
     let flags = options.without_watchdog.then_some("--without-watchdog");
     let task: Vec<_> =
@@ -147,7 +146,6 @@ fn run_boot(
     let limit = TIME_TO_BOOT + scenarios.iter().map(|name| plan::time_for(name)).sum();
     let logs = host.target().join(format!("logs/{guest}-from-{}", scenarios[0]));
     let mut reports = Vec::new();
-    let mut has_emulator_erred = false;
     let finished =
         payload.run(host, *guest, &task, limit, &logs, |line| match Report::parse(*guest, line) {
             Some(report) => {
@@ -160,19 +158,10 @@ fn run_boot(
                 println!("{report}");
                 reports.push(report);
             }
-            None => {
-                has_emulator_erred |= line.contains(STALE_BREAKPOINT);
-                println!("{guest}: {line}");
-            }
+            None => println!("{guest}: {line}"),
         });
     let mut lost: Vec<_> = scenarios.iter().map(String::as_str).collect();
     lost.retain(|name| !reports.iter().any(|report| report.scenario == *name));
-    if has_emulator_erred && !is_second_try && !lost.is_empty() {
-        let scenarios = lost.into_iter().map(str::to_owned).collect();
-        let rest = Boot { guest: *guest, scenarios, is_second_try: true };
-        reports.extend(run_boot(host, payload, results, &rest, options));
-        return reports;
-    }
     let cause = finished
         .as_ref()
         .map_or_else(|error| format!("{error:#}"), |_| "the guest did not finish".into());
