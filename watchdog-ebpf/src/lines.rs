@@ -55,6 +55,7 @@ pub struct JobLines {
     /// Charges include page cache and memory since freed. So a memory line counts as crossed only
     /// if the memory held on the whole node has risen as far.
     pub charged: Lines,
+    /// From `NodeLines::held`, so that a quiet job's lines need no renewal.
     pub held_on_node: Lines,
     pub written: Lines,
     pub files: Lines,
@@ -100,6 +101,8 @@ pub struct NodeLines {
     /// That cgroup's name, padded with NULs.
     pub base_name: [u64; BASE_NAME_BYTES / 8],
     pub low_watermark: u64,
+    /// The memory held on the whole node when these lines were drawn.
+    pub held: u64,
     /// Lines on the negative of `available_memory`, so that this value rises like the others.
     pub memory: Lines,
     pub partitions: [PartitionLines; MAX_PARTITIONS],
@@ -114,6 +117,7 @@ impl NodeLines {
         base_level: 0,
         base_name: [0; BASE_NAME_BYTES / 8],
         low_watermark: 0,
+        held: 0,
         memory: Lines::NEVER,
         partitions: [PartitionLines {
             device: 0,

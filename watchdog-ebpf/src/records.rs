@@ -11,6 +11,12 @@ pub struct Counts {
     pub charged: u64,
     pub written: u64,
     pub files: u64,
+    pub ended_threads: u64,
+}
+
+impl Counts {
+    // SAFETY: every field is an integer, for which zero is valid.
+    pub const ZERO: Self = unsafe { core::mem::zeroed() };
 }
 
 #[repr(C)]
@@ -32,6 +38,8 @@ pub struct NodeCounts {
     pub dropped_entries: u64,
     /// One wake-up is enough for each generation of lines.
     pub woken_generation: u64,
+    /// Calls that were marked for the gate and not yet held. With none, a write needs no look-up.
+    pub open_marks: u64,
 }
 
 /// A resource, in a form that fits a map.

@@ -5,6 +5,7 @@
 
 use aya_ebpf::macros::{btf_tracepoint, fentry, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, PerfEventContext};
+use watchdog_ebpf::Counts;
 
 use crate::jobs::current_job;
 use crate::kernel::{LAYOUT, current_task, field};
@@ -32,7 +33,10 @@ fn tick(_: FEntryContext) -> u32 {
 
 #[btf_tracepoint(function = "sched_process_exit")]
 fn thread_ends(_: BtfTracePointContext) -> u32 {
-    credit(current_job());
+    if let Some(counts) = maps::job_counts(current_job()) {
+        add(&mut counts.ended_threads, 1);
+        credit(counts);
+    }
     let _ = FAULTS_SEEN.remove(current_task());
     0
 }
@@ -40,14 +44,15 @@ fn thread_ends(_: BtfTracePointContext) -> u32 {
 /// `job` is the running thread's.
 #[inline(always)]
 pub fn catch_up(job: u64) -> Option<()> {
+    let counts = maps::job_counts(job)?;
     // Once its entry is gone, all of an ending thread's faults would look new.
     let is_ending = field::<u32>(current_task(), &LAYOUT.task_flags)? & PF_EXITING != 0;
-    if is_ending { None } else { credit(job) }
+    if is_ending { None } else { credit(counts) }
 }
 
 #[inline(always)]
-fn credit(job: u64) -> Option<()> {
-    let (counts, task) = (maps::job_counts(job)?, current_task());
+fn credit(counts: &mut Counts) -> Option<()> {
+    let task = current_task();
     let faults: u64 = field(task, &LAYOUT.task_minor_faults)?;
     let before = match maps::faults_seen(task) {
         Some(seen) => core::mem::replace(seen, faults),

@@ -11,7 +11,7 @@ use watchdog_ebpf::{Call, CallState, Growth, Target};
 
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, current_task, field, loaded, read};
-use crate::maps::{self, CALLS};
+use crate::maps::{self, CALLS, add};
 use crate::{brake, disk};
 
 /// Smaller calls are left to the brake.
@@ -213,6 +213,7 @@ fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallSt
     let job = current_job();
     brake::is_due(job, target, growth.at_most)?.then_some(())?;
     let call = Call { state: CallState::MARKED, job, file, length, growth, target };
+    add(&mut maps::node_counts()?.open_marks, 1);
     CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
     Some(CallState::MARKED)
 }
@@ -232,11 +233,13 @@ fn hold_mmap(ctx: LsmContext) -> i32 {
 
 #[inline(always)]
 fn hold(file: u64) -> i32 {
+    let Some(node) = maps::node_counts().filter(|node| node.open_marks != 0) else { return 0 };
     let Some(call) = maps::call(thread()) else { return 0 };
     if call.state != CallState::MARKED || call.file != file {
         return 0;
     }
     call.state = CallState::HELD;
+    add(&mut node.open_marks, 1_u64.wrapping_neg());
     if brake::stop(call.job, call.target).is_some() {
         return -ERESTARTNOINTR;
     }

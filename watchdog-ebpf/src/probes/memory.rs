@@ -75,7 +75,7 @@ pub fn standing(lines: &NodeLines, job: u64, extra: i64) -> Option<(Standing, St
     };
     let [a, b, c, d] = &LAYOUT.held_pages;
     let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
-    let by_node = Standing::of(held as i64 + extra, &own.held_on_node);
+    let by_node = Standing::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
     let by_count = Standing::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
     let zone = by_node.zone.min(by_count.zone);
     Some((node, Standing { zone, wakes: by_node.wakes && by_count.wakes }))

@@ -1,5 +1,7 @@
 //! What the settings grant one job.
 
+use std::time::SystemTime;
+
 use super::{Config, Limit, Override, Size};
 use crate::model::{Claim, Resource, Terms};
 
@@ -11,7 +13,13 @@ pub struct Capacity {
 }
 
 impl Config {
-    pub fn terms(&self, claim: &Claim, resource: Resource, capacity: Capacity) -> Terms {
+    pub fn terms(
+        &self,
+        claim: &Claim,
+        resource: Resource,
+        capacity: Capacity,
+        now: SystemTime,
+    ) -> Terms {
         let fair_share = capacity.usable / u64::from(capacity.cores.max(1));
         let or = |setting: Option<Size>, default| setting.map_or(default, |Size(size)| size.0);
         let (requested, per_core, limit) = match resource {
@@ -39,7 +47,7 @@ impl Config {
             // Swap would let a job outgrow the node. That cap never cuts into the request.
             limit: limit.map(|limit| limit.min(capacity.usable.max(requested))),
             cores: claim.cores,
-            run_time: claim.started.elapsed().unwrap_or_default(),
+            run_time: now.duration_since(claim.started).unwrap_or_default(),
             starts: claim.starts,
         }
     }

@@ -65,7 +65,11 @@ fn memory_limit(settings: &str, owner: &str, request_gib: u64) -> Option<u64> {
         has_process: true,
     };
     let capacity = Capacity { usable: Bytes::gib(60).0, cores: 8 };
-    load(settings).unwrap().terms(&claim, Resource::Memory, capacity).limit.map(|it| it >> 30)
+    load(settings)
+        .unwrap()
+        .terms(&claim, Resource::Memory, capacity, claim.started)
+        .limit
+        .map(|it| it >> 30)
 }
 
 #[test]

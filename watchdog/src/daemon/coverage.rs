@@ -51,7 +51,7 @@ pub fn lack(job: &Job, now: Instant) -> Option<&'static str> {
         () if job.cgroup.is_some() && job.memory.is_none() => {
             "its cgroup lacks the memory controller"
         }
-        () if job.lacks_lines => "the kernel's map of jobs is full",
+        () if job.lacks_lines() => "the kernel's map of jobs is full",
         () => return None,
     })
 }

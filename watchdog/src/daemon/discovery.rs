@@ -19,7 +19,7 @@ use crate::probes::Counters;
 use crate::report::server;
 use crate::scheduler::{Scheduler, Survey};
 
-/// The probes announce new cgroups; this only covers a lost event.
+/// The probes announce the cgroups that they follow, so this is for the end of any other.
 const SCAN_EVERY: Duration = Duration::from_secs(5);
 const SURVEY_EVERY: Duration = Duration::from_secs(30);
 const RETRY_EVERY: Duration = Duration::from_secs(3);
@@ -29,6 +29,7 @@ pub struct Discovery {
     pub base: Base,
     bases: Vec<Cgroup>,
     scanned: Option<Instant>,
+    lost_events: u64,
     /// When the last survey ended.
     surveyed: Option<Instant>,
     is_surveying: bool,
@@ -49,6 +50,7 @@ impl Discovery {
             base,
             scheduler,
             scanned: None,
+            lost_events: 0,
             surveyed: None,
             is_surveying: false,
             has_news: false,
@@ -83,7 +85,11 @@ impl Discovery {
     }
 
     pub fn scan(&mut self, node: &mut Node, counters: &mut Counters, now: Instant) {
-        if self.scanned.is_some_and(|then| now - then < SCAN_EVERY) {
+        let is_unfollowed = |job: &Job| job.cgroup.is_some() && !job.is_counted;
+        let is_due =
+            |then| now - then >= SCAN_EVERY && node.roster.jobs.values().any(is_unfollowed);
+        let lost_events = std::mem::replace(&mut self.lost_events, node.counts.dropped_events);
+        if !self.scanned.is_none_or(is_due) && lost_events == self.lost_events {
             return;
         }
         self.scanned = Some(now);
@@ -104,7 +110,7 @@ impl Discovery {
         let exempt = node.roster.jobs.values().filter(|job| job.is_exempt);
         let exempt: BTreeSet<_> = exempt.filter_map(|job| job.id()).collect();
         for id in found.keys().filter(|id| !exempt.contains(id)) {
-            if counters.job(*id).is_none()
+            if !enrolled.contains(id)
                 && let Err(error) = counters.enrol(*id)
             {
                 debug!("cannot enrol cgroup {}: {error:#}", id.0);

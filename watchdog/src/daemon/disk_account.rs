@@ -45,6 +45,8 @@ pub struct DiskAccount {
     pub partition: usize,
     last: Option<Finding>,
     walking: Option<Start>,
+    /// As of the last step.
+    pub need: Need,
     /// The partition has grown by more than the probes counted for its jobs.
     pub is_suspect: bool,
     /// When the present trouble began. The job may have deleted files since any earlier walk.
@@ -65,6 +67,7 @@ impl DiskAccount {
             partition,
             last: None,
             walking: None,
+            need: Need::Routine,
             is_suspect: false,
             trouble_since: None,
             bytes,

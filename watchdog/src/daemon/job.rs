@@ -1,9 +1,8 @@
 //! One job as the daemon follows it, from its first trace to its last.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use watchdog_ebpf::Counts;
+use watchdog_ebpf::{Counts, JobLines};
 
 use super::disk_account::DiskAccount;
 use super::exit::Exit;
@@ -11,12 +10,15 @@ use super::slope::Slope;
 use super::trend::Trend;
 use crate::measure::cgroup::Cgroup;
 use crate::measure::job_memory;
-use crate::model::{CgroupId, Claim, Resource, Text};
+use crate::model::{Bytes, CgroupId, Claim, Resource, Text};
 use crate::report::status::Activity;
 
 /// Verdicts on other jobs wait no longer than this for a new job's request.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+/// No probe sees memory being freed. So a job with no new charges is measured this often, once
+/// the memory held on the node has moved by `NOTABLE_CHANGE`.
 const QUIET_MEASURE_EVERY: Duration = Duration::from_secs(5);
+const NOTABLE_CHANGE: Bytes = Bytes::mib(4);
 
 pub struct Job {
     pub cgroup: Option<Cgroup>,
@@ -34,13 +36,15 @@ pub struct Job {
     pub memory: Option<MemoryUse>,
     pub memory_trend: Trend,
     pub disk: Option<DiskAccount>,
-    slopes: BTreeMap<Resource, Slope>,
+    /// In the order of `resources`.
+    slopes: [Slope; 3],
     pub exit: Option<Exit>,
     /// In observe mode: it would have been preempted, and is not judged again.
     pub is_reported: bool,
     pub is_exempt: bool,
-    /// The kernel had no room for its counts or its lines.
-    pub lacks_lines: bool,
+    pub is_counted: bool,
+    /// As they stand in the kernel.
+    pub lines: Option<JobLines>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +52,8 @@ pub struct MemoryUse {
     pub amount: u64,
     pub measured: Instant,
     pub charged_then: u64,
+    ended_threads_then: u64,
+    held_on_node_then: u64,
 }
 
 impl Job {
@@ -65,11 +71,12 @@ impl Job {
             memory: None,
             memory_trend: Self::new_trend(is_adopted, now),
             disk: None,
-            slopes: BTreeMap::new(),
+            slopes: Default::default(),
             exit: None,
             is_reported: false,
             is_exempt: false,
-            lacks_lines: false,
+            is_counted: false,
+            lines: None,
         }
     }
 
@@ -108,6 +115,16 @@ impl Job {
         !is_complete && self.exit.is_none() && now - self.first_seen < REQUEST_PATIENCE
     }
 
+    /// The kernel had no room for its counts or its lines.
+    pub fn lacks_lines(&self) -> bool {
+        self.cgroup.is_some() && !self.is_exempt && self.lines.is_none()
+    }
+
+    pub fn resources(&self) -> [Option<Resource>; 3] {
+        let partition = self.disk.as_ref().map(|disk| disk.partition);
+        [Some(Resource::Memory), partition.map(Resource::Disk), partition.map(Resource::Inodes)]
+    }
+
     pub fn disk_on(&self, resource: Resource) -> Option<&DiskAccount> {
         self.disk.as_ref().filter(|disk| Some(disk.partition) == resource.partition())
     }
@@ -136,22 +153,30 @@ impl Job {
     }
 
     pub fn steady_rate(&self, resource: Resource) -> f64 {
-        self.slopes.get(&resource).map_or(0.0, Slope::rate)
+        let index = self.resources().iter().position(|own| *own == Some(resource));
+        index.map_or(0.0, |index| self.slopes[index].rate())
     }
 
     /// The probes' counts include page cache and files since deleted, so they only say whether the
     /// last measurement still holds.
-    pub fn follow_growth(&mut self, resource: Resource, now: Instant) {
-        let Some((measured, amount)) = self.measured_at(resource).zip(self.amount(resource)) else {
-            self.slopes.remove(&resource);
-            return;
+    pub fn follow_growth(&mut self, now: Instant) {
+        let sample = |resource| {
+            let has_added = |disk: &DiskAccount| disk.added_since(resource, &self.counts) > 0;
+            let is_stale = self.disk_on(resource).is_some_and(has_added);
+            Some((if is_stale { self.measured_at(resource)? } else { now }, self.amount(resource)?))
         };
-        let has_added = |disk: &DiskAccount| disk.added_since(resource, &self.counts) > 0;
-        let at = if self.disk_on(resource).is_some_and(has_added) { measured } else { now };
-        self.slopes.entry(resource).or_default().record(at, amount as i64);
+        let samples = self.resources().map(|resource| sample(resource?));
+        for (slope, sample) in self.slopes.iter_mut().zip(samples) {
+            match sample {
+                Some((at, amount)) => slope.record(at, amount as i64),
+                None => *slope = Slope::default(),
+            }
+        }
     }
 
-    pub fn take_counts(&mut self, counts: Counts, now: Instant) {
+    pub fn take_counts(&mut self, counts: Option<Counts>, now: Instant) {
+        self.is_counted = counts.is_some();
+        let Some(counts) = counts else { return };
         self.counts = counts;
         let (then, before) = self.rated;
         let seconds = (now - then).as_secs_f64();
@@ -163,17 +188,21 @@ impl Job {
         }
     }
 
-    /// Leaves a job alone that has been charged nothing, unless `is_urgent`.
-    pub fn measure_memory(&mut self, is_urgent: bool, now: Instant) {
-        let is_current = self.memory.is_some_and(|memory| {
-            memory.charged_then == self.counts.charged
-                && now - memory.measured < QUIET_MEASURE_EVERY
+    /// Leaves a job alone whose last figure should still hold, unless `is_urgent`.
+    pub fn measure_memory(&mut self, is_urgent: bool, held_on_node: u64, now: Instant) {
+        let Counts { charged, ended_threads, .. } = self.counts;
+        let current = self.memory.filter(|memory| {
+            let is_calm = self.is_counted
+                && memory.held_on_node_then.abs_diff(held_on_node) < NOTABLE_CHANGE.0;
+            (memory.charged_then, memory.ended_threads_then) == (charged, ended_threads)
+                && (is_calm || now - memory.measured < QUIET_MEASURE_EVERY)
         });
         let Some(cgroup) = &self.cgroup else {
             self.memory = None;
             return;
         };
-        if is_current && !is_urgent && self.exit.is_none() {
+        if let Some(memory) = current.filter(|_| !is_urgent && self.exit.is_none()) {
+            self.memory_trend.record(now, memory.amount as i64);
             return;
         }
         let used = job_memory::used(cgroup);
@@ -185,8 +214,13 @@ impl Job {
         } else if self.counts.charged > 0 || self.exit.is_some() {
             self.end(now);
         }
-        let charged_then = self.counts.charged;
-        self.memory = used.map(|used| MemoryUse { amount: used.0, measured: now, charged_then });
+        self.memory = used.map(|used| MemoryUse {
+            amount: used.0,
+            measured: now,
+            charged_then: charged,
+            ended_threads_then: ended_threads,
+            held_on_node_then: held_on_node,
+        });
         self.memory_trend.record(now, used.map_or(0, |used| used.0 as i64));
     }
 }

@@ -2,6 +2,7 @@
 
 use watchdog_ebpf::{JobLines, Lines, NodeLines};
 
+use super::disk_account::Need;
 use super::job::Job;
 use super::node::Node;
 use crate::model::{Bytes, Decision, JobKey, Pool, Resource};
@@ -13,8 +14,11 @@ const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
 
 pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool) -> NodeLines {
     let partitions = node.partitions.list.iter().map(|partition| &partition.filesystem);
-    let mut drawn =
-        NodeLines { low_watermark: node.low_watermark.0, ..unbraked(partitions, gate_is_live) };
+    let mut drawn = NodeLines {
+        low_watermark: node.low_watermark.0,
+        held: node.memory.held,
+        ..unbraked(partitions, gate_is_live)
+    };
     for (pool, decision) in outcome {
         let budget = Budget::for_node(pool.headroom, pool.reserve, decision.brakes_are_off);
         let counts = node.partition(pool.resource).map(|it| it.counts).unwrap_or_default();
@@ -39,7 +43,7 @@ pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool)
 
 pub fn draw_jobs(node: &mut Node, outcome: &[(&Pool, &Decision)], counters: &mut Counters) {
     let draw = |(key, job): (&JobKey, &Job)| {
-        let id = job.id().filter(|_| !job.is_exempt)?;
+        let id = job.id().filter(|_| job.is_counted && !job.is_exempt)?;
         let is_let_go = |resource| {
             let decisions = outcome.iter().filter(|(pool, _)| pool.resource == resource);
             decisions
@@ -47,11 +51,11 @@ pub fn draw_jobs(node: &mut Node, outcome: &[(&Pool, &Decision)], counters: &mut
                 .any(|it| it.job == *key && it.has_waited_enough)
         };
         let lines = for_job(node, job, is_let_go);
-        Some(counters.job(id).is_some() && counters.draw_job(id, lines).is_ok())
+        (job.lines == Some(lines) || counters.draw_job(id, lines).is_ok()).then_some(lines)
     };
     let drawn: Vec<_> = node.roster.jobs.iter().map(draw).collect();
     for (job, drawn) in node.roster.jobs.values_mut().zip(drawn) {
-        job.lacks_lines = drawn == Some(false);
+        job.lines = drawn;
     }
 }
 
@@ -70,14 +74,14 @@ fn for_job(node: &Node, job: &Job, is_let_go: impl Fn(Resource) -> bool) -> JobL
             let resource = resource(disk.partition);
             let mut budget = budget(resource);
             // Nothing more can be learned until the walk ends, and its end wakes the daemon.
-            budget.wake = budget.wake.filter(|_| !disk.is_walking());
+            budget.wake = budget.wake.filter(|_| !disk.is_walking() || disk.need == Need::Routine);
             lines(disk.count_then(resource) as i64, budget)
         }
         None => Lines::SPENT,
     };
     JobLines {
         charged: lines(job.memory.map_or(0, |memory| memory.charged_then) as i64, memory),
-        held_on_node: lines(node.memory.held as i64, memory),
+        held_on_node: lines(0, memory),
         written: on_disk(Resource::Disk),
         files: on_disk(Resource::Inodes),
         partition: job.disk.as_ref().map_or(JobLines::ANY_PARTITION, |disk| disk.partition as u64),

@@ -2,6 +2,7 @@
 
 mod actions;
 mod announcer;
+mod cadence;
 mod control;
 mod coverage;
 mod discovery;
@@ -49,13 +50,12 @@ use crate::report::{Desk, Question};
 use crate::scheduler::htcondor::Outbox;
 use crate::scheduler::{self, Survey};
 use announcer::Announcer;
+use cadence::{Cadence, Demand};
 use discovery::Discovery;
 use docket::Docket;
 use node::Node;
 use service::Service;
 
-const QUIET_TICK: Duration = Duration::from_secs(1);
-const BUSY_TICK: Duration = Duration::from_millis(50);
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 /// The result of work that ran beside the loop.
@@ -83,7 +83,7 @@ struct Daemon {
     counters: Counters,
     attachment: Attachment,
     results: mpsc::Sender<Finished>,
-    last_headroom: Vec<u64>,
+    cadence: Cadence,
     swept: Instant,
     /// Since when the guard has had a gap.
     troubled_since: Option<Instant>,
@@ -131,7 +131,7 @@ pub async fn run(source: Source) -> Result<()> {
         counters,
         attachment,
         results,
-        last_headroom: Vec::new(),
+        cadence: Cadence::new(Instant::now()),
         swept: Instant::now(),
         troubled_since: None,
     };
@@ -161,25 +161,21 @@ impl Daemon {
     ) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut next_step = Instant::now();
         loop {
             tokio::select! {
-                jobs_changed = events.drain() => if jobs_changed? {
-                    self.discovery.expect_changes();
-                },
+                news = events.drain() => {
+                    let news = news?;
+                    if news.jobs_changed {
+                        self.discovery.expect_changes();
+                        self.cadence.step_soon();
+                    }
+                    if news.line_crossed {
+                        self.cadence.step_at_once();
+                    }
+                }
                 Some(result) = finished.recv() => self.absorb(result)?,
-                Some(question) = questions.recv() => match question {
-                    Question::Status(answer) => {
-                        let _ = answer.send(self.status());
-                        continue;
-                    }
-                    Question::Disarm(disarmament, answer) => {
-                        self.disarm(disarmament);
-                        self.step()?;
-                        let _ = answer.send(());
-                    }
-                },
-                () = tokio::time::sleep_until(next_step.into()) => {}
+                Some(question) = questions.recv() => self.answer(question)?,
+                () = tokio::time::sleep_until(self.cadence.wake_at().into()) => {}
                 _ = hang_up.recv() => self.start_reload(),
                 _ = terminate.recv() => return Ok(()),
                 _ = interrupt.recv() => return Ok(()),
@@ -187,11 +183,44 @@ impl Daemon {
             while let Ok(result) = finished.try_recv() {
                 self.absorb(result)?;
             }
-            next_step = self.step()?;
+            let now = Instant::now();
+            if self.cadence.glance_is_due(now) && !self.cadence.step_is_due(now) {
+                self.node.measure_levels(&self.counters)?;
+                self.cadence.take_glance(&self.node, now);
+                self.service.report_step(now);
+            }
+            if self.cadence.step_is_due(now) {
+                self.step()?;
+            }
         }
     }
 
+    fn answer(&mut self, question: Question) -> Result<()> {
+        if let Question::Disarm(disarmament, _) = question {
+            self.disarm(disarmament);
+            self.step()?;
+        } else if self.cadence.is_behind(Instant::now()) {
+            self.step()?;
+        }
+        // Whoever asked may have left.
+        match question {
+            Question::Status(answer) => drop(answer.send(self.status())),
+            Question::Disarm(_, answer) => drop(answer.send(())),
+        }
+        Ok(())
+    }
+
     fn absorb(&mut self, result: Finished) -> Result<()> {
+        let can_wait = match &result {
+            Finished::Survey { .. } => true,
+            Finished::Walk { job, .. } => walks::is_routine(&self.node, *job),
+            _ => false,
+        };
+        if can_wait {
+            self.cadence.step_soon()
+        } else {
+            self.cadence.step_at_once()
+        }
         match result {
             Finished::Survey { began, survey } => {
                 self.discovery.take_survey(survey, began, &mut self.node, &mut self.counters);
@@ -206,7 +235,10 @@ impl Daemon {
                 }
             }
             Finished::Walk { job, found, is_complete } => {
-                self.node.take_finding(job, found, is_complete)
+                self.node.take_finding(job, found, is_complete);
+                if is_complete {
+                    walks::start_next(&mut self.node, &self.results);
+                }
             }
             Finished::Settling { partition: index, space } => {
                 let written = self.counters.node()?.partitions[index].written;
@@ -218,8 +250,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Returns when the next step is due, if nothing wakes the daemon first.
-    fn step(&mut self) -> Result<Instant> {
+    fn step(&mut self) -> Result<()> {
         let newly_paused = self.enforcer.collect();
         let now = Instant::now();
         self.rearm_if_due(now);
@@ -264,22 +295,22 @@ impl Daemon {
             self.swept = now;
             self.enforcer.sweep();
         }
-        let tick = now + self.tick(&snapshot);
-        Ok([next_survey, next_walk].into_iter().flatten().fold(tick, Instant::min))
+        self.plan_next_step(&snapshot, now);
+        [next_survey, next_walk].into_iter().flatten().for_each(|due| self.cadence.step_by(due));
+        Ok(())
     }
 
-    /// A large call is counted as it starts but takes its space over time, so while any headroom
-    /// moves, the daemon follows it without waiting to be woken.
-    fn tick(&mut self, snapshot: &Snapshot) -> Duration {
-        let pools = snapshot.pools.iter();
-        let before = std::mem::replace(
-            &mut self.last_headroom,
-            pools.clone().map(|it| it.headroom).collect(),
-        );
-        let is_moving = pools.zip(before).any(|(pool, before)| {
-            pool.headroom.abs_diff(before) > pool.reserve.0 / 64
-                || (pool.arriving > 0 && pool.reserve.is_near(pool.headroom))
-        });
-        if is_moving || !self.enforcer.paused().is_empty() { BUSY_TICK } else { QUIET_TICK }
+    fn plan_next_step(&mut self, snapshot: &Snapshot, began: Instant) {
+        let mut tight = snapshot.pools.iter().filter(|it| it.reserve.is_near(it.headroom));
+        let any_pause = !self.enforcer.paused().is_empty();
+        let demand = if any_pause || tight.clone().next().is_some() {
+            Demand::Pressing
+        } else if self.node.has_timers() || self.troubled_since.is_some() {
+            Demand::Usual
+        } else {
+            Demand::None
+        };
+        let awaits_change = any_pause || tight.any(|pool| pool.arriving > 0);
+        self.cadence.take_step(&self.node, demand, awaits_change, began);
     }
 }

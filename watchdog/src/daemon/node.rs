@@ -1,7 +1,7 @@
 //! The measured state of the node and its jobs.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
 use tracing::debug;
@@ -35,7 +35,11 @@ pub struct Node {
     outside: BTreeMap<Resource, Outside>,
     /// Of the last step.
     pub decisions: BTreeMap<Resource, Decision>,
+    /// The routine walks that are due, but wait for a running one to end.
+    pub waiting_walks: VecDeque<JobKey>,
     pub started: Instant,
+    /// At the last step.
+    pub clock: SystemTime,
 }
 
 /// The use of one resource by everything but the jobs.
@@ -68,7 +72,9 @@ impl Node {
             thrashing: Detector::default(),
             outside: BTreeMap::new(),
             decisions: BTreeMap::new(),
+            waiting_walks: VecDeque::new(),
             started: Instant::now(),
+            clock: SystemTime::now(),
         })
     }
 
@@ -78,6 +84,14 @@ impl Node {
 
     pub fn closes_admission(&self) -> bool {
         self.enforces() && self.decisions.values().any(|decision| decision.closes_admission)
+    }
+
+    /// Whether anything may fall due with no further change.
+    pub fn has_timers(&self) -> bool {
+        self.disarmed_until.is_some()
+            || self.thrashing.is_thrashing()
+            || self.decisions.values().any(|it| it.closes_admission || it.outlook.is_warned)
+            || self.roster.jobs.values().any(|job| job.exit.is_some() || job.disk.is_none())
     }
 
     pub fn reserves_under(&self, config: &Config) -> Result<Reserves> {
@@ -145,7 +159,7 @@ impl Node {
         };
         let (level, reserve) = self.level(resource);
         let capacity = Capacity { usable: level.total.saturating_sub(reserve.0), cores };
-        Some(self.config.terms(job.claim.as_ref()?, resource, capacity))
+        Some(self.config.terms(job.claim.as_ref()?, resource, capacity, self.clock))
     }
 
     /// It is found by subtraction, and rises with every job that starts, so it has to last.
@@ -166,12 +180,7 @@ impl Node {
     }
 
     /// Counts are read before the levels that they are paired with.
-    pub fn measure(
-        &mut self,
-        counters: &Counters,
-        enforcer: &Enforcer,
-        now: Instant,
-    ) -> Result<()> {
+    pub fn measure_levels(&mut self, counters: &Counters) -> Result<()> {
         self.counts = counters.node()?;
         for (partition, counts) in self.partitions.list.iter_mut().zip(self.counts.partitions) {
             if let Err(error) = partition.measure(counts) {
@@ -179,6 +188,17 @@ impl Node {
             }
         }
         self.memory = node_memory::read(self.low_watermark)?;
+        Ok(())
+    }
+
+    pub fn measure(
+        &mut self,
+        counters: &Counters,
+        enforcer: &Enforcer,
+        now: Instant,
+    ) -> Result<()> {
+        self.clock = SystemTime::now();
+        self.measure_levels(counters)?;
         let uptime = now - self.started;
         if self.thrashing.is_due(uptime)
             && let Some(paging) = node_memory::paging(self.counts.total.major_faults)
@@ -194,15 +214,13 @@ impl Node {
             reserve.is_near(asks.fold(level.free, u64::saturating_sub))
         };
         let is_urgent = self.thrashing.is_thrashing() || resources.iter().any(is_tight);
-        let outside = &mut self.outside;
+        let (outside, held) = (&mut self.outside, self.memory.held);
         self.roster.jobs.retain(|_, job| {
-            let before = Holding::of(job, &resources);
-            if let Some(counts) = job.id().and_then(|id| counters.job(id)) {
-                job.take_counts(counts, now);
-            }
+            let before = Holding::of(job);
+            job.take_counts(job.id().and_then(|id| counters.job(id)), now);
             let is_paused = job.id().is_some_and(|id| paused.contains_key(&id));
-            job.measure_memory(is_urgent || is_paused, now);
-            resources.iter().for_each(|&resource| job.follow_growth(resource, now));
+            job.measure_memory(is_urgent || is_paused, held, now);
+            job.follow_growth(now);
             if job.exit.is_some() && job.pending_order().is_none() && job.scratch_is_gone() {
                 job.clear(now);
             }
@@ -215,9 +233,8 @@ impl Node {
     }
 
     pub fn take_finding(&mut self, job: JobKey, found: DiskUse, is_complete: bool) {
-        let resources = self.resources();
         let Some(job) = self.roster.jobs.get_mut(&job) else { return };
-        let before = Holding::of(job, &resources);
+        let before = Holding::of(job);
         if let Some(disk) = &mut job.disk {
             disk.take_finding(found, is_complete, Instant::now());
         }
@@ -257,20 +274,22 @@ fn present(job: &Job, resource: Resource) -> Option<u64> {
 }
 
 /// A job's figures before an update.
-struct Holding(Vec<(Resource, Instant, u64)>);
+struct Holding([Option<(Resource, Instant, u64)>; 3]);
 
 impl Holding {
-    fn of(job: &Job, resources: &[Resource]) -> Self {
+    fn of(job: &Job) -> Self {
         let figure =
-            |&resource| Some((resource, job.measured_at(resource)?, present(job, resource)?));
-        Self(resources.iter().filter_map(figure).collect())
+            |resource| Some((resource, job.measured_at(resource)?, present(job, resource)?));
+        Self(job.resources().map(|resource| figure(resource?)))
     }
 
     fn note_drops(self, job: Option<&Job>, outside: &mut BTreeMap<Resource, Outside>) {
-        for (resource, since, before) in self.0 {
+        for (resource, since, before) in self.0.into_iter().flatten() {
             let drop =
                 before.saturating_sub(job.and_then(|job| present(job, resource)).unwrap_or(0));
-            if let Some(outside) = outside.get_mut(&resource).filter(|_| drop > 0) {
+            if drop > 0
+                && let Some(outside) = outside.get_mut(&resource)
+            {
                 outside.trend.undo_dip(since, drop);
                 outside.explained = outside.explained.map(|it| it.saturating_add_unsigned(drop));
             }

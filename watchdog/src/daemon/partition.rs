@@ -129,14 +129,16 @@ impl Partitions {
     }
 
     pub fn resources(&self) -> impl Iterator<Item = Resource> {
-        self.list.iter().enumerate().flat_map(|(index, partition)| {
-            let inodes = (partition.space.inodes.total > 0).then_some(Resource::Inodes(index));
-            [Resource::Disk(index)].into_iter().chain(inodes)
-        })
+        self.list.iter().enumerate().flat_map(|(index, partition)| partition.resources(index))
     }
 }
 
 impl Partition {
+    pub fn resources(&self, index: usize) -> impl Iterator<Item = Resource> + use<> {
+        let inodes = (self.space.inodes.total > 0).then_some(Resource::Inodes(index));
+        [Resource::Disk(index)].into_iter().chain(inodes)
+    }
+
     /// `counts` must have been read first, so that no write falls between the two.
     pub fn measure(&mut self, counts: PartitionCounts) -> Result<()> {
         let written = counts.written.saturating_sub(self.counts.written);

@@ -1,6 +1,6 @@
 //! Keeps the list of jobs in step with the cgroups that exist and the claims that the scheduler reports.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::disk_account::DiskAccount;
@@ -60,14 +60,22 @@ impl Roster {
 
     pub fn take_claims(&mut self, claims: Vec<Claim>, as_of: Instant, partitions: &Partitions) {
         let now = Instant::now();
-        let runs: BTreeSet<_> = claims.iter().map(|claim| claim.run.clone()).collect();
+        let is_running = |run: &str| claims.iter().any(|claim| claim.run == run);
         for job in self.jobs.values_mut().filter(|job| job.cgroup.is_none()) {
-            if job.claim.as_ref().is_some_and(|claim| !runs.contains(&claim.run)) {
+            if job.claim.as_ref().is_some_and(|claim| !is_running(&claim.run)) {
                 job.end(now);
             }
         }
+        let owners = self.jobs.iter().filter_map(|(key, job)| Some((job.id()?, *key)));
+        let owners: BTreeMap<_, _> = owners.collect();
         for claim in claims {
-            if let Some(key) = self.holder_of(&claim, now) {
+            // Most claims are where they were, and a search for each would be quadratic.
+            let had_it = |key: &JobKey| {
+                let earlier = self.jobs.get(key).and_then(|job| job.claim.as_ref());
+                earlier.is_some_and(|it| it.run == claim.run && it.cgroup == claim.cgroup)
+            };
+            let known = claim.cgroup.and_then(|id| owners.get(&id).copied()).filter(had_it);
+            if let Some(key) = known.or_else(|| self.holder_of(&claim, now)) {
                 self.attach_scratch(key, &claim, partitions, now);
                 if let Some(job) = self.jobs.get_mut(&key) {
                     job.take_claim(claim, as_of);
@@ -124,7 +132,11 @@ impl Roster {
                 let (is_adopted, first_seen) = (job.is_adopted, job.first_seen);
                 let trend = || Job::new_trend(is_adopted, first_seen);
                 job.disk = Some(DiskAccount::new(path.clone(), partition, trend));
-            } else if job.disk.as_ref().is_some_and(|disk| disk.path == *path) {
+            } else if job
+                .disk
+                .as_ref()
+                .is_some_and(|disk| disk.path.as_os_str() == path.as_os_str())
+            {
                 job.clear(now);
             }
         }

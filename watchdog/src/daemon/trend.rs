@@ -43,6 +43,10 @@ impl Trend {
         if self.samples.back().is_none_or(|(then, _)| now - *then >= SPACING) {
             self.samples.push_back((now, amount));
         }
+        // Of an amount that stays, the first sample says since when, and the last two give a rate.
+        if self.samples.iter().rev().take_while(|(_, it)| *it == amount).nth(3).is_some() {
+            self.samples.remove(self.samples.len() - 3);
+        }
         while self.samples.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
             self.samples.pop_front();
         }
@@ -98,6 +102,16 @@ mod tests {
         let trend = trend(start, &[(0, 10), (5, 110)]);
         assert_eq!([30, 70].map(|second| trend.growth(start + SPACING * second)), [100, 0]);
         assert_eq!([6, 30].map(|second| trend.rate(start + SPACING * second)), [Some(20), None]);
+    }
+
+    #[test]
+    fn a_long_calm_takes_three_samples_and_does_not_dilute_the_next_rate() {
+        let start = Instant::now();
+        let mut trend = trend(start, &Vec::from_iter((0..=40).map(|second| (second, 10))));
+        assert_eq!(trend.samples.len(), 3);
+        let soon = start + SPACING * 40 + SPACING / 4;
+        trend.record(soon, 510);
+        assert_eq!((trend.growth(soon), trend.rate(soon)), (500, Some(400)));
     }
 
     #[test]

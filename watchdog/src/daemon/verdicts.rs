@@ -48,7 +48,10 @@ impl Daemon {
             self.discovery.answering_since.is_some_and(|since| now - since >= CHANCE_TO_ACT);
         let jobs = self.node.roster.jobs.iter_mut();
         for (&key, job) in jobs.filter(|(_, job)| job.claim_as_of == census_began) {
-            let Some(claim) = job.claim.clone() else { continue };
+            let is_concerned = job.pending_order().is_some() || !inherited.is_empty();
+            let Some(claim) = job.claim.as_ref().filter(|_| is_concerned).cloned() else {
+                continue;
+            };
             if let Some(order) = inherited.iter().find(|order| order.run == claim.run)
                 && job.exit.is_none()
             {

@@ -29,10 +29,15 @@ pub fn start(
     date_trouble(node, enforcer, now);
     let disks = node.roster.jobs.values().filter_map(|job| job.disk.as_ref());
     let mut running = disks.filter(|disk| disk.is_walking()).count();
+    let need = |(key, job): (&JobKey, &Job)| {
+        Some(need(node, enforcer, *key, job, job.disk.as_ref()?.partition))
+    };
+    let needs: Vec<_> = node.roster.jobs.iter().map(need).collect();
     let mut wanted = Vec::new();
-    for (key, job) in node.roster.jobs.iter().filter(|(_, job)| job.exit.is_none()) {
-        if let Some(disk) = &job.disk {
-            let need = need(node, enforcer, *key, job, disk.partition);
+    for ((key, job), need) in node.roster.jobs.iter_mut().zip(needs) {
+        let Some((disk, need)) = job.disk.as_mut().zip(need) else { continue };
+        disk.need = need;
+        if job.exit.is_none() {
             wanted.extend(disk.next_walk(need, &job.counts, now).map(|at| (at, need, *key)));
         }
     }
@@ -40,32 +45,46 @@ pub fn start(
     wanted.retain(|(at, ..)| *at <= now);
     wanted.sort_by_key(|&(at, need, _)| (std::cmp::Reverse(need), at));
 
+    node.waiting_walks.clear();
     for (_, need, key) in wanted {
-        if running >= if need == Need::Routine { MOST_ROUTINE_WALKS } else { MOST_WALKS } {
-            break;
+        if running < if need == Need::Routine { MOST_ROUTINE_WALKS } else { MOST_WALKS } {
+            running += 1;
+            walk(node, key, results, now);
+        } else if need == Need::Routine && running == MOST_ROUTINE_WALKS {
+            node.waiting_walks.push_back(key);
         }
-        let Some(Job { disk: Some(disk), cgroup, counts, .. }) = node.roster.jobs.get_mut(&key)
-        else {
-            continue;
-        };
-        disk.start_walk(*counts, now);
-        running += 1;
-        let kind = node.partitions.list[disk.partition].filesystem.kind.clone();
-        let (path, cgroup, results) = (disk.path.clone(), cgroup.clone(), results.clone());
-        tokio::task::spawn_blocking(move || {
-            let report = |found, is_complete| {
-                results.blocking_send(Finished::Walk { job: key, found, is_complete }).is_ok()
-            };
-            let found =
-                scratch::measure(&path, &kind, cgroup.as_ref(), |it| report(it.clone(), false));
-            // Nothing found is a lower bound like any other: it convicts nobody.
-            report(
-                found.inspect_err(|error| debug!(?path, "no walk: {error}")).unwrap_or_default(),
-                true,
-            );
-        });
     }
     next
+}
+
+/// Takes the place of a walk that has ended, with no step in between.
+pub fn start_next(node: &mut Node, results: &Sender<Finished>) {
+    if let Some(key) = node.waiting_walks.pop_front() {
+        walk(node, key, results, Instant::now());
+    }
+}
+
+pub fn is_routine(node: &Node, job: JobKey) -> bool {
+    let disk = node.roster.jobs.get(&job).and_then(|job| job.disk.as_ref());
+    disk.is_none_or(|disk| disk.need == Need::Routine)
+}
+
+fn walk(node: &mut Node, key: JobKey, results: &Sender<Finished>, now: Instant) {
+    let Some(Job { disk: Some(disk), cgroup, counts, .. }) = node.roster.jobs.get_mut(&key) else {
+        return;
+    };
+    disk.start_walk(*counts, now);
+    let kind = node.partitions.list[disk.partition].filesystem.kind.clone();
+    let (path, cgroup, results) = (disk.path.clone(), cgroup.clone(), results.clone());
+    tokio::task::spawn_blocking(move || {
+        let report = |found, is_complete| {
+            results.blocking_send(Finished::Walk { job: key, found, is_complete }).is_ok()
+        };
+        let found = scratch::measure(&path, &kind, cgroup.as_ref(), |it| report(it.clone(), false));
+        // Nothing found is a lower bound like any other: it convicts nobody.
+        let found = found.inspect_err(|error| debug!(?path, "no walk: {error}"));
+        report(found.unwrap_or_default(), true);
+    });
 }
 
 /// Trouble on a partition begins when it runs short, and again with each pause for it.
@@ -110,8 +129,11 @@ fn need(node: &Node, enforcer: &Enforcer, key: JobKey, job: &Job, partition: usi
             Need::Routine
         }
     };
-    let resources = node.partitions.resources().filter(|it| it.partition() == Some(partition));
-    resources.map(need_for).max().unwrap_or(Need::Routine)
+    node.partitions.list[partition]
+        .resources(partition)
+        .map(need_for)
+        .max()
+        .unwrap_or(Need::Routine)
 }
 
 fn settle(node: &mut Node, enforcer: &Enforcer, results: &Sender<Finished>, now: Instant) {

@@ -1,7 +1,5 @@
 //! A job's memory use: what only swap or a kill could free.
 
-use std::collections::HashMap;
-
 use procfs::process::Process;
 
 use super::cgroup::Cgroup;
@@ -16,17 +14,14 @@ pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
 }
 
 fn unreclaimable(stat: &str) -> Option<u64> {
-    let fields: HashMap<&str, u64> = stat
-        .lines()
-        .filter_map(|line| line.split_once(' '))
-        .filter_map(|(name, value)| Some((name, value.parse().ok()?)))
-        .collect();
-    let (anonymous, shared) = (fields.get("anon")?, fields.get("shmem")?);
+    let lines: Vec<_> = stat.lines().filter_map(|line| line.split_once(' ')).collect();
+    let field = |name: &str| lines.iter().find(|(it, _)| *it == name)?.1.parse::<u64>().ok();
+    let (anonymous, shared) = (field("anon")?, field("shmem")?);
     // Older kernels lack some of these, and then charge nothing for them.
-    let sum = |names: &[&str]| names.iter().filter_map(|name| fields.get(name)).sum::<u64>();
+    let sum = |names: &[&str]| names.iter().filter_map(|name| field(name)).sum::<u64>();
     let cache = sum(&["shmem", "active_file", "inactive_file"]);
     let locked_files = sum(&["file"]).saturating_sub(cache).min(sum(&["unevictable"]));
-    let kernel = match fields.get("kernel") {
+    let kernel = match field("kernel") {
         Some(kernel) => kernel.saturating_sub(sum(&["slab_reclaimable"])),
         None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
     };

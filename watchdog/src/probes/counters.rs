@@ -1,5 +1,6 @@
 //! Reads the probes' counts, and draws the lines that they compare them with.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -65,7 +66,7 @@ impl Counters {
         self.job_counts.get(&job.0, 0).ok()
     }
 
-    pub fn enrolled(&self) -> Vec<CgroupId> {
+    pub fn enrolled(&self) -> BTreeSet<CgroupId> {
         self.job_counts.keys().map_while(Result::ok).map(CgroupId).collect()
     }
 

@@ -22,6 +22,12 @@ pub struct Events {
     ring: AsyncFd<RingBuf<MapData>>,
 }
 
+#[derive(Default)]
+pub struct News {
+    pub jobs_changed: bool,
+    pub line_crossed: bool,
+}
+
 impl Events {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
         let mut logger = readable(EbpfLogger::init(ebpf)?)?;
@@ -34,10 +40,10 @@ impl Events {
         Ok(Self { ring: readable(take_map(ebpf, "EVENTS")?)? })
     }
 
-    /// Waits for events, and returns whether any of them says that a job came or went.
-    pub async fn drain(&mut self) -> Result<bool> {
+    /// Waits for events.
+    pub async fn drain(&mut self) -> Result<News> {
         let mut ready = self.ring.readable_mut().await?;
-        let mut jobs_changed = false;
+        let mut news = News::default();
         for _ in 0..MOST_AT_ONCE {
             let Some(event) = ready.get_inner_mut().next().map(|record| decode(&record)) else {
                 ready.clear_ready();
@@ -45,9 +51,12 @@ impl Events {
             };
             let event = event?;
             trace!(?event);
-            jobs_changed |= [EventKind::ENROLLED, EventKind::REMOVED].contains(&event.kind);
+            match event.kind {
+                EventKind::ENROLLED | EventKind::REMOVED => news.jobs_changed = true,
+                _ => news.line_crossed = true,
+            }
         }
-        Ok(jobs_changed)
+        Ok(news)
     }
 }
 
