@@ -7,50 +7,56 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::crowd::Crowd;
-use super::{daemon_time, guard, print_heading, resident_mib, unguarded};
+use super::{daemon_time, guard, print_heading, resident_mib, stand_in, unguarded};
 use crate::machine::Machine;
 use crate::stage::{Stage, watchdog};
 
 const STARTS_A_SECOND: u32 = 100;
-/// Each job lives for two seconds, so that a look every second finds it known at least once.
-const ALIVE: usize = 200;
-const STARTS_IN_A_HALF: u32 = 3000;
+/// Each job lives long enough for the startd to be asked, and for `status` to be asked after that.
+const ALIVE: usize = 256;
+const STARTS_IN_A_SPAN: u32 = 2000;
+const SPANS: u32 = 4;
 
 pub fn run(machine: &mut Machine) -> Result<()> {
     let mut stage = unguarded(machine, "")?;
-    let mut crowd = Crowd::of(ALIVE)?;
+    stage.settings.clear();
+    let mut relay = stand_in::install()?;
+    let mut crowd = Crowd::of(ALIVE, stand_in::start_job)?;
     guard(&mut stage)?;
     print_heading(&[
         "Starts",
         "Starts a second",
         "Jobs missed",
+        "Startd queries a second",
         "The daemon's share of a core",
         "Resident",
         "Entries in the map of budgets",
     ]);
     let mut known = BTreeSet::new();
-    for half in 0..2 {
-        let (start, before) = (Instant::now(), daemon_time(&stage)?);
+    for span in 0..SPANS {
+        let (start, time, queries) = (Instant::now(), daemon_time(&stage)?, stand_in::queries()?);
         let missed = churn(&mut stage, &mut crowd, &mut known)?;
+        let seconds = start.elapsed().as_secs_f64();
         println!(
-            "| {} to {} | {:.0} | {missed} | {:.1}% | {:.1} MiB | {} for {ALIVE} jobs |",
-            half * STARTS_IN_A_HALF + 1,
-            (half + 1) * STARTS_IN_A_HALF,
-            f64::from(STARTS_IN_A_HALF) / start.elapsed().as_secs_f64(),
-            100.0 * (daemon_time(&stage)? - before).div_duration_f64(start.elapsed()),
+            "| {} to {} | {:.0} | {missed} | {:.2} | {:.1}% | {:.1} MiB | {} |",
+            span * STARTS_IN_A_SPAN + 1,
+            (span + 1) * STARTS_IN_A_SPAN,
+            f64::from(STARTS_IN_A_SPAN) / seconds,
+            (stand_in::queries()? - queries) as f64 / seconds,
+            100.0 * (daemon_time(&stage)? - time).as_secs_f64() / seconds,
             resident_mib(&stage)?,
             watchdog::job_lines()?.keys().count(),
         );
     }
     stage.watchdog = None;
-    Ok(())
+    Ok(relay.kill()?)
 }
 
 /// Returns how many jobs ended before the daemon knew their request.
 fn churn(stage: &mut Stage, crowd: &mut Crowd, known: &mut BTreeSet<String>) -> Result<usize> {
     let (start, each) = (Instant::now(), Duration::from_secs(1) / STARTS_A_SECOND);
     let mut missed = 0;
-    for turn in 0..STARTS_IN_A_HALF {
+    for turn in 0..STARTS_IN_A_SPAN {
         if turn % STARTS_A_SECOND == 0 {
             let status = watchdog::status()?;
             let jobs = status["jobs"].as_array().into_iter().flatten();

@@ -8,6 +8,7 @@ mod overshoot;
 mod pauses;
 mod race;
 mod scale;
+mod stand_in;
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use nix::sys::signal::Signal;
 use watchdog_tests::nanoseconds_since_boot;
 
-use super::crowd::Crowd;
+use super::crowd::{Crowd, start_plain};
 use super::{Spread, against, guard, print_heading, unguarded};
 use crate::machine::Machine;
 use crate::stage::{Job, Spec, Stage, TIGHT_LIMIT};
@@ -19,7 +19,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
     print_heading(&["Quiet neighbours", "Pause", "Target"]);
     for neighbours in [0, 256] {
         let mut stage = unguarded(machine, TIGHT_LIMIT)?;
-        let _crowd = Crowd::of(neighbours)?;
+        let _crowd = Crowd::of(neighbours, start_plain)?;
         guard(&mut stage)?;
         let job = stage.start(&Spec::new("job", "checksum-writes"))?;
         let pauses = (0..PAUSES).map(|_| milliseconds_to_clear(&mut stage, &job));

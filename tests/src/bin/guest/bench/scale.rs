@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::cost::{self, WRITES};
-use super::crowd::Crowd;
+use super::crowd::{Crowd, start_plain};
 use super::{Spread, against, daemon_time, guard, print_heading, resident_mib, unguarded};
 use crate::machine::Machine;
 use crate::stage::watchdog;
@@ -41,7 +41,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 
 fn measure(machine: &mut Machine, jobs: usize) -> Result<Figures> {
     let mut stage = unguarded(machine, "")?;
-    let _crowd = Crowd::of(jobs)?;
+    let _crowd = Crowd::of(jobs, start_plain)?;
     let bare = cost::in_a_job(&mut stage, &WRITES)?;
     guard(&mut stage)?;
     stage.ask_until("every job is known", || {

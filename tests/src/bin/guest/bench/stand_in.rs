@@ -1,0 +1,58 @@
+//! A stand-in for HTCondor, whose real startd cannot start 100 jobs a second.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::Result;
+
+use crate::machine::EXECUTE;
+
+const BASE: &str = "/sys/fs/cgroup/htcondor";
+/// It comes before the real tools on the PATH.
+const TOOLS: &str = "/usr/local/bin";
+const QUERIES: &str = "/run/startd-queries";
+
+/// Each cgroup under the base is a busy slot. Returns the relay.
+pub fn install() -> Result<Child> {
+    fs::create_dir(BASE)?;
+    fs::write(format!("{BASE}/cgroup.subtree_control"), "+memory")?;
+    fs::write("/run/startd-address", "<stand-in>\n")?;
+    fs::write(QUERIES, "")?;
+    let settings = format!(
+        "echo 'BASE_CGROUP = htcondor\nEXECUTE = {EXECUTE}\nSTARTD_ADDRESS_FILE = /run/startd-address'"
+    );
+    let ads = format!(
+        r#"echo >> {QUERIES}
+        size='"SlotID": 1, "Cpus": 1, "Memory": 512, "Disk": 51200'
+        echo '['
+        for cgroup in {BASE}/*@node; do
+            slot=${{cgroup##*_}}; job=${{slot%@*}}
+            printf '{{"Name": "slot1_%s", "JobId": "%s", "GlobalJobId": "%s", "JobStart": 1, %s}},' \
+                "$slot" "$job" "$job" "$size"
+        done
+        printf '{{"Name": "slot1@node", "WatchdogHeartbeat": %s, %s}}]' "$(date +%s)" "$size""#
+    );
+    let scripts =
+        [("config_val", &*settings), ("status", &ads), ("update_machine_ad", "cat > /dev/null")];
+    for (name, script) in scripts {
+        let path = format!("{TOOLS}/condor_{name}");
+        fs::write(&path, format!("#!/bin/sh\n{script}\n"))?;
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+    symlink("/bin/sh", format!("{TOOLS}/condor_starter"))?;
+    Ok(Command::new("condor-watchdog").arg("relay").stdout(Stdio::null()).spawn()?)
+}
+
+/// Returns a process that passes for its starter, its cgroup and its scratch directory.
+pub fn start_job(job: &str) -> Result<(Child, String, String)> {
+    let mut starter = Command::new(format!("{TOOLS}/condor_starter"));
+    starter.args(["-c", "read nothing", "-a", &format!("slot1_{job}")]).stdin(Stdio::piped());
+    let starter = starter.spawn()?;
+    let scratch = format!("{EXECUTE}/dir_{}", starter.id());
+    Ok((starter, format!("{BASE}/condor_scratch_slot1_{job}@node"), scratch))
+}
+
+pub fn queries() -> Result<u64> {
+    Ok(fs::metadata(QUERIES)?.len())
+}
