@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use procfs::process::Process;
 use rustix::mm::{MlockAllFlags, mlockall};
@@ -73,8 +74,9 @@ pub fn raise_limits() -> Result<()> {
 
 /// The loop has to run just when the node is at its busiest and has no memory to spare.
 pub fn take_precedence() {
-    // SAFETY: it has no preconditions. It returns the memory that reading the BTF took.
-    unsafe { nix::libc::malloc_trim(0) };
+    // SAFETY: neither has preconditions. They return the memory that reading the BTF took, and keep
+    // each walk's thread from taking a heap of its own.
+    unsafe { (libc::malloc_trim(0), libc::mallopt(libc::M_ARENA_MAX, 1)) };
     let flags = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
     tolerate("lock its memory", mlockall(flags));
     tolerate("shield itself from the OOM killer", fs::write("/proc/self/oom_score_adj", "-1000"));
