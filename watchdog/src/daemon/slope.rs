@@ -13,36 +13,41 @@ const SPREAD: f64 = 3.0;
 type Samples = VecDeque<(Instant, i64)>;
 
 #[derive(Default)]
-pub struct Slope([Samples; SPACINGS.len()]);
+pub struct Slope {
+    views: [Samples; SPACINGS.len()],
+    /// Of each view, if it is steady.
+    rates: [Option<f64>; SPACINGS.len()],
+}
 
 impl Slope {
     pub fn record(&mut self, at: Instant, amount: i64) {
         let mut has_levelled_off = false;
-        for (samples, spacing) in self.0.iter_mut().zip(SPACINGS) {
+        for ((samples, rate), spacing) in self.views.iter_mut().zip(&mut self.rates).zip(SPACINGS) {
             // What a finer view has seen to end, a coarser one would take minutes to forget.
             if has_levelled_off {
                 samples.clear();
+                *rate = None;
             }
             if samples.back().is_some_and(|(then, _)| at - *then < spacing) {
                 continue;
             }
-            let was_steady = steady_rate(samples).is_some();
             if samples.len() > INTERVALS {
                 samples.pop_front();
             }
             samples.push_back((at, amount));
-            has_levelled_off |= was_steady && steady_rate(samples).is_none();
+            has_levelled_off |=
+                std::mem::replace(rate, steady_rate(samples)).is_some() && rate.is_none();
         }
     }
 
     /// By how much a second the amount grows steadily, or 0.
     pub fn rate(&self) -> f64 {
-        self.0.iter().find_map(steady_rate).unwrap_or(0.0)
+        self.rates.iter().find_map(|rate| *rate).unwrap_or(0.0)
     }
 
     /// The same, for growth that has gone on for a minute and a half.
     pub fn lasting_rate(&self) -> f64 {
-        self.0[1..].iter().find_map(steady_rate).unwrap_or(0.0)
+        self.rates[1..].iter().find_map(|rate| *rate).unwrap_or(0.0)
     }
 }
 

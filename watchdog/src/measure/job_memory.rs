@@ -3,6 +3,7 @@
 use procfs::process::Process;
 
 use super::cgroup::Cgroup;
+use super::figures::{self, figure};
 use crate::model::{Bytes, Largest, Text};
 
 /// `None` if the cgroup is gone, or has no memory controller.
@@ -14,14 +15,12 @@ pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
 }
 
 fn unreclaimable(stat: &str) -> Option<u64> {
-    let lines: Vec<_> = stat.lines().filter_map(|line| line.split_once(' ')).collect();
-    let field = |name: &str| lines.iter().find(|(it, _)| *it == name)?.1.parse::<u64>().ok();
-    let (anonymous, shared) = (field("anon")?, field("shmem")?);
+    let (anonymous, shared) = (figure(stat, "anon")?, figure(stat, "shmem")?);
     // Older kernels lack some of these, and then charge nothing for them.
-    let sum = |names: &[&str]| names.iter().filter_map(|name| field(name)).sum::<u64>();
+    let sum = |names: &[&str]| figures::sum(stat, names);
     let cache = sum(&["shmem", "active_file", "inactive_file"]);
     let locked_files = sum(&["file"]).saturating_sub(cache).min(sum(&["unevictable"]));
-    let kernel = match field("kernel") {
+    let kernel = match figure(stat, "kernel") {
         Some(kernel) => kernel.saturating_sub(sum(&["slab_reclaimable"])),
         None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
     };

@@ -4,8 +4,9 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use procfs::{Current, IoPressure, Meminfo, MemoryPressure};
+use procfs::{Current, IoPressure, MemoryPressure};
 
+use super::figures::{self, figure};
 use crate::model::Bytes;
 use crate::policy::thrashing::Paging;
 
@@ -20,15 +21,17 @@ pub struct NodeMemory {
 }
 
 pub fn read(low_watermark: Bytes) -> Result<NodeMemory> {
-    let info = Meminfo::current()?;
+    let listing = fs::read_to_string("/proc/meminfo").context("reading /proc/meminfo")?;
+    let size = |name| figure(&listing, name).map(|kib| Bytes::kib(kib).0);
     let figures = || {
-        let file = info.active_file? + info.inactive_file?;
-        let slab = info.s_reclaimable?;
+        let (free, slab) = (size("MemFree")?, size("SReclaimable")?);
+        let file = size("Active(file)")? + size("Inactive(file)")?;
+        let held = ["Active(anon)", "Inactive(anon)", "Unevictable", "SUnreclaim"];
         Some(NodeMemory {
-            total: Bytes(info.mem_total),
-            available: Bytes(info.mem_available?),
-            gauge: watchdog_ebpf::available_memory(info.mem_free, file, slab, low_watermark.0),
-            held: info.active_anon? + info.inactive_anon? + info.unevictable? + info.s_unreclaim?,
+            total: Bytes(size("MemTotal")?),
+            available: Bytes(size("MemAvailable")?),
+            gauge: watchdog_ebpf::available_memory(free, file, slab, low_watermark.0),
+            held: held.into_iter().map(size).sum::<Option<u64>>()?,
         })
     };
     figures().context("/proc/meminfo lacks a field that every supported kernel has")
@@ -43,10 +46,8 @@ pub fn low_watermark() -> Result<Bytes> {
 
 /// `None` where the kernel keeps no pressure figures.
 pub fn paging(major_faults: u64) -> Option<Paging> {
-    let counters = procfs::vmstat().ok()?;
-    let sum = |names: &[&str]| {
-        names.iter().filter_map(|name| counters.get(*name)).sum::<i64>().unsigned_abs()
-    };
+    let counters = fs::read_to_string("/proc/vmstat").ok()?;
+    let sum = |names: &[&str]| figures::sum(&counters, names);
     Some(Paging {
         stalled: Duration::from_micros(MemoryPressure::current().ok()?.some.total),
         waited_for_disk: Duration::from_micros(IoPressure::current().ok()?.some.total),
