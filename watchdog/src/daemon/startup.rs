@@ -74,6 +74,8 @@ pub fn raise_limits() -> Result<()> {
 
 /// The loop has to run just when the node is at its busiest and has no memory to spare.
 pub fn take_precedence() {
+    // Huge pages would round the heap up by megabytes.
+    tolerate("do without huge pages", nix::sys::prctl::set_thp_disable(true));
     // SAFETY: neither has preconditions. They return the memory that reading the BTF took, and keep
     // each walk's thread from taking a heap of its own.
     unsafe { (libc::malloc_trim(0), libc::mallopt(libc::M_ARENA_MAX, 1)) };

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::crowd::Crowd;
 use super::{daemon_time, guard, print_heading, resident_mib, stand_in, unguarded};
 use crate::machine::Machine;
-use crate::stage::{Stage, watchdog};
+use crate::stage::watchdog;
 
 const STARTS_A_SECOND: u32 = 100;
 /// Each job lives long enough for the startd to be asked, and for `status` to be asked after that.
@@ -35,7 +35,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
     let mut known = BTreeSet::new();
     for span in 0..SPANS {
         let (start, time, queries) = (Instant::now(), daemon_time(&stage)?, stand_in::queries()?);
-        let missed = churn(&mut stage, &mut crowd, &mut known)?;
+        let missed = churn(&mut crowd, &mut known)?;
         let seconds = start.elapsed().as_secs_f64();
         println!(
             "| {} to {} | {:.0} | {missed} | {:.2} | {:.1}% | {:.1} MiB | {} |",
@@ -53,7 +53,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 }
 
 /// Returns how many jobs ended before the daemon knew their request.
-fn churn(stage: &mut Stage, crowd: &mut Crowd, known: &mut BTreeSet<String>) -> Result<usize> {
+fn churn(crowd: &mut Crowd, known: &mut BTreeSet<String>) -> Result<usize> {
     let (start, each) = (Instant::now(), Duration::from_secs(1) / STARTS_A_SECOND);
     let mut missed = 0;
     for turn in 0..STARTS_IN_A_SPAN {
@@ -65,7 +65,7 @@ fn churn(stage: &mut Stage, crowd: &mut Crowd, known: &mut BTreeSet<String>) -> 
         }
         crowd.start_one()?;
         missed += usize::from(!known.contains(&crowd.end_oldest()?));
-        thread::sleep((each * turn).saturating_sub(start.elapsed()));
+        thread::sleep((each * (turn + 1)).saturating_sub(start.elapsed()));
     }
-    stage.pass(each).map(|()| missed)
+    Ok(missed)
 }
