@@ -10,6 +10,7 @@ mod measure;
 mod model;
 mod policy;
 mod probes;
+mod recording;
 mod report;
 mod scheduler;
 mod state;

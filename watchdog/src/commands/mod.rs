@@ -7,6 +7,7 @@ mod disarm;
 mod events;
 mod manuals;
 mod relay;
+mod replay;
 mod run;
 mod status;
 mod table;
@@ -37,6 +38,9 @@ pub enum Command {
         /// Decide and report, but touch no job
         #[arg(long)]
         dry_run: bool,
+        /// Add all that the policy is told to this file, for `replay`
+        #[arg(long, value_name = "FILE")]
+        record: Option<PathBuf>,
         /// Also log the probes' diagnostics
         #[arg(long, short)]
         verbose: bool,
@@ -63,6 +67,16 @@ pub enum Command {
         /// Keep printing events as they happen
         #[arg(long, short)]
         follow: bool,
+    },
+    /// List the jobs that would have been preempted in a recording made by `run --record`
+    Replay {
+        file: PathBuf,
+        /// [default: the settings that were in effect]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
     },
     /// Try out the kernel, HTCondor and the daemon, and say what to fix (needs root)
     Check {
@@ -108,13 +122,14 @@ impl Command {
 
     async fn dispatch(self) -> Result<()> {
         match self {
-            Self::Run { config, dry_run, verbose } => {
-                run::serve(Source::new(config, dry_run), verbose).await
+            Self::Run { config, dry_run, record, verbose } => {
+                run::serve(Source::new(config, dry_run), record.as_deref(), verbose).await
             }
             Self::CondorConfig(options) => condor_config::show(options),
             Self::Advise { json } => advise::show(json).await,
             Self::Status { json } => status::show(json).await,
             Self::Events { json, follow } => events::show(json, follow).await,
+            Self::Replay { file, config, json } => replay::show(&file, config.as_deref(), json),
             Self::Check { config } => check::run(&Source::new(config, false)).await,
             Self::CheckConfig { file } => check_config::show(&file).await,
             Self::Disarm { length } => disarm::set(Some(length)).await,

@@ -1,5 +1,6 @@
 //! `run`: starts the log, then the daemon.
 
+use std::path::Path;
 use std::{env, fmt, io};
 
 use anyhow::Result;
@@ -16,7 +17,7 @@ use crate::daemon;
 
 const MOST_LINES_WAITING: usize = 1024;
 
-pub async fn serve(source: Source, verbose: bool) -> Result<()> {
+pub async fn serve(source: Source, record: Option<&Path>, verbose: bool) -> Result<()> {
     // A log that is stuck on a full disk drops lines, and never holds the loop up.
     let (writer, _flushes_at_exit) =
         NonBlockingBuilder::default().buffered_lines_limit(MOST_LINES_WAITING).finish(io::stderr());
@@ -29,7 +30,7 @@ pub async fn serve(source: Source, verbose: bool) -> Result<()> {
     // The loader would log every relocation.
     let levels = Targets::new().with_default(level).with_target("aya", Level::WARN);
     tracing_subscriber::registry().with(log).with(levels).init();
-    daemon::run(source).await
+    daemon::run(source, record).await
 }
 
 /// journald adds the time itself, and takes the priority from the start of the line.

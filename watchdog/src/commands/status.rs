@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 
-use super::table::{size, table};
+use super::table::{amount, or_dash, size, table};
 use crate::config::Mode;
-use crate::model::{Bytes, Text};
+use crate::model::Bytes;
 use crate::report::client::Client;
 use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
 
@@ -41,10 +41,7 @@ fn describe(status: &Status) -> String {
 }
 
 fn resource_row(row: &ResourceStatus) -> [String; 5] {
-    let show = |amount: u64| match row.resource.as_str() {
-        "inodes" => amount.to_string(),
-        _ => Bytes(amount).to_string(),
-    };
+    let show = |figure| amount(&row.resource, figure);
     let name = format!("{} {}", row.resource, row.path.as_deref().unwrap_or_default());
     let state = match row.seconds_to_reserve.filter(|_| row.warning) {
         _ if row.short => "short".into(),
@@ -59,7 +56,7 @@ fn job_row(job: &JobStatus) -> [String; 8] {
     let rates = job.per_second;
     [
         job.job.to_string(),
-        job.owner.as_ref().map_or("-".into(), Text::to_string),
+        or_dash(job.owner.as_ref()),
         if job.exempt { "exempt" } else { job.state.name() }.into(),
         against_request(&job.memory),
         against_request(&job.disk),

@@ -16,3 +16,12 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
 pub fn size(size: Option<u64>) -> String {
     size.map_or("?".into(), |size| Bytes(size).to_string())
 }
+
+/// `resource` is its name.
+pub fn amount(resource: &str, amount: u64) -> String {
+    if resource == "inodes" { amount.to_string() } else { Bytes(amount).to_string() }
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Config, Limit, Override, Size};
-use crate::model::{Claim, Resource, Terms};
+use crate::model::{Claim, Reserve, Resource, Terms};
 
 /// What a resource has above its reserve, and how many cores share it.
 #[derive(Clone, Copy)]
@@ -12,7 +12,19 @@ pub struct Capacity {
     pub cores: u32,
 }
 
+impl Capacity {
+    pub fn of(total: u64, reserve: Reserve, cores: u32) -> Self {
+        Self { usable: total.saturating_sub(reserve.0), cores }
+    }
+}
+
 impl Config {
+    /// Whether the daemon would look at the same jobs at the same moments.
+    pub fn draws_the_same_lines_as(&self, other: &Self) -> bool {
+        (&self.memory, &self.disk, &self.overrides, &self.exempt, self.max_time_over)
+            == (&other.memory, &other.disk, &other.overrides, &other.exempt, other.max_time_over)
+    }
+
     pub fn terms(
         &self,
         claim: &Claim,

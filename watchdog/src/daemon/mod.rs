@@ -19,12 +19,14 @@ mod slope;
 mod snapshot;
 pub mod startup;
 mod status;
+mod tape;
 mod trend;
 mod verdicts;
 mod vitals;
 mod walks;
 mod xfs_loans;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -37,9 +39,10 @@ use crate::disarmament::Disarmament;
 use crate::enforce::{self, Enforcer};
 use crate::measure::filesystem::Space;
 use crate::measure::scratch::DiskUse;
-use crate::model::{JobKey, Snapshot};
+use crate::model::{Decision, JobKey, Snapshot};
 use crate::policy::Policy;
 use crate::probes::{Attachment, Counters, Events, Kernel, Notes, Probes};
+use crate::recording::{self, Recorder};
 use crate::report::archive::Archive;
 use crate::report::archivist::Archivist;
 use crate::report::exporter::Exporter;
@@ -80,6 +83,7 @@ struct Daemon {
     archivist: Archivist,
     exporter: Exporter,
     service: Service,
+    recorder: Option<Recorder>,
     counters: Counters,
     attachment: Attachment,
     results: mpsc::Sender<Finished>,
@@ -89,7 +93,7 @@ struct Daemon {
     troubled_since: Option<Instant>,
 }
 
-pub async fn run(source: Source) -> Result<()> {
+pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     // From here on, an early reload waits its turn instead of ending the process.
     let hang_up = signal(SignalKind::hangup())?;
     let config = source.load()?;
@@ -102,6 +106,7 @@ pub async fn run(source: Source) -> Result<()> {
 
     // Nothing on the node has been changed up to here.
     let _lock = startup::become_the_only_daemon()?;
+    let record = record.map(recording::open).transpose()?;
     enforce::release()?;
     let ((results, finished), (desk, questions)) = (mpsc::channel(256), mpsc::channel(16));
     let (desk, totals) = (Desk(desk), Totals::new()?);
@@ -109,6 +114,7 @@ pub async fn run(source: Source) -> Result<()> {
     let mut exporter = Exporter::new(desk.clone(), totals, journal.clone());
     exporter.configure(&node.config.metrics);
     let archivist = Archivist::start(journal.clone(), Archive::default());
+    let (recorder, writing) = record.map(|file| tape::start(file, journal.clone())).unzip();
     startup::raise_limits()?;
     let Probes { attachment, mut counters, events, stops, calls } =
         Probes::load(kernel, Notes::Pinned)?;
@@ -127,6 +133,7 @@ pub async fn run(source: Source) -> Result<()> {
         archivist: archivist.clone(),
         exporter,
         service: Service::default(),
+        recorder,
         node,
         counters,
         attachment,
@@ -142,6 +149,9 @@ pub async fn run(source: Source) -> Result<()> {
     // The daemon takes the probes with it, so nothing is stopped after the release.
     let outcome = daemon.serve(events, finished, questions, hang_up).await;
     let released = enforce::release();
+    if let Some(writing) = writing {
+        writing.finish().await;
+    }
     archivist.finish().await;
     outcome.and(released.map(drop))
 }
@@ -264,9 +274,7 @@ impl Daemon {
         let next_survey = self.discovery.survey(&mut self.node, any_pause, &self.results, now);
         let next_walk = walks::start(&mut self.node, &self.enforcer, &self.results, now);
 
-        let scheduler_listens = self.discovery.obstacle().is_none() || !self.node.enforces();
-        let snapshot = snapshot::take(&self.node, &self.enforcer, scheduler_listens, now);
-        let decisions = self.policy.decide(&snapshot);
+        let (snapshot, decisions) = self.decide(now);
         let outcome: Vec<_> = snapshot.pools.iter().zip(&decisions).collect();
 
         lines::draw_jobs(&mut self.node, &outcome, &mut self.counters);
@@ -298,6 +306,22 @@ impl Daemon {
         self.plan_next_step(&snapshot, now);
         [next_survey, next_walk].into_iter().flatten().for_each(|due| self.cadence.step_by(due));
         Ok(())
+    }
+
+    fn take_snapshot(&self, now: Instant) -> Snapshot {
+        let scheduler_listens = self.discovery.obstacle().is_none() || !self.node.enforces();
+        snapshot::take(&self.node, &self.enforcer, scheduler_listens, now)
+    }
+
+    fn decide(&mut self, now: Instant) -> (Snapshot, Vec<Decision>) {
+        let mut snapshot = self.take_snapshot(now);
+        let moment = self.recorder.is_some().then(|| tape::moment(&self.node, &snapshot));
+        snapshot::keep_those_in_play(&mut snapshot, &self.node);
+        let decisions = self.policy.decide(&snapshot);
+        if let Some(moment) = moment {
+            self.recorder.take_if(|recorder| !recorder.record(moment, &decisions));
+        }
+        (snapshot, decisions)
     }
 
     fn plan_next_step(&mut self, snapshot: &Snapshot, began: Instant) {

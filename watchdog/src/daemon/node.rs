@@ -152,14 +152,23 @@ impl Node {
         reserve.is_near(level.free)
     }
 
-    pub fn terms(&self, job: &Job, resource: Resource) -> Option<Terms> {
-        let cores = match resource {
-            Resource::Memory => job.memory.map(|_| 0)?,
-            _ => job.disk_on(resource).and(self.partition(resource))?.cores,
-        };
+    /// Memory is not shared out by cores.
+    pub fn cores(&self, resource: Resource) -> u32 {
+        self.partition(resource).map_or(0, |partition| partition.cores)
+    }
+
+    pub fn capacity(&self, resource: Resource) -> Capacity {
         let (level, reserve) = self.level(resource);
-        let capacity = Capacity { usable: level.total.saturating_sub(reserve.0), cores };
-        Some(self.config.terms(job.claim.as_ref()?, resource, capacity, self.clock))
+        Capacity::of(level.total, reserve, self.cores(resource))
+    }
+
+    pub fn terms(&self, job: &Job, resource: Resource) -> Option<Terms> {
+        let is_measured = match resource {
+            Resource::Memory => job.memory.is_some(),
+            _ => job.disk_on(resource).is_some(),
+        };
+        let claim = job.claim.as_ref().filter(|_| is_measured)?;
+        Some(self.config.terms(claim, resource, self.capacity(resource), self.clock))
     }
 
     /// It is found by subtraction, and rises with every job that starts, so it has to last.

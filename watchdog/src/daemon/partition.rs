@@ -154,8 +154,7 @@ impl Partition {
     pub fn level(&self, resource: Resource) -> (Level, Reserve) {
         let Space { bytes, inodes } = self.space;
         if let Resource::Inodes(_) = resource {
-            let share = self.reserve.0 as f64 / bytes.total.max(1) as f64;
-            (inodes, Reserve((inodes.total as f64 * share) as u64))
+            (inodes, self.reserve.scaled(bytes.total, inodes.total))
         } else {
             (Level { free: self.headroom, ..bytes }, self.reserve)
         }

@@ -1,12 +1,14 @@
 //! Puts the node's state into the policy's terms.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::job::Job;
 use super::node::Node;
 use crate::enforce::Enforcer;
-use crate::model::{JobKey, Pause, Pool, Resource, Snapshot, Terms, Usage};
+use crate::model::{JobKey, Pause, Pool, Resource, Snapshot, Usage};
 
+/// With every job that is not leaving, whether or not it can be judged.
 pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Instant) -> Snapshot {
     let pool = |resource| {
         let (level, reserve) = node.level(resource);
@@ -15,14 +17,7 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
             let pause = job.id().and_then(|id| enforcer.paused().get(&id)?.on(resource));
             usage(node, key, job, resource, pause, now)
         };
-        let in_play = jobs
-            .clone()
-            .filter(|(_, job)| job.exit.is_none() && !job.is_reported && !job.is_exempt);
-        // An observed victim runs on, where a real one would have made room.
-        let arriving = |job: &Job| match job.is_reported && job.exit.is_none() {
-            true => job.amount(resource).unwrap_or(0),
-            false => job.arriving(resource, now),
-        };
+        let staying = jobs.clone().filter(|(_, job)| job.exit.is_none());
         let lingering: u64 = jobs.clone().map(|(_, job)| job.lingering(resource, now)).sum();
         Pool {
             may_evict: scheduler_listens && lingering <= reserve.floor(),
@@ -31,13 +26,25 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
             reserve,
             is_settled: node.partition(resource).is_none_or(|it| it.is_settled(now)),
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
-            arriving: jobs.map(|(_, job)| arriving(job)).sum(),
+            arriving: jobs.map(|(_, job)| job.arriving(resource, now)).sum(),
             outside_growth: node.outside_growth(resource, now),
             outside_rate: node.outside_rate(resource),
-            users: in_play.filter_map(usage).collect(),
+            users: staying.filter_map(usage).collect(),
         }
     };
     Snapshot { time: now - node.started, pools: node.resources().into_iter().map(pool).collect() }
+}
+
+pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
+    let those = |is_it: fn(&Job) -> bool| -> BTreeSet<JobKey> {
+        node.roster.jobs.iter().filter(|(_, job)| is_it(job)).map(|(key, _)| *key).collect()
+    };
+    let (exempt, reported) = (those(|job| job.is_exempt), those(|job| job.is_reported));
+    for pool in &mut snapshot.pools {
+        pool.users.retain(|user| !exempt.contains(&user.job));
+        // An observed victim runs on, where a real one would have made room.
+        pool.count_as_leaving(&reported);
+    }
 }
 
 fn usage(
@@ -73,8 +80,7 @@ fn usage(
         }),
         // Its scratch is on another partition, but it has been braked at this one's floor.
         (None, Some(own)) => {
-            let own = node.terms(job, Resource::Disk(own.partition))?;
-            let terms = Terms { requested: 0, allowance: u64::MAX, limit: None, ..own };
+            let terms = node.terms(job, Resource::Disk(own.partition))?.for_a_visitor();
             pause.map(|_| Usage { is_fresh: true, terms: Some(terms), ..common })
         }
         // Nobody knows yet where its scratch is, so all that it wrote may be here.

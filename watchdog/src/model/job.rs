@@ -12,7 +12,7 @@ use super::{Bytes, Text};
 pub struct CgroupId(pub u64);
 
 /// The daemon's own handle, since a job has no cgroup while its input arrives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobKey(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

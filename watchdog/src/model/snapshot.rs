@@ -1,5 +1,6 @@
 //! What the policy is told, and what it answers. Amounts are bytes, or inodes for inodes.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Bytes, JobKey, Reserve};
 
 /// Disk and inodes carry the index of their partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Resource {
     Memory,
     Disk(usize),
@@ -65,6 +67,14 @@ pub struct Pool {
     pub users: Vec<Usage>,
 }
 
+impl Pool {
+    /// What these jobs hold is on its way back.
+    pub fn count_as_leaving(&mut self, jobs: &BTreeSet<JobKey>) {
+        let leaving = self.users.extract_if(.., |user| jobs.contains(&user.job));
+        self.arriving += leaving.map(|user| user.amount).sum::<u64>();
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Usage {
     pub job: JobKey,
@@ -94,6 +104,13 @@ pub struct Terms {
     pub cores: u32,
     pub run_time: Duration,
     pub starts: Option<u32>,
+}
+
+impl Terms {
+    /// On a partition that does not have the job's scratch directory, it is never over.
+    pub fn for_a_visitor(self) -> Self {
+        Self { requested: 0, allowance: u64::MAX, limit: None, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -130,6 +147,15 @@ pub enum Action {
     #[default]
     Hold,
     Evict,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hold => "hold",
+            Self::Evict => "evict",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,15 @@ const MOST_CHARACTERS: usize = 100;
 
 /// Safe in a ClassAd string, a log line and a terminal: no quote, backslash or control character.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String")]
 pub struct Text(String);
+
+/// A recording or a machine ad may have been written by anyone.
+impl From<String> for Text {
+    fn from(raw: String) -> Self {
+        Self::new(raw)
+    }
+}
 
 impl Text {
     pub fn new(raw: impl AsRef<[u8]>) -> Self {
@@ -59,6 +67,7 @@ mod tests {
         #[test]
         fn any_bytes_give_one_short_plain_line(raw: Vec<u8>, repeats in 1..5_usize) {
             let text = Text::new(raw.repeat(repeats)).0;
+            prop_assert_eq!(&Text::from(text.clone()).0, &text);
             prop_assert!(text.chars().count() <= MOST_CHARACTERS + 3);
             prop_assert!(!text.contains(|c: char| c.is_control() || c == '"' || c == '\\'));
         }

@@ -51,6 +51,11 @@ impl Reserve {
         self.0 / 4
     }
 
+    /// The same share of another total.
+    pub fn scaled(self, total: u64, other_total: u64) -> Self {
+        Self((other_total as f64 * (self.0 as f64 / total.max(1) as f64)) as u64)
+    }
+
     /// Just above the reserve, so that a braked job is not resumed for a crumb.
     pub fn short_at(self) -> u64 {
         self.0 + self.0 / 8

@@ -143,13 +143,11 @@ impl Policy {
     }
 }
 
-/// What a condemned job holds is on its way back.
 fn without<'a>(pool: &'a Pool, condemned: &BTreeSet<JobKey>) -> Cow<'a, Pool> {
     if condemned.is_empty() {
         return Cow::Borrowed(pool);
     }
     let mut pool = pool.clone();
-    let leaving = pool.users.extract_if(.., |user| condemned.contains(&user.job));
-    pool.arriving += leaving.map(|user| user.amount).sum::<u64>();
+    pool.count_as_leaving(condemned);
     Cow::Owned(pool)
 }

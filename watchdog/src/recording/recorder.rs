@@ -1,0 +1,111 @@
+//! Turns the daemon's steps into the lines of a recording.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
+use std::time::SystemTime;
+
+use super::format::{
+    self, Changes, JobFacts, Line, PassedVerdict, PoolFacts, Step, UseFacts, VERSION,
+};
+use crate::config::Config;
+use crate::model::{Decision, JobKey, Pool, Resource, Snapshot, Verdict};
+
+const MOST_STEPS_WAITING: usize = 256;
+
+/// One step, before anything is decided.
+pub struct Moment<'a> {
+    pub config: &'a Config,
+    pub clock: SystemTime,
+    pub jobs: BTreeMap<JobKey, JobFacts>,
+    /// With the jobs that are exempt or only reported, since other settings may judge them.
+    pub snapshot: Snapshot,
+    /// Each pool's total, and the cores that share it.
+    pub sizes: Vec<(u64, u32)>,
+}
+
+pub struct Recorder {
+    writer: SyncSender<Vec<Line>>,
+    written: Option<Written>,
+}
+
+#[derive(Default)]
+struct Written {
+    config: Option<Config>,
+    jobs: BTreeMap<JobKey, JobFacts>,
+    users: BTreeMap<Resource, BTreeMap<JobKey, UseFacts>>,
+}
+
+impl Recorder {
+    pub fn new() -> (Self, Receiver<Vec<Line>>) {
+        let (writer, steps) = sync_channel(MOST_STEPS_WAITING);
+        (Self { writer, written: None }, steps)
+    }
+
+    /// Never waits. A step that the writer has no room for is dropped, and a new run begins.
+    /// Returns whether the writer is still there.
+    pub fn record(&mut self, moment: Moment, decisions: &[Decision]) -> bool {
+        let mut lines = Vec::new();
+        let written = self.written.get_or_insert_with(|| {
+            lines.push(Line::CondorWatchdogRecording { version: VERSION });
+            Written::default()
+        });
+        if written.config.as_ref() != Some(moment.config) {
+            lines.extend(toml::to_string(moment.config).map(Line::Settings));
+            written.config = Some(moment.config.clone());
+        }
+        lines.push(Line::Step(written.step(moment, decisions)));
+        let sent = self.writer.try_send(lines);
+        self.written.take_if(|_| sent.is_err());
+        !matches!(sent, Err(TrySendError::Disconnected(_)))
+    }
+}
+
+impl Written {
+    fn step(&mut self, moment: Moment, decisions: &[Decision]) -> Step {
+        let pools = &moment.snapshot.pools;
+        let verdicts = pools.iter().zip(decisions).flat_map(|(pool, decision)| {
+            decision.verdicts.iter().map(|&Verdict { job, action, cause }| PassedVerdict {
+                job,
+                resource: pool.resource,
+                action,
+                cause,
+            })
+        });
+        Step {
+            uptime_ns: moment.snapshot.time.as_nanos() as u64,
+            clock_ns: format::nanoseconds_since_1970(moment.clock),
+            jobs: changes(&mut self.jobs, moment.jobs),
+            pools: pools.iter().zip(moment.sizes).map(|(it, size)| self.pool(it, size)).collect(),
+            verdicts: verdicts.collect(),
+        }
+    }
+
+    fn pool(&mut self, pool: &Pool, (total, cores): (u64, u32)) -> PoolFacts {
+        let users = pool.users.iter().map(|user| (user.job, UseFacts::of(user))).collect();
+        PoolFacts {
+            resource: pool.resource,
+            total,
+            cores,
+            headroom: pool.headroom,
+            reserve: pool.reserve.0,
+            is_settled: pool.is_settled,
+            is_thrashing: pool.is_thrashing,
+            may_evict: pool.may_evict,
+            arriving: pool.arriving,
+            outside_growth: pool.outside_growth,
+            outside_rate: pool.outside_rate,
+            users: changes(self.users.entry(pool.resource).or_default(), users),
+        }
+    }
+}
+
+fn changes<T: Clone + PartialEq>(
+    written: &mut BTreeMap<JobKey, T>,
+    now: BTreeMap<JobKey, T>,
+) -> Changes<T> {
+    let differing = now.iter().filter(|(job, facts)| written.get(job) != Some(facts));
+    let set = differing.map(|(job, facts)| (*job, facts.clone())).collect();
+    let gone = written.keys().filter(|job| !now.contains_key(job)).copied().collect();
+    *written = now;
+    Changes { set, gone }
+}

@@ -1,0 +1,122 @@
+//! The recorded node at one step, and how it looks under given settings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::format::{PoolFacts, Step, TermsKind, UseFacts, time_at};
+use crate::config::{Capacity, Config};
+use crate::model::{Bytes, Claim, JobKey, Pool, Reserve, Resource, Snapshot, Terms};
+
+#[derive(Default)]
+pub struct Scene {
+    jobs: BTreeMap<JobKey, Job>,
+    users: BTreeMap<Resource, BTreeMap<JobKey, UseFacts>>,
+}
+
+struct Job {
+    claim: Option<Claim>,
+    was_exempt: bool,
+    is_sentenced: bool,
+}
+
+impl Scene {
+    /// Takes the step's changes, and returns the jobs that are gone, or rid of their verdict.
+    pub fn advance(&mut self, step: &mut Step) -> Vec<JobKey> {
+        let mut freed = std::mem::take(&mut step.jobs.gone);
+        for job in &freed {
+            self.jobs.remove(job);
+        }
+        for (key, facts) in step.jobs.set.drain(..) {
+            let job = Job {
+                claim: facts.request.map(|request| request.claim(&facts.name)),
+                was_exempt: facts.is_exempt,
+                is_sentenced: facts.is_sentenced,
+            };
+            let was_sentenced = self.jobs.insert(key, job).is_some_and(|it| it.is_sentenced);
+            freed.extend((was_sentenced && !facts.is_sentenced).then_some(key));
+        }
+        for pool in &mut step.pools {
+            let users = self.users.entry(pool.resource).or_default();
+            for job in &pool.users.gone {
+                users.remove(job);
+            }
+            users.extend(pool.users.set.drain(..));
+        }
+        freed
+    }
+
+    pub fn claim(&self, job: JobKey) -> Option<&Claim> {
+        self.jobs.get(&job)?.claim.as_ref()
+    }
+
+    pub fn snapshot(&self, step: &Step, recorded: &Config, config: &Config) -> Result<Snapshot> {
+        // The recorded daemon measured afresh only where its own settings had a verdict in view.
+        let would_measure = !config.draws_the_same_lines_as(recorded);
+        let pool = |facts: &PoolFacts| {
+            let reserve = reserve(facts, step, recorded, config)?;
+            let capacity = Capacity::of(facts.total, reserve, facts.cores);
+            let usage = |(&job, used): (&JobKey, &UseFacts)| {
+                let terms = |it| config.terms(it, facts.resource, capacity, time_at(step.clock_ns));
+                let terms = self.claim(job).map(terms);
+                let terms = match used.terms {
+                    TermsKind::Own => terms,
+                    TermsKind::Visitor => terms.map(Terms::for_a_visitor),
+                    TermsKind::Unknown => None,
+                };
+                let mut usage = used.usage(job, terms);
+                usage.is_fresh |= would_measure && !usage.is_awaited && usage.ceiling < u64::MAX;
+                usage
+            };
+            let users = self.users.get(&facts.resource).into_iter().flatten();
+            anyhow::Ok(Pool {
+                resource: facts.resource,
+                headroom: facts.headroom,
+                reserve,
+                is_settled: facts.is_settled
+                    || (would_measure && !Reserve(facts.reserve).is_near(facts.headroom)),
+                is_thrashing: facts.is_thrashing,
+                may_evict: facts.may_evict,
+                arriving: facts.arriving,
+                outside_growth: facts.outside_growth,
+                outside_rate: facts.outside_rate,
+                users: users.map(usage).collect(),
+            })
+        };
+        let pools = step.pools.iter().map(pool).collect::<Result<_>>()?;
+        Ok(Snapshot { time: Duration::from_nanos(step.uptime_ns), pools })
+    }
+
+    /// An exempt job's growth belongs to the outside.
+    pub fn drop_the_exempt(&self, snapshot: &mut Snapshot, config: &Config) {
+        for Pool { users, outside_growth: outside, .. } in &mut snapshot.pools {
+            users.retain(|user| {
+                let was_exempt = self.jobs.get(&user.job).is_some_and(|job| job.was_exempt);
+                let covers =
+                    |it: &Claim| config.exempt.covers(it.owner.as_ref(), it.group.as_ref());
+                let is_exempt = self.claim(user.job).is_some_and(covers);
+                *outside = match (was_exempt, is_exempt) {
+                    (false, true) => outside.saturating_add(user.growth),
+                    (true, false) => outside.saturating_sub(user.growth),
+                    _ => *outside,
+                };
+                !is_exempt
+            });
+        }
+    }
+}
+
+fn reserve(pool: &PoolFacts, step: &Step, recorded: &Config, config: &Config) -> Result<Reserve> {
+    match pool.resource {
+        Resource::Memory => config.memory.reserve_of(Bytes(pool.total)),
+        // The daemon takes it from the size that the partition had when it first looked.
+        _ if config.disk.reserve == recorded.disk.reserve => Ok(Reserve(pool.reserve)),
+        Resource::Disk(_) => config.disk.reserve_of(Bytes(pool.total)),
+        Resource::Inodes(index) => {
+            let disk = step.pools.iter().find(|it| it.resource == Resource::Disk(index));
+            let bytes = disk.context("a partition has inodes but no size")?.total;
+            Ok(config.disk.reserve_of(Bytes(bytes))?.scaled(bytes, pool.total))
+        }
+    }
+}
