@@ -66,6 +66,7 @@ fn lay_out(shell: &Shell, binary: &Path, tree: &Path, manuals: &Path) -> Result<
         ("config.toml", CONFIG),
         ("condor-watchdog.service", "/usr/lib/systemd/system/condor-watchdog.service"),
         ("alerts.yml", "/usr/share/condor-watchdog/alerts.yml"),
+        ("dashboard.json", "/usr/share/condor-watchdog/dashboard.json"),
         ("next-steps.txt", "/usr/share/condor-watchdog/next-steps.txt"),
     ] {
         put(&Path::new(SOURCES).join(from), to)?;

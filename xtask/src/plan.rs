@@ -42,8 +42,8 @@ pub fn all() -> Vec<Plan> {
     vec![
         plan(
             reference,
-            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known site_evicts",
-            "condor_ m2_mlock_until v4_a_late d5 d6 d7_too",
+            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known view_explain_fixes site_evicts",
+            "condor_ m2_mlock_until v4_a_late d5 d6 d7_too view_pool",
         ),
         plan(systemd, "service_is_killed_a_few service_installs", "service_r2 service_holds"),
         plan(systemd, "", "service_is_killed_200"),
@@ -57,9 +57,13 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { root: Root::Condor25, ..reference },
             "condor_memory condor_disk",
-            "condor_ startd_ r3_the_startd_lacks r8_ site_caps_j site_is_s site_ev site_ret",
+            "condor_ startd_ r3_the_startd_lacks r8_ site_caps_j site_is_s site_ev site_ret view_pool view_explain_fixes",
         ),
-        plan(reference, "check_ admin_dis admin_re r5_ r6_sends", "admin_ r1_ r4_ r6_ r7_"),
+        plan(
+            reference,
+            "check_ admin_dis admin_re r5_ r6_sends view_top view_replay view_dash",
+            "admin_ r1_ r4_ r6_ r7_ view_",
+        ),
         plan(reference, "", "f v limit_ overcommit_ warning_"),
         kernel(Kernel::V5_10, "m1_small d1_writev m2_map d1_io"),
         kernel(Kernel::V6_1, "m2_tmpfs d2_fallocate"),

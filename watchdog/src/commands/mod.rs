@@ -1,16 +1,20 @@
 //! The command line.
 
 mod advise;
+mod chart;
 mod check_config;
 mod condor_config;
 mod disarm;
 mod events;
+mod explain;
 mod manuals;
+mod pool;
 mod relay;
 mod replay;
 mod run;
 mod status;
 mod table;
+mod top;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -55,6 +59,25 @@ pub enum Command {
     },
     /// Show headroom and each job's use; fails unless the node is guarded
     Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Watch headroom and each job's use, live
+    Top,
+    /// Show a job's last minutes, why it was or was not preempted, and how to fix it
+    Explain {
+        /// Such as 17.3, a cluster such as 17, or a slot such as slot1_2
+        job: String,
+        /// Print one JSON object a line, for each running job and verdict that matches
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show every node's state and recent verdicts, from the collector
+    Pool {
+        /// The collector [default: HTCondor's own]
+        #[arg(long, value_name = "HOST[:PORT]")]
+        pool: Option<String>,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -128,6 +151,9 @@ impl Command {
             Self::CondorConfig(options) => condor_config::show(options),
             Self::Advise { json } => advise::show(json).await,
             Self::Status { json } => status::show(json).await,
+            Self::Top => top::show().await,
+            Self::Explain { job, json } => explain::show(&job, json).await,
+            Self::Pool { pool, json } => pool::show(pool.as_deref(), json).await,
             Self::Events { json, follow } => events::show(json, follow).await,
             Self::Replay { file, config, json } => replay::show(&file, config.as_deref(), json),
             Self::Check { config } => check::run(&Source::new(config, false)).await,

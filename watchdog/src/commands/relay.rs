@@ -36,7 +36,7 @@ pub async fn serve() -> Result<()> {
         if let Ok(mut daemon) = Client::ask(Request::Bulletins).await {
             loop {
                 match timeout(HUNG_AFTER, daemon.wait()).await {
-                    Ok(Ok(Reply::Bulletin(bulletin))) => pass_on(&|_| bulletin.clone())?,
+                    Ok(Ok(Reply::Bulletin(bulletin))) => pass_on(&|_| *bulletin.clone())?,
                     Ok(_) => break,
                     Err(_) => pass_on(&Bulletin::without_daemon)?,
                 }

@@ -18,7 +18,7 @@ pub async fn show(json: bool) -> Result<()> {
     Ok(printed?)
 }
 
-fn describe(status: &Status) -> String {
+pub fn headline(status: &Status) -> String {
     let mut headline = match (&status.disarmed_until, status.guarding, status.mode) {
         (Some(end), ..) => format!("Disarmed until {end}."),
         (_, false, _) => "Not guarding.".into(),
@@ -26,12 +26,18 @@ fn describe(status: &Status) -> String {
         (_, true, Mode::Observe) => "Observing: verdicts are reported, not carried out.".into(),
     };
     headline.extend(status.admission_closed.then_some(" No new job is admitted."));
+    headline
+}
+
+pub fn resource_table(resources: &[ResourceStatus]) -> String {
+    table(["RESOURCE", "HEADROOM", "RESERVE", "FLOOR", "STATE"], resources.iter().map(resource_row))
+}
+
+fn describe(status: &Status) -> String {
+    let mut headline = headline(status);
     headline.extend(status.config_error.iter().map(|it| format!("\nThe last reload failed: {it}")));
     headline.extend(status.journal_error.iter().map(|it| format!("\nEvents are not saved: {it}")));
-    let resources = table(
-        ["RESOURCE", "HEADROOM", "RESERVE", "FLOOR", "STATE"],
-        status.resources.iter().map(resource_row),
-    );
+    let resources = resource_table(&status.resources);
     let header = ["JOB", "OWNER", "STATE", "MEMORY", "DISK", "FAULTS/S", "CHARGED/S", "WRITTEN/S"];
     let jobs = match status.jobs.is_empty() {
         true => "No jobs.".into(),
@@ -40,7 +46,7 @@ fn describe(status: &Status) -> String {
     format!("{headline}\n\n{resources}\n\n{jobs}")
 }
 
-fn resource_row(row: &ResourceStatus) -> [String; 5] {
+pub fn resource_row(row: &ResourceStatus) -> [String; 5] {
     let show = |figure| amount(&row.resource, figure);
     let name = format!("{} {}", row.resource, row.path.as_deref().unwrap_or_default());
     let state = match row.seconds_to_reserve.filter(|_| row.warning) {
@@ -60,7 +66,7 @@ fn job_row(job: &JobStatus) -> [String; 8] {
         if job.exempt { "exempt" } else { job.state.name() }.into(),
         against_request(&job.memory),
         against_request(&job.disk),
-        (rates.minor_faults + rates.major_faults).to_string(),
+        rates.faults().to_string(),
         Bytes(rates.charged).to_string(),
         Bytes(rates.written).to_string(),
     ]

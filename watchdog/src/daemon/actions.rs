@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Daemon;
+use super::explain::Trial;
 use super::job::Job;
 use crate::enforce::State;
-use crate::measure::job_memory;
-use crate::model::{Action, Decision, JobKey, Pool, Reason, Resource, Usage, Verdict};
+use crate::model::{Action, Decision, JobKey, LargestFew, Pool, Reason, Resource, Usage, Verdict};
 use crate::policy::Rules;
+use crate::report::explanation::Explanation;
 use crate::scheduler::Order;
 
 /// A stopped job is frozen if no measurement has cleared it by then.
@@ -19,15 +20,20 @@ impl Daemon {
         &mut self,
         pool: &Pool,
         verdict: Verdict,
+        all: &[Verdict],
         now: Instant,
-    ) -> Option<()> {
+    ) -> Option<Explanation> {
         let enforced = self.node.enforces();
         let job = self.node.roster.jobs.get(&verdict.job)?;
         if let Some(cgroup) = job.cgroup.as_ref().filter(|_| enforced) {
             self.enforcer.condemn(cgroup);
         }
         let usage = pool.users.iter().find(|user| user.job == verdict.job)?;
-        let reason = reason(job, pool, usage, verdict, &self.policy.rules, now)?;
+        let is_for_memory = pool.resource == Resource::Memory;
+        let processes = if is_for_memory { job.largest_processes() } else { LargestFew::default() };
+        let reason = reason(job, pool, usage, verdict, &processes, &self.policy.rules, now)?;
+        let trial = Trial { verdict, all, reason: reason.to_string() };
+        let explanation = self.explain(verdict.job, pool, Some(trial), &processes, now);
         self.announcer.verdict(&self.node, job, verdict, &reason, enforced);
         let claim = job.claim.as_ref()?;
         if enforced && claim.starts.is_none() && self.policy.rules.hold_after.is_some() {
@@ -48,7 +54,7 @@ impl Daemon {
         } else {
             job.is_reported = true;
         }
-        Some(())
+        explanation
     }
 
     /// The new budgets must be in place first, or a resumed job stops again at once.
@@ -98,14 +104,13 @@ fn reason(
     pool: &Pool,
     usage: &Usage,
     verdict: Verdict,
+    processes: &LargestFew,
     rules: &Rules,
     now: Instant,
 ) -> Option<Reason> {
     let largest = match pool.resource {
-        Resource::Memory => {
-            job.cgroup.as_ref().and_then(|it| job_memory::largest_process(it.processes()))
-        }
-        Resource::Disk(_) => job.disk.as_ref().and_then(|disk| disk.found()?.largest.clone()),
+        Resource::Memory => processes.first(),
+        Resource::Disk(_) => job.disk.as_ref().and_then(|disk| disk.found()?.largest.first()),
         Resource::Inodes(_) => None,
     };
     Some(Reason {
@@ -116,7 +121,7 @@ fn reason(
         terms: usage.terms?,
         headroom: pool.headroom,
         growth_per_second: job.trend(pool.resource).and_then(|trend| trend.rate(now)),
-        largest,
+        largest: largest.cloned(),
         max_time_over: rules.max_time_over.unwrap_or_default(),
         is_out_of_starts: (rules.action, verdict.action) == (Action::Evict, Action::Hold),
     })

@@ -8,16 +8,18 @@ use crate::enforce::Paused;
 use crate::measure::job_memory;
 use crate::model::{Alarm, Decision, Leak, Pool, Reason, Resource, Text, Verdict};
 use crate::report::journal::{Entry, Journal, Kind};
+use crate::report::tally::Tally;
 
 pub struct Announcer {
     journal: Journal,
+    pub tally: Tally,
     /// The resources that are short, with the alarms already raised in that shortage.
     short: BTreeMap<Resource, Vec<Alarm>>,
 }
 
 impl Announcer {
-    pub fn new(journal: Journal) -> Self {
-        Self { journal, short: BTreeMap::new() }
+    pub fn new(journal: Journal, tally: Tally) -> Self {
+        Self { journal, tally, short: BTreeMap::new() }
     }
 
     pub fn is_short(&self, resource: Resource) -> bool {
@@ -121,7 +123,7 @@ impl Announcer {
     }
 
     pub fn verdict(
-        &self,
+        &mut self,
         node: &Node,
         job: &Job,
         verdict: Verdict,
@@ -137,6 +139,7 @@ impl Announcer {
             enforced: Some(enforced),
             ..about_job(node, job, reason.resource)
         });
+        self.journal.last().and_then(|entry| self.tally.take(&entry));
     }
 }
 
@@ -156,12 +159,7 @@ fn about_resource(node: &Node, resource: Resource) -> Entry {
 }
 
 fn naming(job: &Job, entry: Entry) -> Entry {
-    Entry {
-        job: Some(job.name()),
-        slot: job.claim.as_ref().map(|claim| Text::new(&claim.slot.0)),
-        owner: job.claim.as_ref().and_then(|claim| claim.owner.clone()),
-        ..entry
-    }
+    Entry { job: Some(job.name()), slot: job.slot(), owner: job.owner(), ..entry }
 }
 
 fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
@@ -206,6 +204,7 @@ fn culprit(node: &Node, resource: Resource) -> Option<String> {
     let in_jobs: BTreeSet<_> =
         jobs.flat_map(|job| &job.cgroup).flat_map(|it| it.processes()).collect();
     let pids = procfs::process::all_processes().ok()?.flatten().map(|process| process.pid);
-    let largest = job_memory::largest_process(pids.filter(|pid| !in_jobs.contains(pid)))?;
+    let largest = job_memory::largest_processes(pids.filter(|pid| !in_jobs.contains(pid)));
+    let largest = largest.first()?;
     Some(format!(" (largest process there: {}, {})", largest.name, largest.size))
 }

@@ -183,7 +183,11 @@ mod tests {
     fn walked(now: Instant, is_complete: bool) -> DiskAccount {
         let mut account = DiskAccount::new("scratch".into(), 0, Trend::default);
         account.start_walk(Counts::default(), now);
-        account.take_finding(DiskUse { bytes: 100, inodes: 1, largest: None }, is_complete, now);
+        account.take_finding(
+            DiskUse { bytes: 100, inodes: 1, ..DiskUse::default() },
+            is_complete,
+            now,
+        );
         account
     }
 

@@ -6,11 +6,12 @@ use watchdog_ebpf::{Counts, JobLines};
 
 use super::disk_account::DiskAccount;
 use super::exit::Exit;
+use super::history::History;
 use super::slope::Slope;
 use super::trend::Trend;
 use crate::measure::cgroup::Cgroup;
 use crate::measure::job_memory;
-use crate::model::{Bytes, CgroupId, Claim, Resource, Text};
+use crate::model::{Bytes, CgroupId, Claim, LargestFew, Resource, Text};
 use crate::report::status::Activity;
 
 /// Verdicts on other jobs wait no longer than this for a new job's request.
@@ -36,8 +37,9 @@ pub struct Job {
     pub memory: Option<MemoryUse>,
     pub memory_trend: Trend,
     pub disk: Option<DiskAccount>,
-    /// In the order of `resources`.
+    /// These two are in the order of `resources`.
     slopes: [Slope; 3],
+    pub histories: [History; 3],
     pub exit: Option<Exit>,
     /// In observe mode: it would have been preempted, and is not judged again.
     pub is_reported: bool,
@@ -72,6 +74,7 @@ impl Job {
             memory_trend: Self::new_trend(is_adopted, now),
             disk: None,
             slopes: Default::default(),
+            histories: Default::default(),
             exit: None,
             is_reported: false,
             is_exempt: false,
@@ -93,6 +96,18 @@ impl Job {
             (Some(claim), _) => claim.name.clone(),
             (None, cgroup) => Text::new(cgroup.as_ref().map(Cgroup::name).unwrap_or_default()),
         }
+    }
+
+    pub fn slot(&self) -> Option<Text> {
+        self.claim.as_ref().map(|claim| Text::new(&claim.slot.0))
+    }
+
+    pub fn owner(&self) -> Option<Text> {
+        self.claim.as_ref()?.owner.clone()
+    }
+
+    pub fn largest_processes(&self) -> LargestFew {
+        job_memory::largest_processes(self.cgroup.iter().flat_map(Cgroup::processes))
     }
 
     pub fn take_claim(&mut self, claim: Claim, as_of: Instant) {
@@ -166,9 +181,14 @@ impl Job {
             Some((if is_stale { self.measured_at(resource)? } else { now }, self.amount(resource)?))
         };
         let samples = self.resources().map(|resource| sample(resource?));
-        for (slope, sample) in self.slopes.iter_mut().zip(samples) {
+        for ((slope, history), sample) in
+            self.slopes.iter_mut().zip(&mut self.histories).zip(samples)
+        {
             match sample {
-                Some((at, amount)) => slope.record(at, amount as i64),
+                Some((at, amount)) => {
+                    slope.record(at, amount as i64);
+                    history.record(now, amount);
+                }
                 None => *slope = Slope::default(),
             }
         }

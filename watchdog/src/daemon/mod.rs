@@ -9,10 +9,13 @@ mod discovery;
 mod disk_account;
 mod docket;
 mod exit;
+mod explain;
+mod history;
 mod job;
 mod lines;
 mod node;
 mod partition;
+mod remedy;
 mod roster;
 mod service;
 mod slope;
@@ -49,7 +52,8 @@ use crate::report::exporter::Exporter;
 use crate::report::journal::Journal;
 use crate::report::metrics::Totals;
 use crate::report::server::Server;
-use crate::report::{Desk, Question};
+use crate::report::tally::Tally;
+use crate::report::{Desk, Question, explanation};
 use crate::scheduler::htcondor::Outbox;
 use crate::scheduler::{self, Survey};
 use announcer::Announcer;
@@ -110,7 +114,8 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     enforce::release()?;
     let ((results, finished), (desk, questions)) = (mpsc::channel(256), mpsc::channel(16));
     let (desk, totals) = (Desk(desk), Totals::new()?);
-    let journal = Journal::new(next_sequence(), totals.clone());
+    let (next_sequence, tally) = read_back_the_journal();
+    let journal = Journal::new(next_sequence, totals.clone());
     let mut exporter = Exporter::new(desk.clone(), totals, journal.clone());
     exporter.configure(&node.config.metrics);
     let archivist = Archivist::start(journal.clone(), Archive::default());
@@ -129,7 +134,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         discovery: Discovery::new(scheduler, &mut counters)?,
         enforcer: Enforcer::new(stops, calls)?,
         docket: Docket::open(),
-        announcer: Announcer::new(journal),
+        announcer: Announcer::new(journal, tally),
         archivist: archivist.clone(),
         exporter,
         service: Service::default(),
@@ -156,9 +161,15 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     outcome.and(released.map(drop))
 }
 
-fn next_sequence() -> u64 {
+/// Gives the next entry's number, and the recent verdicts.
+fn read_back_the_journal() -> (u64, Tally) {
     let stored = Archive::default().read().inspect_err(|error| warn!("{error:#}"));
-    stored.iter().flatten().map(|entry| entry.sequence.saturating_add(1)).max().unwrap_or(0)
+    let (mut next, mut tally) = (0, Tally::default());
+    for entry in stored.iter().flatten() {
+        next = entry.sequence.saturating_add(1).max(next);
+        tally.take(entry);
+    }
+    (next, tally)
 }
 
 impl Daemon {
@@ -215,6 +226,7 @@ impl Daemon {
         // Whoever asked may have left.
         match question {
             Question::Status(answer) => drop(answer.send(self.status())),
+            Question::Explain(job, answer) => drop(answer.send(self.explain_running(job.as_str()))),
             Question::Disarm(_, answer) => drop(answer.send(())),
         }
         Ok(())
@@ -288,16 +300,20 @@ impl Daemon {
                 self.announcer.pause(&self.node, job, paused);
             }
         }
+        let mut explanations = Vec::new();
         for (pool, decision) in &outcome {
             self.announcer.decision(&self.node, pool, decision);
             for verdict in &decision.verdicts {
-                self.pass_sentence(pool, *verdict, now);
+                explanations.extend(self.pass_sentence(pool, *verdict, &decision.verdicts, now));
             }
         }
         self.pause_and_resume(&outcome);
         let resources = snapshot.pools.iter().map(|pool| pool.resource);
         self.node.decisions = resources.zip(decisions).collect();
         self.press_verdicts(now);
+        if let Err(error) = explanations.iter().try_for_each(explanation::save) {
+            warn!("`explain` will not know this verdict: {error}");
+        }
         self.service.report_step(now);
         if now - self.swept > SWEEP_EVERY {
             self.swept = now;

@@ -5,26 +5,12 @@ use std::time::Instant;
 use super::job::{Job, activity};
 use super::{Daemon, coverage};
 use crate::enforce::State;
-use crate::model::{Resource, Text};
+use crate::model::{Outlook, Resource};
 use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
 
 impl Daemon {
     pub(super) fn status(&self) -> Status {
         let node = &self.node;
-        let resource = |resource: Resource| {
-            let (level, reserve) = node.level(resource);
-            let outlook = node.decisions.get(&resource).map(|it| it.outlook).unwrap_or_default();
-            ResourceStatus {
-                resource: resource.name().into(),
-                path: node.partition(resource).map(|it| it.filesystem.path.display().to_string()),
-                headroom: level.free,
-                reserve: reserve.0,
-                floor: reserve.floor(),
-                short: self.announcer.is_short(resource),
-                seconds_to_reserve: outlook.time_left.map(|left| left.as_secs()),
-                warning: outlook.is_warned,
-            }
-        };
         let jobs: Vec<_> = node.roster.present().collect();
         let now = Instant::now();
         let unguarded: Vec<_> =
@@ -43,14 +29,43 @@ impl Daemon {
             journal_error: self.archivist.error(),
             gate: self.attachment.gate_is_live(),
             admission_closed: node.closes_admission(),
-            resources: node.resources().into_iter().map(resource).collect(),
+            resources: node.resources().into_iter().map(|it| self.resource_status(it)).collect(),
             jobs: jobs.into_iter().map(|job| self.job_status(job)).collect(),
             dropped_events: node.counts.dropped_events,
             dropped_entries: node.counts.dropped_entries,
         }
     }
 
-    fn job_status(&self, job: &Job) -> JobStatus {
+    pub(super) fn resource_status(&self, resource: Resource) -> ResourceStatus {
+        let (level, reserve) = self.node.level(resource);
+        let outlook = self.outlook(resource);
+        ResourceStatus {
+            resource: resource.name().into(),
+            path: self.node.partition(resource).map(|it| it.filesystem.path.display().to_string()),
+            headroom: level.free,
+            reserve: reserve.0,
+            floor: reserve.floor(),
+            short: self.announcer.is_short(resource),
+            seconds_to_reserve: outlook.time_left.map(|left| left.as_secs()),
+            warning: outlook.is_warned,
+        }
+    }
+
+    fn outlook(&self, resource: Resource) -> Outlook {
+        self.node.decisions.get(&resource).map(|decision| decision.outlook).unwrap_or_default()
+    }
+
+    /// A shortage costs only a job that is over by then.
+    fn seconds_left(&self, job: &Job, resource: Resource) -> Option<u64> {
+        let rate = Some(job.steady_rate(resource)).filter(|&rate| rate > 0.0 && !job.is_exempt)?;
+        let (used, terms) = (job.amount(resource)?, self.node.terms(job, resource)?);
+        let until = |line: u64| (line.saturating_sub(used) as f64 / rate) as u64;
+        let shortage = self.outlook(resource).time_left.map(|left| left.as_secs());
+        let shortage = shortage.filter(|&seconds| seconds >= until(terms.allowance));
+        terms.limit.map(until).into_iter().chain(shortage).min()
+    }
+
+    pub(super) fn job_status(&self, job: &Job) -> JobStatus {
         let use_of = |resource| {
             let terms = self.node.terms(job, resource);
             UseStatus {
@@ -65,8 +80,8 @@ impl Daemon {
         let paused = job.id().and_then(|id| self.enforcer.paused().get(&id));
         JobStatus {
             job: job.name(),
-            slot: job.claim.as_ref().map(|claim| Text::new(&claim.slot.0)),
-            owner: job.claim.as_ref().and_then(|claim| claim.owner.clone()),
+            slot: job.slot(),
+            owner: job.owner(),
             state: match job.pending_order() {
                 Some(_) => State::Condemned,
                 None => paused.map_or(State::Running, |paused| paused.state),
@@ -77,6 +92,11 @@ impl Daemon {
             inodes: partition.map(Resource::Inodes).map(use_of).unwrap_or_default(),
             counts: activity(|count| count(&job.counts)),
             per_second: job.per_second,
+            seconds_left: job
+                .resources()
+                .into_iter()
+                .filter_map(|it| self.seconds_left(job, it?))
+                .min(),
         }
     }
 }

@@ -6,6 +6,7 @@ use super::{Daemon, coverage};
 use crate::config::Mode;
 use crate::model::Resource;
 use crate::scheduler::{Health, Room, Vitals};
+use crate::state::seconds_since_1970;
 
 /// A job's start or end leaves a gap in the guard for a moment, which the pool need not hear of.
 const DEGRADED_AFTER: Duration = Duration::from_secs(30);
@@ -36,6 +37,7 @@ impl Daemon {
             health,
             memory: Some(room(Resource::Memory)),
             disk: disks.min_by_key(|it| it.headroom.saturating_sub(it.reserve)),
+            verdicts: self.announcer.tally.as_of(seconds_since_1970()),
         }
     }
 }

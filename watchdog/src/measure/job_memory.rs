@@ -4,7 +4,7 @@ use procfs::process::Process;
 
 use super::cgroup::Cgroup;
 use super::figures::{self, figure};
-use crate::model::{Bytes, Largest, Text};
+use crate::model::{Bytes, LargestFew};
 
 /// `None` if the cgroup is gone, or has no memory controller.
 pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
@@ -27,13 +27,14 @@ fn unreclaimable(stat: &str) -> Option<u64> {
     Some(anonymous + shared + locked_files + kernel + sum(&["sock", "hugetlb"]))
 }
 
-pub fn largest_process(pids: impl IntoIterator<Item = i32>) -> Option<Largest> {
+pub fn largest_processes(pids: impl IntoIterator<Item = i32>) -> LargestFew {
     let measured = pids.into_iter().filter_map(|pid| {
         let status = Process::new(pid).ok()?.status().ok()?;
-        let size = Bytes::kib(status.rssanon? + status.rssshmem? + status.vmswap?);
-        Some(Largest { name: Text::new(status.name), size })
+        Some((Bytes::kib(status.rssanon? + status.rssshmem? + status.vmswap?), status.name))
     });
-    measured.max_by_key(|process| process.size)
+    let mut largest = LargestFew::default();
+    measured.for_each(|(size, name)| largest.offer(name, size));
+    largest
 }
 
 #[cfg(test)]

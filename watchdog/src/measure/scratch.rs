@@ -17,7 +17,7 @@ use rustix::fs::{
 
 use super::cgroup::Cgroup;
 use super::filesystem::Kind;
-use crate::model::{Bytes, Largest, Text};
+use crate::model::{Bytes, LargestFew};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
@@ -36,7 +36,7 @@ nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
 pub struct DiskUse {
     pub bytes: u64,
     pub inodes: u64,
-    pub largest: Option<Largest>,
+    pub largest: LargestFew,
 }
 
 struct Walk {
@@ -144,9 +144,8 @@ impl Walk {
         }
         self.found.bytes += bytes;
         self.found.inodes += 1;
-        let record = self.found.largest.as_ref().map_or(0, |largest| largest.size.0);
-        if kind == FileType::RegularFile && bytes > record {
-            self.found.largest = Some(Largest { name: Text::new(name), size: Bytes(bytes) });
+        if kind == FileType::RegularFile {
+            self.found.largest.offer(name, Bytes(bytes));
         }
         Some(kind)
     }
@@ -187,7 +186,7 @@ mod tests {
         fs::File::create(path("sparse")).unwrap().set_len(1 << 33).unwrap();
         let found = use_of(scratch.path());
         assert_eq!((found.bytes as usize / MIB, found.inodes), (2, 3));
-        assert_eq!(found.largest.unwrap().name.to_string(), "da?ta?");
+        assert_eq!(found.largest.first().unwrap().name.to_string(), "da?ta?");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod finding;
 mod job;
+mod largest;
 mod occupancy;
 mod reason;
 mod snapshot;
@@ -10,8 +11,9 @@ mod units;
 
 pub use finding::{Finding, Level};
 pub use job::{CgroupId, Claim, JobKey, SlotName};
+pub use largest::{Largest, LargestFew};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
-pub use reason::{Largest, Reason};
+pub use reason::Reason;
 pub use snapshot::{
     Action, Alarm, Ask, Cause, Decision, Leak, Outlook, Pause, Pool, Resource, Snapshot, Terms,
     Usage, Verdict, Waiting,

@@ -3,14 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bytes, Cause, Resource, Terms, Text};
-
-/// A job's largest file, or its largest process.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Largest {
-    pub name: Text,
-    pub size: Bytes,
-}
+use super::{Bytes, Cause, Largest, Resource, Terms};
 
 #[derive(Clone, Debug)]
 pub struct Reason {
@@ -106,6 +99,7 @@ impl fmt::Display for Reason {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Text;
 
     fn disk_runaway() -> Reason {
         let requested = Bytes::gib(3).0;

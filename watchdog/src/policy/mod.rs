@@ -4,6 +4,7 @@ pub mod advice;
 pub mod budget;
 mod crowding;
 mod forecast;
+pub mod grounds;
 mod overstays;
 mod pace;
 mod pauses;

@@ -9,7 +9,7 @@ pub fn excess(user: &Usage, amount: u64) -> u64 {
     amount.saturating_sub(user.terms.map_or(0, |terms| terms.allowance))
 }
 
-fn excess_per_core(user: &Usage, amount: u64) -> u64 {
+pub fn excess_per_core(user: &Usage, amount: u64) -> u64 {
     excess(user, amount).div_ceil(user.terms.map_or(1, |terms| terms.cores.max(1)).into())
 }
 

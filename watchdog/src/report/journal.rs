@@ -109,6 +109,10 @@ impl Journal {
         self.record(Entry { kind: Kind::Alarm, message, ..Entry::default() });
     }
 
+    pub fn last(&self) -> Option<Entry> {
+        self.entries.borrow().back().cloned()
+    }
+
     pub fn next(&self) -> u64 {
         self.entries.borrow().back().map_or(self.first, |last| last.sequence + 1)
     }

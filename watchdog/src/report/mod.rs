@@ -3,11 +3,13 @@
 pub mod archive;
 pub mod archivist;
 pub mod client;
+pub mod explanation;
 pub mod exporter;
 pub mod journal;
 pub mod metrics;
 pub mod server;
 pub mod status;
+pub mod tally;
 
 use std::path::{Path, PathBuf};
 
@@ -16,9 +18,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::disarmament::Disarmament;
+use crate::model::Text;
 use crate::scheduler::Order;
 use crate::scheduler::htcondor::Bulletin;
 use crate::state::RUN_DIRECTORY;
+use explanation::Explanation;
 use status::Status;
 
 pub fn socket_path() -> PathBuf {
@@ -35,6 +39,7 @@ pub enum Request {
     },
     /// `None` arms the daemon again.
     Disarm(Option<Disarmament>),
+    Explain(Text),
     Bulletins,
     /// From a relay that knows no bulletins. The startd keeps it running through an upgrade.
     Orders,
@@ -46,7 +51,8 @@ pub enum Request {
 pub enum Reply {
     Status(Box<Status>),
     Event(Box<journal::Entry>),
-    Bulletin(Bulletin),
+    Explanations(Vec<Explanation>),
+    Bulletin(Box<Bulletin>),
     Orders(Vec<Order>),
     End,
 }
@@ -54,6 +60,7 @@ pub enum Reply {
 /// What only the loop can answer.
 pub enum Question {
     Status(oneshot::Sender<Status>),
+    Explain(Text, oneshot::Sender<Vec<Explanation>>),
     /// Answered once the jobs are resumed.
     Disarm(Option<Disarmament>, oneshot::Sender<()>),
 }
@@ -70,6 +77,10 @@ impl Desk {
 
     pub async fn status(&self) -> Result<Status> {
         self.ask(Question::Status).await
+    }
+
+    pub async fn explain_running(&self, job: Text) -> Result<Vec<Explanation>> {
+        self.ask(|answer| Question::Explain(job, answer)).await
     }
 
     pub async fn disarm(&self, disarmament: Option<Disarmament>) -> Result<()> {

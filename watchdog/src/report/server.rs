@@ -15,7 +15,7 @@ use tracing::{debug, warn};
 
 use super::archive::Archive;
 use super::journal::Journal;
-use super::{Desk, Reply, Request, socket_path};
+use super::{Desk, Reply, Request, explanation, socket_path};
 use crate::scheduler::htcondor::{Bulletin, Outbox};
 
 const MOST_CLIENTS: usize = 64;
@@ -82,7 +82,15 @@ impl Server {
                 self.desk.disarm(disarmament).await?;
                 send(&mut client, Reply::End).await
             }
-            Request::Bulletins => self.send_bulletins(client, Reply::Bulletin).await,
+            Request::Explain(job) => {
+                let mut explanations = self.desk.explain_running(job.clone()).await?;
+                let saved = tokio::task::spawn_blocking(move || explanation::saved(job.as_str()));
+                explanations.extend(saved.await?);
+                send(&mut client, Reply::Explanations(explanations)).await
+            }
+            Request::Bulletins => {
+                self.send_bulletins(client, |it| Reply::Bulletin(it.into())).await
+            }
             Request::Orders => {
                 let _excused = self.outbox.excuse_heartbeat();
                 self.send_bulletins(client, |bulletin| Reply::Orders(bulletin.orders)).await

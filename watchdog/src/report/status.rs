@@ -55,6 +55,8 @@ pub struct JobStatus {
     pub inodes: UseStatus,
     pub counts: Activity,
     pub per_second: Activity,
+    /// Until its steady growth reaches its limit, or makes a resource short.
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -76,4 +78,10 @@ pub struct Activity {
     pub charged: u64,
     pub written: u64,
     pub files: u64,
+}
+
+impl Activity {
+    pub fn faults(self) -> u64 {
+        self.minor_faults + self.major_faults
+    }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Mode, SchedulerKind};
 use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Action, Bytes, Claim, Finding, SlotName};
+use crate::model::{Action, Bytes, Claim, Finding, SlotName, Text};
 
 /// Where jobs will appear. It is known even while the scheduler is down.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,12 +56,32 @@ pub struct Order {
 }
 
 /// The node's state, for the pool to see.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vitals {
     pub health: Health,
     pub memory: Option<Room>,
     /// Of the partition with the least above its reserve.
     pub disk: Option<Room>,
+    #[serde(default)]
+    pub verdicts: RecentVerdicts,
+}
+
+/// Of the last 24 hours.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RecentVerdicts {
+    pub count: u64,
+    pub last: Option<LastVerdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastVerdict {
+    /// Seconds since 1970.
+    pub time: u64,
+    pub action: Action,
+    pub enforced: bool,
+    pub job: Text,
+    pub owner: Option<Text>,
+    pub resource: Text,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ pub mod collector;
 pub mod drop_in;
 pub mod occupancy;
 mod outbox;
+pub mod pool;
 pub mod records;
 mod settings;
 pub mod site_policy;
@@ -131,10 +132,14 @@ async fn census(settings: &Settings, cgroups: &[Cgroup], outbox: &Outbox) -> Res
 }
 
 async fn tool(program: &str, arguments: &[&str]) -> Result<String> {
+    tool_within(TOOL_DEADLINE, program, arguments).await
+}
+
+async fn tool_within(deadline: Duration, program: &str, arguments: &[&str]) -> Result<String> {
     let output =
         Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = match tokio::time::timeout(TOOL_DEADLINE, output).await {
-        Err(_) => bail!("{program} took more than {} s", TOOL_DEADLINE.as_secs()),
+    let output = match tokio::time::timeout(deadline, output).await {
+        Err(_) => bail!("{program} took more than {} s", deadline.as_secs()),
         Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
             bail!("HTCondor is not installed ({program} is not on the PATH)")
         }

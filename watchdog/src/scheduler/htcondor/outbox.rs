@@ -24,7 +24,8 @@ pub struct Bulletin {
 impl Bulletin {
     /// A dead daemon does not close the node, but its verdicts stand.
     pub fn without_daemon(&self) -> Self {
-        Self { closes_admission: false, vitals: Vitals::default(), ..self.clone() }
+        let vitals = Vitals { verdicts: self.vitals.verdicts.clone(), ..Vitals::default() };
+        Self { closes_admission: false, vitals, ..self.clone() }
     }
 }
 
@@ -63,9 +64,10 @@ impl Outbox {
                 || has_moved(sent.vitals.disk, vitals.disk);
             let rest = if is_moving { SECONDS_BETWEEN_FIGURES } else { SECONDS_BETWEEN_BEATS };
             let is_due = now.abs_diff(sent.heartbeat) >= rest
+                || vitals.verdicts != sent.vitals.verdicts
                 || (closes_admission, vitals.health) != (sent.closes_admission, sent.vitals.health);
             let (heartbeat, vitals) =
-                if is_due { (now, vitals) } else { (sent.heartbeat, sent.vitals) };
+                if is_due { (now, vitals) } else { (sent.heartbeat, sent.vitals.clone()) };
             let bulletin = Bulletin { orders, closes_admission, heartbeat, vitals };
             std::mem::replace(sent, bulletin) != *sent
         });

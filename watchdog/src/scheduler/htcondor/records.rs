@@ -2,7 +2,7 @@
 
 use super::Bulletin;
 use crate::model::{Action, SlotName, Text};
-use crate::scheduler::{Order, Room};
+use crate::scheduler::{LastVerdict, Order, Room};
 
 /// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
 /// name a job or close the node.
@@ -19,10 +19,12 @@ pub fn between(before: &Bulletin, now: &Bulletin) -> String {
     orders.chain(withdrawals).chain([node]).collect()
 }
 
-/// Whether the node's state has changed in a way that matters to matchmaking.
+/// Whether the node's state has changed in a way that matters to matchmaking, or to `pool`.
 pub fn is_news(before: &Bulletin, now: &Bulletin) -> bool {
     let state = |it: &Bulletin| (it.closes_admission, it.vitals.health);
     state(now) != state(before)
+        || (now.vitals.verdicts.last.is_some()
+            && now.vitals.verdicts.last != before.vitals.verdicts.last)
         || has_cleared(before.vitals.memory, now.vitals.memory)
         || has_cleared(before.vitals.disk, now.vitals.disk)
 }
@@ -43,10 +45,21 @@ fn node_attributes(bulletin: &Bulletin) -> String {
     };
     format!(
         "WatchdogPressure = {closes_admission}\nWatchdogHeartbeat = {heartbeat}\n\
-         WatchdogHealth = \"{}\"\n{}{}",
+         WatchdogHealth = \"{}\"\n{}{}WatchdogVerdicts = {}\nWatchdogLastVerdict = {}\n",
         format!("{:?}", vitals.health).to_lowercase(),
         room("Memory", vitals.memory, 20),
-        room("Disk", vitals.disk, 10)
+        room("Disk", vitals.disk, 10),
+        vitals.verdicts.count,
+        vitals.verdicts.last.as_ref().map_or("undefined".into(), nested_ad)
+    )
+}
+
+fn nested_ad(LastVerdict { time, action, enforced, job, owner, resource }: &LastVerdict) -> String {
+    let owner = owner.as_ref().map_or("undefined".into(), |owner| format!("\"{owner}\""));
+    format!(
+        "[Time = {time}; Action = \"{}\"; Enforced = {enforced}; Job = \"{job}\"; \
+         Owner = {owner}; Resource = \"{resource}\"]",
+        action.name()
     )
 }
 
@@ -90,8 +103,12 @@ mod tests {
     #[test]
     fn a_heartbeat_spares_the_collector_and_a_change_does_not() {
         let quiet = Bulletin { heartbeat: 1, ..Bulletin::default() };
-        let busy =
-            Bulletin { orders: vec![order("a")], closes_admission: true, heartbeat: 2, ..quiet };
+        let busy = Bulletin {
+            orders: vec![order("a")],
+            closes_admission: true,
+            heartbeat: 2,
+            ..quiet.clone()
+        };
         let updates = |before, now| between(before, now).matches("update:true").count();
         assert_eq!(
             [updates(&quiet, &quiet), updates(&quiet, &busy), updates(&busy, &busy)],
@@ -104,7 +121,10 @@ mod tests {
     fn the_collector_hears_of_health_and_of_headroom_only_when_it_doubles() {
         let with = |health, headroom| {
             let memory = Some(Room { headroom, reserve: 1 << 20 });
-            Bulletin { vitals: Vitals { health, memory, disk: None }, ..Bulletin::default() }
+            Bulletin {
+                vitals: Vitals { health, memory, ..Vitals::default() },
+                ..Bulletin::default()
+            }
         };
         let before = with(Health::Guarding, 9 << 20);
         let record = between(&before, &with(Health::Guarding, 5 << 20));

@@ -57,11 +57,16 @@ fn proves_the_kernel(machine: &mut Machine) -> Result<()> {
 }
 
 pub fn scrape() -> Result<String> {
-    let mut connection = TcpStream::connect(ADDRESS)?;
-    connection.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n")?;
+    get(ADDRESS, "/metrics")
+}
+
+/// In HTTP 1.0, whose answers come in one piece.
+pub fn get(address: &str, path: &str) -> Result<String> {
+    let mut connection = TcpStream::connect(address)?;
+    connection.write_all(format!("GET {path} HTTP/1.0\r\nHost: node\r\n\r\n").as_bytes())?;
     let mut response = String::new();
     connection.read_to_string(&mut response)?;
-    ensure!(response.starts_with("HTTP/1.1 200"), "the answer was {response}");
+    ensure!(response.split(' ').nth(1) == Some("200"), "the answer was {response}");
     Ok(response.split_once("\r\n\r\n").context("no body")?.1.into())
 }
 

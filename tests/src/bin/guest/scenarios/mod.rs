@@ -17,6 +17,7 @@ mod service;
 mod site;
 mod startd;
 mod verdicts;
+mod views;
 
 use std::fmt;
 
@@ -41,9 +42,11 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         innocent::ALL,
         verdicts::ALL,
         site::PLAIN,
+        views::PLAIN,
         service::ALL,
         packages::ALL,
         condor::ALL,
+        views::WITH_HTCONDOR,
         hostile::WITH_HTCONDOR,
         startd::ALL,
         site::WITH_HTCONDOR,

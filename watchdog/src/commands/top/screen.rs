@@ -1,0 +1,123 @@
+//! Lays `top` out. Colour only repeats what the words and marks say.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::Line;
+use ratatui::widgets::{Row, Table};
+
+use super::cells::{self, against_request, is_over, sparkline};
+use super::order::Order;
+use super::view::{Series, View};
+use crate::commands::status::{headline, resource_row};
+use crate::commands::table::or_dash;
+use crate::enforce::State;
+use crate::report::status::JobStatus;
+
+const KEYS: &str = "! over allowance  sort: j o s m d f c w t  r reverse  q quit";
+/// From this width on, names are longer and both trends show.
+const WIDE: u16 = 120;
+const ALARMING: Style = Style::new().fg(Color::Red);
+const HEADING: Style = Style::new().reversed();
+
+pub fn draw(frame: &mut Frame, view: &mut View) {
+    let resources = (view.status.resources.len() as u16 + 2).min(frame.area().height / 3);
+    let heights = [1, 1, resources].map(Constraint::Length);
+    let rows = heights.into_iter().chain([Constraint::Fill(1), Constraint::Length(1)]);
+    let [title, trouble, resources, jobs, keys] = Layout::vertical(rows).areas(frame.area());
+    let (total, room) = (view.status.jobs.len(), usize::from(jobs.height.saturating_sub(1)));
+    view.first_row = view.first_row.min(total.saturating_sub(room));
+
+    let headline = match view.error {
+        Some(_) => "These figures are old.".into(),
+        None => headline(&view.status),
+    };
+    frame.render_widget(format!("condor-watchdog: {headline}"), title);
+    let problem = view.error.as_ref().or(view.status.problems.first());
+    frame.render_widget(Line::styled(problem.map_or("", String::as_str), ALARMING), trouble);
+    draw_resources(frame, resources, view);
+    draw_jobs(frame, jobs, view);
+    let shown = match total > room {
+        true => format!("{}-{} of {total}", view.first_row + 1, view.first_row + room),
+        false => format!("jobs: {total}"),
+    };
+    frame.render_widget(KEYS, keys);
+    frame.render_widget(Line::from(shown).right_aligned(), keys);
+}
+
+/// What the columns and the gaps after them leave.
+fn rest(area: Rect, widths: &[u16]) -> u16 {
+    area.width.saturating_sub(widths.iter().map(|width| width + 1).sum())
+}
+
+fn draw_resources(frame: &mut Frame, area: Rect, view: &View) {
+    let widths = [if area.width < WIDE { 23 } else { 44 }, 10, 9, 9, 14];
+    let trend = rest(area, &widths);
+    let rows = view.status.resources.iter().map(|it| {
+        let samples = view.samples.get(&Series::headroom(it));
+        let cells = resource_row(it).into_iter().chain([sparkline(samples, it.reserve, trend)]);
+        Row::new(cells).style(if it.short || it.warning { ALARMING } else { Style::new() })
+    });
+    let header = Row::new(["RESOURCE", "HEADROOM", "RESERVE", "FLOOR", "STATE", "TREND"]);
+    let table = Table::new(rows, widths.into_iter().chain([trend])).header(header.style(HEADING));
+    frame.render_widget(table, area);
+}
+
+fn draw_jobs(frame: &mut Frame, area: Rect, view: &View) {
+    let (names, trends): (_, &[_]) = match view.order {
+        _ if area.width >= WIDE => ([14, 16], &["memory", "disk"]),
+        Order::Disk | Order::Writes => ([10, 6], &["disk"]),
+        _ => ([10, 6], &["memory"]),
+    };
+    let widths = [&names[..], &[7, 10, 10, 6, 6, 5, 5]].concat();
+    let trend = (rest(area, &widths) + 1) / trends.len() as u16;
+    let trend = trend.saturating_sub(1);
+    let row = |job: &JobStatus| {
+        let lines = trends.iter().map(|&resource| {
+            let usage = if resource == "memory" { &job.memory } else { &job.disk };
+            let samples = view.samples.get(&Series::of(job, resource));
+            sparkline(samples, usage.requested.unwrap_or(0), trend)
+        });
+        let needs_a_look =
+            job.state != State::Running || is_over(&job.memory) || is_over(&job.disk);
+        let style = if needs_a_look { ALARMING } else { Style::new() };
+        Row::new(job_cells(job, names).into_iter().chain(lines)).style(style)
+    };
+    let mark = if view.is_reversed { '^' } else { 'v' };
+    let headings = Order::ALL.map(|(order, _, heading)| match order == view.order {
+        true => format!("{heading}{mark}"),
+        false => heading.into(),
+    });
+    let header = Row::new(headings.into_iter().chain(trends.iter().map(|&it| it.into())));
+    let rows = view.jobs().into_iter().skip(view.first_row).take(area.height.into()).map(row);
+    let widths = widths.iter().copied().chain(trends.iter().map(|_| trend));
+    frame.render_widget(Table::new(rows, widths).header(header.style(HEADING)), area);
+}
+
+fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9] {
+    let owner = job.owner.as_ref().and_then(|owner| owner.as_str().split('@').next());
+    let state = match job.state {
+        _ if job.exempt => "exempt",
+        State::Condemned => "verdict",
+        state => state.name(),
+    };
+    [
+        within(job.job.as_str(), job_width),
+        within(&or_dash(owner), owner_width),
+        state.into(),
+        against_request(&job.memory),
+        against_request(&job.disk),
+        cells::count(job.per_second.faults()),
+        cells::size(job.per_second.charged),
+        cells::size(job.per_second.written),
+        cells::time(job.seconds_left),
+    ]
+}
+
+/// A name that is cut short says so, or it could pass for another.
+fn within(name: &str, width: u16) -> String {
+    match name.chars().count() > width.into() {
+        true => name.chars().take(usize::from(width) - 1).chain(['+']).collect(),
+        false => name.into(),
+    }
+}

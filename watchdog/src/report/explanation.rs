@@ -1,0 +1,135 @@
+//! One job as `explain` shows it. That of a verdict is saved, since the job is soon gone.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::status::{JobStatus, ResourceStatus};
+use crate::model::{Action, Cause, LargestFew, Text};
+use crate::policy::grounds::Standing;
+use crate::state::{self, RUN_DIRECTORY};
+
+pub const MOST_SAVED: usize = 100;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub time: String,
+    #[serde(flatten)]
+    pub status: JobStatus,
+    pub verdict: Option<Judgement>,
+    pub resources: Vec<ResourceStatus>,
+    /// Of the verdict, or else the one of whose allowance the job uses most.
+    pub resource: String,
+    pub history: Histories,
+    pub why: String,
+    /// The top of the ranking, and the job itself.
+    pub ranking: Vec<Rival>,
+    pub jobs_not_listed: usize,
+    pub largest_files: Vec<Item>,
+    pub largest_processes: Vec<Item>,
+    pub fix: Fix,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Judgement {
+    pub action: Action,
+    pub cause: Cause,
+    pub enforced: bool,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Histories {
+    pub memory: Vec<Point>,
+    pub disk: Vec<Point>,
+    pub inodes: Vec<Point>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub seconds_before: f64,
+    pub used: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rival {
+    pub job: Text,
+    pub owner: Option<Text>,
+    pub standing: Standing,
+    pub used: u64,
+    pub asked: u64,
+    pub allowance: Option<u64>,
+    pub excess_per_core: u64,
+    pub cores: Option<u32>,
+    pub run_seconds: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub name: Text,
+    pub size: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Fix {
+    pub advice: String,
+    pub request: Option<u64>,
+    pub commands: Vec<String>,
+}
+
+impl Item {
+    pub fn list(few: &LargestFew) -> Vec<Self> {
+        few.0.iter().map(|it| Self { name: it.name.clone(), size: it.size.0 }).collect()
+    }
+}
+
+/// By its name or its slot's, with or without the host. A cluster stands for its jobs.
+pub fn is_meant(typed: &str, job: &Text, slot: Option<&Text>) -> bool {
+    let is_it = |name: &Text, separator| {
+        let rest = name.as_str().strip_prefix(typed);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(separator))
+    };
+    is_it(job, '.') || slot.is_some_and(|slot| is_it(slot, '@'))
+}
+
+fn directory() -> PathBuf {
+    Path::new(RUN_DIRECTORY).join("explanations")
+}
+
+/// The oldest first.
+fn numbers() -> Vec<u64> {
+    let files = fs::read_dir(directory()).into_iter().flatten().flatten();
+    let mut numbers: Vec<_> =
+        files.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+pub fn save(explanation: &Explanation) -> io::Result<()> {
+    let (numbers, path) = (numbers(), |number: u64| directory().join(number.to_string()));
+    numbers.iter().rev().skip(MOST_SAVED - 1).try_for_each(|&old| fs::remove_file(path(old)))?;
+    state::save(&path(numbers.last().map_or(0, |last| last + 1)), explanation)
+}
+
+/// The newest first.
+pub fn saved(typed: &str) -> Vec<Explanation> {
+    let read = |number: u64| -> Option<Explanation> {
+        serde_json::from_slice(&fs::read(directory().join(number.to_string())).ok()?).ok()
+    };
+    let all = numbers().into_iter().rev().filter_map(read);
+    all.filter(|it| is_meant(typed, &it.status.job, it.status.slot.as_ref())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_is_named_by_its_id_its_cluster_or_its_slot() {
+        let means = |typed| is_meant(typed, &Text::new("17.10"), Some(&Text::new("slot1_12@node")));
+        assert_eq!(["17.10", "17", "slot1_12", "slot1_12@node"].map(means), [true; 4]);
+        assert_eq!(["17.1", "1", "slot1_1", "slot1", ""].map(means), [false; 5]);
+    }
+}
