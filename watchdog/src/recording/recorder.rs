@@ -71,13 +71,18 @@ impl Written {
                 cause,
             })
         });
-        Step {
+        let step = Step {
             uptime_ns: moment.snapshot.time.as_nanos() as u64,
             clock_ns: format::nanoseconds_since_1970(moment.clock),
             jobs: changes(&mut self.jobs, moment.jobs),
             pools: pools.iter().zip(moment.sizes).map(|(it, size)| self.pool(it, size)).collect(),
             verdicts: verdicts.collect(),
+        };
+        // So that the verdict's end is a change, even if it comes before the next step.
+        for verdict in &step.verdicts {
+            self.jobs.entry(verdict.job).and_modify(|job| job.is_sentenced = true);
         }
+        step
     }
 
     fn pool(&mut self, pool: &Pool, (total, cores): (u64, u32)) -> PoolFacts {

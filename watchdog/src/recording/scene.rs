@@ -37,6 +37,9 @@ impl Scene {
             let was_sentenced = self.jobs.insert(key, job).is_some_and(|it| it.is_sentenced);
             freed.extend((was_sentenced && !facts.is_sentenced).then_some(key));
         }
+        for verdict in &step.verdicts {
+            self.jobs.entry(verdict.job).and_modify(|job| job.is_sentenced = true);
+        }
         for pool in &mut step.pools {
             let users = self.users.entry(pool.resource).or_default();
             for job in &pool.users.gone {

@@ -7,6 +7,7 @@ use super::{HOSTILE_OWNER, json, says};
 use crate::machine::Machine;
 use crate::scenarios::commands::fails;
 use crate::scenarios::runaway::Resource::{Disk, Memory};
+use crate::stage::watchdog::job_status;
 use crate::stage::{Spec, Stage, as_owner};
 
 pub fn a_shortage(machine: &mut Machine) -> Result<()> {
@@ -14,6 +15,8 @@ pub fn a_shortage(machine: &mut Machine) -> Result<()> {
     let honest = stage.start(&Spec::new("honest", "fallocate:500 work").disk(600))?;
     let over = stage.start(&Spec::new("over", "fallocate:70 work").submit(HOSTILE_OWNER))?;
     let runaway = stage.start(&Spec::new("runaway", "fallocate:20 wait slowly:60:900:append"))?;
+    let has = |job, mib| anyhow::Ok(job_status(job)?["disk"]["used"].as_u64() >= Some(mib * MIB));
+    stage.ask_until("all are measured", || Ok(has("honest", 500)? && has("over", 70)?))?;
     says("condor-watchdog explain honest", &["is running", "Its disk: 500 MiB", "covers it"])?;
     says("condor-watchdog explain over", &["place 1 of the 1 over", "SIZE PROCESS", "request 8"])?;
     fails("condor-watchdog explain nobody", &["no job or slot \"nobody\""])?;

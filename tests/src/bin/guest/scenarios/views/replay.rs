@@ -55,7 +55,7 @@ pub fn a_recording(machine: &mut Machine) -> Result<()> {
 
     let replay = format!("{AS_A_USER} condor-watchdog replay {file}");
     let same = json(&format!("{replay} --json"))?;
-    let fields = ["job", "resource", "action", "cause", "used", "asked", "requested", "headroom"];
+    let fields = ["job", "slot", "resource", "action", "cause", "asked", "requested", "headroom"];
     ensure!(columns(&same["verdicts"], fields) == columns(&passed, fields), "{same} {passed}");
     let is_timely = columns(&same["verdicts"], ["time", "recorded"]).iter().all(|[a, b]| a == b);
     ensure!(is_timely && same["runs"] == 2 && same["only_recorded"][0].is_null(), "{same}");

@@ -79,7 +79,7 @@ pub fn in_a_terminal(machine: &mut Machine) -> Result<()> {
         "{screen}"
     );
     ensure!(greedy[1..3] == ["alice", "running"] && greedy[3].ends_with("M/128M!"), "{screen}");
-    ensure!(greedy[8].ends_with("██") && cells(&screen, "small")[8].ends_with("▂▂"), "{screen}");
+    ensure!(greedy[9].ends_with("██") && cells(&screen, "small")[9].ends_with("▂▂"), "{screen}");
     ensure!(memory[3..8] == ["256", "MiB", "64", "MiB", "ok"], "{screen}");
     ensure!(cells(&screen, "small")[1] == "e?]0;+" && !terminal.has_colour()?, "{screen}");
     for (keys, expected) in
