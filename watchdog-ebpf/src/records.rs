@@ -39,6 +39,7 @@ pub struct NodeCounts {
     /// One wake-up is enough for each generation of lines.
     pub woken_generation: u64,
     /// Calls that were marked for the gate and not yet held. With none, a write needs no look-up.
+    /// A mark that is never used stays counted, which only costs that time.
     pub open_marks: u64,
 }
 

@@ -213,8 +213,8 @@ fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallSt
     let job = current_job();
     brake::is_due(job, target, growth.at_most)?.then_some(())?;
     let call = Call { state: CallState::MARKED, job, file, length, growth, target };
-    add(&mut maps::node_counts()?.open_marks, 1);
     CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
+    add(&mut maps::node_counts()?.open_marks, 1);
     Some(CallState::MARKED)
 }
 

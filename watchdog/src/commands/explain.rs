@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::chart::chart;
 use super::status::resource_table;
@@ -34,7 +34,9 @@ pub async fn show(job: &str, json: bool) -> Result<()> {
 }
 
 async fn ask(job: &Text) -> Result<Vec<Explanation>> {
-    match Client::ask(Request::Explain(job.clone())).await?.answer().await? {
+    // A daemon that does not know the question hangs up.
+    let reply = Client::ask(Request::Explain(job.clone())).await?.answer().await;
+    match reply.context("no explanation came; a daemon from before an upgrade has none")? {
         Reply::Explanations(explanations) => Ok(explanations),
         _ => bail!("the daemon is of another version: restart it"),
     }

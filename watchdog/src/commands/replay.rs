@@ -39,6 +39,9 @@ fn describe(report: &Report) -> String {
         0 => "\n\nNo job would have been preempted.".into(),
         count => format!("\n\nWould have been preempted: {count}\n\n{}", list(&report.verdicts)),
     };
+    if report.verdicts.iter().any(|verdict| verdict.estimated) {
+        text += "\n\n~ as last measured. A daemon would have measured again before its verdict.";
+    }
     if !report.only_recorded.is_empty() {
         let (count, list) = (report.only_recorded.len(), list(&report.only_recorded));
         text += &format!("\n\nPreempted in the recording, but not by then here: {count}\n\n{list}");
@@ -60,7 +63,7 @@ fn row(it: &Preemption) -> [String; 9] {
         or_dash(it.owner.as_ref()),
         it.action.name().into(),
         format!("{} {}", it.resource, it.cause.name()),
-        show(it.used) + &asked,
+        format!("{}{}{asked}", if it.estimated { "~" } else { "" }, show(it.used)),
         or_dash(it.requested.filter(|&it| it > 0).map(show)),
         show(it.headroom),
         recorded.into(),

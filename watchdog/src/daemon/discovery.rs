@@ -18,6 +18,7 @@ use crate::model::CgroupId;
 use crate::probes::Counters;
 use crate::report::server;
 use crate::scheduler::{Scheduler, Survey};
+use crate::state::unless_missing;
 
 /// The probes announce the cgroups that they follow, so this is for the end of any other.
 const SCAN_EVERY: Duration = Duration::from_secs(5);
@@ -79,9 +80,11 @@ impl Discovery {
         }
     }
 
-    fn job_cgroups(&self) -> BTreeMap<CgroupId, Cgroup> {
-        let children = self.bases.iter().flat_map(|base| base.children().unwrap_or_default());
-        children.filter(|it| self.scheduler.is_job(it)).map(|it| (it.id, it)).collect()
+    /// `None` if a listing fails, which must not pass for the end of every job.
+    fn job_cgroups(&self) -> Option<BTreeMap<CgroupId, Cgroup>> {
+        let listings = self.bases.iter().map(|base| unless_missing(base.children()).ok());
+        let children = listings.collect::<Option<Vec<_>>>()?.into_iter().flatten().flatten();
+        Some(children.filter(|it| self.scheduler.is_job(it)).map(|it| (it.id, it)).collect())
     }
 
     pub fn scan(&mut self, node: &mut Node, counters: &mut Counters, now: Instant) {
@@ -92,14 +95,15 @@ impl Discovery {
         if !self.scanned.is_none_or(is_due) && lost_events == self.lost_events {
             return;
         }
-        self.scanned = Some(now);
         let enrolled = counters.enrolled();
         self.bases = self.bases.iter().flat_map(|base| Cgroup::at(&base.path)).collect();
         let mut found = self.job_cgroups();
-        if enrolled.iter().any(|id| !found.contains_key(id)) {
+        if found.as_ref().is_some_and(|found| enrolled.iter().any(|id| !found.contains_key(id))) {
             self.bases = self.base.find();
             found = self.job_cgroups();
         }
+        self.scanned = found.as_ref().map(|_| now);
+        let Some(found) = found else { return };
         let forbids_swap = node.enforces() && !node.config.memory.job_swap;
         self.bases.iter().for_each(if forbids_swap {
             enforce::forbid_swap

@@ -21,13 +21,15 @@ pub struct Trial<'a> {
 }
 
 impl Daemon {
-    /// One that is condemned has its saved explanation instead.
+    /// One with a verdict has its saved explanation instead.
     pub(super) fn explain_running(&self, typed: &str) -> Vec<Explanation> {
         let now = Instant::now();
         let mut snapshot = self.take_snapshot(now);
         snapshot::keep_those_in_play(&mut snapshot, &self.node);
         let is_it = |(_, job): &(&JobKey, &Job)| {
-            job.exit.is_none() && is_meant(typed, &job.name(), job.slot().as_ref())
+            job.exit.is_none()
+                && !job.is_reported
+                && is_meant(typed, &job.name(), job.slot().as_ref())
         };
         let explain = |(&key, job): (&JobKey, &Job)| {
             let share = |pool: &&Pool| {
@@ -68,7 +70,6 @@ impl Daemon {
         let fix = pool.users.iter().find(|user| user.job == key).and_then(|usage| {
             let rate = job.trend(pool.resource).and_then(|trend| trend.rate(now));
             let is_growing = rate.is_some() && usage.ask().at_least == 0;
-            let verdict = verdict.filter(|_| enforced);
             remedy::suggest(node, job, (pool.resource, usage), verdict, is_growing)
         });
         let [memory, disk, inodes] = job.histories.each_ref().map(|history| {

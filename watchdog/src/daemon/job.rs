@@ -55,7 +55,8 @@ pub struct MemoryUse {
     pub measured: Instant,
     pub charged_then: u64,
     ended_threads_then: u64,
-    held_on_node_then: u64,
+    /// `None` if a thread had just ended, and may not yet have given anything back.
+    held_on_node_then: Option<u64>,
 }
 
 impl Job {
@@ -208,14 +209,19 @@ impl Job {
         }
     }
 
+    /// Whether it may have freed memory since it was measured.
+    pub fn memory_is_in_doubt(&self, held_on_node: u64) -> bool {
+        let is_calm = |then: u64| then.abs_diff(held_on_node) < NOTABLE_CHANGE.0;
+        self.memory.is_some_and(|it| !self.is_counted || !it.held_on_node_then.is_some_and(is_calm))
+    }
+
     /// Leaves a job alone whose last figure should still hold, unless `is_urgent`.
     pub fn measure_memory(&mut self, is_urgent: bool, held_on_node: u64, now: Instant) {
         let Counts { charged, ended_threads, .. } = self.counts;
         let current = self.memory.filter(|memory| {
-            let is_calm = self.is_counted
-                && memory.held_on_node_then.abs_diff(held_on_node) < NOTABLE_CHANGE.0;
             (memory.charged_then, memory.ended_threads_then) == (charged, ended_threads)
-                && (is_calm || now - memory.measured < QUIET_MEASURE_EVERY)
+                && (!self.memory_is_in_doubt(held_on_node)
+                    || now - memory.measured < QUIET_MEASURE_EVERY)
         });
         let Some(cgroup) = &self.cgroup else {
             self.memory = None;
@@ -234,12 +240,13 @@ impl Job {
         } else if self.counts.charged > 0 || self.exit.is_some() {
             self.end(now);
         }
+        let has_lost_threads = self.memory.map_or(0, |it| it.ended_threads_then) != ended_threads;
         self.memory = used.map(|used| MemoryUse {
             amount: used.0,
             measured: now,
             charged_then: charged,
             ended_threads_then: ended_threads,
-            held_on_node_then: held_on_node,
+            held_on_node_then: (!has_lost_threads).then_some(held_on_node),
         });
         self.memory_trend.record(now, used.map_or(0, |used| used.0 as i64));
     }

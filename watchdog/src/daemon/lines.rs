@@ -72,6 +72,9 @@ fn for_job(node: &Node, job: &Job, is_let_go: impl Fn(Resource) -> bool) -> JobL
     let on_disk = |resource: fn(usize) -> Resource| match &job.disk {
         Some(disk) => {
             let resource = resource(disk.partition);
+            if node.level(resource).0.total == 0 {
+                return Lines::NEVER;
+            }
             let mut budget = budget(resource);
             // Nothing more can be learned until the walk ends, and its end wakes the daemon.
             budget.wake = budget.wake.filter(|_| !disk.is_walking() || disk.need == Need::Routine);

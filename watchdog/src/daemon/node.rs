@@ -1,6 +1,6 @@
 //! The measured state of the node and its jobs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
@@ -88,10 +88,15 @@ impl Node {
 
     /// Whether anything may fall due with no further change.
     pub fn has_timers(&self) -> bool {
+        let lasts =
+            |it: &Decision| it.closes_admission || it.outlook.is_warned || !it.waiting.is_empty();
+        let is_unsettled = |job: &Job| {
+            job.exit.is_some() || job.disk.is_none() || job.memory_is_in_doubt(self.memory.held)
+        };
         self.disarmed_until.is_some()
             || self.thrashing.is_thrashing()
-            || self.decisions.values().any(|it| it.closes_admission || it.outlook.is_warned)
-            || self.roster.jobs.values().any(|job| job.exit.is_some() || job.disk.is_none())
+            || self.decisions.values().any(lasts)
+            || self.roster.jobs.values().any(is_unsettled)
     }
 
     pub fn reserves_under(&self, config: &Config) -> Result<Reserves> {
@@ -223,12 +228,15 @@ impl Node {
             reserve.is_near(asks.fold(level.free, u64::saturating_sub))
         };
         let is_urgent = self.thrashing.is_thrashing() || resources.iter().any(is_tight);
+        // Only a fresh figure convicts, and the limit may be newer than the last one.
+        let jobs = self.roster.jobs.iter().filter(|(_, job)| self.is_past_its_memory_limit(job));
+        let suspects: BTreeSet<_> = jobs.map(|(key, _)| *key).collect();
         let (outside, held) = (&mut self.outside, self.memory.held);
-        self.roster.jobs.retain(|_, job| {
+        self.roster.jobs.retain(|key, job| {
             let before = Holding::of(job);
             job.take_counts(job.id().and_then(|id| counters.job(id)), now);
             let is_paused = job.id().is_some_and(|id| paused.contains_key(&id));
-            job.measure_memory(is_urgent || is_paused, held, now);
+            job.measure_memory(is_urgent || is_paused || suspects.contains(key), held, now);
             job.follow_growth(now);
             if job.exit.is_some() && job.pending_order().is_none() && job.scratch_is_gone() {
                 job.clear(now);
@@ -239,6 +247,14 @@ impl Node {
         });
         resources.into_iter().for_each(|resource| self.account_outside(resource, now));
         Ok(())
+    }
+
+    fn is_past_its_memory_limit(&self, job: &Job) -> bool {
+        let limit = self.terms(job, Resource::Memory).and_then(|terms| terms.limit);
+        !job.is_exempt
+            && !job.is_reported
+            && limit.is_some()
+            && job.amount(Resource::Memory) > limit
     }
 
     pub fn take_finding(&mut self, job: JobKey, found: DiskUse, is_complete: bool) {

@@ -6,7 +6,6 @@ use crate::config::SchedulerKind;
 use crate::model::{Action, Bytes, Cause, Claim, Resource, Usage, Verdict};
 use crate::report::explanation::Fix;
 
-/// `verdict` is one that is carried out.
 pub fn suggest(
     node: &Node,
     job: &Job,
@@ -19,7 +18,7 @@ pub fn suggest(
     let needed = usage.amount.saturating_add(usage.ask().at_least);
     if verdict.is_some_and(|verdict| verdict.cause == Cause::Overcommitted) {
         return only("Nothing: the job did no wrong, and runs again as it is.");
-    } else if verdict.is_none() && needed <= terms.allowance {
+    } else if verdict.is_none() && needed <= terms.allowance.min(terms.limit.unwrap_or(u64::MAX)) {
         return only("Nothing: its request covers it.");
     } else if let Resource::Inodes(_) = resource {
         return only("No request buys more files: keep fewer, for example in an archive.");
@@ -45,7 +44,7 @@ pub fn suggest(
     if request.0 > capacity.usable {
         advice += " That is more than this node has.";
     }
-    let is_held = verdict.is_some_and(|verdict| verdict.action == Action::Hold);
+    let is_held = node.enforces() && verdict.is_some_and(|verdict| verdict.action == Action::Hold);
     let commands = match node.config.scheduler.kind {
         SchedulerKind::Htcondor => commands(claim.name.as_str(), resource, request, is_held),
         SchedulerKind::Cgroup => Vec::new(),

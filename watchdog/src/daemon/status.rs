@@ -55,13 +55,13 @@ impl Daemon {
         self.node.decisions.get(&resource).map(|decision| decision.outlook).unwrap_or_default()
     }
 
-    /// A shortage costs only a job that is over by then.
+    /// A shortage costs a job only once it is over.
     fn seconds_left(&self, job: &Job, resource: Resource) -> Option<u64> {
         let rate = Some(job.steady_rate(resource)).filter(|&rate| rate > 0.0 && !job.is_exempt)?;
         let (used, terms) = (job.amount(resource)?, self.node.terms(job, resource)?);
         let until = |line: u64| (line.saturating_sub(used) as f64 / rate) as u64;
         let shortage = self.outlook(resource).time_left.map(|left| left.as_secs());
-        let shortage = shortage.filter(|&seconds| seconds >= until(terms.allowance));
+        let shortage = shortage.map(|seconds| seconds.max(until(terms.allowance)));
         terms.limit.map(until).into_iter().chain(shortage).min()
     }
 

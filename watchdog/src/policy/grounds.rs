@@ -55,12 +55,16 @@ pub fn why(pool: &Pool, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -
         pool.resource.show(own.excess_per_core),
         over.count()
     );
+    let shortage = match own.usage.ask().at_least {
+        0 => "The node was",
+        _ => "Its call would have left the node",
+    };
     match (cause, own.standing) {
         (Some(Cause::JobLimit), _) => {
             format!("It passed its own limit of {name}. That applies whatever the others use.")
         }
         (Some(Cause::Shortage), _) => format!(
-            "The node was short of {name}. The job was {excess}. Jobs go in that order until the \
+            "{shortage} short of {name}. The job was {excess}. Jobs go in that order until the \
              shortage ends; one within its allowance stays, however large."
         ),
         (Some(Cause::Thrashing), _) => {
@@ -74,6 +78,9 @@ pub fn why(pool: &Pool, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -
             "The node was at its floor of {name} with no job over. The fewest jobs go that end \
              that, and of those the ones that lose the least core time."
         ),
+        (None, _) if own.usage.pause.is_some() => {
+            format!("It is paused for {name} until there is room or a verdict, or for max_pause.")
+        }
         (None, Standing::Unknown) => "Its request or its use is not known yet.".into(),
         (None, Standing::Within) => "It is within its allowances, so no shortage holds it.".into(),
         (None, _) => format!("It is {excess}. It runs on until {name} is short, or to its limit."),

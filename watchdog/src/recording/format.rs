@@ -88,7 +88,7 @@ pub struct UseFacts {
     #[serde(skip_serializing_if = "is_default")]
     ceiling: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
-    is_fresh: bool,
+    pub is_fresh: bool,
     #[serde(skip_serializing_if = "is_default")]
     is_awaited: bool,
     #[serde(skip_serializing_if = "is_default")]

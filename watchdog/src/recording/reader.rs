@@ -35,14 +35,18 @@ impl<R: BufRead> Reader<R> {
         };
         let broken = self.line_number;
         self.is_cut_off = true;
-        match self.read()? {
-            None => Ok(None),
-            Some(Ok(start @ Line::CondorWatchdogRecording { .. })) => Ok(Some(start)),
-            Some(_) => bail!(
-                "line {broken} is damaged at column {}; `head -n {}` gives the part before it",
-                error.column(),
-                broken - 1
-            ),
+        loop {
+            match self.read()? {
+                None => return Ok(None),
+                Some(Ok(start @ Line::CondorWatchdogRecording { .. })) => return Ok(Some(start)),
+                // On a full disk, the next run's first line may be cut off too.
+                Some(Err(_)) => {}
+                Some(Ok(_)) => bail!(
+                    "line {broken} is damaged at column {}; `head -n {}` gives the part before it",
+                    error.column(),
+                    broken - 1
+                ),
+            }
         }
     }
 

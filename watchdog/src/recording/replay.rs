@@ -36,6 +36,8 @@ pub struct Preemption {
     pub action: Action,
     pub cause: Cause,
     pub used: u64,
+    /// The recorded daemon had not just measured it, so the job may have freed some since.
+    pub estimated: bool,
     pub asked: u64,
     pub requested: Option<u64>,
     pub headroom: u64,
@@ -82,15 +84,19 @@ impl Run {
         let config = other.unwrap_or(recorded);
         ensure!(step.uptime_ns >= self.uptime_ns, "its time runs backward");
         self.uptime_ns = step.uptime_ns;
-        // A verdict that the daemon dropped, as on being disarmed, is dropped here too.
-        for job in self.scene.advance(&mut step) {
-            self.sentenced.remove(&job);
-        }
+        self.scene.advance(&mut step, &mut self.sentenced);
 
         let mut snapshot = self.scene.snapshot(&step, recorded, config)?;
         let everyone = (!step.verdicts.is_empty()).then(|| snapshot.pools.clone());
         self.scene.drop_the_exempt(&mut snapshot, config);
-        snapshot.pools.iter_mut().for_each(|it| it.count_as_leaving(&self.sentenced));
+        for pool in &mut snapshot.pools {
+            let arriving = pool.arriving;
+            pool.count_as_leaving(&self.sentenced);
+            // The recording shows a victim of other settings running on, where it would have gone.
+            if !config.draws_the_same_lines_as(recorded) {
+                pool.headroom += std::mem::replace(&mut pool.arriving, arriving) - arriving;
+            }
+        }
         let policy = self.policy.get_or_insert_with(|| Policy::new(config.rules()));
         policy.rules = config.rules();
         let decisions = policy.decide(&snapshot);
@@ -131,6 +137,7 @@ impl Run {
             action: verdict.action,
             cause: verdict.cause,
             used: usage.amount,
+            estimated: usage.amount > 0 && !self.scene.was_measured(verdict.job, pool.resource),
             asked: usage.ask().at_least,
             requested: usage.terms.map(|terms| terms.requested),
             headroom: pool.headroom,

@@ -1,6 +1,6 @@
 //! The recorded node at one step, and how it looks under given settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -22,11 +22,11 @@ struct Job {
 }
 
 impl Scene {
-    /// Takes the step's changes, and returns the jobs that are gone, or rid of their verdict.
-    pub fn advance(&mut self, step: &mut Step) -> Vec<JobKey> {
-        let mut freed = std::mem::take(&mut step.jobs.gone);
-        for job in &freed {
+    /// Takes the step's changes, and follows them in the set of jobs that have a verdict.
+    pub fn advance(&mut self, step: &mut Step, sentenced: &mut BTreeSet<JobKey>) {
+        for job in &step.jobs.gone {
             self.jobs.remove(job);
+            sentenced.remove(job);
         }
         for (key, facts) in step.jobs.set.drain(..) {
             let job = Job {
@@ -34,8 +34,13 @@ impl Scene {
                 was_exempt: facts.is_exempt,
                 is_sentenced: facts.is_sentenced,
             };
-            let was_sentenced = self.jobs.insert(key, job).is_some_and(|it| it.is_sentenced);
-            freed.extend((was_sentenced && !facts.is_sentenced).then_some(key));
+            match (self.jobs.insert(key, job).map(|it| it.is_sentenced), facts.is_sentenced) {
+                // The daemon has dropped it, as on being disarmed.
+                (Some(true), false) => sentenced.remove(&key),
+                // It was passed before a gap.
+                (None, true) => sentenced.insert(key),
+                _ => false,
+            };
         }
         for verdict in &step.verdicts {
             self.jobs.entry(verdict.job).and_modify(|job| job.is_sentenced = true);
@@ -47,11 +52,15 @@ impl Scene {
             }
             users.extend(pool.users.set.drain(..));
         }
-        freed
     }
 
     pub fn claim(&self, job: JobKey) -> Option<&Claim> {
         self.jobs.get(&job)?.claim.as_ref()
+    }
+
+    pub fn was_measured(&self, job: JobKey, resource: Resource) -> bool {
+        let facts = self.users.get(&resource).and_then(|users| users.get(&job));
+        facts.is_some_and(|facts| facts.is_fresh)
     }
 
     pub fn snapshot(&self, step: &Step, recorded: &Config, config: &Config) -> Result<Snapshot> {
@@ -112,8 +121,11 @@ impl Scene {
 
 fn reserve(pool: &PoolFacts, step: &Step, recorded: &Config, config: &Config) -> Result<Reserve> {
     match pool.resource {
+        // The daemon takes a reserve from the size that it saw when it first looked.
+        Resource::Memory if config.memory.reserve == recorded.memory.reserve => {
+            Ok(Reserve(pool.reserve))
+        }
         Resource::Memory => config.memory.reserve_of(Bytes(pool.total)),
-        // The daemon takes it from the size that the partition had when it first looked.
         _ if config.disk.reserve == recorded.disk.reserve => Ok(Reserve(pool.reserve)),
         Resource::Disk(_) => config.disk.reserve_of(Bytes(pool.total)),
         Resource::Inodes(index) => {

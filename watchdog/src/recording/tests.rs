@@ -37,6 +37,7 @@ fn claim(job: u64) -> Claim {
 /// file, and the second and the job of each verdict.
 fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, JobKey)>) {
     let (mut recorder, steps) = Recorder::new();
+    let (mut written, mut lines) = (Vec::new(), Vec::new());
     let (mut policy, mut verdicts) = (Policy::new(config.rules()), Vec::new());
     let reserve = config.memory.reserve_of(TOTAL).unwrap();
     for second in 0..seconds {
@@ -83,12 +84,16 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             Moment { config, clock, jobs, snapshot, sizes: vec![(TOTAL.0, 0)] },
             &decisions,
         );
+        // The writer gets its first turn only after five minutes.
+        if second >= 300 {
+            lines.extend(steps.try_iter().flatten());
+        }
         verdicts.extend(decisions[0].verdicts.iter().map(|verdict| (second, verdict.job)));
     }
-    drop(recorder);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    write(steps, open(file.path()).unwrap()).unwrap();
-    (std::fs::read(file.path()).unwrap(), verdicts)
+    for line in lines.into_iter().chain(steps.try_iter().flatten()) {
+        writeln!(written, "{}", serde_json::to_string(&line).unwrap()).unwrap();
+    }
+    (written, verdicts)
 }
 
 fn play(file: &[u8], config: Option<&str>) -> anyhow::Result<Report> {
@@ -107,6 +112,7 @@ fn a_limit_would_have_caught_a_job_that_was_never_measured_for_one() {
     let [verdict] = &report.verdicts[..] else { panic!("{report:?}") };
     assert_eq!((verdict.job.as_str(), verdict.cause), ("1.0", Cause::JobLimit));
     assert_eq!((verdict.used, &verdict.recorded), (Bytes::mib(2050).0, &None));
+    assert!(verdict.estimated);
 }
 
 #[test]
@@ -117,6 +123,21 @@ fn laxer_settings_spare_a_job_or_take_it_later() {
     assert!(report.verdicts[0].time > report.only_recorded[0].time);
     let report = play(&file, Some("memory.job_limit = '2x'\nexempt.users = ['user1']")).unwrap();
     assert_eq!((jobs(&report.only_recorded), jobs(&report.verdicts)), (vec!["1.0"], vec![]));
+}
+
+#[test]
+fn the_room_that_a_victim_would_have_left_spares_the_next_job() {
+    // The node is short at 4 GiB left. The recording ends with less, but not without the first.
+    let (file, _) = observe(&settings(""), &[30, 50], 70);
+    let report = play(&file, Some("memory.reserve = '45%'")).unwrap();
+    assert_eq!(jobs(&report.verdicts), ["1.0"]);
+}
+
+#[test]
+fn steps_that_the_writer_missed_do_not_repeat_a_verdict() {
+    let (file, verdicts) = observe(&settings("memory.job_limit = '2x'"), &[20], 400);
+    let report = play(&file, None).unwrap();
+    assert_eq!((report.runs, verdicts.len(), report.verdicts.len()), (2, 1, 1));
 }
 
 #[test]

@@ -36,6 +36,19 @@ pub fn time(seconds: Option<u64>) -> String {
     }
 }
 
+/// A name that is cut short says so, or it could pass for another.
+pub fn start_of(name: &str, width: usize) -> String {
+    match name.chars().count() > width {
+        true => name.chars().take(width.saturating_sub(1)).chain(['+']).collect(),
+        false => name.into(),
+    }
+}
+
+/// Ids and paths differ at their ends.
+pub fn end_of(name: &str, width: usize) -> String {
+    start_of(&name.chars().rev().collect::<String>(), width).chars().rev().collect()
+}
+
 pub fn is_over(usage: &UseStatus) -> bool {
     usage.used.zip(usage.allowance).is_some_and(|(used, allowance)| used > allowance)
 }
@@ -63,6 +76,11 @@ mod tests {
     fn a_sparkline_shows_the_latest_against_the_request() {
         let samples = [900, 0, 50, 100].into();
         assert_eq!([100, 700].map(|full| sparkline(Some(&samples), full, 3)), ["▁▅█", "▁▂▂"]);
+    }
+
+    #[test]
+    fn a_long_id_keeps_its_end() {
+        assert_eq!(["12345678.10", "7.0"].map(|id| end_of(id, 6)), ["+78.10", "7.0"]);
     }
 
     proptest! {

@@ -6,7 +6,7 @@ use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Row, Table};
 
-use super::cells::{self, against_request, is_over, sparkline};
+use super::cells::{self, against_request, end_of, is_over, sparkline, start_of};
 use super::order::Order;
 use super::view::{Series, View};
 use crate::commands::status::{headline, resource_row};
@@ -55,7 +55,11 @@ fn draw_resources(frame: &mut Frame, area: Rect, view: &View) {
     let trend = rest(area, &widths);
     let rows = view.status.resources.iter().map(|it| {
         let samples = view.samples.get(&Series::headroom(it));
-        let cells = resource_row(it).into_iter().chain([sparkline(samples, it.reserve, trend)]);
+        let mut cells = resource_row(it);
+        let room = usize::from(widths[0]).saturating_sub(it.resource.len() + 1);
+        cells[0] =
+            format!("{} {}", it.resource, end_of(it.path.as_deref().unwrap_or_default(), room));
+        let cells = cells.into_iter().chain([sparkline(samples, it.reserve, trend)]);
         Row::new(cells).style(if it.short || it.warning { ALARMING } else { Style::new() })
     });
     let header = Row::new(["RESOURCE", "HEADROOM", "RESERVE", "FLOOR", "STATE", "TREND"]);
@@ -102,8 +106,8 @@ fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9]
         state => state.name(),
     };
     [
-        within(job.job.as_str(), job_width),
-        within(&or_dash(owner), owner_width),
+        end_of(job.job.as_str(), job_width.into()),
+        start_of(&or_dash(owner), owner_width.into()),
         state.into(),
         against_request(&job.memory),
         against_request(&job.disk),
@@ -112,12 +116,4 @@ fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9]
         cells::size(job.per_second.written),
         cells::time(job.seconds_left),
     ]
-}
-
-/// A name that is cut short says so, or it could pass for another.
-fn within(name: &str, width: u16) -> String {
-    match name.chars().count() > width.into() {
-        true => name.chars().take(usize::from(width) - 1).chain(['+']).collect(),
-        false => name.into(),
-    }
 }

@@ -29,10 +29,10 @@ pub fn is_news(before: &Bulletin, now: &Bulletin) -> bool {
         || has_cleared(before.vitals.disk, now.vitals.disk)
 }
 
-/// A large job has left. The startd's own update about that still has the old headroom, which
-/// would keep new jobs away under `--require-headroom`.
+/// The figure is the first, or a large job has left. The startd's own update about that still has
+/// the old headroom, which would keep new jobs away under `--require-headroom`.
 fn has_cleared(before: Option<Room>, now: Option<Room>) -> bool {
-    before.zip(now).is_some_and(|(before, now)| now.headroom / 2 > before.headroom.max(now.reserve))
+    now.is_some_and(|now| before.is_none_or(|it| now.headroom / 2 > it.headroom.max(now.reserve)))
 }
 
 /// Sizes are in HTCondor's units: MiB for memory and KiB for disk.

@@ -10,7 +10,7 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::commands::fails;
 use super::pausing::{BALLAST, waits_at_the_gate};
-use super::runaway::Resource::Disk;
+use super::runaway::Resource::{Disk, Memory};
 use super::runaway::canary_is_caught;
 use crate::machine::{LOGS, Machine, sh};
 use crate::stage::watchdog::{self, has_event};
@@ -19,6 +19,7 @@ use crate::stage::{Outcome, PARENT, Spec, Stage};
 pub const ALL: &[Scenario] = &[
     ("admin_disarms", disarms),
     ("admin_reloads", reloads),
+    ("admin_reloads_a_limit_onto_an_idle_job", limits_an_idle_job),
     ("admin_exempts_a_user", exempts),
     ("admin_limits_the_verdicts", limits_verdicts),
 ];
@@ -82,6 +83,17 @@ fn reloads(machine: &mut Machine) -> Result<()> {
     let reserve = status["resources"][1]["reserve"].as_u64().unwrap_or(0) / MIB;
     ensure!((85..103).contains(&reserve) && status["config_error"].is_null(), "{status}");
     Ok(())
+}
+
+/// Nothing on the node moves, so nothing but the new limit can prompt a measurement.
+fn limits_an_idle_job(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "")?;
+    let job = stage.start(&Spec::new("job", "hold:300 wait"))?;
+    stage.pass(Duration::from_secs(12))?;
+    fs::write(format!("{LOGS}/config.toml"), stage.settings.clone() + "memory.job_limit = '2x'")?;
+    stage.signal_watchdog(Signal::SIGHUP)?;
+    stage.deadline = Duration::from_secs(20);
+    Memory.is_held(&mut stage, &job, &["limit of 256 MiB"]).map(drop)
 }
 
 /// The exempt job takes the partition past its reserve, beside a job that is a little over.

@@ -48,6 +48,8 @@ pub fn a_recording(machine: &mut Machine) -> Result<()> {
     fs::write(format!("{LOGS}/config.toml"), limited)?;
     stage.signal_watchdog(Signal::SIGHUP)?;
     stage.ask_until("it is reported", || Ok(watchdog::events("verdict")?.len() == 3))?;
+    let explained = says("condor-watchdog explain observed", &["it has a bug, request"])?;
+    ensure!(explained.starts_with("Job observed would have been held"), "{explained}");
     stage.finishes_untouched(&observed)?;
     stage.finishes(&greedy)?;
     let passed = Value::from(watchdog::events("verdict")?);
