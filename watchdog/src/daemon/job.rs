@@ -55,7 +55,7 @@ pub struct MemoryUse {
     pub measured: Instant,
     pub charged_then: u64,
     ended_threads_then: u64,
-    /// `None` if a thread had just ended, and may not yet have given anything back.
+    /// `None` if the job had just changed: the kernel's figures can lag by a moment.
     held_on_node_then: Option<u64>,
 }
 
@@ -218,10 +218,11 @@ impl Job {
     /// Leaves a job alone whose last figure should still hold, unless `is_urgent`.
     pub fn measure_memory(&mut self, is_urgent: bool, held_on_node: u64, now: Instant) {
         let Counts { charged, ended_threads, .. } = self.counts;
-        let current = self.memory.filter(|memory| {
+        let unchanged = self.memory.filter(|memory| {
             (memory.charged_then, memory.ended_threads_then) == (charged, ended_threads)
-                && (!self.memory_is_in_doubt(held_on_node)
-                    || now - memory.measured < QUIET_MEASURE_EVERY)
+        });
+        let current = unchanged.filter(|memory| {
+            !self.memory_is_in_doubt(held_on_node) || now - memory.measured < QUIET_MEASURE_EVERY
         });
         let Some(cgroup) = &self.cgroup else {
             self.memory = None;
@@ -240,13 +241,12 @@ impl Job {
         } else if self.counts.charged > 0 || self.exit.is_some() {
             self.end(now);
         }
-        let has_lost_threads = self.memory.map_or(0, |it| it.ended_threads_then) != ended_threads;
         self.memory = used.map(|used| MemoryUse {
             amount: used.0,
             measured: now,
             charged_then: charged,
             ended_threads_then: ended_threads,
-            held_on_node_then: (!has_lost_threads).then_some(held_on_node),
+            held_on_node_then: unchanged.map(|_| held_on_node),
         });
         self.memory_trend.record(now, used.map_or(0, |used| used.0 as i64));
     }

@@ -32,7 +32,7 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
         Some(_) => "These figures are old.".into(),
         None => headline(&view.status),
     };
-    frame.render_widget(format!("condor-watchdog: {headline}"), title);
+    frame.render_widget(Line::from(format!("condor-watchdog: {headline}")), title);
     let problem = view.error.as_ref().or(view.status.problems.first());
     frame.render_widget(Line::styled(problem.map_or("", String::as_str), ALARMING), trouble);
     draw_resources(frame, resources, view);
@@ -41,7 +41,7 @@ pub fn draw(frame: &mut Frame, view: &mut View) {
         true => format!("{}-{} of {total}", view.first_row + 1, view.first_row + room),
         false => format!("jobs: {total}"),
     };
-    frame.render_widget(KEYS, keys);
+    frame.render_widget(Line::from(KEYS), keys);
     frame.render_widget(Line::from(shown).right_aligned(), keys);
 }
 
@@ -116,4 +116,53 @@ fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9]
         cells::size(job.per_second.written),
         cells::time(job.seconds_left),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::Terminal;
+    use ratatui::backend::TestBackend;
+    use serde_json::json;
+
+    use super::*;
+
+    fn screen(width: u16, height: u16) -> String {
+        let most = json!({"used": 999_u64 << 30, "requested": 999 << 20, "allowance": 1});
+        let rates = json!({"minor_faults": 999_000, "major_faults": 0, "charged": 999 << 20,
+                           "written": 999 << 20, "files": 0});
+        let status = json!({
+            "guarding": true, "problems": [], "mode": "enforce", "gate": true,
+            "dropped_events": 0, "dropped_entries": 0,
+            "resources": [{"resource": "inodes", "path": "/var/lib/condor/execute2", "short": false,
+                           "headroom": 4_000_000_000_u64, "reserve": 200_000_000, "floor": 50_000_000,
+                           "warning": true, "seconds_to_reserve": 300}],
+            "jobs": [{"job": "1234567.89", "owner": "alice@node", "state": "stopped", "memory": most,
+                      "disk": most, "inodes": most, "counts": rates, "per_second": rates,
+                      "seconds_left": 119}],
+        });
+        let mut view = View::new(serde_json::from_value(status).unwrap());
+        let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+        let frame = terminal.draw(|frame| draw(frame, &mut view)).unwrap();
+        frame.buffer.content.iter().map(|cell| cell.symbol()).collect()
+    }
+
+    #[test]
+    fn the_widest_figures_fit_in_80_columns() {
+        let screen = screen(80, 24);
+        for row in [
+            "inodes +condor/execute2 4000000000 200000000 50000000  short in 300 s █",
+            "1234567.89 alice  stopped 999G/999M! 999G/999M! 999K   999M   999M  119s  █",
+        ] {
+            assert!(screen.contains(row), "{screen}");
+        }
+    }
+
+    #[test]
+    fn a_window_of_any_size_is_filled() {
+        for (width, height) in
+            [0, 1, 3, 40, 300].into_iter().flat_map(|it| (0..7).map(move |rows| (it, rows)))
+        {
+            assert_eq!(screen(width, height).chars().count(), usize::from(width * height));
+        }
+    }
 }

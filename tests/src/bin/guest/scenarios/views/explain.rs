@@ -18,7 +18,10 @@ pub fn a_shortage(machine: &mut Machine) -> Result<()> {
     let has = |job, mib| anyhow::Ok(job_status(job)?["disk"]["used"].as_u64() >= Some(mib * MIB));
     stage.ask_until("all are measured", || Ok(has("honest", 500)? && has("over", 70)?))?;
     says("condor-watchdog explain honest", &["is running", "Its disk: 500 MiB", "covers it"])?;
-    says("condor-watchdog explain over", &["place 1 of the 1 over", "SIZE PROCESS", "it has a bug, request"])?;
+    says(
+        "condor-watchdog explain over",
+        &["place 1 of the 1 over", "SIZE PROCESS", "it has a bug, request"],
+    )?;
     fails("condor-watchdog explain nobody", &["no job or slot \"nobody\""])?;
     runaway.go();
     Disk.is_held(&mut stage, &runaway, &[])?;

@@ -29,7 +29,7 @@ fn made_up_ad(number: u64, now: u64) -> String {
         3 => with("down", false, fresh),
         4 => with("guarding", true, now - 300),
         5 => "WatchdogHealth = 7\nWatchdogVerdicts = 1\nWatchdogLastVerdict = [Time = 1; Action = \"hold\"; \
-              Enforced = true; Job = \"\\033[2J\\n\"; Resource = \"disk\"]\n".into(),
+              Enforced = true; Job = \"\x1b[2J\x07\"; Resource = \"disk\"]\n".into(),
         _ => with("guarding", false, fresh),
     };
     format!(
