@@ -11,13 +11,13 @@ use crate::setup;
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 /// Builds a package's binaries, statically linked, and returns their directory.
-pub fn static_binaries(host: &Host, package: &str, profile: &str) -> Result<PathBuf> {
+pub fn static_binaries(host: &Host, package: &str) -> Result<PathBuf> {
     announce(format!("Building {package}"));
     let shell = host.shell()?;
-    statically(host, cmd!(shell, "cargo build --locked --profile {profile} --package {package}"))
+    statically(host, cmd!(shell, "cargo build --locked --release --package {package}"))
         .quiet()
         .run()?;
-    Ok(host.target().join(TARGET).join(profile))
+    Ok(host.target().join(TARGET).join("release"))
 }
 
 pub fn statically<'a>(host: &Host, cargo: Cmd<'a>) -> Cmd<'a> {
@@ -28,7 +28,7 @@ pub fn statically<'a>(host: &Host, cargo: Cmd<'a>) -> Cmd<'a> {
 }
 
 pub fn dist(host: &Host) -> Result<PathBuf> {
-    let built = static_binaries(host, "condor-watchdog", "dist")?.join("condor-watchdog");
+    let built = static_binaries(host, "condor-watchdog")?.join("condor-watchdog");
     let shell = host.shell()?;
     let binary = shell.create_dir(host.target().join("dist"))?.join("condor-watchdog");
     shell.copy_file(built, &binary)?;

@@ -81,7 +81,7 @@ pub struct Payload {
 impl Payload {
     pub fn build(host: &Host, product: Option<PathBuf>) -> Result<Self> {
         let product = product.map_or_else(|| build::dist(host), Ok)?;
-        let tests = build::static_binaries(host, "watchdog-tests", "release")?;
+        let tests = build::static_binaries(host, "watchdog-tests")?;
         let shell = host.shell()?;
         let programs = tempfile::tempdir_in(host.target())?;
         shell.copy_file(product, programs.path().join("condor-watchdog"))?;
