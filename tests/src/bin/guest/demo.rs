@@ -28,6 +28,7 @@ pub fn show(machine: &mut Machine) -> Result<()> {
     disk.go();
     Disk.is_held(&mut stage, &disk, &[])?;
     admin("condor-watchdog events")?;
+    admin(&format!("condor-watchdog explain {}", memory.id))?;
 
     stage.finishes_untouched(&honest)?;
     let lowest = stage.monitor.lowest();

@@ -21,12 +21,22 @@ MAXJOBRETIREMENTTIME = 0
 WANT_VACATE = false
 use POLICY : HOLD_IF_DISK_EXCEEDED, HOLD_IF_MEMORY_EXCEEDED";
 
-pub const CONTENDERS: [Contender; 5] = [
+pub const CONTENDERS: [Contender; 6] = [
     Contender {
         name: "The watchdog",
         pool_settings: "include command : /mnt/condor-watchdog condor-config",
         start: "\
 systemd-run --unit=guard -p Type=notify /mnt/condor-watchdog run
+timeout 60 sh -c 'until /mnt/condor-watchdog status; do sleep 1; done'",
+        stop: "systemctl stop guard",
+    },
+    // As strict as polling is, and with the same interval.
+    Contender {
+        name: "The watchdog, strict",
+        pool_settings: "POLLING_INTERVAL = 1\ninclude command : /mnt/condor-watchdog condor-config",
+        start: "\
+printf 'memory.job_limit = \"1x\"\\ndisk.job_limit = \"1x\"\\n' > /run/strict.toml
+systemd-run --unit=guard -p Type=notify /mnt/condor-watchdog run --config /run/strict.toml
 timeout 60 sh -c 'until /mnt/condor-watchdog status; do sleep 1; done'",
         stop: "systemctl stop guard",
     },
