@@ -8,7 +8,7 @@ use super::node::Node;
 use crate::model::Bytes;
 
 const BUSY_TICK: Duration = Duration::from_millis(50);
-pub const USUAL_TICK: Duration = Duration::from_secs(1);
+const USUAL_TICK: Duration = Duration::from_secs(1);
 /// The relay's heartbeat, and well within the lines' lapse.
 const RESTING_TICK: Duration = Duration::from_secs(10);
 /// News that can wait does so for this many times the length of a step.

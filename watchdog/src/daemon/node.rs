@@ -9,10 +9,9 @@ use watchdog_ebpf::{Counts, NodeCounts};
 
 use super::disk_account::DiskAccount;
 use super::job::Job;
+use super::outside::{Holding, Outside};
 use super::partition::{Partition, Partitions};
 use super::roster::Roster;
-use super::slope::Slope;
-use super::trend::Trend;
 use crate::config::{Capacity, Config, Mode};
 use crate::enforce::Enforcer;
 use crate::measure::filesystem::Level;
@@ -32,7 +31,7 @@ pub struct Node {
     pub low_watermark: Bytes,
     memory_reserve: Reserve,
     pub thrashing: Detector,
-    outside: BTreeMap<Resource, Outside>,
+    pub outside: Outside,
     /// Of the last step.
     pub decisions: BTreeMap<Resource, Decision>,
     /// The routine walks that are due, but wait for a running one to end.
@@ -40,15 +39,6 @@ pub struct Node {
     pub started: Instant,
     /// At the last step.
     pub clock: SystemTime,
-}
-
-/// The use of one resource by everything but the jobs.
-#[derive(Default)]
-struct Outside {
-    trend: Trend,
-    slope: Slope,
-    /// The level that walks of the jobs have already failed to account for.
-    explained: Option<i64>,
 }
 
 pub struct Reserves {
@@ -70,7 +60,7 @@ impl Node {
             memory,
             low_watermark,
             thrashing: Detector::default(),
-            outside: BTreeMap::new(),
+            outside: Outside::default(),
             decisions: BTreeMap::new(),
             waiting_walks: VecDeque::new(),
             started: Instant::now(),
@@ -128,13 +118,7 @@ impl Node {
             job.counts = Counts::default();
             job.disk = job.disk.take().map(DiskAccount::with_new_counts);
             job.forget_verdict();
-            // What it has long held changes sides with it, and is growth on neither.
-            for (&resource, outside) in &mut self.outside {
-                let growth = job.trend(resource).map_or(0, |trend| trend.growth(now));
-                let settled = job.amount(resource).unwrap_or(0).saturating_sub(growth) as i64;
-                outside.trend.shift(if is_exempt { settled } else { -settled });
-                outside.explained = None;
-            }
+            self.outside.change_sides(job, now);
         }
         has_changed
     }
@@ -176,19 +160,10 @@ impl Node {
         Some(self.config.terms(claim, resource, self.capacity(resource), self.clock))
     }
 
-    /// It is found by subtraction, and rises with every job that starts, so it has to last.
-    pub fn outside_rate(&self, resource: Resource) -> f64 {
-        self.outside.get(&resource).map_or(0.0, |outside| outside.slope.lasting_rate())
-    }
-
-    pub fn outside_growth(&self, resource: Resource, now: Instant) -> u64 {
-        self.outside.get(&resource).map_or(0, |outside| outside.trend.growth(now))
-    }
-
     pub fn set_partitions(&mut self, partitions: Partitions) {
         if !partitions.is_same_as(&self.partitions) {
             self.partitions = partitions;
-            self.outside.retain(|resource, _| *resource == Resource::Memory);
+            self.outside.forget_the_partitions();
             self.roster.jobs.values_mut().for_each(|job| job.disk = None);
         }
     }
@@ -242,10 +217,12 @@ impl Node {
                 job.clear(now);
             }
             let stays = !job.can_be_forgotten(now);
-            before.note_drops(stays.then_some(job), outside);
+            outside.note_drops(before, stays.then_some(job));
             stays
         });
-        resources.into_iter().for_each(|resource| self.account_outside(resource, now));
+        for resource in resources {
+            self.outside.account(resource, self.level(resource), &mut self.roster.jobs, now);
+        }
         Ok(())
     }
 
@@ -263,61 +240,6 @@ impl Node {
         if let Some(disk) = &mut job.disk {
             disk.take_finding(found, is_complete, Instant::now());
         }
-        before.note_drops(Some(job), &mut self.outside);
-    }
-
-    fn account_outside(&mut self, resource: Resource, now: Instant) {
-        let (level, reserve) = self.level(resource);
-        let jobs = &mut self.roster.jobs;
-        let measured: u64 = jobs.values().filter_map(|job| present(job, resource)).sum();
-        let at_most = level.total as i64 - level.free as i64 - measured as i64;
-        let outside = self.outside.entry(resource).or_default();
-        outside.trend.record(now, at_most);
-
-        let counted = jobs
-            .values()
-            .filter_map(|job| Some(job.disk_on(resource)?.added_since(resource, &job.counts)));
-        let at_least = at_most.saturating_sub_unsigned(counted.sum());
-        outside.slope.record(now, at_least);
-        let explained = outside.explained.get_or_insert(at_most);
-        if at_least > *explained + reserve.floor() as i64 / 2 {
-            let disks = jobs.values_mut().filter_map(|job| job.disk.as_mut());
-            disks
-                .filter(|disk| Some(disk.partition) == resource.partition())
-                .for_each(|disk| disk.is_suspect = true);
-            *explained = at_most;
-        }
-        *explained = at_most.min(*explained);
-    }
-}
-
-/// What a job holds, as far as is known. It keeps its last walk after its scratch has gone, and an
-/// exempt job belongs to the outside.
-fn present(job: &Job, resource: Resource) -> Option<u64> {
-    let is_there = resource == Resource::Memory || !job.is_cleared();
-    job.amount(resource).filter(|_| is_there && !job.is_exempt)
-}
-
-/// A job's figures before an update.
-struct Holding([Option<(Resource, Instant, u64)>; 3]);
-
-impl Holding {
-    fn of(job: &Job) -> Self {
-        let figure =
-            |resource| Some((resource, job.measured_at(resource)?, present(job, resource)?));
-        Self(job.resources().map(|resource| figure(resource?)))
-    }
-
-    fn note_drops(self, job: Option<&Job>, outside: &mut BTreeMap<Resource, Outside>) {
-        for (resource, since, before) in self.0.into_iter().flatten() {
-            let drop =
-                before.saturating_sub(job.and_then(|job| present(job, resource)).unwrap_or(0));
-            if drop > 0
-                && let Some(outside) = outside.get_mut(&resource)
-            {
-                outside.trend.undo_dip(since, drop);
-                outside.explained = outside.explained.map(|it| it.saturating_add_unsigned(drop));
-            }
-        }
+        self.outside.note_drops(before, Some(job));
     }
 }

@@ -27,8 +27,8 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
             is_settled: node.partition(resource).is_none_or(|it| it.is_settled(now)),
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
             arriving: jobs.map(|(_, job)| job.arriving(resource, now)).sum(),
-            outside_growth: node.outside_growth(resource, now),
-            outside_rate: node.outside_rate(resource),
+            outside_growth: node.outside.growth(resource, now),
+            outside_rate: node.outside.rate(resource),
             users: staying.filter_map(usage).collect(),
         }
     };
