@@ -42,10 +42,14 @@ pub fn all() -> Vec<Plan> {
     vec![
         plan(
             reference,
-            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known view_explain_fixes site_evicts",
+            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known view_explain_fixes",
             "condor_ m2_mlock_until v4_a_late d5 d6 d7_too view_pool",
         ),
-        plan(systemd, "service_is_killed_a_few service_installs", "service_r2 service_holds"),
+        plan(
+            systemd,
+            "service_is_killed_a_few service_installs_up",
+            "service_installs service_r2 service_holds",
+        ),
         plan(systemd, "", "service_is_killed_200"),
         plan(reference, "", "site_"),
         plan(reference, "", "startd_ r2_ r3_ r6_forges r7_names r8_"),
@@ -56,13 +60,13 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(
             Guest { root: Root::Condor25, ..reference },
-            "condor_memory condor_disk",
+            "condor_memory",
             "condor_ startd_ r3_the_startd_lacks r8_ site_caps_j site_is_s site_ev site_ret view_pool view_explain_fixes",
         ),
         plan(
             reference,
-            "check_ admin_dis admin_re r5_ r6_sends view_top view_replay view_dash",
-            "admin_ r1_ r4_ r6_ r7_ view_",
+            "check_ admin_dis admin_re r6_sends view_top view_replay_a view_dash",
+            "admin_ r1_ r4_ r5_ r6_ r7_ view_",
         ),
         plan(reference, "", "f v limit_ overcommit_ warning_"),
         kernel(Kernel::V5_10, "m1_small d1_writev m2_map d1_io"),
