@@ -11,7 +11,6 @@ use super::{Spread, against, daemon_time, guard, print_heading, unguarded};
 use crate::machine::{DATA, Machine, sh};
 use crate::stage::{Outcome, Spec, Stage};
 
-const RUNS: usize = 5;
 /// On the execute partition, but no job's.
 const OUTSIDE: &str = "/scratch/outside";
 
@@ -21,10 +20,11 @@ pub struct Work {
     /// In percent.
     target: f64,
     target_includes_daemon: bool,
+    runs: usize,
 }
 
 const fn only(name: &'static str, steps: &'static [&'static str], target: f64) -> Work {
-    Work { name, steps, target, target_includes_daemon: false }
+    Work { name, steps, target, target_includes_daemon: false, runs: 5 }
 }
 
 pub const WRITES: Work = only("4 KiB buffered writes", &["timed-append-small:128"], 4.0);
@@ -39,6 +39,8 @@ const WORKS: [Work; 4] = [
         ],
         target: 0.5,
         target_includes_daemon: true,
+        // Its noise is half of its target.
+        runs: 15,
     },
 ];
 
@@ -100,9 +102,9 @@ pub fn added(bare: &[Run], guarded: &[Run], cost: fn(&Run) -> f64) -> Spread {
 }
 
 /// The first run warms the caches, and does not count.
-fn repeated(mut run: impl FnMut() -> Result<Run>) -> Result<Vec<Run>> {
+fn repeated(work: &Work, mut run: impl FnMut() -> Result<Run>) -> Result<Vec<Run>> {
     run()?;
-    (0..RUNS).map(|_| run()).collect()
+    (0..work.runs).map(|_| run()).collect()
 }
 
 fn spec(work: &Work, first_step: &str) -> Spec {
@@ -112,7 +114,7 @@ fn spec(work: &Work, first_step: &str) -> Spec {
 }
 
 pub fn in_a_job(stage: &mut Stage, work: &Work) -> Result<Vec<Run>> {
-    repeated(|| {
+    repeated(work, || {
         let job = stage.start(&spec(work, "wait"))?;
         let before = daemon_time(stage)?;
         job.go();
@@ -124,7 +126,7 @@ pub fn in_a_job(stage: &mut Stage, work: &Work) -> Result<Vec<Run>> {
 }
 
 fn outside(work: &Work) -> Result<Vec<Run>> {
-    repeated(|| {
+    repeated(work, || {
         let spec = spec(work, "");
         let progress = spec.new_progress()?;
         fs::create_dir(OUTSIDE)?;
