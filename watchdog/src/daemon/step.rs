@@ -91,7 +91,8 @@ impl Daemon {
         } else {
             Demand::None
         };
-        let awaits_change = any_pause || tight.any(|pool| pool.arriving > 0);
+        // The space of a victim that is only reported never arrives.
+        let awaits_change = any_pause || (self.node.enforces() && tight.any(|it| it.arriving > 0));
         self.cadence.take_step(&self.node, demand, awaits_change, began);
     }
 }

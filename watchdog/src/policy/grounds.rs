@@ -50,11 +50,12 @@ pub fn why(pool: &Pool, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -
     };
     let over = ranking.iter().filter(|it| it.excess_per_core > 0);
     let place = 1 + over.clone().filter(|it| it.excess_per_core > own.excess_per_core).count();
-    let excess = format!(
-        "over its allowance of {name} by {} for each core, and in place {place} of the {} over",
-        pool.resource.show(own.excess_per_core),
-        over.count()
-    );
+    let rank = match over.count() {
+        1 => "the only job over".into(),
+        count => format!("in place {place} of the {count} over"),
+    };
+    let per_core = pool.resource.show(own.excess_per_core);
+    let excess = format!("over its allowance of {name} by {per_core} for each core, and {rank}");
     let shortage = match own.usage.ask().at_least {
         0 => "The node was",
         _ => "Its call would have left the node",

@@ -20,7 +20,7 @@ pub fn a_shortage(machine: &mut Machine) -> Result<()> {
     says("condor-watchdog explain honest", &["is running", "Its disk: 500 MiB", "covers it"])?;
     says(
         "condor-watchdog explain over",
-        &["place 1 of the 1 over", "SIZE PROCESS", "it has a bug, request"],
+        &["the only job over", "SIZE PROCESS", "it has a bug, request"],
     )?;
     fails("condor-watchdog explain nobody", &["no job or slot \"nobody\""])?;
     runaway.go();
