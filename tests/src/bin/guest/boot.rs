@@ -1,6 +1,7 @@
 //! Gets from a bare kernel to a Debian root with the product in it, and shuts down again.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -103,10 +104,12 @@ pub fn run_and_power_off(with_systemd: bool, task: impl FnOnce() -> Result<()>) 
 }
 
 fn power_off(has_succeeded: bool) -> Result<()> {
+    // The end of a shell hangs the terminal up.
+    let mut terminal = File::options().write(true).open(TERMINAL)?;
     if has_succeeded {
-        println!("guest: finished");
+        writeln!(terminal, "guest: finished")?;
     }
-    tcdrain(std::io::stdout())?;
+    tcdrain(terminal)?;
     match reboot(RebootMode::RB_POWER_OFF)? {}
 }
 
