@@ -28,25 +28,23 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
+    /// A line may stop short only where its run ends. On a full disk, so may the next run's first.
     pub fn next(&mut self) -> Result<Option<Line>> {
-        let error = match self.read()? {
-            Some(Err(error)) => error,
-            other => return Ok(other.and_then(Result::ok)),
-        };
-        let broken = self.line_number;
-        self.is_cut_off = true;
+        let mut cut = None;
         loop {
-            match self.read()? {
-                None => return Ok(None),
-                Some(Ok(start @ Line::CondorWatchdogRecording { .. })) => return Ok(Some(start)),
-                // On a full disk, the next run's first line may be cut off too.
-                Some(Err(_)) => {}
-                Some(Ok(_)) => bail!(
-                    "line {broken} is damaged at column {}; `head -n {}` gives the part before it",
-                    error.column(),
-                    broken - 1
-                ),
-            }
+            let damaged = match (self.read()?, cut) {
+                (None, _) => return Ok(None),
+                (Some(Ok(line @ Line::CondorWatchdogRecording { .. })), _)
+                | (Some(Ok(line)), None) => return Ok(Some(line)),
+                (Some(Ok(_)), Some(cut)) => cut,
+                _ if self.text.trim_ascii().is_empty() => continue,
+                (Some(Err(error)), _) if error.is_eof() => {
+                    (cut, self.is_cut_off) = (cut.or(Some(self.line_number)), true);
+                    continue;
+                }
+                (Some(Err(_)), _) => cut.unwrap_or(self.line_number),
+            };
+            bail!("line {damaged} is damaged; `head -n {}` gives the part before it", damaged - 1);
         }
     }
 
@@ -59,6 +57,8 @@ impl<R: BufRead> Reader<R> {
             "line {} is longer than {LONGEST_LINE}, which no line of a recording is",
             self.line_number
         );
+        // A power cut can leave zeros in place of a file's end.
+        while self.text.pop_if(|byte| b"\n\0".contains(byte)).is_some() {}
         let line = (length > 0).then(|| serde_json::from_slice(&self.text));
         if let Some(Ok(Line::CondorWatchdogRecording { version })) = line {
             ensure!(

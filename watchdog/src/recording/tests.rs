@@ -166,10 +166,20 @@ fn a_bad_file_is_refused_with_its_cause() {
         (good.replacen(":1}", ":2}", 1), "it has format 2"),
         (good.replacen("\"pools\"", "\"po\nls\"", 1), "line 3 is damaged"),
         (good.replace("\"uptime_ns\":2", "\"uptime_ns\":9"), "line 6: its time runs backward"),
+        (good.replace("\"memory\",", "\"swap\","), "line 3 is damaged"),
         ("x".repeat(17 << 20), "line 1 is longer than 16 MiB"),
     ] {
         let error = format!("{:#}", play(file.as_bytes(), None).unwrap_err());
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_cut_at_any_byte_is_no_damage_even_with_zeros_after_it() {
+    let header = FORMAT_1.iter().position(|&byte| byte == b'\n').unwrap();
+    for cut in header..FORMAT_1.len() {
+        let report = play(&[&FORMAT_1[..cut], b"\0\0\n\n"].concat(), None).unwrap();
+        assert_eq!(report.cut_off, !FORMAT_1[cut - 1..=cut].contains(&b'\n'), "at {cut}");
     }
 }
 
