@@ -65,6 +65,10 @@ impl Discovery {
         self.scanned = None;
     }
 
+    pub fn has_surveyed(&self) -> bool {
+        self.surveyed.is_some()
+    }
+
     /// Why a verdict would not be carried out just now.
     pub fn obstacle(&self) -> Option<&'static str> {
         match (self.scheduler.listens(), self.has_echo) {

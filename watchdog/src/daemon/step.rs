@@ -55,7 +55,7 @@ impl Daemon {
         if let Err(error) = explanations.iter().try_for_each(explanation::save) {
             warn!("`explain` will not know this verdict: {error}");
         }
-        self.service.report_step(now);
+        self.report_to_systemd(now);
         if now - self.swept > SWEEP_EVERY {
             self.swept = now;
             self.enforcer.sweep();
@@ -63,6 +63,13 @@ impl Daemon {
         self.plan_next_step(&snapshot, now);
         [next_survey, next_walk].into_iter().flatten().for_each(|due| self.cadence.step_by(due));
         Ok(())
+    }
+
+    /// Whatever starts after this service must find the partitions guarded, if they can be known.
+    pub(super) fn report_to_systemd(&mut self, now: Instant) {
+        if self.discovery.has_surveyed() {
+            self.service.report_step(now);
+        }
     }
 
     pub(super) fn take_snapshot(&self, now: Instant) -> Snapshot {

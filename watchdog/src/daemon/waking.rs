@@ -46,7 +46,7 @@ impl Daemon {
             if self.cadence.glance_is_due(now) && !self.cadence.step_is_due(now) {
                 self.node.measure_levels(&self.counters)?;
                 self.cadence.take_glance(&self.node, now);
-                self.service.report_step(now);
+                self.report_to_systemd(now);
             }
             if self.cadence.step_is_due(now) {
                 self.step()?;
@@ -72,7 +72,8 @@ impl Daemon {
 
     fn absorb(&mut self, result: Finished) -> Result<()> {
         let can_wait = match &result {
-            Finished::Survey { .. } => true,
+            // After a start or an outage, the probes are waiting to be told the partitions.
+            Finished::Survey { .. } => self.discovery.problem.is_none(),
             Finished::Walk { job, .. } => walks::is_routine(&self.node, *job),
             _ => false,
         };
