@@ -91,35 +91,14 @@ pub fn why(pool: &Pool, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Action, Reserve, Resource, Terms};
+    use crate::model::Action;
+    use crate::policy::stories::{job, node};
 
     #[test]
     fn the_worst_for_each_core_ranks_above_a_larger_honest_job() {
-        let user = |(job, amount, allowance, cores)| Usage {
-            job: JobKey(job),
-            amount,
-            is_fresh: true,
-            ceiling: amount,
-            is_awaited: false,
-            growth: 0,
-            rate: 0.0,
-            terms: (cores > 0).then_some(Terms { allowance, cores, ..Terms::default() }),
-            pause: None,
-        };
-        let pool = Pool {
-            resource: Resource::Memory,
-            headroom: 10,
-            reserve: Reserve(10),
-            is_settled: true,
-            is_thrashing: false,
-            may_evict: true,
-            arriving: 0,
-            outside_growth: 0,
-            outside_rate: 0.0,
-            users: [(1, 900, 999, 1), (2, 500, 100, 8), (3, 200, 100, 1), (4, 50, 0, 0)]
-                .map(user)
-                .into(),
-        };
+        let wide = job(2, 500, 100).with(|terms| terms.cores = 8);
+        let unknown = Usage { terms: None, ..job(4, 50, 0) };
+        let pool = node(10, [job(1, 900, 999), wide, job(3, 200, 100), unknown]);
         let verdict = Verdict { job: JobKey(3), action: Action::Hold, cause: Cause::Shortage };
         let ranking = ranking(&pool, &[verdict]);
         use Standing::{Over, Preempted, Unknown, Within};

@@ -17,7 +17,7 @@ mod simulation;
 #[cfg(test)]
 mod site_stories;
 #[cfg(test)]
-mod stories;
+pub mod stories;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};

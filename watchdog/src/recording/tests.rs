@@ -7,6 +7,7 @@ use super::*;
 use crate::config::{Capacity, Config};
 use crate::model::{Bytes, Cause, Claim, JobKey, Pool, Resource, SlotName, Snapshot, Text, Usage};
 use crate::policy::Policy;
+use crate::policy::stories::node;
 
 const TOTAL: Bytes = Bytes::gib(8);
 const FORMAT_1: &[u8] = include_bytes!("format-1.jsonl");
@@ -57,18 +58,8 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             terms: Some(config.terms(&claim(job), Resource::Memory, capacity, clock)),
             pause: None,
         };
-        let mut pool = Pool {
-            resource: Resource::Memory,
-            headroom,
-            reserve,
-            is_settled: true,
-            is_thrashing: false,
-            may_evict: true,
-            arriving: 0,
-            outside_growth: 0,
-            outside_rate: 0.0,
-            users: (0..).zip(rates).map(usage).collect(),
-        };
+        let users = (0..).zip(rates).map(usage).collect();
+        let mut pool = Pool { reserve, users, ..node(headroom, []) };
         let reported = verdicts.iter().map(|(_, job)| *job).collect();
         let snapshot = Snapshot { time, pools: vec![pool.clone()] };
         pool.count_as_leaving(&reported);
