@@ -17,6 +17,9 @@ const URGENT_REST: Duration = Duration::from_millis(20);
 const ROUTINE_REST: Duration = Duration::from_secs(2);
 /// Routine walks of one job take at most this fraction of a core.
 const ROUTINE_DUTY: u32 = 50;
+const TRIFLE: Bytes = Bytes::mib(4);
+/// Small writes can be this far ahead of their count, in the probes' batches.
+const UNCOUNTED: Bytes = Bytes::mib(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -33,11 +36,21 @@ struct Start {
     counts: Counts,
 }
 
+/// A write is counted at its start, so a walk can come before most of its bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LongWrite {
+    None,
+    Likely,
+    /// Little more was found. It has ended, or the kernel is holding it back.
+    Stalled,
+}
+
 struct Finding {
     start: Start,
     arrived: Instant,
     is_complete: bool,
     found: DiskUse,
+    long_write: LongWrite,
 }
 
 pub struct DiskAccount {
@@ -116,7 +129,7 @@ impl DiskAccount {
     }
 
     pub fn is_fresh(&self, resource: Resource, counts: &Counts, now: Instant) -> bool {
-        let trifle = pick(resource, Bytes::mib(4).0, 16).max(self.amount(resource) / 32);
+        let trifle = pick(resource, TRIFLE.0, 16).max(self.amount(resource) / 32);
         self.last.as_ref().is_some_and(|last| {
             let is_current = Some(last.start.at) >= self.trouble_since
                 && self.added_since(resource, counts) <= trifle;
@@ -135,19 +148,19 @@ impl DiskAccount {
     /// When the next walk should start, if one is called for.
     pub fn next_walk(&self, need: Need, counts: &Counts, now: Instant) -> Option<Instant> {
         let Some(last) = &self.last else { return self.walking.is_none().then_some(now) };
-        let then = last.start.counts;
-        let has_changed =
-            self.is_suspect || (then.written, then.files) != (counts.written, counts.files);
+        let (then, took) = (last.start.counts, last.arrived - last.start.at);
+        let has_written = (then.written, then.files) != (counts.written, counts.files);
+        let has_changed = has_written || self.is_suspect;
+        let may_have_grown = has_changed || last.long_write != LongWrite::None;
         let rest = match need {
             _ if self.walking.is_some() => return None,
-            Need::Routine if has_changed => {
-                ROUTINE_REST.max((last.arrived - last.start.at) * ROUTINE_DUTY)
-            }
             Need::Urgent if has_changed => URGENT_REST,
             Need::Verdict if has_changed || Some(last.start.at) < self.trouble_since => {
                 Duration::ZERO
             }
+            _ if last.long_write == LongWrite::Likely && !has_written => URGENT_REST.max(took),
             Need::Verdict => FRESH_FOR / 2,
+            _ if may_have_grown => ROUTINE_REST.max(took * ROUTINE_DUTY),
             _ => return None,
         };
         Some(last.arrived + rest)
@@ -170,7 +183,22 @@ impl DiskAccount {
         }
         self.bytes.record(now, found.bytes as i64);
         self.inodes.record(now, found.inodes as i64);
-        self.last = Some(Finding { start, arrived: now, is_complete, found });
+        let long_write = self.long_write(&start.counts, &found);
+        self.last = Some(Finding { start, arrived: now, is_complete, found, long_write });
+    }
+
+    fn long_write(&self, counts: &Counts, found: &DiskUse) -> LongWrite {
+        let disk = Resource::Disk(self.partition);
+        let counted = self.added_since(disk, counts);
+        let grown = found.bytes.saturating_sub(self.amount(disk));
+        match self.last.as_ref().map(|last| last.long_write) {
+            _ if counted > grown + TRIFLE.0 => LongWrite::Likely,
+            Some(LongWrite::Likely | LongWrite::Stalled) if grown > counted + UNCOUNTED.0 => {
+                LongWrite::Likely
+            }
+            Some(LongWrite::Likely) => LongWrite::Stalled,
+            _ => LongWrite::None,
+        }
     }
 }
 
@@ -200,6 +228,34 @@ mod tests {
         assert_eq!(account.next_walk(Need::Routine, &wrote, now), Some(now + ROUTINE_REST));
         account.is_suspect = true;
         assert_eq!(account.next_walk(Need::Urgent, &idle, now), Some(now + URGENT_REST));
+    }
+
+    #[test]
+    fn a_long_write_is_followed_to_its_end() {
+        let now = Instant::now();
+        let (mut account, counts) =
+            (walked(now, true), Counts { written: 60 << 20, ..Counts::default() });
+        let mut rest_after_finding = |mib: u64| {
+            account.start_walk(counts, now);
+            account.take_finding(DiskUse { bytes: mib << 20, ..DiskUse::default() }, true, now);
+            account.next_walk(Need::Routine, &counts, now).map(|next| next - now)
+        };
+        let (soon, later) = (Some(URGENT_REST), Some(ROUTINE_REST));
+        let rests = [1, 30, 30, 60, 60, 60].map(&mut rest_after_finding);
+        assert_eq!(rests, [soon, soon, later, soon, later, None]);
+    }
+
+    #[test]
+    fn a_job_that_writes_and_deletes_is_walked_no_more_often() {
+        let now = Instant::now();
+        let (mut account, counts) =
+            (walked(now, true), |written| Counts { written, ..Counts::default() });
+        account.start_walk(counts(1 << 30), now);
+        account.take_finding(DiskUse::default(), true, now);
+        assert_eq!(
+            account.next_walk(Need::Routine, &counts(2 << 30), now),
+            Some(now + ROUTINE_REST)
+        );
     }
 
     #[test]
