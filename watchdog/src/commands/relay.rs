@@ -26,7 +26,7 @@ pub async fn serve() -> Result<()> {
     let mut last = Bulletin::default();
     let mut pass_on = |change: &dyn Fn(&Bulletin) -> Bulletin| {
         let next = change(&last);
-        if records::is_news(&last, &next) {
+        if records::is_news(&last, &next) || records::has_new_order(&last, &next) {
             news.send_replace(());
         }
         write!(io::stdout(), "{}", records::between(&std::mem::replace(&mut last, next), &last))

@@ -1,4 +1,4 @@
-//! Has the startd send its slot ads to the collector.
+//! Has the startd evaluate its policy, and send its slot ads to the collector.
 
 use std::process::Stdio;
 
@@ -9,8 +9,8 @@ use tokio::process::Command;
 use super::TOOL_DEADLINE;
 use crate::model::Text;
 
-/// HTCondor 23 and early 24 and 25 send no slot ad for a cron record's `update:true`, which would
-/// leave a node closed at the collector for minutes. Setting any attribute does send them.
+/// Setting any attribute does both at once. A cron record waits for the next `POLLING_INTERVAL`,
+/// and HTCondor 23 and early 24 and 25 send no slot ad for its `update:true`.
 pub async fn update() -> Result<()> {
     let mut tool = Command::new("condor_update_machine_ad")
         .stdin(Stdio::piped())

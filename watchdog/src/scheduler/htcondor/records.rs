@@ -29,6 +29,10 @@ pub fn is_news(before: &Bulletin, now: &Bulletin) -> bool {
         || has_cleared(before.vitals.disk, now.vitals.disk)
 }
 
+pub fn has_new_order(before: &Bulletin, now: &Bulletin) -> bool {
+    now.orders.iter().any(|order| !before.orders.contains(order))
+}
+
 /// The figure is the first, or a large job has left. The startd's own update about that still has
 /// the old headroom, which would keep new jobs away under `--require-headroom`.
 fn has_cleared(before: Option<Room>, now: Option<Room>) -> bool {
@@ -115,6 +119,16 @@ mod tests {
             [0, 2, 0]
         );
         assert!(between(&busy, &quiet).contains("== \"a\"\nWatchdogJob = \"\"\n"));
+    }
+
+    #[test]
+    fn an_order_is_new_only_once() {
+        let with = |slots: &[&str]| Bulletin {
+            orders: slots.iter().copied().map(order).collect(),
+            ..Bulletin::default()
+        };
+        assert!(has_new_order(&with(&["a"]), &with(&["a", "b"])));
+        assert!(!has_new_order(&with(&["a", "b"]), &with(&["b"])));
     }
 
     #[test]

@@ -23,6 +23,7 @@ pub const ALL: &[Scenario] = &[
     ("startd_is_checked", is_checked),
     ("startd_admits_no_job_while_short", admission),
     ("startd_names_an_exempt_group", exempt_group),
+    ("startd_acts_between_its_polls", acts_between_polls),
     ("r2_the_next_daemon_finishes_a_verdict", finishes_a_verdict),
     ("r3_the_startd_hangs", hangs),
     ("r3_a_long_call_blocks_the_procd", blocked_procd),
@@ -44,6 +45,14 @@ fn is_condemned(stage: &mut Stage, job: &Job) -> Result<()> {
     stage.ask_until("there is a verdict", || {
         Ok(watchdog::job_status(&job.id)?["state"] == "condemned")
     })
+}
+
+fn acts_between_polls(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::condor_with(machine, "POLLING_INTERVAL = 900", SMALL_SHARE)?;
+    let (honest, offender) = two_jobs(&mut stage)?;
+    offender.go();
+    Disk.is_held(&mut stage, &offender, &["asked for 2.0 GiB more at once"])?;
+    stage.finishes_untouched(&honest)
 }
 
 fn is_checked(machine: &mut Machine) -> Result<()> {
