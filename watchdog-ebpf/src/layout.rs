@@ -29,6 +29,8 @@ pub struct KernelLayout {
     pub iterator_count: u64,
     pub file_inode: u64,
     pub file_flags: u64,
+    pub file_position: u64,
+    pub inode_mode: u64,
     pub inode_superblock: u64,
     pub inode_size: u64,
     pub inode_blocks: u64,

@@ -25,6 +25,8 @@ const ERESTARTNOINTR: i32 = 513;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
+const S_IFMT: u16 = 0o170_000;
+const S_IFREG: u16 = 0o100_000;
 const MAY_WRITE: u32 = 2;
 /// Punch a hole, collapse a range, insert a range.
 const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
@@ -191,6 +193,8 @@ fn is_tmpfs(inode: u64) -> bool {
 
 #[inline(always)]
 fn target_of(inode: u64) -> Option<Target> {
+    // `/dev/null` is on a tmpfs, and a FIFO can be on a partition.
+    (field::<u16>(inode, &LAYOUT.inode_mode)? & S_IFMT == S_IFREG).then_some(())?;
     match disk::partition_of(inode) {
         Some(partition) => Some(Target { kind: Target::BYTES, partition }),
         None => is_tmpfs(inode).then_some(Target::NODE_MEMORY),

@@ -40,6 +40,8 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
         iterator_count: at("iov_iter.count")?,
         file_inode: at("file.f_inode")?,
         file_flags: at("file.f_flags")?,
+        file_position: at("file.f_pos")?,
+        inode_mode: at("inode.i_mode")?,
         inode_superblock: at("inode.i_sb")?,
         inode_size: at("inode.i_size")?,
         inode_blocks: at("inode.i_blocks")?,
