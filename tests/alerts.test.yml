@@ -36,3 +36,14 @@ tests:
           - {labels: '{instance="e",alertname="CondorWatchdogManyVerdicts"}', value: 1}
           - {labels: '{instance="f",alertname="CondorWatchdogDegraded"}', value: 1}
           - {labels: '{instance="g",alertname="CondorWatchdogLeak"}', value: 1}
+  - name: a missing gate is a fault, unless the site has switched it off
+    input_series:
+      - {series: 'condor_watchdog_gate{instance="lost"}', values: 0+0x20}
+      - {series: 'condor_watchdog_gate_switched_off{instance="lost"}', values: 0+0x20}
+      - {series: 'condor_watchdog_gate{instance="off"}', values: 0+0x20}
+      - {series: 'condor_watchdog_gate_switched_off{instance="off"}', values: 1+0x20}
+    promql_expr_test:
+      - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{instance="lost",alertname="CondorWatchdogDegraded"}', value: 1}

@@ -9,6 +9,7 @@ pub struct KernelLayout {
     pub task_flags: u64,
     pub task_minor_faults: u64,
     pub task_cgroups: u64,
+    pub task_files: u64,
     pub task_group_leader: u64,
     pub task_start_boottime: u64,
     pub css_set_default_cgroup: u64,
@@ -24,6 +25,10 @@ pub struct KernelLayout {
     pub memcg_cgroup: u64,
     pub memcg_memory_counter: u64,
 
+    /// 1 where a program can read the registers of its thread's system call.
+    pub shows_registers: u64,
+    pub files_table: u64,
+    pub table_files: u64,
     pub kiocb_file: u64,
     pub kiocb_position: u64,
     pub iterator_count: u64,

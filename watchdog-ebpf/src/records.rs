@@ -43,6 +43,11 @@ pub struct NodeCounts {
     pub open_marks: u64,
 }
 
+impl NodeCounts {
+    // SAFETY: every field is made of integers, for which zero is valid.
+    pub const ZERO: Self = unsafe { core::mem::zeroed() };
+}
+
 /// A resource, in a form that fits a map.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

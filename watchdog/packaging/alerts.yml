@@ -44,7 +44,8 @@ groups:
           summary: "{{ $labels.instance }} preempted over 20 jobs in an hour."
       - alert: CondorWatchdogDegraded
         expr: >
-          condor_watchdog_config_ok * condor_watchdog_journal_ok * condor_watchdog_gate == 0
+          condor_watchdog_config_ok * condor_watchdog_journal_ok == 0
+          or (condor_watchdog_gate == 0 unless condor_watchdog_gate_switched_off == 1)
           or increase(condor_watchdog_dropped_entries_total[15m]) > 0
         for: 5m
         labels: {severity: warning}

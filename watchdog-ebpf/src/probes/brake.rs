@@ -30,12 +30,12 @@ impl Standing {
 /// Whether `job` has to stop before it takes `extra` more. Wakes the daemon if that is due.
 #[inline(always)]
 pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
-    let lines = maps::node_lines()?;
+    let lines = maps::node_lines();
     let (node, own) = match target.kind {
         Target::MEMORY => memory::standing(lines, job, extra as i64)?,
         _ => disk::standing(lines, job, target, extra as i64)?,
     };
-    let counts = maps::node_counts()?;
+    let counts = maps::node_counts();
     if (node.wakes || own.wakes) && counts.woken_generation != u64::from(lines.generation) {
         counts.woken_generation = u64::from(lines.generation);
         maps::emit(EventKind::HALF_WAY, job);
@@ -70,6 +70,6 @@ pub fn stop(job: u64, target: Target) -> Option<()> {
 #[inline(always)]
 fn note(stop: &Stop) -> Option<()> {
     let pid = (bpf_get_current_pid_tgid() >> 32) as u32;
-    let key = StopKey { pid, generation: maps::node_lines()?.generation };
+    let key = StopKey { pid, generation: maps::node_lines().generation };
     STOPS.insert(key, stop, 0).map_err(|_| maps::count_dropped_entry()).ok()
 }

@@ -8,7 +8,7 @@ use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, NodeLines, Target, Zone};
 use crate::brake::{self, Standing};
 use crate::jobs::{NO_JOB, current_job};
 use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
-use crate::maps::{self, Batch, add};
+use crate::maps::{self, Batch, Batches, Tail, add};
 
 pub const BATCH_BYTES: u64 = 256 << 10;
 const BLOCK_BYTES: u64 = 4096;
@@ -25,15 +25,38 @@ fn write(ctx: FEntryContext) -> u32 {
 #[inline(always)]
 fn on_write(kiocb: u64, iterator: u64) -> Option<()> {
     let file = typed_field(kiocb, &LAYOUT.kiocb_file);
-    let inode = typed_field(file, &LAYOUT.file_inode);
-    let superblock = typed_field(inode, &LAYOUT.inode_superblock);
-    let partition = partition_on(typed_field(superblock, &LAYOUT.superblock_device))?;
     let position = typed_field(kiocb, &LAYOUT.kiocb_position);
-    let length = typed_field(iterator, &LAYOUT.iterator_count);
-    let adds_all = position >= typed_field(inode, &LAYOUT.inode_size) || copies_on_write(partition);
-    let bytes =
-        if adds_all { length } else { write_growth(file, inode, position, length)?.at_most };
-    count_and_brake(partition, bytes)
+    let length: u64 = typed_field(iterator, &LAYOUT.iterator_count);
+    let Batches { written, tail, .. } = maps::batches()?;
+    if tail.file == file && tail.position == position && written.bytes + length < BATCH_BYTES {
+        tail.position += length;
+        written.bytes += length;
+    } else {
+        examine_write(file, position, length);
+    }
+    None
+}
+
+/// A function of its own, so that the usual write saves none of the registers that this one needs.
+#[inline(never)]
+fn examine_write(file: u64, position: u64, length: u64) -> bool {
+    let examine = || {
+        let inode = typed_field(file, &LAYOUT.file_inode);
+        let superblock = typed_field(inode, &LAYOUT.inode_superblock);
+        let partition = partition_on(typed_field(superblock, &LAYOUT.superblock_device))?;
+        // An empty write would start no batch for the next to join.
+        (length != 0).then_some(())?;
+        if position < typed_field(inode, &LAYOUT.inode_size) && !copies_on_write(partition) {
+            return count_and_brake(
+                partition,
+                write_growth(file, inode, position, length)?.at_most,
+            );
+        }
+        count_and_brake(partition, length);
+        maps::batches()?.tail = Tail { file, position: position + length };
+        None
+    };
+    examine().is_some()
 }
 
 #[fentry(function = "do_page_mkwrite")]
@@ -75,7 +98,7 @@ fn create(ctx: FEntryContext) -> u32 {
 fn on_create(inode: u64) -> Option<()> {
     let partition = partition_of(inode)?;
     let job = current_job();
-    let node = maps::node_counts()?;
+    let node = maps::node_counts();
     add(&mut node.total.files, 1);
     add(&mut node.partitions[slot(partition)].files, 1);
     if has_scratch_on(job, partition) {
@@ -92,7 +115,7 @@ pub fn partition_of(inode: u64) -> Option<u32> {
 
 #[inline(always)]
 fn partition_on(device: u32) -> Option<u32> {
-    let mut listed = maps::node_lines()?.partitions.iter().take_while(|listed| listed.device != 0);
+    let mut listed = maps::node_lines().partitions.iter().take_while(|listed| listed.device != 0);
     listed.find(|listed| listed.device == device).map(|listed| listed.index.into())
 }
 
@@ -105,7 +128,7 @@ fn slot(partition: u32) -> usize {
 
 #[inline(always)]
 pub fn copies_on_write(partition: u32) -> bool {
-    maps::node_lines().is_some_and(|lines| lines.partitions[slot(partition)].copies_on_write != 0)
+    maps::node_lines().partitions[slot(partition)].copies_on_write != 0
 }
 
 #[inline(always)]
@@ -127,7 +150,7 @@ pub fn count(partition: u32, bytes: u64) -> Option<u64> {
     if bytes == 0 {
         return None;
     }
-    let batch = &mut maps::batches()?.written;
+    let Batches { written: batch, tail, .. } = maps::batches()?;
     // SAFETY: the helper has no preconditions.
     let cgroup = unsafe { bpf_get_current_cgroup_id() };
     if batch.payer == cgroup && batch.partition == u64::from(partition) {
@@ -136,11 +159,12 @@ pub fn count(partition: u32, bytes: u64) -> Option<u64> {
             return None;
         }
     } else {
+        tail.file = 0;
         flush(batch);
     }
     let job = current_job();
     if job == NO_JOB && batch.bytes + bytes >= BATCH_BYTES {
-        maps::node_counts()?.partitions[slot(partition)].outside_writer =
+        maps::node_counts().partitions[slot(partition)].outside_writer =
             bpf_get_current_comm().unwrap_or_default();
     }
     *batch = Batch { payer: cgroup, job, partition: partition.into(), bytes: batch.bytes + bytes };
@@ -151,7 +175,7 @@ pub fn count(partition: u32, bytes: u64) -> Option<u64> {
 #[inline(always)]
 fn flush(batch: &mut Batch) -> Option<()> {
     let (partition, bytes) = (batch.partition as u32, core::mem::take(&mut batch.bytes));
-    let node = maps::node_counts()?;
+    let node = maps::node_counts();
     add(&mut node.total.written, bytes);
     add(&mut node.partitions[slot(partition)].written, bytes);
     if has_scratch_on(batch.job, partition) {
@@ -180,7 +204,7 @@ pub fn standing(
 ) -> Option<(Standing, Standing)> {
     let files = target.kind == Target::FILES;
     let partition = &lines.partitions[slot(target.partition)];
-    let counts = &maps::node_counts()?.partitions[slot(target.partition)];
+    let counts = &maps::node_counts().partitions[slot(target.partition)];
     let node = if files {
         Standing::of(counts.files as i64, &partition.files)
     } else {

@@ -15,9 +15,7 @@ const PF_EXITING: u32 = 0x4;
 
 #[perf_event]
 fn major_faults(_: PerfEventContext) -> u32 {
-    if let Some(node) = maps::node_counts() {
-        add(&mut node.total.major_faults, 1);
-    }
+    add(&mut maps::node_counts().total.major_faults, 1);
     if let Some(job) = maps::job_counts(current_job()) {
         add(&mut job.major_faults, 1);
     }

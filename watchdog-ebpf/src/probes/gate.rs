@@ -12,6 +12,7 @@ use watchdog_ebpf::{Call, CallState, Growth, Target};
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, current_task, field, loaded, read};
 use crate::maps::{self, CALLS, add};
+use crate::syscall::{Registers, Write};
 use crate::{brake, disk};
 
 /// Smaller calls are left to the brake.
@@ -38,9 +39,10 @@ const MAP_POPULATE: u64 = 0x8000;
 const MAP_NONBLOCK: u64 = 0x1_0000;
 const MAP_HUGETLB: u64 = 0x4_0000;
 
+/// Attached only where `hold_write` cannot see the call's registers.
 #[fentry(function = "vfs_write")]
 fn mark_write(ctx: FEntryContext) -> u32 {
-    on_write(&ctx, ctx.arg(2));
+    on_vfs_write(&ctx, ctx.arg(2));
     0
 }
 
@@ -63,20 +65,27 @@ fn on_writev(ctx: &FEntryContext) -> Option<()> {
         let segment = unsafe { bpf_probe_read_user((segments + 16 * index + 8) as *const u64) };
         length = length.wrapping_add(segment.ok()?);
     }
-    on_write(ctx, length)
+    on_vfs_write(ctx, length)
 }
 
 #[inline(always)]
-fn on_write(ctx: &FEntryContext, length: u64) -> Option<()> {
-    let file = ctx.arg(0);
-    if length < SMALLEST_CALL && maps::node_lines()?.at_floor == 0 {
-        return None;
-    }
+fn on_vfs_write(ctx: &FEntryContext, length: u64) -> Option<()> {
+    is_gated(length).then_some(())?;
+    // The fourth argument points to an integer, which older verifiers do not let `arg` load.
+    let position = read(read(ctx.as_ptr() as u64 + 3 * 8)?)?;
+    on_write(ctx.arg(0), Write { position, length })
+}
+
+#[inline(always)]
+fn is_gated(length: u64) -> bool {
+    length >= SMALLEST_CALL || maps::node_lines().at_floor != 0
+}
+
+#[inline(always)]
+fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
     let target = target_of(inode)?;
     let length = length.min(LARGEST_WRITE);
-    // The fourth argument points to an integer, which older verifiers do not let `arg` load.
-    let position = read(read(ctx.as_ptr() as u64 + 3 * 8)?)?;
     let mut growth = disk::write_growth(file, inode, position, length)?;
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
         growth.at_most = length;
@@ -204,7 +213,7 @@ fn target_of(inode: u64) -> Option<Target> {
 /// Gives `None` for a call that is no business of the gate's.
 #[inline(always)]
 fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallState> {
-    if is_worker()? || growth.at_most == 0 || maps::node_lines()?.gate_is_live == 0 {
+    if is_worker()? || growth.at_most == 0 || maps::node_lines().gate_is_live == 0 {
         return None;
     }
     if let Some(earlier) = maps::call(thread()) {
@@ -218,7 +227,7 @@ fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallSt
     brake::is_due(job, target, growth.at_most)?.then_some(())?;
     let call = Call { state: CallState::MARKED, job, file, length, growth, target };
     CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
-    add(&mut maps::node_counts()?.open_marks, 1);
+    add(&mut maps::node_counts().open_marks, 1);
     Some(CallState::MARKED)
 }
 
@@ -227,7 +236,27 @@ fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallSt
 
 #[lsm(hook = "file_permission")]
 fn hold_write(ctx: LsmContext) -> i32 {
-    if ctx.arg::<u32>(1) & MAY_WRITE != 0 { hold(ctx.arg(0)) } else { 0 }
+    if ctx.arg::<u32>(1) & MAY_WRITE == 0 {
+        return 0;
+    }
+    let may_be_due = loaded(&LAYOUT.shows_registers) != 0
+        && is_gated(Registers::of_this_thread().most_written());
+    if may_be_due || maps::node_counts().open_marks != 0 {
+        return if mark_and_hold(ctx.arg(0), may_be_due) { -ERESTARTNOINTR } else { 0 };
+    }
+    0
+}
+
+/// A function of its own, so that reads and small writes save none of the registers that it needs.
+#[inline(never)]
+fn mark_and_hold(file: u64, may_be_due: bool) -> bool {
+    if may_be_due
+        && let Some(write) = Registers::of_this_thread().write_to(file)
+        && is_gated(write.length)
+    {
+        on_write(file, write);
+    }
+    hold(file) != 0
 }
 
 #[lsm(hook = "mmap_file")]
@@ -237,7 +266,10 @@ fn hold_mmap(ctx: LsmContext) -> i32 {
 
 #[inline(always)]
 fn hold(file: u64) -> i32 {
-    let Some(node) = maps::node_counts().filter(|node| node.open_marks != 0) else { return 0 };
+    let node = maps::node_counts();
+    if node.open_marks == 0 {
+        return 0;
+    }
     let Some(call) = maps::call(thread()) else { return 0 };
     if call.state != CallState::MARKED || call.file != file {
         return 0;

@@ -38,7 +38,7 @@ fn dismiss(ctx: BtfTracePointContext) -> u32 {
 
 #[inline(always)]
 fn new_job(cgroup: u64) -> Option<u64> {
-    let lines = maps::node_lines()?;
+    let lines = maps::node_lines();
     let parent: u64 = field(cgroup, &LAYOUT.cgroup_parent)?;
     let in_place = match lines.base_level {
         0 => bpf_get_current_uid_gid() as u32 == 0,

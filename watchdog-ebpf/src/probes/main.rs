@@ -14,6 +14,7 @@ mod jobs;
 mod kernel;
 mod maps;
 mod memory;
+mod syscall;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
 use watchdog_ebpf::{
     Call, Counts, Event, EventKind, JobLines, MAX_JOBS, NodeCounts, NodeLines, Stop, StopKey,
 };
@@ -13,10 +13,13 @@ use watchdog_ebpf::{
 pub static JOB_COUNTS: HashMap<u64, Counts> = HashMap::with_max_entries(MAX_JOBS, 0);
 #[map]
 static JOB_LINES: HashMap<u64, JobLines> = HashMap::with_max_entries(MAX_JOBS, 0);
-#[map]
-static NODE_COUNTS: Array<NodeCounts> = Array::with_max_entries(1, 0);
-#[map]
-static NODE_LINES: Array<NodeLines> = Array::with_max_entries(1, 0);
+// The loader makes each of these sections an array of one, which a program reads with no look-up.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.counts")]
+static mut NODE_COUNTS: NodeCounts = NodeCounts::ZERO;
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.lines")]
+static mut NODE_LINES: NodeLines = NodeLines::IDLE;
 #[map]
 pub static STOPS: HashMap<StopKey, Stop> = HashMap::with_max_entries(16384, 0);
 /// By thread id.
@@ -39,17 +42,31 @@ pub struct Batch {
     pub bytes: u64,
 }
 
+/// Where the append that was last added to a batch ended. One that starts there joins it unexamined.
+/// If it is another cgroup's, less than a batch is miscounted, and counts convict nobody.
+#[repr(C)]
+pub struct Tail {
+    pub file: u64,
+    pub position: u64,
+}
+
 #[repr(C)]
 pub struct Batches {
     pub charged: Batch,
     pub written: Batch,
+    pub tail: Tail,
 }
 
 #[inline(always)]
 fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
+    pointer.map(contents)
+}
+
+#[inline(always)]
+fn contents<T>(pointer: *mut T) -> &'static mut T {
     // SAFETY: a map's value stays allocated while the program runs. It holds only integers, so a
     // write from another CPU can make it stale but not invalid.
-    pointer.map(|pointer| unsafe { &mut *pointer })
+    unsafe { &mut *pointer }
 }
 
 #[inline(always)]
@@ -63,13 +80,13 @@ pub fn job_lines(job: u64) -> Option<&'static mut JobLines> {
 }
 
 #[inline(always)]
-pub fn node_counts() -> Option<&'static mut NodeCounts> {
-    value(NODE_COUNTS.get_ptr_mut(0))
+pub fn node_counts() -> &'static mut NodeCounts {
+    contents(&raw mut NODE_COUNTS)
 }
 
 #[inline(always)]
-pub fn node_lines() -> Option<&'static mut NodeLines> {
-    value(NODE_LINES.get_ptr_mut(0))
+pub fn node_lines() -> &'static mut NodeLines {
+    contents(&raw mut NODE_LINES)
 }
 
 #[inline(always)]
@@ -95,16 +112,12 @@ pub fn add(counter: &mut u64, amount: u64) {
 
 #[inline(always)]
 pub fn emit(kind: EventKind, job: u64) {
-    if EVENTS.output::<Event>(Event { kind, job }, 0).is_err()
-        && let Some(node) = node_counts()
-    {
-        add(&mut node.dropped_events, 1);
+    if EVENTS.output::<Event>(Event { kind, job }, 0).is_err() {
+        add(&mut node_counts().dropped_events, 1);
     }
 }
 
 #[inline(always)]
 pub fn count_dropped_entry() {
-    if let Some(node) = node_counts() {
-        add(&mut node.dropped_entries, 1);
-    }
+    add(&mut node_counts().dropped_entries, 1);
 }

@@ -50,9 +50,7 @@ fn memory_cgroup(counter: u64) -> Option<u64> {
 
 #[inline(always)]
 fn flush(batch: &mut Batch) {
-    if let Some(node) = maps::node_counts() {
-        add(&mut node.total.charged, batch.bytes);
-    }
+    add(&mut maps::node_counts().total.charged, batch.bytes);
     if let Some(job) = maps::job_counts(batch.job) {
         add(&mut job.charged, batch.bytes);
     }

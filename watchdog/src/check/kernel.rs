@@ -18,13 +18,22 @@ const WHOLE: u64 = SIZE as u64;
 const OTHER_KERNEL: &str = "Do not enforce on this kernel. Boot a tested one (docs/install.md).";
 const OTHER_FILESYSTEM: &str = "Do not enforce here. Use ext4, XFS or btrfs on a tested kernel.";
 
-pub async fn try_out(partitions: &[Filesystem], findings: &mut Findings) -> Result<()> {
+pub async fn try_out(
+    partitions: &[Filesystem],
+    wants_gate: bool,
+    findings: &mut Findings,
+) -> Result<()> {
     startup::require_cgroup_v2()?;
     startup::raise_limits()?;
     startup::make_run_directory()?;
-    let mut rig = Rig::new(partitions)?;
+    let mut rig = Rig::new(partitions, wants_gate)?;
     findings.add(Finding::ok("The kernel has BTF and cgroup v2, and takes every probe.".into()));
     findings.add(match &rig.attachment.gate_error {
+        None if !wants_gate => Finding::advice(
+            "The gate is switched off, so one huge call can fill a partition or the memory.".into(),
+            "Unless jobs' small reads and writes matter more, remove gate = false and restart."
+                .into(),
+        ),
         None => Finding::ok("The gate is attached.".into()),
         Some(error) => Finding::advice(
             format!("There is no gate, so one huge call is stopped only at its end: {error}"),

@@ -50,7 +50,7 @@ pub async fn run(source: &Source) -> Result<()> {
     let survey = findings.unless_failed(scheduler.survey(Vec::new()).await);
     let execute = survey.as_ref().map(|survey| survey.site.execute.clone()).unwrap_or_default();
     let partitions = node::partitions(&execute, &config, &mut findings);
-    let tried = kernel::try_out(&partitions, &mut findings).await;
+    let tried = kernel::try_out(&partitions, config.gate, &mut findings).await;
     findings.unless_failed(tried);
 
     let census = survey.and_then(|survey| findings.unless_failed(survey.census));
@@ -100,6 +100,12 @@ fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {
             crate::config::SchedulerKind::Cgroup => "",
         };
         findings.push(Finding::ok(format!("The daemon guards every job{proof}.")));
+    }
+    if status.gate_switched_off == config.gate {
+        findings.push(Finding::advice(
+            "The daemon was started with another setting of gate.".into(),
+            "Run `systemctl restart condor-watchdog`.".into(),
+        ));
     }
     findings.extend(status.config_error.iter().map(|error| {
         let what = format!("The daemon kept its old settings: {error}");

@@ -43,6 +43,9 @@ pub struct Config {
     pub warn_ahead: Period,
     pub max_pause: Period,
     pub max_verdicts_per_minute: Count,
+    /// Left out when on, so that releases without the key can replay a recording.
+    #[serde(skip_serializing_if = "Clone::clone")]
+    pub gate: bool,
     pub memory: Memory,
     pub disk: Disk,
     #[serde(rename = "override", skip_serializing_if = "Vec::is_empty")]
@@ -118,6 +121,7 @@ impl Default for Config {
             warn_ahead: Period(Duration::from_mins(5)),
             max_pause: Period(Duration::from_secs(60)),
             max_verdicts_per_minute: Count(60),
+            gate: true,
             memory: Memory::default(),
             disk: Disk::default(),
             overrides: Vec::new(),

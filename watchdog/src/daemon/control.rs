@@ -37,6 +37,7 @@ impl Daemon {
             config.scheduler == self.node.config.scheduler,
             "a change to [scheduler] takes a restart"
         );
+        ensure!(config.gate == self.node.config.gate, "a change to gate takes a restart");
         let reserves = self.node.reserves_under(&config)?;
         self.exporter.configure(&config.metrics);
         // A file that appeared after the start is from now on missed if it goes.

@@ -123,7 +123,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let (recorder, writing) = record.map(|file| tape::start(file, journal.clone())).unzip();
     startup::raise_limits()?;
     let Probes { attachment, mut counters, events, stops, calls } =
-        Probes::load(kernel, Notes::Pinned)?;
+        Probes::load(kernel, Notes::Pinned, node.config.gate)?;
     startup::take_precedence();
     Server { desk, journal: journal.clone(), outbox }.start()?;
     info!(mode = ?node.config.mode, gate = attachment.gate_is_live(), "the probes are attached");

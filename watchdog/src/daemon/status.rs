@@ -28,6 +28,7 @@ impl Daemon {
             config_error: self.config_error.clone(),
             journal_error: self.archivist.error(),
             gate: self.attachment.gate_is_live(),
+            gate_switched_off: !node.config.gate,
             admission_closed: node.closes_admission(),
             resources: node.resources().into_iter().map(|it| self.resource_status(it)).collect(),
             jobs: jobs.into_iter().map(|job| self.job_status(job)).collect(),

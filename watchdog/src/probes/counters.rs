@@ -52,8 +52,8 @@ impl Counters {
         Ok(Self {
             job_counts: take_map(ebpf, "JOB_COUNTS")?,
             job_lines: take_map(ebpf, "JOB_LINES")?,
-            node_counts: take_map(ebpf, "NODE_COUNTS")?,
-            node_lines: take_map(ebpf, "NODE_LINES")?,
+            node_counts: take_map(ebpf, ".data.counts")?,
+            node_lines: take_map(ebpf, ".data.lines")?,
             generation: 0,
         })
     }

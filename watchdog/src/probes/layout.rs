@@ -16,11 +16,13 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
     let page_flag = |name| anyhow::Ok(1 << types.constant("pageflags", name)?);
     let ancestor_ids = at("cgroup.ancestor_ids").ok();
     let faults_on_folios = types.parameters("do_page_mkwrite") == Some(2);
+    let has_register_helper = types.constant("bpf_func_id", "BPF_FUNC_task_pt_regs").is_ok();
     Ok(KernelLayout {
         page_size: procfs::page_size(),
         task_flags: at("task_struct.flags")?,
         task_minor_faults: at("task_struct.min_flt")?,
         task_cgroups: at("task_struct.cgroups")?,
+        task_files: at("task_struct.files")?,
         task_group_leader: at("task_struct.group_leader")?,
         task_start_boottime: at("task_struct.start_boottime")?,
         css_set_default_cgroup: at("css_set.dfl_cgrp")?,
@@ -35,6 +37,9 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
         node_name: at("kernfs_node.name")?,
         memcg_cgroup: at("mem_cgroup.css.cgroup")?,
         memcg_memory_counter: at("mem_cgroup.memory")?,
+        shows_registers: (cfg!(target_arch = "x86_64") && has_register_helper).into(),
+        files_table: at("files_struct.fdt")?,
+        table_files: at("fdtable.fd")?,
         kiocb_file: at("kiocb.ki_filp")?,
         kiocb_position: at("kiocb.ki_pos")?,
         iterator_count: at("iov_iter.count")?,

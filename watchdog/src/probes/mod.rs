@@ -25,7 +25,7 @@ pub use stops::{Calls, Stops, resource_of};
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 
 /// Each program, and the kernel function or tracepoint that it runs at.
-const HOOKS: [(&str, &str); 14] = [
+const HOOKS: [(&str, &str); 11] = [
     ("enrol", "cgroup_mkdir"),
     ("dismiss", "cgroup_rmdir"),
     ("tick", "update_process_times"),
@@ -35,12 +35,14 @@ const HOOKS: [(&str, &str); 14] = [
     ("write_fault", "do_page_mkwrite"),
     ("create", "security_inode_init_security"),
     ("uring_write", "io_write"),
-    ("mark_write", "vfs_write"),
-    ("mark_writev", "vfs_writev"),
     ("mark_fallocate", "vfs_fallocate"),
     ("end_fallocate", "vfs_fallocate"),
-    ("mark_mmap", "vm_mmap_pgoff"),
 ];
+/// These serve only the gate.
+const GATE_HOOKS: [(&str, &str); 2] =
+    [("mark_writev", "vfs_writev"), ("mark_mmap", "vm_mmap_pgoff")];
+/// Where the gate cannot read a write's size from its registers.
+const WRITE_HOOK: (&str, &str) = ("mark_write", "vfs_write");
 
 /// What is known of the running kernel. Finding it out changes nothing.
 pub struct Kernel {
@@ -92,7 +94,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn load(kernel: Kernel, notes: Notes) -> Result<Self> {
+    pub fn load(kernel: Kernel, notes: Notes, wants_gate: bool) -> Result<Self> {
         debug!("creating the maps");
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("LAYOUT", &kernel.layout, true);
@@ -100,13 +102,16 @@ impl Probes {
             loader.map_pin_path("STOPS", stops::prepare_pin()?);
         }
         let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
-        for (name, hook) in HOOKS {
+        let write_hook = (kernel.layout.shows_registers == 0).then_some(WRITE_HOOK);
+        let gate_hooks = GATE_HOOKS.into_iter().chain(write_hook).filter(|_| wants_gate);
+        for (name, hook) in HOOKS.into_iter().chain(gate_hooks) {
             debug!("attaching to {hook}");
             attach(&mut ebpf, name, hook, &kernel.btf)
                 .with_context(|| format!("this kernel does not take the probe on {hook}"))?;
         }
         count_major_faults(&mut ebpf)?;
-        let gate = gate::attach(OBJECT, &ebpf, &kernel.btf);
+        let gate =
+            if wants_gate { gate::attach(OBJECT, &ebpf, &kernel.btf) } else { Ok(Vec::new()) };
         let gate_error = gate.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(error) = &gate_error {
             warn!("one huge call will be stopped only at its end, as there is no gate: {error}");

@@ -95,6 +95,7 @@ impl Page {
             ("disarmed", "1 while disarmed.", status.disarmed_until.is_some()),
             ("admission_closed", "1 while no new job may start.", status.admission_closed),
             ("gate", "1 if the gate is attached.", status.gate),
+            ("gate_switched_off", "1 under gate = false.", status.gate_switched_off),
             ("config_ok", "0 if the last reload was refused.", status.config_error.is_none()),
             ("journal_ok", "0 while events cannot be saved.", status.journal_error.is_none()),
         ];

@@ -21,6 +21,8 @@ pub struct Status {
     pub journal_error: Option<String>,
     pub gate: bool,
     #[serde(default)]
+    pub gate_switched_off: bool,
+    #[serde(default)]
     pub admission_closed: bool,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,
