@@ -36,7 +36,8 @@ pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;
     let systemd = Guest { has_systemd: true, ..reference };
     let plan = |guest, usual, further| Plan { guest, usual, further };
-    let kernel = |kernel, usual| plan(Guest { kernel, ..reference }, usual, "probes_ check_ m d");
+    let kernel =
+        |kernel, usual| plan(Guest { kernel, ..reference }, usual, "probes_ check_ gate_reads m d");
     let filesystem =
         |filesystem, usual| plan(Guest { filesystem, ..reference }, usual, "check_ d f5_w f6 f8");
     vec![
@@ -55,7 +56,7 @@ pub fn all() -> Vec<Plan> {
         plan(reference, "", "startd_ r2_ r3_ r6_forges r7_names r8_"),
         plan(
             reference,
-            "commands_refuse probes_ gate_restarts_f m1_eight_t m2_map m3_tmpfs d1_io d1_shared d2 d3 f6_s v2",
+            "commands_refuse probes_ gate_restarts_f gate_reads m1_eight_t m2_map m3_tmpfs d1_io d1_shared d2 d3 f6_s f7_writes_much v2",
             "commands_ release_ pause_ gate_ brake_ m d",
         ),
         plan(

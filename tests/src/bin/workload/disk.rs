@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use io_uring::{IoUring, opcode, types};
 use memmap2::MmapMut;
 use nix::fcntl::{FallocateFlags, copy_file_range};
@@ -44,6 +44,13 @@ pub fn append_small(size: u64) -> Result<()> {
     Ok((0..size).step_by(SMALL_BLOCK).try_for_each(|_| file.write_all(&block))?)
 }
 
+/// Rewrites the first block after each new one, as a database does.
+pub fn append_with_header(size: u64) -> Result<()> {
+    let (mut file, block) = (create(LOG)?, [b'x'; SMALL_BLOCK]);
+    let round = |_| file.write_all(&block).and_then(|()| file.write_all_at(&block, 0));
+    Ok((0..size).step_by(SMALL_BLOCK).try_for_each(round)?)
+}
+
 /// Goes round and round the log.
 pub fn read_small(size: u64) -> Result<()> {
     let (file, mut block) = (File::open(LOG)?, [0; SMALL_BLOCK]);
@@ -51,14 +58,6 @@ pub fn read_small(size: u64) -> Result<()> {
     Ok((0..size)
         .step_by(SMALL_BLOCK)
         .try_for_each(|at| file.read_exact_at(&mut block, at % length))?)
-}
-
-pub fn write_at_once(size: u64) -> Result<()> {
-    // Never written to, so it takes no memory.
-    let zeros = MmapMut::map_anon(size as usize)?;
-    let written = nix::unistd::write(create("at-once")?, &zeros)?;
-    ensure!(written == zeros.len(), "only {written} bytes were written");
-    Ok(())
 }
 
 pub fn fallocate(file: &File, size: u64) -> Result<()> {

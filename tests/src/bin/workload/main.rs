@@ -3,6 +3,7 @@
 mod checksums;
 mod disk;
 mod memory;
+mod one_write;
 mod tricks;
 
 use std::os::unix::process::CommandExt;
@@ -19,6 +20,8 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use watchdog_tests::{MIB, PROGRESS_VARIABLE, Progress, nanoseconds_since_boot};
+
+use crate::one_write::Call;
 
 const ENDLESS: u64 = 1 << 40;
 const BEAT: Duration = Duration::from_millis(50);
@@ -124,8 +127,15 @@ impl Job {
 
             "append" => self.log.append(size()?),
             "append-small" => disk::append_small(size()?),
+            "append-with-header" => disk::append_with_header(size()?),
             "read-small" => disk::read_small(size()?),
-            "write-at-once" => disk::write_at_once(size()?),
+            "write-at-once" => one_write::append(Call::Write, size()?),
+            "pwrite-at-once" => one_write::append(Call::Pwrite, size()?),
+            "write32-at-once" => one_write::append(Call::Write32, size()?),
+            "pwrite32-at-once" => one_write::append(Call::Pwrite32, size()?),
+            "stream-at-once" => one_write::stream(size()?),
+            "overwrite-at-once" => one_write::overwrite(Call::Pwrite),
+            "overwrite32-at-once" => one_write::overwrite(Call::Pwrite32),
             "fallocate" => disk::fallocate(&disk::create("allocated")?, size()?),
             "uring-fallocate" => disk::uring_fallocate(size()?),
             "remove" => Ok(fs::remove_file(argument)?),

@@ -111,6 +111,8 @@ fn probes_fire(machine: &mut Machine) -> Result<()> {
         ("subgroup:a subgroup:b hold:100 work", "charged", 98 * MIB..116 * MIB),
         (&format!("use-mapped-file:{DATA}/cold"), "major_faults", 2..17_000),
         ("append:40 work", "written", 39 * MIB..41 * MIB),
+        ("append-small:20 work", "written", 19 * MIB..21 * MIB),
+        ("append-with-header:10 work", "written", 9 * MIB..11 * MIB),
         ("fallocate:40 work", "written", 39 * MIB..41 * MIB),
         ("create-files:300 work", "files", 300..301),
     ];

@@ -10,15 +10,18 @@ use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
 use super::Scenario;
+use super::health::check_says;
 use super::runaway::Resource;
-use crate::machine::{Machine, sh};
-use crate::stage::{Spec, Stage};
+use crate::machine::{LOGS, Machine, sh};
+use crate::stage::{Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
     ("gate_restarts_fallocate", |it| restarts(it, Resource::Disk, "fallocate:600")),
     ("gate_restarts_write", |it| restarts(it, Resource::Disk, "write-at-once:600")),
     ("gate_restarts_map_populate", |it| restarts(it, Resource::Memory, "populate:1200")),
     ("gate_leaves_the_answer_to_the_kernel", kernels_own_answer),
+    ("gate_reads_each_kind_of_write", each_kind_of_write),
+    ("gate_can_be_switched_off", switched_off),
 ];
 
 /// Room is made while the daemon is stopped, so the kernel's budget is too small for the call, but
@@ -69,4 +72,40 @@ fn kernels_own_answer(machine: &mut Machine) -> Result<()> {
         "the call did not wait for room"
     );
     stage.finishes(&job)
+}
+
+/// Only with the right position is the overwrite let through and the append held.
+fn each_kind_of_write(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
+    for call in ["write", "pwrite", "write32", "pwrite32"] {
+        let overwrites = "overwrite-at-once overwrite32-at-once";
+        let steps = format!("{call}-at-once:60 {overwrites} wait {call}-at-once:50 work");
+        let job = stage.start(&Spec::new(call, &steps))?;
+        ensure!(job.pauses() == 0, "{call}: it was paused within its limit");
+        job.go();
+        stage.is_held(&job, 104, &["job used 60", "asked for 50 MiB more at once"])?;
+    }
+    Ok(())
+}
+
+fn switched_off(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "gate = false\ndisk.job_limit = '100M'")?;
+    let writer = stage.start(&Spec::new("writer", "wait append"))?;
+    writer.go();
+    stage.is_held(&writer, 104, &["job used 10"])?;
+    let allocator = stage.start(&Spec::new("allocator", "wait fallocate:300 work"))?;
+    allocator.go();
+    stage.is_held(&allocator, 104, &["job used 300 MiB"])?;
+    let status = watchdog::status()?;
+    ensure!(status["gate"] == false && status["gate_switched_off"] == true, "status is {status}");
+    let phrases = ["advice  The gate is switched off", "and brake, freeze and resume work"];
+    let check = format!("condor-watchdog check --config {LOGS}/config.toml");
+    check_says(&check, 0, &phrases)?;
+
+    sh(&format!("sed -i /^gate/d {LOGS}/config.toml"))?;
+    check_says(&check, 0, &["started with another setting of gate"])?;
+    stage.signal_watchdog(Signal::SIGHUP)?;
+    stage.ask_until("the reload is refused", || {
+        Ok(watchdog::status()?.to_string().contains("a change to gate takes a restart"))
+    })
 }

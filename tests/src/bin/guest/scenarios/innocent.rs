@@ -61,6 +61,8 @@ pub const ALL: &[Scenario] = &[
         );
         on_a_short_node(it, Resource::Disk, Spec::shell("job", &line))
     }),
+    ("f7_writes_much_to_a_device", |it| streams(it, "ln -s /dev/null at-once")),
+    ("f7_writes_much_to_a_fifo", |it| streams(it, "mkfifo at-once; cat at-once > /dev/null &")),
     ("f8_appends", appends),
     ("f9_outside_fills_the_partition", |it| outside_fills(it, Resource::Disk)),
     ("f9_outside_fills_the_memory", |it| outside_fills(it, Resource::Memory)),
@@ -121,6 +123,11 @@ fn churns(machine: &mut Machine, line: &str) -> Result<()> {
     let mut stage = Stage::plain(machine, NO_FAIR_SHARE)?;
     let neighbour = stage.start(&Resource::Disk.honest())?;
     runs_untouched(&mut stage, &Spec::shell("job", line).disk(110), &[neighbour])
+}
+
+/// One call that would fit neither the memory nor the partition, but takes nothing of them.
+fn streams(machine: &mut Machine, make_sink: &str) -> Result<()> {
+    churns(machine, &format!("{make_sink}\nworkload stream-at-once:2000"))
 }
 
 /// On XFS, 270 MiB appended show as 512, and the second file's loan takes all the rest.
