@@ -13,6 +13,10 @@ use crate::stage::{Outcome, Spec, Stage};
 
 /// On the execute partition, but no job's.
 const OUTSIDE: &str = "/scratch/outside";
+/// With and without the probes take turns, as what a write takes drifts with the state of the
+/// filesystem and of memory.
+pub const TURNS: usize = 3;
+const WITHOUT_THE_GATE: usize = 2;
 
 pub struct Work {
     name: &'static str,
@@ -20,11 +24,12 @@ pub struct Work {
     /// In percent.
     target: f64,
     target_includes_daemon: bool,
+    /// In each turn.
     runs: usize,
 }
 
 const fn only(name: &'static str, steps: &'static [&'static str], target: f64) -> Work {
-    Work { name, steps, target, target_includes_daemon: false, runs: 5 }
+    Work { name, steps, target, target_includes_daemon: false, runs: 3 }
 }
 
 pub const WRITES: Work = only("4 KiB buffered writes", &["timed-append-small:128"], 4.0);
@@ -40,7 +45,7 @@ const WORKS: [Work; 4] = [
         target: 0.5,
         target_includes_daemon: true,
         // Its noise is half of its target.
-        runs: 15,
+        runs: 5,
     },
 ];
 
@@ -50,16 +55,32 @@ pub struct Run {
     daemon: f64,
 }
 
+/// The runs of one work under one setting.
+#[derive(Default)]
+struct Runs {
+    in_a_job: Vec<Run>,
+    outside: Vec<Run>,
+}
+
 pub fn run(machine: &mut Machine) -> Result<()> {
     let mut stage = unguarded(machine, "")?;
     pack_texts()?;
-    let measure_all = |stage: &mut Stage| {
-        let both = |work| Ok([in_a_job(stage, work)?, outside(work)?]);
-        WORKS.iter().map(both).collect::<Result<Vec<_>>>()
-    };
-    let bare = measure_all(&mut stage)?;
-    guard(&mut stage)?;
-    let guarded = measure_all(&mut stage)?;
+    let mut measured = WORKS.map(|_| <[Runs; 3]>::default());
+    let usual = stage.settings.clone();
+    let settings = [None, Some(usual.clone()), Some(format!("{usual}gate = false"))];
+    for (place, settings) in (0..TURNS).flat_map(|_| settings.iter().enumerate()) {
+        stage.watchdog = None;
+        if let Some(settings) = settings {
+            stage.settings.clone_from(settings);
+            guard(&mut stage)?;
+        }
+        for (work, runs) in WORKS.iter().zip(&mut measured) {
+            runs[place].in_a_job.extend(in_a_job(&mut stage, work)?);
+            if place != WITHOUT_THE_GATE {
+                runs[place].outside.extend(outside(work)?);
+            }
+        }
+    }
 
     print_heading(&[
         "Work",
@@ -68,21 +89,24 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         "With the daemon",
         "Target",
         "Probes, outside any job",
+        "Probes, with `gate = false`",
     ]);
     let mut judged = Vec::new();
-    for ((work, [bare_job, bare_outside]), [job, outside]) in WORKS.iter().zip(bare).zip(guarded) {
-        let probes = added(&bare_job, &job, |run| run.own);
-        let with_daemon = added(&bare_job, &job, |run| run.own + run.daemon);
+    for (work, [bare, guarded, ungated]) in WORKS.iter().zip(measured) {
+        let own = |run: &Run| run.own;
+        let probes = added(&bare.in_a_job, &guarded.in_a_job, own);
+        let with_daemon = added(&bare.in_a_job, &guarded.in_a_job, |run| run.own + run.daemon);
         let figure = if work.target_includes_daemon { &with_daemon } else { &probes }.median;
-        let noise = added(&bare_job, &bare_job, |run| run.own);
+        let noise = added(&bare.in_a_job, &bare.in_a_job, own);
         println!(
-            "| {} | {:.1}% | {} | {} | {} | {} |",
+            "| {} | {:.1}% | {} | {} | {} | {} | {} |",
             work.name,
             noise.most - noise.least,
             probes.show(1, "%"),
             with_daemon.show(1, "%"),
             against(figure, work.target, "%"),
-            added(&bare_outside, &outside, |run| run.own).show(1, "%"),
+            added(&bare.outside, &guarded.outside, own).show(1, "%"),
+            added(&bare.in_a_job, &ungated.in_a_job, own).show(1, "%"),
         );
         judged.push(figure);
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::cost::{self, WRITES};
+use super::cost::{self, TURNS, WRITES};
 use super::crowd::{Crowd, start_plain};
 use super::{Spread, against, daemon_time, guard, print_heading, resident_mib, unguarded};
 use crate::machine::Machine;
-use crate::stage::watchdog;
+use crate::stage::{Stage, watchdog};
 
 const CROWDS: [usize; 2] = [256, 2560];
 /// The longest of the daemon's usual periods.
@@ -42,11 +42,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 fn measure(machine: &mut Machine, jobs: usize) -> Result<Figures> {
     let mut stage = unguarded(machine, "")?;
     let _crowd = Crowd::of(jobs, start_plain)?;
-    let bare = cost::in_a_job(&mut stage, &WRITES)?;
-    guard(&mut stage)?;
-    stage.ask_until("every job is known", || {
-        Ok(watchdog::status()?["jobs"].as_array().map(Vec::len) == Some(jobs))
-    })?;
+    guard_all(&mut stage, jobs)?;
     thread::sleep(WINDOW);
     let window = |_| {
         let before = daemon_time(&stage)?;
@@ -55,8 +51,22 @@ fn measure(machine: &mut Machine, jobs: usize) -> Result<Figures> {
     };
     let percent_of_a_core = Spread::of((0..WINDOWS).map(window).collect::<Result<Vec<_>>>()?);
     let resident_mib = resident_mib(&stage)?;
-    let guarded = cost::in_a_job(&mut stage, &WRITES)?;
+    let (mut bare, mut guarded) = (Vec::new(), Vec::new());
+    for _ in 0..TURNS {
+        if stage.watchdog.is_none() {
+            guard_all(&mut stage, jobs)?;
+        }
+        guarded.extend(cost::in_a_job(&mut stage, &WRITES)?);
+        stage.watchdog = None;
+        bare.extend(cost::in_a_job(&mut stage, &WRITES)?);
+    }
     let added_to_writes = cost::added(&bare, &guarded, |run| run.own);
-    stage.watchdog = None;
     Ok(Figures { percent_of_a_core, resident_mib, added_to_writes })
+}
+
+fn guard_all(stage: &mut Stage, jobs: usize) -> Result<()> {
+    guard(stage)?;
+    stage.ask_until("every job is known", || {
+        Ok(watchdog::status()?["jobs"].as_array().map(Vec::len) == Some(jobs))
+    })
 }
