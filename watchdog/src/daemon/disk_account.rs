@@ -36,21 +36,14 @@ struct Start {
     counts: Counts,
 }
 
-/// A write is counted at its start, so a walk can come before most of its bytes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum LongWrite {
-    None,
-    Likely,
-    /// Little more was found. It has ended, or the kernel is holding it back.
-    Stalled,
-}
-
 struct Finding {
     start: Start,
     arrived: Instant,
     is_complete: bool,
     found: DiskUse,
-    long_write: LongWrite,
+    /// A write is counted at its start, so a walk can come before most of its bytes. This is the
+    /// last sign of one, which may since have ended or only stalled.
+    long_write_seen: Option<Instant>,
 }
 
 pub struct DiskAccount {
@@ -151,16 +144,16 @@ impl DiskAccount {
         let (then, took) = (last.start.counts, last.arrived - last.start.at);
         let has_written = (then.written, then.files) != (counts.written, counts.files);
         let has_changed = has_written || self.is_suspect;
-        let may_have_grown = has_changed || last.long_write != LongWrite::None;
+        let stalled = last.long_write_seen.filter(|_| !has_written).map(|seen| last.arrived - seen);
         let rest = match need {
             _ if self.walking.is_some() => return None,
             Need::Urgent if has_changed => URGENT_REST,
             Need::Verdict if has_changed || Some(last.start.at) < self.trouble_since => {
                 Duration::ZERO
             }
-            _ if last.long_write == LongWrite::Likely && !has_written => URGENT_REST.max(took),
+            _ if let Some(stalled) = stalled => URGENT_REST.max(took).max(stalled),
             Need::Verdict => FRESH_FOR / 2,
-            _ if may_have_grown => ROUTINE_REST.max(took * ROUTINE_DUTY),
+            Need::Routine if has_changed => ROUTINE_REST.max(took * ROUTINE_DUTY),
             _ => return None,
         };
         Some(last.arrived + rest)
@@ -183,22 +176,20 @@ impl DiskAccount {
         }
         self.bytes.record(now, found.bytes as i64);
         self.inodes.record(now, found.inodes as i64);
-        let long_write = self.long_write(&start.counts, &found);
-        self.last = Some(Finding { start, arrived: now, is_complete, found, long_write });
+        let long_write_seen = self.long_write_seen(&start.counts, &found, now);
+        self.last = Some(Finding { start, arrived: now, is_complete, found, long_write_seen });
     }
 
-    fn long_write(&self, counts: &Counts, found: &DiskUse) -> LongWrite {
+    fn long_write_seen(&self, counts: &Counts, found: &DiskUse, now: Instant) -> Option<Instant> {
         let disk = Resource::Disk(self.partition);
         let counted = self.added_since(disk, counts);
         let grown = found.bytes.saturating_sub(self.amount(disk));
-        match self.last.as_ref().map(|last| last.long_write) {
-            _ if counted > grown + TRIFLE.0 => LongWrite::Likely,
-            Some(LongWrite::Likely | LongWrite::Stalled) if grown > counted + UNCOUNTED.0 => {
-                LongWrite::Likely
-            }
-            Some(LongWrite::Likely) => LongWrite::Stalled,
-            _ => LongWrite::None,
+        let earlier = self.last.as_ref().and_then(|last| last.long_write_seen);
+        let goes_on = earlier.is_some() && grown > counted + UNCOUNTED.0;
+        if goes_on || counted > grown + TRIFLE.0 {
+            return Some(now);
         }
+        earlier.filter(|&seen| now - seen < ROUTINE_REST)
     }
 }
 
@@ -235,14 +226,17 @@ mod tests {
         let now = Instant::now();
         let (mut account, counts) =
             (walked(now, true), Counts { written: 60 << 20, ..Counts::default() });
+        let mut next = Some(now);
         let mut rest_after_finding = |mib: u64| {
+            let now = next?;
             account.start_walk(counts, now);
             account.take_finding(DiskUse { bytes: mib << 20, ..DiskUse::default() }, true, now);
-            account.next_walk(Need::Routine, &counts, now).map(|next| next - now)
+            next = account.next_walk(Need::Routine, &counts, now);
+            next.map(|next| (next - now).as_millis())
         };
-        let (soon, later) = (Some(URGENT_REST), Some(ROUTINE_REST));
-        let rests = [1, 30, 30, 60, 60, 60].map(&mut rest_after_finding);
-        assert_eq!(rests, [soon, soon, later, soon, later, None]);
+        let found = [1, 30, 30, 30, 30].into_iter().chain([60; 20]);
+        let rests: Vec<_> = found.map_while(&mut rest_after_finding).collect();
+        assert_eq!(rests, [20, 20, 20, 40, 80, 20, 20, 40, 80, 160, 320, 640, 1280]);
     }
 
     #[test]
