@@ -10,6 +10,8 @@ pub struct KernelLayout {
     pub task_minor_faults: u64,
     pub task_cgroups: u64,
     pub task_files: u64,
+    pub task_signal: u64,
+    pub signal_limits: u64,
     pub task_group_leader: u64,
     pub task_start_boottime: u64,
     pub css_set_default_cgroup: u64,
@@ -42,6 +44,8 @@ pub struct KernelLayout {
     pub inode_cached_pages: u64,
     pub superblock_device: u64,
     pub superblock_magic: u64,
+    pub superblock_info: u64,
+    pub tmpfs_max_blocks: u64,
     pub fault_area: u64,
     pub area_file: u64,
     /// 0 where a write fault deals in single pages.

@@ -113,6 +113,20 @@ impl CallState {
     pub const PASSED: Self = Self(3);
 }
 
+/// Where in a file a call starts to fill it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The kernel's `struct inode`.
+    pub inode: u64,
+    pub offset: u64,
+}
+
+impl Place {
+    /// For a call whose room no other call can share.
+    pub const UNSHARED: Self = Self { inode: 0, offset: 0 };
+}
+
 /// One thread's call at the gate.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -122,6 +136,7 @@ pub struct Call {
     /// The kernel's `struct file`, or 0 for an anonymous mapping.
     pub file: u64,
     pub length: u64,
+    pub place: Place,
     pub growth: Growth,
     pub target: Target,
 }

@@ -36,8 +36,9 @@ pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;
     let systemd = Guest { has_systemd: true, ..reference };
     let plan = |guest, usual, further| Plan { guest, usual, further };
-    let kernel =
-        |kernel, usual| plan(Guest { kernel, ..reference }, usual, "probes_ check_ gate_reads m d");
+    let kernel = |kernel, usual| {
+        plan(Guest { kernel, ..reference }, usual, "probes_ check_ gate_re f4_asks m d")
+    };
     let filesystem =
         |filesystem, usual| plan(Guest { filesystem, ..reference }, usual, "check_ d f5_w f6 f8");
     vec![

@@ -7,10 +7,10 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
-use watchdog_ebpf::{Call, CallState, Growth, Target};
+use watchdog_ebpf::{Call, CallState, Growth, Place, Target};
 
 use crate::jobs::current_job;
-use crate::kernel::{self, LAYOUT, current_task, field, loaded, read};
+use crate::kernel::{self, LAYOUT, current_task, field, is_tmpfs, loaded, read, tmpfs_size};
 use crate::maps::{self, CALLS, add};
 use crate::syscall::{Registers, Write};
 use crate::{brake, disk};
@@ -25,7 +25,6 @@ const MOST_SEGMENTS: u64 = 1024;
 const ERESTARTNOINTR: i32 = 513;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
-const TMPFS_MAGIC: u64 = 0x0102_1994;
 const S_IFMT: u16 = 0o170_000;
 const S_IFREG: u16 = 0o100_000;
 const MAY_WRITE: u32 = 2;
@@ -85,12 +84,12 @@ fn is_gated(length: u64) -> bool {
 fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
     let target = target_of(inode)?;
-    let length = length.min(LARGEST_WRITE);
+    let length = length.min(LARGEST_WRITE).min(tmpfs_size(inode).unwrap_or(u64::MAX));
     let mut growth = disk::write_growth(file, inode, position, length)?;
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
         growth.at_most = length;
     }
-    mark(file, length, target, growth).map(drop)
+    mark(file, length, Place::UNSHARED, target, growth).map(drop)
 }
 
 #[fentry(function = "vfs_fallocate")]
@@ -106,8 +105,11 @@ fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
     let target = target_of(inode)?;
     let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
-    let growth = kernel::extent(inode)?.fill(offset.try_into().ok()?, length);
-    match (mark(file, length, target, growth), target.kind) {
+    // A tmpfs refuses more than its size before it takes anything.
+    tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
+    let place = Place { inode, offset: offset.try_into().ok()? };
+    let growth = kernel::extent(inode)?.fill(place.offset, length);
+    match (mark(file, length, place, target, growth), target.kind) {
         (None, Target::BYTES) => disk::count_and_brake(target.partition, growth.at_most),
         // Braked for it now, the job would never see the answer that it was let through to get.
         (Some(CallState::PASSED), Target::BYTES) => {
@@ -150,7 +152,12 @@ fn on_mmap(ctx: &FEntryContext) -> Option<()> {
     if !populates || unknowable || protection == 0 || length < SMALLEST_CALL {
         return None;
     }
+    // The kernel refuses this only after the hold.
+    if flags & MAP_LOCKED != 0 && length > kernel::lockable_bytes()? {
+        return None;
+    }
     let length = length.min(LARGEST_CALL);
+    let mut place = Place::UNSHARED;
     let (shared, writable) = (flags & MAP_SHARED != 0, protection & PROT_WRITE != 0);
     let growth = if file == 0 {
         (shared || writable).then_some(Growth::exactly(length))?
@@ -162,10 +169,12 @@ fn on_mmap(ctx: &FEntryContext) -> Option<()> {
         if writable && !shared {
             Growth::exactly(mapped)
         } else {
-            is_tmpfs(inode).then(|| extent.fill(offset, mapped))?
+            place = Place { inode, offset };
+            let fits = mapped.min(tmpfs_size(inode).unwrap_or(u64::MAX));
+            is_tmpfs(inode).then(|| extent.fill(offset, fits))?
         }
     };
-    mark(file, length, Target::NODE_MEMORY, growth).map(drop)
+    mark(file, length, place, Target::NODE_MEMORY, growth).map(drop)
 }
 
 /// io_uring hands a restart code to the job, so no mark may be left when it writes.
@@ -195,12 +204,6 @@ fn is_worker() -> Option<bool> {
 }
 
 #[inline(always)]
-fn is_tmpfs(inode: u64) -> bool {
-    kernel::superblock(inode).and_then(|superblock| field(superblock, &LAYOUT.superblock_magic))
-        == Some(TMPFS_MAGIC)
-}
-
-#[inline(always)]
 fn target_of(inode: u64) -> Option<Target> {
     // `/dev/null` is on a tmpfs, and a FIFO can be on a partition.
     (field::<u16>(inode, &LAYOUT.inode_mode)? & S_IFMT == S_IFREG).then_some(())?;
@@ -212,7 +215,7 @@ fn target_of(inode: u64) -> Option<Target> {
 
 /// Gives `None` for a call that is no business of the gate's.
 #[inline(always)]
-fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallState> {
+fn mark(file: u64, length: u64, place: Place, target: Target, growth: Growth) -> Option<CallState> {
     if is_worker()? || growth.at_most == 0 || maps::node_lines().gate_is_live == 0 {
         return None;
     }
@@ -225,7 +228,7 @@ fn mark(file: u64, length: u64, target: Target, growth: Growth) -> Option<CallSt
     }
     let job = current_job();
     brake::is_due(job, target, growth.at_most)?.then_some(())?;
-    let call = Call { state: CallState::MARKED, job, file, length, growth, target };
+    let call = Call { state: CallState::MARKED, job, file, length, place, growth, target };
     CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
     add(&mut maps::node_counts().open_marks, 1);
     Some(CallState::MARKED)

@@ -3,6 +3,10 @@
 use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
 use watchdog_ebpf::{Extent, KernelLayout};
 
+const TMPFS_MAGIC: u64 = 0x0102_1994;
+const RLIMIT_MEMLOCK: u64 = 8;
+const RLIMIT_BYTES: u64 = 16;
+
 #[unsafe(no_mangle)]
 pub static LAYOUT: KernelLayout = KernelLayout::UNKNOWN;
 
@@ -41,6 +45,28 @@ pub fn current_task() -> u64 {
 #[inline(always)]
 pub fn superblock(inode: u64) -> Option<u64> {
     field(inode, &LAYOUT.inode_superblock)
+}
+
+#[inline(always)]
+pub fn is_tmpfs(inode: u64) -> bool {
+    superblock(inode).and_then(|superblock| field(superblock, &LAYOUT.superblock_magic))
+        == Some(TMPFS_MAGIC)
+}
+
+/// The size of the inode's tmpfs, if it is on one that has a size.
+#[inline(always)]
+pub fn tmpfs_size(inode: u64) -> Option<u64> {
+    is_tmpfs(inode).then_some(())?;
+    let tmpfs = field(superblock(inode)?, &LAYOUT.superblock_info)?;
+    let pages = field::<u64>(tmpfs, &LAYOUT.tmpfs_max_blocks).filter(|&pages| pages != 0)?;
+    Some(pages.wrapping_mul(loaded(&LAYOUT.page_size)))
+}
+
+/// The running task's `RLIMIT_MEMLOCK`.
+#[inline(always)]
+pub fn lockable_bytes() -> Option<u64> {
+    let signal: u64 = field(current_task(), &LAYOUT.task_signal)?;
+    field(signal + RLIMIT_MEMLOCK * RLIMIT_BYTES, &LAYOUT.signal_limits)
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! The only code that signals, freezes or thaws. It owns one state for each job that is not running.
 
+mod ask;
 mod changes;
 mod freezer;
 mod signals;
@@ -14,7 +15,7 @@ use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 
 use crate::measure::cgroup::Cgroup;
-use crate::model::{Ask, CgroupId, Pause, Resource};
+use crate::model::{CgroupId, Pause, Resource};
 use crate::probes::{Calls, Stops, resource_of};
 use changes::{SWAP_MAX, unless_gone};
 use freezer::Freezer;
@@ -74,10 +75,7 @@ impl Paused {
 
     pub fn on(&self, resource: Resource) -> Option<Pause> {
         let calls = self.calls.values().filter(|call| resource_of(call.target) == resource);
-        let ask = calls.fold(Ask::default(), |sum, call| Ask {
-            at_least: sum.at_least + call.growth.at_least,
-            at_most: sum.at_most + call.growth.at_most,
-        });
+        let ask = ask::of(calls);
         self.resources.contains(&resource).then(|| Pause { lasted: self.since.elapsed(), ask })
     }
 }

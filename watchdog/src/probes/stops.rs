@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use aya::maps::{HashMap, Map, MapData};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use watchdog_ebpf::{Call, CallState, Growth, Stop, StopKey, Target};
+use watchdog_ebpf::{Call, CallState, Growth, Place, Stop, StopKey, Target};
 
 use crate::model::Resource;
 
@@ -70,7 +70,15 @@ impl Calls {
     /// A mark that matches no call, to see whether a probe takes it away.
     pub fn plant_mark(&mut self, thread: u32) -> Result<()> {
         let (growth, target) = (Growth::exactly(0), Target::NODE_MEMORY);
-        let call = Call { state: CallState::MARKED, job: 0, file: 1, length: 0, growth, target };
+        let call = Call {
+            state: CallState::MARKED,
+            job: 0,
+            file: 1,
+            length: 0,
+            place: Place::UNSHARED,
+            growth,
+            target,
+        };
         Ok(self.0.insert(thread, call, 0)?)
     }
 

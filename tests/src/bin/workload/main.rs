@@ -113,6 +113,7 @@ impl Job {
             "hold" => self.memory.grow(size()?, memory::Pages::Huge),
             "hold-small" => self.memory.grow(size()?, memory::Pages::Small),
             "populate" => self.memory.populate(size()?),
+            "map-locked" => memory::map_locked(size()?),
             "mlock" => self.memory.lock(size()?),
             "read-into-memory" => self.memory.read_into(size()?),
             "shm-fallocate" => disk::fallocate(&memory::shared_file()?, size()?),

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use memmap2::{Advice, Mmap, MmapMut, MmapOptions, UncheckedAdvice};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use watchdog_tests::MIB;
 
 use crate::{disk, until_told_to_finish};
@@ -83,6 +84,14 @@ impl Held {
 pub fn shared_file() -> Result<File> {
     let scratch = std::env::current_dir()?;
     Ok(disk::create(Path::new("/dev/shm").join(scratch.file_name().unwrap_or_default()))?)
+}
+
+/// The mapping stays.
+pub fn map_locked(size: u64) -> Result<()> {
+    let (length, flags) =
+        ((size as usize).try_into()?, MapFlags::MAP_PRIVATE | MapFlags::MAP_LOCKED);
+    // SAFETY: the mapping is new, and nothing refers to it.
+    Ok(unsafe { mmap_anonymous(None, length, ProtFlags::PROT_WRITE, flags) }.map(drop)?)
 }
 
 pub fn anonymous_file() -> Result<File> {

@@ -42,6 +42,10 @@ pub const ALL: &[Scenario] = &[
             Spec::new("job", "wait map-sparsely:65536 map-and-unmap:2000").memory(64),
         )
     }),
+    ("f4_asks_more_than_its_tmpfs_holds", |it| churns(it, "workload attempt-shm-fallocate:5000")),
+    ("f4_asks_more_than_it_may_lock", |it| {
+        churns(it, "ulimit -l 8192; workload attempt-map-locked:1900")
+    }),
     ("f5_rewrites_one_file", |it| churns(it, &format!("{THREE_GIB_IN_ROUNDS} conv=notrunc; done"))),
     ("f5_writes_and_deletes", |it| churns(it, &format!("{THREE_GIB_IN_ROUNDS}; rm file; done"))),
     ("f6_sparse_file", |it| {
