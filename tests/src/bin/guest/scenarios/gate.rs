@@ -67,7 +67,10 @@ fn shared_range(machine: &mut Machine) -> Result<()> {
     stage.pass(Duration::from_secs(2))?;
     stage.signal_watchdog(Signal::SIGSTOP)?;
     job.go();
-    stage.until("every rank is held", |stage| Ok(stage.monitor.stop_signals()?.len() == 4))?;
+    stage.until("every rank is held", |stage| {
+        let signals = stage.monitor.stop_signals()?;
+        Ok(signals.iter().filter(|signal| signal.contains("comm=fallocate")).count() == 4)
+    })?;
     sh("rm /scratch/ballast; sync")?;
     stage.signal_watchdog(Signal::SIGCONT)?;
     stage.ends(&job, &Outcome::Completed)
