@@ -145,14 +145,15 @@ impl DiskAccount {
         let has_written = (then.written, then.files) != (counts.written, counts.files);
         let has_changed = has_written || self.is_suspect;
         let stalled = last.long_write_seen.filter(|_| !has_written).map(|seen| last.arrived - seen);
+        let following = stalled.map(|stalled| stalled.max(took).max(URGENT_REST));
         let rest = match need {
             _ if self.walking.is_some() => return None,
             Need::Urgent if has_changed => URGENT_REST,
             Need::Verdict if has_changed || Some(last.start.at) < self.trouble_since => {
                 Duration::ZERO
             }
-            _ if let Some(stalled) = stalled => URGENT_REST.max(took).max(stalled),
-            Need::Verdict => FRESH_FOR / 2,
+            Need::Verdict => following.unwrap_or(FRESH_FOR).min(FRESH_FOR / 2),
+            _ if let Some(rest) = following => rest,
             Need::Routine if has_changed => ROUTINE_REST.max(took * ROUTINE_DUTY),
             _ => return None,
         };
@@ -237,6 +238,15 @@ mod tests {
         let found = [1, 30, 30, 30, 30].into_iter().chain([60; 20]);
         let rests: Vec<_> = found.map_while(&mut rest_after_finding).collect();
         assert_eq!(rests, [20, 20, 20, 40, 80, 20, 20, 40, 80, 160, 320, 640, 1280]);
+    }
+
+    #[test]
+    fn following_a_long_write_never_lets_a_verdicts_figure_go_stale() {
+        let (now, counts) = (Instant::now(), Counts { written: 60 << 20, ..Counts::default() });
+        let (mut account, later) = (walked(now, true), now + 10 * FRESH_FOR);
+        account.start_walk(counts, now);
+        account.take_finding(DiskUse::default(), true, later);
+        assert_eq!(account.next_walk(Need::Verdict, &counts, later), Some(later + FRESH_FOR / 2));
     }
 
     #[test]
