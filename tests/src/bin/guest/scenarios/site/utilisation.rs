@@ -26,6 +26,9 @@ pub fn lacks_cores(machine: &mut Machine) -> Result<()> {
     let jobs = (0..4).map(|index| stage.submit(&spec(index))).collect::<Result<Vec<_>>>()?;
     stage.submit(&Spec::new("idle", "work").submit("queue 29"))?;
     jobs.iter().try_for_each(|job| stage.ready(job))?;
+    stage.ask_until("the collector knows that four have started", || {
+        Ok(sh("condor_status -schedd -af TotalIdleJobs")? == "30")
+    })?;
 
     let (advice, text) = (advice()?, sh("condor-watchdog advise")?);
     std::fs::write(format!("{LOGS}/advice.txt"), &text)?;

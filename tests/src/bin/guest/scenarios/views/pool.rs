@@ -53,6 +53,7 @@ pub fn of_2000_nodes(machine: &mut Machine) -> Result<()> {
     stage.ask_until("the node is silent", || Ok(own_row()?["silence"] == "daemon_down"))?;
     stage.start_watchdog()?;
     stage.ask_until("the node guards again", || Ok(own_row()?["state"] == "guarding"))?;
+    stage.ask_until("its partition follows", || Ok(own_row()?["disk"].is_object()))?;
     let (row, free) = (own_row()?, stage.headroom()?.disk);
     ensure!(row["disk"]["headroom"].as_u64().unwrap_or(0).abs_diff(free) < free / 50, "{row}");
     ensure!(row["verdicts"] == 1 && row["last_verdict"]["job"] == job.id, "{row}");
