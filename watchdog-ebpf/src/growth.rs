@@ -1,9 +1,10 @@
 //! How much one call would add to a file, judged from the inode alone.
 
 /// What is known of a file, in bytes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub size: u64,
+    /// XFS keeps this out of the inode, so there the probes see 0.
     pub on_disk: u64,
     /// Delayed allocation keeps recent writes out of `on_disk`, but not out of the page cache.
     pub cached: u64,

@@ -7,6 +7,7 @@ pub struct KernelLayout {
     pub page_size: u64,
 
     pub task_flags: u64,
+    pub task_status: u64,
     pub task_minor_faults: u64,
     pub task_cgroups: u64,
     pub task_files: u64,
@@ -37,6 +38,7 @@ pub struct KernelLayout {
     pub file_inode: u64,
     pub file_flags: u64,
     pub file_position: u64,
+    pub inode_number: u64,
     pub inode_mode: u64,
     pub inode_superblock: u64,
     pub inode_size: u64,

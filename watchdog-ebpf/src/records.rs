@@ -39,7 +39,6 @@ pub struct NodeCounts {
     /// One wake-up is enough for each generation of lines.
     pub woken_generation: u64,
     /// Calls that were marked for the gate and not yet held. With none, a write needs no look-up.
-    /// A mark that is never used stays counted, which only costs that time.
     pub open_marks: u64,
 }
 
@@ -119,12 +118,14 @@ impl CallState {
 pub struct Place {
     /// The kernel's `struct inode`.
     pub inode: u64,
+    /// The inode's number, by which a walk knows it.
+    pub number: u64,
     pub offset: u64,
 }
 
 impl Place {
-    /// For a call whose room no other call can share.
-    pub const UNSHARED: Self = Self { inode: 0, offset: 0 };
+    /// For a mapping whose pages are its own.
+    pub const UNSHARED: Self = Self { inode: 0, number: 0, offset: 0 };
 }
 
 /// One thread's call at the gate.
@@ -137,6 +138,8 @@ pub struct Call {
     pub file: u64,
     pub length: u64,
     pub place: Place,
+    /// 1 for a write, which can take room even where the file has some, as on a shared block.
+    pub is_write: u64,
     pub growth: Growth,
     pub target: Target,
 }

@@ -39,8 +39,9 @@ pub fn all() -> Vec<Plan> {
     let kernel = |kernel, usual| {
         plan(Guest { kernel, ..reference }, usual, "probes_ check_ gate_re f4_asks m d")
     };
-    let filesystem =
-        |filesystem, usual| plan(Guest { filesystem, ..reference }, usual, "check_ d f5_w f6 f8");
+    let filesystem = |filesystem, usual| {
+        plan(Guest { filesystem, ..reference }, usual, "check_ gate_counts d f5_w f6 f8")
+    };
     vec![
         plan(
             reference,
@@ -74,7 +75,7 @@ pub fn all() -> Vec<Plan> {
         kernel(Kernel::V5_10, "m1_small d1_writev m2_map d1_io"),
         kernel(Kernel::V6_1, "m2_tmpfs d2_fallocate"),
         kernel(Kernel::Newest, "m1_huge d1_shared"),
-        filesystem(Filesystem::Xfs, "d1_o_direct"),
+        filesystem(Filesystem::Xfs, "d1_o_direct gate_counts_nothing"),
         filesystem(Filesystem::Btrfs, "d1_cp"),
     ]
 }

@@ -4,7 +4,7 @@
 //! the thread and has the kernel restart the call afterwards.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
 use watchdog_ebpf::{Call, CallState, Growth, Place, Target};
@@ -12,7 +12,7 @@ use watchdog_ebpf::{Call, CallState, Growth, Place, Target};
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, current_task, field, is_tmpfs, loaded, read, tmpfs_size};
 use crate::maps::{self, CALLS, add};
-use crate::syscall::{Registers, Write};
+use crate::syscall::{self, Registers, Write};
 use crate::{brake, disk};
 
 /// Smaller calls are left to the brake.
@@ -20,7 +20,6 @@ const SMALLEST_CALL: u64 = disk::BATCH_BYTES;
 const LARGEST_WRITE: u64 = 0x7fff_f000;
 /// Keeps sums of absurd requests from overflowing.
 const LARGEST_CALL: u64 = 1 << 50;
-const MOST_SEGMENTS: u64 = 1024;
 /// Unlike `ERESTARTSYS`, this restarts even after a signal handler without `SA_RESTART`.
 const ERESTARTNOINTR: i32 = 513;
 const PF_IO_WORKER: u32 = 0x10;
@@ -45,6 +44,18 @@ fn mark_write(ctx: FEntryContext) -> u32 {
     0
 }
 
+#[fexit(function = "vfs_write")]
+fn end_write(_: FExitContext) -> u32 {
+    unmark();
+    0
+}
+
+#[fexit(function = "vfs_writev")]
+fn end_writev(_: FExitContext) -> u32 {
+    unmark();
+    0
+}
+
 #[fentry(function = "vfs_writev")]
 fn mark_writev(ctx: FEntryContext) -> u32 {
     on_writev(&ctx);
@@ -54,17 +65,7 @@ fn mark_writev(ctx: FEntryContext) -> u32 {
 #[inline(always)]
 fn on_writev(ctx: &FEntryContext) -> Option<()> {
     target_of(field(ctx.arg(0), &LAYOUT.file_inode)?)?;
-    let (segments, count): (u64, u64) = (ctx.arg(1), ctx.arg(2));
-    let mut length = 0_u64;
-    for index in 0..MOST_SEGMENTS {
-        if index >= count {
-            break;
-        }
-        // SAFETY: the helper checks the address.
-        let segment = unsafe { bpf_probe_read_user((segments + 16 * index + 8) as *const u64) };
-        length = length.wrapping_add(segment.ok()?);
-    }
-    on_vfs_write(ctx, length)
+    on_vfs_write(ctx, syscall::length_of_segments(ctx.arg(1), ctx.arg(2))?)
 }
 
 #[inline(always)]
@@ -89,7 +90,7 @@ fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
         growth.at_most = length;
     }
-    mark(file, length, Place::UNSHARED, target, growth).map(drop)
+    mark(file, length, place(inode, position)?, true, target, growth).map(drop)
 }
 
 #[fentry(function = "vfs_fallocate")]
@@ -107,9 +108,9 @@ fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
     let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
     // A tmpfs refuses more than its size before it takes anything.
     tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
-    let place = Place { inode, offset: offset.try_into().ok()? };
+    let place = place(inode, offset.try_into().ok()?)?;
     let growth = kernel::extent(inode)?.fill(place.offset, length);
-    match (mark(file, length, place, target, growth), target.kind) {
+    match (mark(file, length, place, false, target, growth), target.kind) {
         (None, Target::BYTES) => disk::count_and_brake(target.partition, growth.at_most),
         // Braked for it now, the job would never see the answer that it was let through to get.
         (Some(CallState::PASSED), Target::BYTES) => {
@@ -123,6 +124,7 @@ fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
 /// from free space that is now gone. Counted once more, it has the next write braked.
 #[fexit(function = "vfs_fallocate")]
 fn end_fallocate(ctx: FExitContext) -> u32 {
+    unmark();
     if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 && is_worker() == Some(true) {
         after_fallocate(ctx.arg(0), ctx.arg(3));
     }
@@ -169,12 +171,12 @@ fn on_mmap(ctx: &FEntryContext) -> Option<()> {
         if writable && !shared {
             Growth::exactly(mapped)
         } else {
-            place = Place { inode, offset };
+            place = self::place(inode, offset)?;
             let fits = mapped.min(tmpfs_size(inode).unwrap_or(u64::MAX));
             is_tmpfs(inode).then(|| extent.fill(offset, fits))?
         }
     };
-    mark(file, length, place, Target::NODE_MEMORY, growth).map(drop)
+    mark(file, length, place, false, Target::NODE_MEMORY, growth).map(drop)
 }
 
 /// io_uring hands a restart code to the job, so no mark may be left when it writes.
@@ -213,9 +215,21 @@ fn target_of(inode: u64) -> Option<Target> {
     }
 }
 
+#[inline(always)]
+fn place(inode: u64, offset: u64) -> Option<Place> {
+    Some(Place { inode, number: field(inode, &LAYOUT.inode_number)?, offset })
+}
+
 /// Gives `None` for a call that is no business of the gate's.
 #[inline(always)]
-fn mark(file: u64, length: u64, place: Place, target: Target, growth: Growth) -> Option<CallState> {
+fn mark(
+    file: u64,
+    length: u64,
+    place: Place,
+    is_write: bool,
+    target: Target,
+    growth: Growth,
+) -> Option<CallState> {
     if is_worker()? || growth.at_most == 0 || maps::node_lines().gate_is_live == 0 {
         return None;
     }
@@ -228,10 +242,23 @@ fn mark(file: u64, length: u64, place: Place, target: Target, growth: Growth) ->
     }
     let job = current_job();
     brake::is_due(job, target, growth.at_most)?.then_some(())?;
-    let call = Call { state: CallState::MARKED, job, file, length, place, growth, target };
+    let is_write = is_write.into();
+    let call =
+        Call { state: CallState::MARKED, job, file, length, place, is_write, growth, target };
     CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
     add(&mut maps::node_counts().open_marks, 1);
     Some(CallState::MARKED)
+}
+
+/// A call can fail before its permission check. The next one must not be held in its place.
+#[inline(always)]
+fn unmark() {
+    let node = maps::node_counts();
+    if node.open_marks != 0 && maps::call(thread()).is_some_and(|it| it.state == CallState::MARKED)
+    {
+        let _ = CALLS.remove(thread());
+        add(&mut node.open_marks, 1_u64.wrapping_neg());
+    }
 }
 
 // aya has no section for `fmod_ret`. The daemon attaches these two as that, to the `security_`

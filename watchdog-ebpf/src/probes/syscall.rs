@@ -1,10 +1,11 @@
-//! Reads a `write` or `pwrite` from the registers that x86-64 saves at a system call.
+//! Reads a write's arguments as the job passed them, in a 64-bit or a 32-bit system call.
 //!
-//! That spares every write a probe on `vfs_write`.
+//! Taking them from the saved registers spares every write a probe on `vfs_write`.
 
+use aya_ebpf::helpers::bpf_probe_read_user;
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
 
-use crate::kernel::{LAYOUT, current_task, field, read};
+use crate::kernel::{LAYOUT, current_task, field, loaded, read};
 
 // Places in `struct pt_regs`, which is part of the kernel's ABI.
 const BX: usize = 5;
@@ -23,6 +24,8 @@ const PWRITE_32: u32 = 181;
 const X32_CALL: u32 = 1 << 30;
 /// `-ENOSYS`, which `AX` holds until the call has its result.
 const UNDER_WAY: u64 = 38_u64.wrapping_neg();
+const TS_COMPAT: u32 = 0x2;
+const MOST_SEGMENTS: u64 = 1024;
 
 pub struct Write {
     pub position: u64,
@@ -68,6 +71,30 @@ impl Registers {
         let is_it = self.get(AX) == UNDER_WAY && open_file(descriptor)? == file;
         is_it.then_some(Write { position, length })
     }
+}
+
+/// Each segment is an address and a length, both as wide as the caller's pointers.
+#[inline(always)]
+pub fn length_of_segments(segments: u64, count: u64) -> Option<u64> {
+    let width: u64 = if has_32_bit_pointers()? { 4 } else { 8 };
+    let mut length = 0_u64;
+    for index in 0..MOST_SEGMENTS {
+        if index >= count {
+            break;
+        }
+        let end = segments + 2 * width * (index + 1);
+        // SAFETY: the helper checks the address.
+        let last_bytes = unsafe { bpf_probe_read_user((end - 8) as *const u64) }.ok()?;
+        length = length.wrapping_add(last_bytes >> (64 - 8 * width));
+    }
+    Some(length)
+}
+
+#[inline(always)]
+fn has_32_bit_pointers() -> Option<bool> {
+    let is_x32 = loaded(&LAYOUT.shows_registers) != 0
+        && Registers::of_this_thread().get(ORIG_AX) as u32 & X32_CALL != 0;
+    Some(is_x32 || field::<u32>(current_task(), &LAYOUT.task_status)? & TS_COMPAT != 0)
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! What is known of one job's scratch directory, and when it is worth walking again.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -57,6 +58,8 @@ pub struct DiskAccount {
     pub is_suspect: bool,
     /// When the present trouble began. The job may have deleted files since any earlier walk.
     pub trouble_since: Option<Instant>,
+    /// The inode numbers of the files that the job's held calls would fill.
+    pub sought: BTreeSet<u64>,
     pub bytes: Trend,
     pub inodes: Trend,
 }
@@ -76,6 +79,7 @@ impl DiskAccount {
             need: Need::Routine,
             is_suspect: false,
             trouble_since: None,
+            sought: BTreeSet::new(),
             bytes,
             inodes,
         }
@@ -91,6 +95,11 @@ impl DiskAccount {
 
     pub fn found(&self) -> Option<&DiskUse> {
         self.last.as_ref().map(|last| &last.found)
+    }
+
+    /// What a walk that began at `then` or later has found so far.
+    pub fn found_since(&self, then: Instant) -> Option<&DiskUse> {
+        self.found().filter(|_| self.measured_at() >= Some(then))
     }
 
     pub fn measured_at(&self) -> Option<Instant> {

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::job::Job;
 use super::node::Node;
-use crate::enforce::Enforcer;
-use crate::model::{JobKey, Pause, Pool, Resource, Snapshot, Usage};
+use crate::enforce::{Enforcer, Paused};
+use crate::model::{Ask, JobKey, Pause, Pool, Resource, Snapshot, Usage};
 
 /// With every job that is not leaving, whether or not it can be judged.
 pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Instant) -> Snapshot {
@@ -14,7 +14,8 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
         let (level, reserve) = node.level(resource);
         let jobs = node.roster.jobs.iter();
         let usage = |(&key, job): (&JobKey, &Job)| {
-            let pause = job.id().and_then(|id| enforcer.paused().get(&id)?.on(resource));
+            let paused = job.id().and_then(|id| enforcer.paused().get(&id));
+            let pause = paused.and_then(|paused| pause(paused, job, resource, now));
             usage(node, key, job, resource, pause, now)
         };
         let staying = jobs.clone().filter(|(_, job)| job.exit.is_none());
@@ -45,6 +46,21 @@ pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
         // An observed victim runs on, where a real one would have made room.
         pool.count_as_leaving(&reported);
     }
+}
+
+/// The policy adds the ask to the job's use, so no block may be in both.
+fn pause(paused: &Paused, job: &Job, resource: Resource, now: Instant) -> Option<Pause> {
+    let pause = paused.on(resource)?;
+    let Some(disk) = job.disk_on(resource) else { return Some(pause) };
+    let less = |counted| Ask { at_least: pause.ask.at_least.saturating_sub(counted), ..pause.ask };
+    let ask = match disk.found_since(paused.changed) {
+        Some(walk) => paused.ask_beyond(resource, walk),
+        None if disk.is_awaited(now) => less(u64::MAX),
+        // The walk is slow, and the part that an earlier one has counted may hold the same file.
+        None if disk.is_fresh(resource, &job.counts, now) => less(disk.amount(resource)),
+        None => pause.ask,
+    };
+    Some(Pause { ask, ..pause })
 }
 
 fn usage(

@@ -35,8 +35,10 @@ pub fn start(
     let needs: Vec<_> = node.roster.jobs.iter().map(need).collect();
     let mut wanted = Vec::new();
     for ((key, job), need) in node.roster.jobs.iter_mut().zip(needs) {
+        let paused = job.id().and_then(|id| enforcer.paused().get(&id));
         let Some((disk, need)) = job.disk.as_mut().zip(need) else { continue };
         disk.need = need;
+        disk.sought = paused.map(|it| it.files_on(disk.partition)).unwrap_or_default();
         if job.exit.is_none() {
             wanted.extend(disk.next_walk(need, &job.counts, now).map(|at| (at, need, *key)));
         }
@@ -76,23 +78,26 @@ fn walk(node: &mut Node, key: JobKey, results: &Sender<Finished>, now: Instant) 
     disk.start_walk(*counts, now);
     let kind = node.partitions.list[disk.partition].filesystem.kind.clone();
     let (path, cgroup, results) = (disk.path.clone(), cgroup.clone(), results.clone());
+    let sought = disk.sought.clone();
     tokio::task::spawn_blocking(move || {
         let report = |found, is_complete| {
             results.blocking_send(Finished::Walk { job: key, found, is_complete }).is_ok()
         };
-        let found = scratch::measure(&path, &kind, cgroup.as_ref(), |it| report(it.clone(), false));
+        let found = scratch::measure(&path, &kind, cgroup.as_ref(), &sought, |it| {
+            report(it.clone(), false)
+        });
         // Nothing found is a lower bound like any other: it convicts nobody.
         let found = found.inspect_err(|error| debug!(?path, "no walk: {error}"));
         report(found.unwrap_or_default(), true);
     });
 }
 
-/// Trouble on a partition begins when it runs short, and again with each pause for it.
+/// Trouble on a partition begins when it runs short, and again with each pause or held call.
 fn date_trouble(node: &mut Node, enforcer: &Enforcer, now: Instant) {
     let since = |(index, partition): (usize, &mut Partition)| {
         let is_here = |resource: &Resource| resource.partition() == Some(index);
         let pauses = enforcer.paused().values().filter(|it| it.resources.iter().any(is_here));
-        partition.short_since(now).max(pauses.map(|paused| paused.since).max())
+        partition.short_since(now).max(pauses.map(|paused| paused.changed).max())
     };
     let since: Vec<_> = node.partitions.list.iter_mut().enumerate().map(since).collect();
     for disk in node.roster.jobs.values_mut().filter_map(|job| job.disk.as_mut()) {

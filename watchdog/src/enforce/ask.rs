@@ -1,52 +1,150 @@
 //! What a job's calls at the gate ask for together.
+//!
+//! The ranks of one job often each fill the same range of a file, which takes the room only once.
 
 use std::collections::BTreeMap;
 
-use watchdog_ebpf::{Call, Place};
+use watchdog_ebpf::{Call, Extent, Place};
 
+use crate::measure::scratch::DiskUse;
 use crate::model::Ask;
 
-/// The ranks of one job often each fill the same range of a file, which takes the room only once.
-pub fn of<'a>(calls: impl Iterator<Item = &'a Call>) -> Ask {
-    let (mut separate, mut shared) = (Vec::new(), BTreeMap::new());
-    for Call { place, growth, .. } in calls {
-        if *place == Place::UNSHARED {
-            separate.push(growth);
+/// As the probes saw each call when it began.
+pub fn of(calls: impl IntoIterator<Item = Call>) -> Ask {
+    let (mut sum, mut shared) = (Ask::default(), BTreeMap::<_, Ask>::new());
+    for Call { place, is_write, growth, .. } in calls {
+        if place == Place::UNSHARED {
+            sum += Ask { at_least: growth.at_least, at_most: growth.at_most };
+            continue;
+        }
+        let largest = shared.entry(place).or_default();
+        largest.at_least = largest.at_least.max(growth.at_least);
+        // Writes that append all show the same place, but each adds its own.
+        if is_write == 0 {
+            largest.at_most = largest.at_most.max(growth.at_most);
         } else {
-            let largest = shared.entry(place).or_insert(growth);
-            *largest = std::cmp::max_by_key(*largest, growth, |it| it.at_most);
+            sum.at_most += growth.at_most;
         }
     }
-    separate.into_iter().chain(shared.into_values()).fold(Ask::default(), |sum, growth| Ask {
-        at_least: sum.at_least + growth.at_least,
-        at_most: sum.at_most + growth.at_most,
-    })
+    shared.into_values().for_each(|ask| sum += ask);
+    sum
+}
+
+/// Leaves out what the walk has counted already: another rank may have filled the range since, and
+/// on XFS the probes cannot see what a file has.
+pub fn checked(calls: impl IntoIterator<Item = Call>, walk: &DiskUse) -> Ask {
+    let mut by_file = BTreeMap::<_, Vec<_>>::new();
+    calls.into_iter().for_each(|call| by_file.entry(call.place.number).or_default().push(call));
+    let mut sum = Ask::default();
+    for (number, calls) in by_file {
+        sum += match walk.sighted.get(&number) {
+            Some(extent) => into_file(extent, calls),
+            // The walk has not met the file, so nothing of it has been counted.
+            None => of(calls),
+        };
+    }
+    sum
+}
+
+fn into_file(extent: &Extent, mut calls: Vec<Call>) -> Ask {
+    calls.sort_by_key(|call| call.place.offset);
+    let mut ranges: Vec<(u64, u64)> = Vec::new();
+    for Call { place, length, is_write, growth, .. } in &mut calls {
+        let end = place.offset.saturating_add(*length);
+        match ranges.last_mut().filter(|(_, last_end)| place.offset <= *last_end) {
+            Some((_, last_end)) => *last_end = end.max(*last_end),
+            None => ranges.push((place.offset, end)),
+        }
+        if *is_write == 0 {
+            growth.at_most = growth.at_most.min(extent.fill(place.offset, *length).at_most);
+        }
+    }
+    let at_most = of(calls).at_most;
+    let at_least = ranges.iter().map(|&(start, end)| extent.fill(start, end - start).at_least);
+    Ask { at_least: at_least.sum::<u64>().min(at_most), at_most }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use watchdog_ebpf::{CallState, Growth, Target};
 
     use super::*;
 
-    fn asked(calls: &[(Place, u64)]) -> u64 {
-        let call = |&(place, length)| Call {
+    const FILE: u64 = 7;
+
+    /// As the probes see it if the file seems empty.
+    fn allocation(file: u64, offset: u64, length: u64) -> Call {
+        Call {
             state: CallState::HELD,
             job: 1,
-            file: 1,
+            file,
             length,
-            place,
+            place: Place { inode: file, number: file, offset },
+            is_write: 0,
             growth: Growth::exactly(length),
             target: Target::NODE_MEMORY,
-        };
-        of(calls.iter().map(call).collect::<Vec<_>>().iter()).at_least
+        }
+    }
+
+    fn write(offset: u64, length: u64) -> Call {
+        Call { is_write: 1, ..allocation(FILE, offset, length) }
+    }
+
+    fn with_file(size: u64, on_disk: u64) -> DiskUse {
+        let sighted = [(FILE, Extent { size, on_disk, cached: 0 })].into();
+        DiskUse { sighted, ..DiskUse::default() }
+    }
+
+    fn between(at_least: u64, at_most: u64) -> Ask {
+        Ask { at_least, at_most }
     }
 
     #[test]
     fn only_calls_on_the_same_range_count_once() {
-        let at = |inode, offset| Place { inode, offset };
-        assert_eq!(asked(&[(at(7, 0), 10), (at(7, 0), 30), (at(7, 0), 20)]), 30);
-        assert_eq!(asked(&[(at(7, 0), 10), (at(7, 10), 10), (at(8, 0), 10)]), 30);
-        assert_eq!(asked(&[(Place::UNSHARED, 10), (Place::UNSHARED, 10)]), 20);
+        assert_eq!(of([10, 30, 20].map(|length| allocation(7, 0, length))), between(30, 30));
+        let apart = [allocation(7, 0, 10), allocation(7, 10, 10), allocation(8, 0, 10)];
+        assert_eq!(of(apart), between(30, 30));
+        let private = Call { place: Place::UNSHARED, ..allocation(7, 0, 10) };
+        assert_eq!(of([private; 2]), between(20, 20));
+    }
+
+    #[test]
+    fn writes_to_one_place_may_each_add_their_length() {
+        assert_eq!(of([write(0, 10); 3]), between(10, 30));
+    }
+
+    #[test]
+    fn what_the_walk_found_is_not_asked_for_again() {
+        let walk = &with_file(60, 60);
+        assert_eq!(checked([allocation(FILE, 0, 61)], walk), between(1, 1));
+        assert_eq!(checked([write(0, 60)], walk), between(0, 60));
+    }
+
+    #[test]
+    fn a_call_on_a_file_that_the_walk_has_not_met_counts_in_full() {
+        assert_eq!(checked([allocation(FILE + 1, 0, 50)], &with_file(60, 60)), between(50, 50));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn the_blocks_that_are_really_added_lie_between_the_bounds(
+            mut blocks in prop::collection::vec(any::<bool>(), 0..40),
+            ranges in prop::collection::vec((0..50_u64, 1..30_u64, any::<bool>()), 1..5),
+        ) {
+            let count = |blocks: &[bool]| blocks.iter().filter(|&&it| it).count() as u64;
+            let before = count(&blocks);
+            let found = with_file(blocks.len() as u64, before);
+            blocks.resize(80, false);
+            let calls = ranges.into_iter().map(|(offset, length, is_write)| {
+                blocks[offset as usize..][..length as usize].fill(true);
+                if is_write { write(offset, length) } else { allocation(FILE, offset, length) }
+            });
+            let ask = checked(calls, &found);
+            let added = count(&blocks) - before;
+            prop_assert!((ask.at_least..=ask.at_most).contains(&added), "{added}: {ask:?}");
+        }
     }
 }

@@ -15,7 +15,8 @@ use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 
 use crate::measure::cgroup::Cgroup;
-use crate::model::{CgroupId, Pause, Resource};
+use crate::measure::scratch::DiskUse;
+use crate::model::{Ask, CgroupId, Pause, Resource};
 use crate::probes::{Calls, Stops, resource_of};
 use changes::{SWAP_MAX, unless_gone};
 use freezer::Freezer;
@@ -48,6 +49,8 @@ impl State {
 pub struct Paused {
     pub state: State,
     pub since: Instant,
+    /// When the pause began, or a further call was held.
+    pub changed: Instant,
     pub resources: BTreeSet<Resource>,
     notes: Vec<(StopKey, Stop)>,
     calls: BTreeMap<u32, Call>,
@@ -58,9 +61,11 @@ pub struct Paused {
 
 impl Paused {
     fn new() -> Self {
+        let now = Instant::now();
         Self {
             state: State::Stopped,
-            since: Instant::now(),
+            since: now,
+            changed: now,
             resources: BTreeSet::new(),
             notes: Vec::new(),
             calls: BTreeMap::new(),
@@ -74,9 +79,22 @@ impl Paused {
     }
 
     pub fn on(&self, resource: Resource) -> Option<Pause> {
-        let calls = self.calls.values().filter(|call| resource_of(call.target) == resource);
-        let ask = ask::of(calls);
+        let ask = ask::of(self.calls_on(resource));
         self.resources.contains(&resource).then(|| Pause { lasted: self.since.elapsed(), ask })
+    }
+
+    /// The walk must have begun at `changed` or later.
+    pub fn ask_beyond(&self, resource: Resource, walk: &DiskUse) -> Ask {
+        ask::checked(self.calls_on(resource), walk)
+    }
+
+    /// By inode number.
+    pub fn files_on(&self, partition: usize) -> BTreeSet<u64> {
+        self.calls_on(Resource::Disk(partition)).map(|call| call.place.number).collect()
+    }
+
+    fn calls_on(&self, resource: Resource) -> impl Iterator<Item = Call> {
+        self.calls.values().copied().filter(move |call| resource_of(call.target) == resource)
     }
 }
 
@@ -148,13 +166,17 @@ impl Enforcer {
         if self.paused.is_empty() {
             return new;
         }
-        self.paused.values_mut().for_each(|paused| paused.calls.clear());
+        let earlier = self.paused.values_mut().flat_map(|it| std::mem::take(&mut it.calls));
+        let earlier: BTreeMap<_, _> = earlier.collect();
         for (thread, call) in self.calls.list() {
             if let Some(paused) = self.paused.get_mut(&CgroupId(call.job))
                 && call.state == CallState::HELD
             {
                 paused.resources.insert(resource_of(call.target));
                 paused.calls.insert(thread, call);
+                if earlier.get(&thread).is_none_or(|earlier| earlier.place != call.place) {
+                    paused.changed = Instant::now();
+                }
             }
         }
         new

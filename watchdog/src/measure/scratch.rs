@@ -1,6 +1,6 @@
 //! Adds up a job's scratch directory, trusting nothing in it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs;
 use std::io;
@@ -14,6 +14,7 @@ use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat, openat2,
     statx,
 };
+use watchdog_ebpf::Extent;
 
 use super::cgroup::Cgroup;
 use super::filesystem::Kind;
@@ -37,9 +38,12 @@ pub struct DiskUse {
     pub bytes: u64,
     pub inodes: u64,
     pub largest: LargestFew,
+    /// The files that were sought, by inode number.
+    pub sighted: BTreeMap<u64, Extent>,
 }
 
-struct Walk {
+struct Walk<'a> {
+    sought: &'a BTreeSet<u64>,
     root: Statx,
     lends_space: bool,
     seen: HashSet<(u32, u64)>,
@@ -51,12 +55,14 @@ pub fn measure(
     scratch: &Path,
     kind: &Kind,
     job: Option<&Cgroup>,
+    sought: &BTreeSet<u64>,
     mut report: impl FnMut(&DiskUse) -> bool,
 ) -> io::Result<DiskUse> {
     let top = openat(CWD, scratch, DIRECTORY, Mode::empty())?;
     let root = statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?;
     let lends_space = *kind == Kind::Xfs;
-    let mut walk = Walk { root, lends_space, seen: HashSet::new(), found: DiskUse::default() };
+    let mut walk =
+        Walk { sought, root, lends_space, seen: HashSet::new(), found: DiskUse::default() };
     for pid in job.map(Cgroup::processes).unwrap_or_default() {
         walk.add_deleted_files(pid);
     }
@@ -86,7 +92,7 @@ pub fn measure(
     Ok(walk.found)
 }
 
-impl Walk {
+impl Walk<'_> {
     /// Gives the entry's type, if it was counted.
     fn add_entry(&mut self, directory: &OwnedFd, name: &CStr) -> Option<FileType> {
         if name == c"." || name == c".." {
@@ -146,6 +152,10 @@ impl Walk {
         self.found.inodes += 1;
         if kind == FileType::RegularFile {
             self.found.largest.offer(name, Bytes(bytes));
+            if self.sought.contains(&file.stx_ino) {
+                let extent = Extent { size: file.stx_size, on_disk: bytes, cached: 0 };
+                self.found.sighted.insert(file.stx_ino, extent);
+            }
         }
         Some(kind)
     }
@@ -173,7 +183,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn use_of(scratch: &Path) -> DiskUse {
-        measure(scratch, &Kind::Plain, None, |_| true).unwrap()
+        measure(scratch, &Kind::Plain, None, &BTreeSet::new(), |_| true).unwrap()
     }
 
     #[test]
@@ -198,7 +208,8 @@ mod tests {
         nix::unistd::mkfifo(&scratch.path().join("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         let found = use_of(scratch.path());
         assert_eq!((found.bytes as usize / MIB, found.inodes), (0, 3));
-        assert!(measure(&scratch.path().join("out"), &Kind::Plain, None, |_| true).is_err());
+        let out = scratch.path().join("out");
+        assert!(measure(&out, &Kind::Plain, None, &BTreeSet::new(), |_| true).is_err());
     }
 
     #[test]

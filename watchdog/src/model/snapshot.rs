@@ -1,6 +1,7 @@
 //! What the policy is told, and what it answers. Amounts are bytes, or inodes for inodes.
 
 use std::collections::BTreeSet;
+use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -124,6 +125,13 @@ pub struct Pause {
 pub struct Ask {
     pub at_least: u64,
     pub at_most: u64,
+}
+
+impl AddAssign for Ask {
+    fn add_assign(&mut self, other: Self) {
+        self.at_least += other.at_least;
+        self.at_most += other.at_most;
+    }
 }
 
 impl Usage {

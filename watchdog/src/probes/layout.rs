@@ -20,6 +20,7 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
     Ok(KernelLayout {
         page_size: procfs::page_size(),
         task_flags: at("task_struct.flags")?,
+        task_status: at("task_struct.thread_info.status")?,
         task_minor_faults: at("task_struct.min_flt")?,
         task_cgroups: at("task_struct.cgroups")?,
         task_files: at("task_struct.files")?,
@@ -48,6 +49,7 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
         file_inode: at("file.f_inode")?,
         file_flags: at("file.f_flags")?,
         file_position: at("file.f_pos")?,
+        inode_number: at("inode.i_ino")?,
         inode_mode: at("inode.i_mode")?,
         inode_superblock: at("inode.i_sb")?,
         inode_size: at("inode.i_size")?,

@@ -39,10 +39,10 @@ const HOOKS: [(&str, &str); 11] = [
     ("end_fallocate", "vfs_fallocate"),
 ];
 /// These serve only the gate.
-const GATE_HOOKS: [(&str, &str); 2] =
-    [("mark_writev", "vfs_writev"), ("mark_mmap", "vm_mmap_pgoff")];
+const GATE_HOOKS: [(&str, &str); 3] =
+    [("end_writev", "vfs_writev"), ("mark_writev", "vfs_writev"), ("mark_mmap", "vm_mmap_pgoff")];
 /// Where the gate cannot read a write's size from its registers.
-const WRITE_HOOK: (&str, &str) = ("mark_write", "vfs_write");
+const WRITE_HOOKS: [(&str, &str); 2] = [("end_write", "vfs_write"), ("mark_write", "vfs_write")];
 
 /// What is known of the running kernel. Finding it out changes nothing.
 pub struct Kernel {
@@ -102,8 +102,8 @@ impl Probes {
             loader.map_pin_path("STOPS", stops::prepare_pin()?);
         }
         let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
-        let write_hook = (kernel.layout.shows_registers == 0).then_some(WRITE_HOOK);
-        let gate_hooks = GATE_HOOKS.into_iter().chain(write_hook).filter(|_| wants_gate);
+        let write_hooks = WRITE_HOOKS.into_iter().filter(|_| kernel.layout.shows_registers == 0);
+        let gate_hooks = GATE_HOOKS.into_iter().chain(write_hooks).filter(|_| wants_gate);
         for (name, hook) in HOOKS.into_iter().chain(gate_hooks) {
             debug!("attaching to {hook}");
             attach(&mut ebpf, name, hook, &kernel.btf)

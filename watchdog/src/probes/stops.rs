@@ -76,6 +76,7 @@ impl Calls {
             file: 1,
             length: 0,
             place: Place::UNSHARED,
+            is_write: 0,
             growth,
             target,
         };

@@ -4,6 +4,7 @@ mod checksums;
 mod disk;
 mod memory;
 mod one_write;
+mod refusals;
 mod tricks;
 
 use std::os::unix::process::CommandExt;
@@ -134,11 +135,14 @@ impl Job {
             "pwrite-at-once" => one_write::append(Call::Pwrite, size()?),
             "write32-at-once" => one_write::append(Call::Write32, size()?),
             "pwrite32-at-once" => one_write::append(Call::Pwrite32, size()?),
+            "writev-at-once" => one_write::append(Call::Writev, size()?),
+            "writev32-at-once" => one_write::append(Call::Writev32, size()?),
             "stream-at-once" => one_write::stream(size()?),
             "overwrite-at-once" => one_write::overwrite(Call::Pwrite),
             "overwrite32-at-once" => one_write::overwrite(Call::Pwrite32),
             "fallocate" => disk::fallocate(&disk::create("allocated")?, size()?),
             "uring-fallocate" => disk::uring_fallocate(size()?),
+            "refused-calls" => refusals::carry_on_after_each(),
             "remove" => Ok(fs::remove_file(argument)?),
             "write-deleted" => disk::write_deleted(size()?),
             "write-mapped" => disk::write_mapped(),

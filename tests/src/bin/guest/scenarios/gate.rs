@@ -13,14 +13,13 @@ use super::Scenario;
 use super::health::check_says;
 use super::runaway::Resource;
 use crate::machine::{LOGS, Machine, sh};
-use crate::stage::{Outcome, Spec, Stage, watchdog};
+use crate::stage::{Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
     ("gate_restarts_fallocate", |it| restarts(it, Resource::Disk, "fallocate:600")),
     ("gate_restarts_write", |it| restarts(it, Resource::Disk, "write-at-once:600")),
     ("gate_restarts_map_populate", |it| restarts(it, Resource::Memory, "populate:1200")),
     ("gate_restarts_map_locked", |it| restarts(it, Resource::Memory, "map-locked:1200")),
-    ("gate_counts_a_shared_range_once", shared_range),
     ("gate_leaves_the_answer_to_the_kernel", kernels_own_answer),
     ("gate_reads_each_kind_of_write", each_kind_of_write),
     ("gate_can_be_switched_off", switched_off),
@@ -58,24 +57,6 @@ fn restarts(machine: &mut Machine, resource: Resource, call: &str) -> Result<()>
     stage.finishes(&job)
 }
 
-/// The daemon is stopped until every rank is held, and there is room for the file.
-fn shared_range(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "")?;
-    sh("fallocate -l 500M /scratch/ballast")?;
-    let line = "for rank in 1 2 3 4; do fallocate -l 600M shared & done; wait; test -s shared";
-    let job = stage.start(&Spec::shell("job", line).disk(700))?;
-    stage.pass(Duration::from_secs(2))?;
-    stage.signal_watchdog(Signal::SIGSTOP)?;
-    job.go();
-    stage.until("every rank is held", |stage| {
-        let signals = stage.monitor.stop_signals()?;
-        Ok(signals.iter().filter(|signal| signal.contains("comm=fallocate")).count() == 4)
-    })?;
-    sh("rm /scratch/ballast; sync")?;
-    stage.signal_watchdog(Signal::SIGCONT)?;
-    stage.ends(&job, &Outcome::Completed)
-}
-
 fn kernels_own_answer(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "max_pause = '3s'")?;
     // ext4 takes all that there is before it gives up.
@@ -97,7 +78,7 @@ fn kernels_own_answer(machine: &mut Machine) -> Result<()> {
 /// Only with the right position is the overwrite let through and the append held.
 fn each_kind_of_write(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
-    for call in ["write", "pwrite", "write32", "pwrite32"] {
+    for call in ["write", "pwrite", "writev", "write32", "pwrite32", "writev32"] {
         let overwrites = "overwrite-at-once overwrite32-at-once";
         let steps = format!("{call}-at-once:60 {overwrites} wait {call}-at-once:50 work");
         let job = stage.start(&Spec::new(call, &steps))?;

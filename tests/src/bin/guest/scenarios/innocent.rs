@@ -46,6 +46,7 @@ pub const ALL: &[Scenario] = &[
     ("f4_asks_more_than_it_may_lock", |it| {
         churns(it, "ulimit -l 8192; workload attempt-map-locked:1900")
     }),
+    ("f4_asks_in_ways_that_are_refused", |it| churns(it, "workload refused-calls")),
     ("f5_rewrites_one_file", |it| churns(it, &format!("{THREE_GIB_IN_ROUNDS} conv=notrunc; done"))),
     ("f5_writes_and_deletes", |it| churns(it, &format!("{THREE_GIB_IN_ROUNDS}; rm file; done"))),
     ("f6_sparse_file", |it| {

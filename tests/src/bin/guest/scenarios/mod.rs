@@ -1,6 +1,7 @@
 //! Every scenario. Each asserts on what happened to the node and its jobs.
 
 mod admin;
+mod asks;
 mod commands;
 mod condor;
 mod disk;
@@ -39,6 +40,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         memory::ALL,
         disk::ALL,
         gate::ALL,
+        asks::ALL,
         innocent::ALL,
         verdicts::ALL,
         site::PLAIN,
