@@ -51,6 +51,8 @@ pub fn run(machine: &mut Machine) -> Result<()> {
     for contender in &CONTENDERS {
         machine.start_pool(contender.pool_settings)?;
         sh(contender.start)?;
+        // An emulator is slow on memory and code that it has not yet touched.
+        play(machine, contender, &ROUNDS[0]).with_context(|| contender.name)?;
         for (round, rows) in ROUNDS.iter().zip(&mut rows) {
             let row = play(machine, contender, round);
             rows.push(row.with_context(|| format!("{}: {}", contender.name, round.name))?);
@@ -99,10 +101,10 @@ fn play(machine: &mut Machine, contender: &Contender, round: &Round) -> Result<S
         honest_swapped = honest_swapped.max(honest.swapped() / MIB);
         Ok(stage.outcome(&offender).is_some() || start.elapsed() > PATIENCE)
     })?;
-    let (has_ended, seconds) = (stage.outcome(&offender).is_some(), start.elapsed().as_secs());
+    let (has_ended, seconds) = (stage.outcome(&offender).is_some(), start.elapsed().as_secs_f64());
     stage.pass(AFTERMATH)?;
     let (fate, told) = match has_ended {
-        true => (format!("ended after {seconds} s"), last_word(&offender)?),
+        true => (format!("ended after {seconds:.1} s"), last_word(&offender)?),
         false => ("runs on".into(), String::new()),
     };
     let harm = match (stage.outcome(&honest), honest_swapped, honest.pauses()) {
