@@ -11,8 +11,8 @@ pub use growth::{Extent, Growth};
 pub use layout::KernelLayout;
 pub use lines::{JobLines, Lines, NodeLines, PartitionLines, Zone, available_memory, must_brake};
 pub use records::{
-    Call, CallState, Counts, Event, EventKind, NodeCounts, PartitionCounts, Place, Stop, StopKey,
-    Target,
+    Call, CallState, Counts, Effect, Event, EventKind, NodeCounts, PartitionCounts, Place, Stop,
+    StopKey, Target,
 };
 
 pub const MAX_JOBS: u32 = 8192;

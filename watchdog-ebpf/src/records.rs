@@ -128,6 +128,19 @@ impl Place {
     pub const UNSHARED: Self = Self { inode: 0, number: 0, offset: 0 };
 }
 
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Effect(pub u64);
+
+impl Effect {
+    /// Takes room only where the range has none.
+    pub const FILLS: Self = Self(0);
+    /// Can take room even where the range has some, as on a shared block.
+    pub const WRITES: Self = Self(1);
+    /// Goes to the file's end, whatever its place says.
+    pub const APPENDS: Self = Self(2);
+}
+
 /// One thread's call at the gate.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -138,8 +151,7 @@ pub struct Call {
     pub file: u64,
     pub length: u64,
     pub place: Place,
-    /// 1 for a write, which can take room even where the file has some, as on a shared block.
-    pub is_write: u64,
+    pub effect: Effect,
     pub growth: Growth,
     pub target: Target,
 }

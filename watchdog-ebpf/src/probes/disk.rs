@@ -134,8 +134,12 @@ pub fn copies_on_write(partition: u32) -> bool {
 #[inline(always)]
 pub fn write_growth(file: u64, inode: u64, position: u64, length: u64) -> Option<Growth> {
     let extent = kernel::extent(inode)?;
-    let appends = field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0;
-    Some(extent.write(if appends { extent.size } else { position }, length))
+    Some(extent.write(if appends(file)? { extent.size } else { position }, length))
+}
+
+#[inline(always)]
+pub fn appends(file: u64) -> Option<bool> {
+    Some(field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0)
 }
 
 #[inline(always)]

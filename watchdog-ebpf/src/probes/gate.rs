@@ -7,7 +7,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
-use watchdog_ebpf::{Call, CallState, Growth, Place, Target};
+use watchdog_ebpf::{Call, CallState, Effect, Growth, Place, Target};
 
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, current_task, field, is_tmpfs, loaded, read, tmpfs_size};
@@ -29,6 +29,7 @@ const S_IFREG: u16 = 0o100_000;
 const MAY_WRITE: u32 = 2;
 /// Punch a hole, collapse a range, insert a range.
 const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
+const FALLOCATE_UNSHARES: u32 = 0x40;
 const PROT_WRITE: u64 = 0x2;
 const MAP_SHARED: u64 = 0x1;
 const MAP_FIXED: u64 = 0x10;
@@ -90,19 +91,22 @@ fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
         growth.at_most = length;
     }
-    mark(file, length, place(inode, position)?, true, target, growth).map(drop)
+    let effect = if disk::appends(file)? { Effect::APPENDS } else { Effect::WRITES };
+    mark(file, length, place(inode, position)?, effect, target, growth).map(drop)
 }
 
 #[fentry(function = "vfs_fallocate")]
 fn mark_fallocate(ctx: FEntryContext) -> u32 {
-    if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 {
-        on_fallocate(ctx.arg(0), ctx.arg(2), ctx.arg(3));
+    let mode: u32 = ctx.arg(1);
+    if mode & FALLOCATE_ADDS_NOTHING == 0 {
+        let effect = if mode & FALLOCATE_UNSHARES == 0 { Effect::FILLS } else { Effect::WRITES };
+        on_fallocate(ctx.arg(0), effect, ctx.arg(2), ctx.arg(3));
     }
     0
 }
 
 #[inline(always)]
-fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
+fn on_fallocate(file: u64, effect: Effect, offset: i64, length: i64) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
     let target = target_of(inode)?;
     let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
@@ -110,7 +114,7 @@ fn on_fallocate(file: u64, offset: i64, length: i64) -> Option<()> {
     tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
     let place = place(inode, offset.try_into().ok()?)?;
     let growth = kernel::extent(inode)?.fill(place.offset, length);
-    match (mark(file, length, place, false, target, growth), target.kind) {
+    match (mark(file, length, place, effect, target, growth), target.kind) {
         (None, Target::BYTES) => disk::count_and_brake(target.partition, growth.at_most),
         // Braked for it now, the job would never see the answer that it was let through to get.
         (Some(CallState::PASSED), Target::BYTES) => {
@@ -176,7 +180,7 @@ fn on_mmap(ctx: &FEntryContext) -> Option<()> {
             is_tmpfs(inode).then(|| extent.fill(offset, fits))?
         }
     };
-    mark(file, length, place, false, Target::NODE_MEMORY, growth).map(drop)
+    mark(file, length, place, Effect::FILLS, Target::NODE_MEMORY, growth).map(drop)
 }
 
 /// io_uring hands a restart code to the job, so no mark may be left when it writes.
@@ -226,7 +230,7 @@ fn mark(
     file: u64,
     length: u64,
     place: Place,
-    is_write: bool,
+    effect: Effect,
     target: Target,
     growth: Growth,
 ) -> Option<CallState> {
@@ -242,9 +246,7 @@ fn mark(
     }
     let job = current_job();
     brake::is_due(job, target, growth.at_most)?.then_some(())?;
-    let is_write = is_write.into();
-    let call =
-        Call { state: CallState::MARKED, job, file, length, place, is_write, growth, target };
+    let call = Call { state: CallState::MARKED, job, file, length, place, effect, growth, target };
     CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
     add(&mut maps::node_counts().open_marks, 1);
     Some(CallState::MARKED)

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use watchdog_ebpf::{Call, Extent, Place};
+use watchdog_ebpf::{Call, Effect, Extent, Place};
 
 use crate::measure::scratch::DiskUse;
 use crate::model::Ask;
@@ -12,15 +12,15 @@ use crate::model::Ask;
 /// As the probes saw each call when it began.
 pub fn of(calls: impl IntoIterator<Item = Call>) -> Ask {
     let (mut sum, mut shared) = (Ask::default(), BTreeMap::<_, Ask>::new());
-    for Call { place, is_write, growth, .. } in calls {
-        if place == Place::UNSHARED {
+    for Call { place, effect, growth, .. } in calls {
+        if place == Place::UNSHARED || effect == Effect::APPENDS {
             sum += Ask { at_least: growth.at_least, at_most: growth.at_most };
             continue;
         }
         let largest = shared.entry(place).or_default();
         largest.at_least = largest.at_least.max(growth.at_least);
-        // Writes that append all show the same place, but each adds its own.
-        if is_write == 0 {
+        // Writes through one descriptor all show the same place, but each moves it on.
+        if effect == Effect::FILLS {
             largest.at_most = largest.at_most.max(growth.at_most);
         } else {
             sum.at_most += growth.at_most;
@@ -38,24 +38,29 @@ pub fn checked(calls: impl IntoIterator<Item = Call>, walk: &DiskUse) -> Ask {
     let mut sum = Ask::default();
     for (number, calls) in by_file {
         sum += match walk.sighted.get(&number) {
-            Some(extent) => into_file(extent, calls),
-            // The walk has not met the file, so nothing of it has been counted.
-            None => of(calls),
+            Some(Some(extent)) => into_file(extent, calls),
+            // If the walk has not met the file, nothing of it has been counted.
+            _ => of(calls),
         };
     }
     sum
 }
 
 fn into_file(extent: &Extent, mut calls: Vec<Call>) -> Ask {
+    let mut size = extent.size;
+    for call in calls.iter_mut().filter(|call| call.effect == Effect::APPENDS) {
+        call.place.offset = size;
+        size = size.saturating_add(call.length);
+    }
     calls.sort_by_key(|call| call.place.offset);
     let mut ranges: Vec<(u64, u64)> = Vec::new();
-    for Call { place, length, is_write, growth, .. } in &mut calls {
+    for Call { place, length, effect, growth, .. } in &mut calls {
         let end = place.offset.saturating_add(*length);
         match ranges.last_mut().filter(|(_, last_end)| place.offset <= *last_end) {
             Some((_, last_end)) => *last_end = end.max(*last_end),
             None => ranges.push((place.offset, end)),
         }
-        if *is_write == 0 {
+        if *effect == Effect::FILLS {
             growth.at_most = growth.at_most.min(extent.fill(place.offset, *length).at_most);
         }
     }
@@ -81,18 +86,18 @@ mod tests {
             file,
             length,
             place: Place { inode: file, number: file, offset },
-            is_write: 0,
+            effect: Effect::FILLS,
             growth: Growth::exactly(length),
             target: Target::NODE_MEMORY,
         }
     }
 
     fn write(offset: u64, length: u64) -> Call {
-        Call { is_write: 1, ..allocation(FILE, offset, length) }
+        Call { effect: Effect::WRITES, ..allocation(FILE, offset, length) }
     }
 
     fn with_file(size: u64, on_disk: u64) -> DiskUse {
-        let sighted = [(FILE, Extent { size, on_disk, cached: 0 })].into();
+        let sighted = [(FILE, Some(Extent { size, on_disk, cached: 0 }))].into();
         DiskUse { sighted, ..DiskUse::default() }
     }
 
@@ -112,6 +117,13 @@ mod tests {
     #[test]
     fn writes_to_one_place_may_each_add_their_length() {
         assert_eq!(of([write(0, 10); 3]), between(10, 30));
+    }
+
+    #[test]
+    fn appends_each_add_their_length_whatever_their_position() {
+        let appends = [Call { effect: Effect::APPENDS, ..write(0, 10) }; 3];
+        assert_eq!(of(appends), between(30, 30));
+        assert_eq!(checked(appends, &with_file(60, 60)), between(30, 30));
     }
 
     #[test]

@@ -38,8 +38,8 @@ pub struct DiskUse {
     pub bytes: u64,
     pub inodes: u64,
     pub largest: LargestFew,
-    /// The files that were sought, by inode number.
-    pub sighted: BTreeMap<u64, Extent>,
+    /// The files that were sought, by inode number. `None` if two had it, as on btrfs they can.
+    pub sighted: BTreeMap<u64, Option<Extent>>,
 }
 
 struct Walk<'a> {
@@ -154,7 +154,8 @@ impl Walk<'_> {
             self.found.largest.offer(name, Bytes(bytes));
             if self.sought.contains(&file.stx_ino) {
                 let extent = Extent { size: file.stx_size, on_disk: bytes, cached: 0 };
-                self.found.sighted.insert(file.stx_ino, extent);
+                let sighting = self.found.sighted.entry(file.stx_ino);
+                sighting.and_modify(|it| *it = None).or_insert(Some(extent));
             }
         }
         Some(kind)

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use aya::maps::{HashMap, Map, MapData};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use watchdog_ebpf::{Call, CallState, Growth, Place, Stop, StopKey, Target};
+use watchdog_ebpf::{Call, CallState, Effect, Growth, Place, Stop, StopKey, Target};
 
 use crate::model::Resource;
 
@@ -76,7 +76,7 @@ impl Calls {
             file: 1,
             length: 0,
             place: Place::UNSHARED,
-            is_write: 0,
+            effect: Effect::FILLS,
             growth,
             target,
         };

@@ -137,6 +137,7 @@ impl Job {
             "pwrite32-at-once" => one_write::append(Call::Pwrite32, size()?),
             "writev-at-once" => one_write::append(Call::Writev, size()?),
             "writev32-at-once" => one_write::append(Call::Writev32, size()?),
+            "append-at-once" => one_write::append_by_flag(size()?),
             "stream-at-once" => one_write::stream(size()?),
             "overwrite-at-once" => one_write::overwrite(Call::Pwrite),
             "overwrite32-at-once" => one_write::overwrite(Call::Pwrite32),

@@ -36,6 +36,11 @@ pub fn append(call: Call, size: u64) -> Result<()> {
     write(call, &file, end, size)
 }
 
+/// As a shell's `>>` does it, with the file's own position at the start.
+pub fn append_by_flag(size: u64) -> Result<()> {
+    write(Call::Write, &File::options().append(true).create(true).open(NAME)?, 0, size)
+}
+
 /// Adds nothing to the file, though its own position is at the end.
 pub fn overwrite(call: Call) -> Result<()> {
     let mut file = open()?;

@@ -78,7 +78,7 @@ fn kernels_own_answer(machine: &mut Machine) -> Result<()> {
 /// Only with the right position is the overwrite let through and the append held.
 fn each_kind_of_write(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
-    for call in ["write", "pwrite", "writev", "write32", "pwrite32", "writev32"] {
+    for call in ["write", "pwrite", "append", "writev", "write32", "pwrite32", "writev32"] {
         let overwrites = "overwrite-at-once overwrite32-at-once";
         let steps = format!("{call}-at-once:60 {overwrites} wait {call}-at-once:50 work");
         let job = stage.start(&Spec::new(call, &steps))?;
