@@ -76,7 +76,7 @@ impl<'a> Stage<'a> {
         };
         let stale = match spare {
             Some(_) => format!("{LOGS}/*.out {EXECUTE}/*"),
-            None => format!("{LOGS}/* {}/*", watchdog::STATE),
+            None => format!("{LOGS}/* {}/* {}/*", watchdog::STATE, watchdog::EXPLANATIONS),
         };
         sh(&format!(
             "rm -rf {stale} {DATA}/*; chmod 777 {LOGS}; mkdir -p {}

@@ -13,6 +13,8 @@ use watchdog_ebpf::JobLines;
 use crate::machine::{LOGS, sh};
 
 pub const STATE: &str = "/var/lib/condor-watchdog";
+/// These last until a reboot, and the scenarios give their jobs the same names.
+pub const EXPLANATIONS: &str = "/run/condor-watchdog/explanations";
 
 pub struct Watchdog(Child);
 
