@@ -12,12 +12,12 @@ const SIGSTOP: u32 = 19;
 
 /// Where a value stands against its lines.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct Position {
     pub zone: Zone,
     pub wakes: bool,
 }
 
-impl Standing {
+impl Position {
     pub const CLEAR: Self = Self { zone: Zone::Clear, wakes: false };
     pub const SPENT: Self = Self { zone: Zone::Soft, wakes: false };
 
@@ -32,8 +32,8 @@ impl Standing {
 pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
     let lines = maps::node_lines();
     let (node, own) = match target.kind {
-        Target::MEMORY => memory::standing(lines, job, extra as i64)?,
-        _ => disk::standing(lines, job, target, extra as i64)?,
+        Target::MEMORY => memory::positions(lines, job, extra as i64)?,
+        _ => disk::positions(lines, job, target, extra as i64)?,
     };
     let counts = maps::node_counts();
     if (node.wakes || own.wakes) && counts.woken_generation != u64::from(lines.generation) {

@@ -5,7 +5,7 @@ use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
 use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, NodeLines, Target, Zone};
 
-use crate::brake::{self, Standing};
+use crate::brake::{self, Position};
 use crate::jobs::{NO_JOB, current_job};
 use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
 use crate::maps::{self, Batch, Batches, Tail, add};
@@ -198,30 +198,30 @@ fn is_own(lines: &JobLines, partition: u32) -> bool {
     lines.partition == u64::from(partition) || lines.partition == JobLines::ANY_PARTITION
 }
 
-/// The partition's and the job's standing, by the counts.
+/// The partition's and the job's positions, by the counts.
 #[inline(always)]
-pub fn standing(
+pub fn positions(
     lines: &mut NodeLines,
     job: u64,
     target: Target,
     extra: i64,
-) -> Option<(Standing, Standing)> {
+) -> Option<(Position, Position)> {
     let files = target.kind == Target::FILES;
     let partition = &lines.partitions[slot(target.partition)];
     let counts = &maps::node_counts().partitions[slot(target.partition)];
     let node = if files {
-        Standing::of(counts.files as i64, &partition.files)
+        Position::of(counts.files as i64, &partition.files)
     } else {
-        Standing::of(counts.written as i64 + extra, &partition.written)
+        Position::of(counts.written as i64 + extra, &partition.written)
     };
     if node.zone == Zone::Hard && extra == 0 {
         lines.at_floor = 1;
     }
     let own = match (maps::job_lines(job), maps::job_counts(job)) {
-        (Some(own), _) if !is_own(own, target.partition) => Standing::CLEAR,
-        (Some(own), Some(counts)) if files => Standing::of(counts.files as i64, &own.files),
-        (Some(own), Some(counts)) => Standing::of(counts.written as i64 + extra, &own.written),
-        _ => Standing::SPENT,
+        (Some(own), _) if !is_own(own, target.partition) => Position::CLEAR,
+        (Some(own), Some(counts)) if files => Position::of(counts.files as i64, &own.files),
+        (Some(own), Some(counts)) => Position::of(counts.written as i64 + extra, &own.written),
+        _ => Position::SPENT,
     };
     Some((node, own))
 }

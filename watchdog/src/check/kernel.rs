@@ -10,8 +10,7 @@ use super::Findings;
 use super::rig::Rig;
 use super::workload::{SIZE, Workload};
 use crate::daemon::startup;
-use crate::measure::filesystem::Filesystem;
-use crate::model::{Bytes, Finding, Resource};
+use crate::model::{Bytes, Filesystem, Finding, Resource};
 use crate::state::RUN_DIRECTORY;
 
 const WHOLE: u64 = SIZE as u64;

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use crate::config::{Config, Mode, Source};
 use crate::daemon::startup;
-use crate::model::{Finding, Level};
+use crate::model::{Finding, Severity};
 use crate::report::client::Client;
 use crate::report::status::Status;
 use crate::scheduler::{self, htcondor::Outbox};
@@ -29,8 +29,8 @@ struct Findings {
 
 impl Findings {
     fn add(&mut self, finding: Finding) {
-        self.errors += usize::from(finding.level == Level::Error);
-        let label = format!("{:?}", finding.level).to_lowercase();
+        self.errors += usize::from(finding.severity == Severity::Error);
+        let label = format!("{:?}", finding.severity).to_lowercase();
         let fix = finding.fix.map(|fix| format!("\n        Fix: {fix}")).unwrap_or_default();
         // The exit code has to be right even if nobody reads on.
         let _ = writeln!(io::stdout(), "{label:<8}{}{fix}", finding.what);

@@ -7,10 +7,9 @@ use anyhow::Result;
 
 use super::Findings;
 use crate::config::Config;
-use crate::measure::filesystem::Filesystem;
+use crate::measure::filesystem;
 use crate::measure::node_memory;
-use crate::model::{Bytes, Finding};
-use crate::scheduler::Provision;
+use crate::model::{Bytes, Filesystem, Finding, Provision};
 
 /// Returns each filesystem that has room for a trial, once.
 pub fn partitions(
@@ -31,8 +30,8 @@ pub fn partitions(
 }
 
 fn partition(path: &Path, config: &Config, findings: &mut Findings) -> Result<Option<Filesystem>> {
-    let filesystem = Filesystem::holding(path)?;
-    let space = filesystem.space()?.bytes;
+    let filesystem = filesystem::holding(path)?;
+    let space = filesystem::space(&filesystem)?.bytes;
     let reserve = config.disk.reserve_of(Bytes(space.total))?;
     let (shown, free, total) = (path.display(), Bytes(space.free), Bytes(space.total));
     let what = format!("{shown} has {free} free of {total}; its reserve is {}.", Bytes(reserve.0));
@@ -42,7 +41,7 @@ fn partition(path: &Path, config: &Config, findings: &mut Findings) -> Result<Op
         return Ok(None);
     }
     findings.add(Finding::ok(what));
-    if Filesystem::holding(Path::new("/")).is_ok_and(|root| root.device == filesystem.device) {
+    if filesystem::holding(Path::new("/")).is_ok_and(|root| root.device == filesystem.device) {
         findings.add(Finding::advice(
             format!("{shown} shares its partition with the system, whose growth nothing stops."),
             "Give the execute directory a partition of its own.".into(),
@@ -80,10 +79,10 @@ pub fn memory_and_promises(
     });
     for partition in partitions {
         let is_here = |slot: &&Provision| {
-            Filesystem::holding(&slot.execute).is_ok_and(|it| it.device == partition.device)
+            filesystem::holding(&slot.execute).is_ok_and(|it| it.device == partition.device)
         };
         let promised = Bytes(slots.iter().filter(is_here).map(|slot| slot.disk.0).sum());
-        let total = Bytes(partition.space()?.bytes.total);
+        let total = Bytes(filesystem::space(partition)?.bytes.total);
         let usable = Bytes(total.0 - config.disk.reserve_of(total)?.0);
         if promised > usable {
             findings.add(Finding::advice(

@@ -16,10 +16,9 @@ use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines};
 
 use super::Workload;
 use crate::enforce::Enforcer;
-use crate::measure::cgroup::{self, Base, Cgroup};
-use crate::measure::filesystem::Filesystem;
+use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
-use crate::model::{Resource, Text};
+use crate::model::{Base, CGROUP_ROOT, Cgroup, Filesystem, Resource, Text};
 use crate::probes::{self, Attachment, Counters, Events, Kernel, Notes, Probes};
 
 const NAME: &str = "condor-watchdog-check";
@@ -63,7 +62,7 @@ pub struct Stopped {
 
 impl Home {
     fn make() -> Result<Self> {
-        let path = Path::new(cgroup::ROOT).join(NAME);
+        let path = Path::new(CGROUP_ROOT).join(NAME);
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         let lock = File::open(&path)?;
         ensure!(lock.try_lock().is_ok(), "another check is running: wait for it to end");
@@ -71,7 +70,7 @@ impl Home {
         home.empty();
         home.cgroup
             .write("cgroup.subtree_control", "+memory")
-            .with_context(|| format!("write +memory to {}/cgroup.subtree_control", cgroup::ROOT))?;
+            .with_context(|| format!("write +memory to {}/cgroup.subtree_control", CGROUP_ROOT))?;
         Ok(home)
     }
 

@@ -9,7 +9,7 @@ use crate::config::{
     Config, DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Size,
     SizeOrShare,
 };
-use crate::measure::filesystem::Filesystem;
+use crate::measure::filesystem;
 use crate::measure::node_memory;
 use crate::model::{Bytes, Reserve};
 use crate::scheduler;
@@ -24,7 +24,9 @@ pub async fn show(file: &Path) -> Result<()> {
         let site = scheduler::new(&config.scheduler, Default::default())?.site().await;
         // On a machine that is no execute node, there is nothing to compare it with.
         for directory in site.map(|site| site.execute).unwrap_or_default() {
-            if let Ok(space) = Filesystem::holding(&directory).and_then(|it| it.space()) {
+            if let Ok(space) =
+                filesystem::holding(&directory).and_then(|found| filesystem::space(&found))
+            {
                 let total = Bytes(space.bytes.total);
                 judge(reserve, total, config.disk.reserve_of(total))?;
             }

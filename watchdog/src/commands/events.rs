@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use crate::report::archive::Archive;
+use crate::model::Entry;
 use crate::report::client::{Client, NotRunning};
-use crate::report::journal::Entry;
+use crate::report::journal_files::JournalFiles;
 use crate::report::{Reply, Request};
 
 pub async fn show(json: bool, follow: bool) -> Result<()> {
@@ -15,8 +15,8 @@ pub async fn show(json: bool, follow: bool) -> Result<()> {
         anyhow::Ok(writeln!(io::stdout(), "{line}")?)
     };
     let mut daemon = match Client::ask(Request::Events { follow }).await {
-        Err(error) if error.is::<NotRunning>() && !follow && Archive::default().exists() => {
-            let entries = Archive::default().read()?;
+        Err(error) if error.is::<NotRunning>() && !follow && JournalFiles::default().exists() => {
+            let entries = JournalFiles::default().read()?;
             eprintln!("condor-watchdog: the daemon is not running; these are its saved events");
             return entries.iter().try_for_each(print);
         }

@@ -7,9 +7,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::table::{or_dash, table};
-use crate::model::Bytes;
+use crate::model::{Bytes, LastVerdict, Room};
 use crate::scheduler::htcondor::pool::{self, NodeReport, NodeState, Silence};
-use crate::scheduler::{LastVerdict, Room};
 use crate::state::seconds_since_1970;
 
 pub async fn show(collector: Option<&str>, json: bool) -> Result<()> {

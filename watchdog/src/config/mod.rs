@@ -15,9 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::measure::cgroup;
-use crate::model::{Action, Bytes, Reserve};
-use crate::policy::Rules;
+use crate::model::{Action, Base, Bytes, Reserve, Rules};
 use file::Origin;
 pub use file::TomlFile;
 use overrides::Override;
@@ -43,8 +41,6 @@ pub struct Config {
     pub warn_ahead: Period,
     pub max_pause: Period,
     pub max_verdicts_per_minute: Count,
-    /// Left out when on, so that releases without the key can replay a recording.
-    #[serde(skip_serializing_if = "Clone::clone")]
     pub gate: bool,
     pub memory: Memory,
     pub disk: Disk,
@@ -180,7 +176,7 @@ impl Scheduler {
             return Ok(());
         }
         let parent = self.parent.get_or_insert_with(|| "/sys/fs/cgroup/jobs".into());
-        cgroup::Base::at(parent).context("scheduler.parent")?;
+        Base::at(parent).context("scheduler.parent")?;
         let execute = self.execute.get_or_insert_with(|| "/scratch/execute".into());
         ensure!(execute.is_absolute(), "scheduler.execute must be an absolute path");
         self.request_memory.get_or_insert(Size(Bytes::mib(512)));

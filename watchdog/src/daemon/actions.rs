@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use super::Daemon;
 use super::explain::Trial;
 use super::job::Job;
-use crate::enforce::State;
-use crate::model::{Action, Decision, JobKey, LargestFew, Pool, Reason, Resource, Usage, Verdict};
-use crate::policy::Rules;
+use crate::model::{
+    Action, Decision, JobKey, JobState, LargestFew, Order, Reason, Resource, Rules, Supply, Usage,
+    Verdict,
+};
 use crate::report::explanation::Explanation;
-use crate::scheduler::Order;
 
 /// A stopped job is frozen if no measurement has cleared it by then.
 const FREEZE_AFTER: Duration = Duration::from_millis(50);
@@ -18,7 +18,7 @@ const FREEZE_AFTER: Duration = Duration::from_millis(50);
 impl Daemon {
     pub(super) fn pass_sentence(
         &mut self,
-        pool: &Pool,
+        supply: &Supply,
         verdict: Verdict,
         all: &[Verdict],
         now: Instant,
@@ -28,12 +28,12 @@ impl Daemon {
         if let Some(cgroup) = job.cgroup.as_ref().filter(|_| enforced) {
             self.enforcer.condemn(cgroup);
         }
-        let usage = pool.users.iter().find(|user| user.job == verdict.job)?;
-        let is_for_memory = pool.resource == Resource::Memory;
+        let usage = supply.users.iter().find(|user| user.job == verdict.job)?;
+        let is_for_memory = supply.resource == Resource::Memory;
         let processes = if is_for_memory { job.largest_processes() } else { LargestFew::default() };
-        let reason = reason(job, pool, usage, verdict, &processes, &self.policy.rules, now)?;
+        let reason = reason(job, supply, usage, verdict, &processes, &self.policy.rules, now)?;
         let trial = Trial { verdict, all, reason: reason.to_string() };
-        let explanation = self.explain(verdict.job, pool, Some(trial), &processes, now);
+        let explanation = self.explain(verdict.job, supply, Some(trial), &processes, now);
         self.announcer.verdict(&self.node, job, verdict, &reason, enforced);
         let claim = job.claim.as_ref()?;
         if enforced && claim.starts.is_none() && self.policy.rules.hold_after.is_some() {
@@ -58,14 +58,14 @@ impl Daemon {
     }
 
     /// The new budgets must be in place first, or a resumed job stops again at once.
-    pub(super) fn pause_and_resume(&mut self, outcome: &[(&Pool, &Decision)]) {
+    pub(super) fn pause_and_resume(&mut self, outcome: &[(&Supply, &Decision)]) {
         let decisions = outcome.iter().map(|(_, it)| it).filter(|_| self.node.enforces());
         let kept: BTreeSet<JobKey> =
             decisions.clone().flat_map(|it| &it.keep_paused).copied().collect();
         let waiting = decisions.flat_map(|it| &it.waiting).filter(|it| !it.has_waited_enough);
         let waiting: BTreeSet<JobKey> = waiting.map(|it| it.job).collect();
         let is_measured = |key: JobKey| {
-            let mut users = outcome.iter().flat_map(|(pool, _)| &pool.users);
+            let mut users = outcome.iter().flat_map(|(supply, _)| &supply.users);
             users.any(|user| user.job == key && user.pause.is_some() && user.is_fresh)
         };
         let mut resumed: BTreeSet<_> = self.enforcer.paused().keys().copied().collect();
@@ -91,7 +91,7 @@ impl Daemon {
         for id in resumed {
             let job = self.node.roster.by_cgroup(id);
             if let Some(paused) = self.enforcer.resume(id)
-                && let Some(job) = job.filter(|_| paused.state != State::Condemned)
+                && let Some(job) = job.filter(|_| paused.state != JobState::Condemned)
             {
                 self.announcer.resume(&self.node, job, &paused);
             }
@@ -101,26 +101,26 @@ impl Daemon {
 
 fn reason(
     job: &Job,
-    pool: &Pool,
+    supply: &Supply,
     usage: &Usage,
     verdict: Verdict,
     processes: &LargestFew,
     rules: &Rules,
     now: Instant,
 ) -> Option<Reason> {
-    let largest = match pool.resource {
+    let largest = match supply.resource {
         Resource::Memory => processes.first(),
         Resource::Disk(_) => job.disk.as_ref().and_then(|disk| disk.found()?.largest.first()),
         Resource::Inodes(_) => None,
     };
     Some(Reason {
-        resource: pool.resource,
+        resource: supply.resource,
         cause: verdict.cause,
         used: usage.amount,
         asked: usage.ask().at_least,
         terms: usage.terms?,
-        headroom: pool.headroom,
-        growth_per_second: job.trend(pool.resource).and_then(|trend| trend.rate(now)),
+        headroom: supply.headroom,
+        growth_per_second: job.trend(supply.resource).and_then(|trend| trend.rate(now)),
         largest: largest.cloned(),
         max_time_over: rules.max_time_over.unwrap_or_default(),
         is_out_of_starts: (rules.action, verdict.action) == (Action::Evict, Action::Hold),

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::job::Job;
 use super::node::Node;
 use crate::enforce::Paused;
+use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
-use crate::model::{Alarm, Decision, Leak, Pool, Reason, Resource, Text, Verdict};
-use crate::report::journal::{Entry, Journal, Kind};
+use crate::model::{
+    Alarm, Decision, Entry, EntryKind, Leak, Reason, Resource, Supply, Text, Verdict,
+};
+use crate::report::journal::Journal;
 use crate::report::tally::Tally;
 
 pub struct Announcer {
@@ -26,14 +29,14 @@ impl Announcer {
         self.short.contains_key(&resource)
     }
 
-    pub fn decision(&mut self, node: &Node, pool: &Pool, decision: &Decision) {
-        let resource = pool.resource;
+    pub fn decision(&mut self, node: &Node, supply: &Supply, decision: &Decision) {
+        let resource = supply.resource;
         let waiting = decision.waiting.iter().filter(|waiting| waiting.is_new);
         for job in waiting.filter_map(|waiting| node.roster.jobs.get(&waiting.job)) {
             let most = node.config.max_verdicts_per_minute.0;
             let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
             self.journal.record(Entry {
-                kind: Kind::Alarm,
+                kind: EntryKind::Alarm,
                 message,
                 ..about_job(node, job, resource)
             });
@@ -43,22 +46,26 @@ impl Announcer {
             let message = format!("{} {message}", place(node, resource));
             self.journal.record(Entry { kind, message, ..about_resource(node, resource) });
         };
-        let (left, reserve) = (|| resource.show(pool.headroom), || resource.show(pool.reserve.0));
+        let (left, reserve) =
+            (|| resource.show(supply.headroom), || resource.show(supply.reserve.0));
         let is_short = decision.is_short || !decision.alarms.is_empty();
         if !is_short {
             if self.short.remove(&resource).is_some() {
-                record(Kind::Recovery, format!("is no longer short: {} left", left()));
+                record(EntryKind::Recovery, format!("is no longer short: {} left", left()));
             }
             return;
         }
         let raised = self.short.entry(resource).or_insert_with(|| {
-            record(Kind::Shortage, format!("is short: {} left, reserve {}", left(), reserve()));
+            record(
+                EntryKind::Shortage,
+                format!("is short: {} left, reserve {}", left(), reserve()),
+            );
             Vec::new()
         });
         for alarm in &decision.alarms {
             if !raised.contains(alarm) {
                 raised.push(*alarm);
-                record(Kind::Alarm, explain(*alarm, node, pool));
+                record(EntryKind::Alarm, explain(*alarm, node, supply));
             }
         }
     }
@@ -70,7 +77,7 @@ impl Announcer {
         };
         let seconds = leak.time_left.as_secs();
         self.journal.record(Entry {
-            kind: Kind::Warning,
+            kind: EntryKind::Warning,
             message: format!(
                 "{subject} grows steadily by {}/s: {} will be short in about {seconds} s",
                 resource.show(leak.per_second),
@@ -83,7 +90,7 @@ impl Announcer {
     }
 
     pub fn notice(&self, message: String) {
-        self.journal.record(Entry { kind: Kind::Notice, message, ..Entry::default() });
+        self.journal.record(Entry { kind: EntryKind::Notice, message, ..Entry::default() });
     }
 
     pub fn alarm(&self, message: String) {
@@ -91,11 +98,19 @@ impl Announcer {
     }
 
     pub fn job_notice(&self, job: &Job, message: String) {
-        self.journal.record(Entry { kind: Kind::Notice, message, ..naming(job, Entry::default()) });
+        self.journal.record(Entry {
+            kind: EntryKind::Notice,
+            message,
+            ..naming(job, Entry::default())
+        });
     }
 
     pub fn job_alarm(&self, job: &Job, message: String) {
-        self.journal.record(Entry { kind: Kind::Alarm, message, ..naming(job, Entry::default()) });
+        self.journal.record(Entry {
+            kind: EntryKind::Alarm,
+            message,
+            ..naming(job, Entry::default())
+        });
     }
 
     pub fn pause(&self, node: &Node, job: &Job, paused: &Paused) {
@@ -104,7 +119,7 @@ impl Announcer {
         let call = asked.map(|it| format!(", before a call for {}", resource.show(it)));
         let message = format!("paused for {}{}", place(node, resource), call.unwrap_or_default());
         self.journal.record(Entry {
-            kind: Kind::Pause,
+            kind: EntryKind::Pause,
             message,
             asked,
             ..about_job(node, job, resource)
@@ -115,7 +130,7 @@ impl Announcer {
         let resource = paused.resources.first().copied().unwrap_or(Resource::Memory);
         let seconds = paused.since.elapsed().as_secs_f64();
         self.journal.record(Entry {
-            kind: Kind::Resume,
+            kind: EntryKind::Resume,
             message: format!("resumed after {seconds:.3} s"),
             paused_seconds: Some(seconds),
             ..about_job(node, job, resource)
@@ -131,7 +146,7 @@ impl Announcer {
         enforced: bool,
     ) {
         self.journal.record(Entry {
-            kind: Kind::Verdict,
+            kind: EntryKind::Verdict,
             message: reason.to_string(),
             asked: Some(reason.asked),
             action: Some(verdict.action),
@@ -172,13 +187,13 @@ fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
     }
 }
 
-fn explain(alarm: Alarm, node: &Node, pool: &Pool) -> String {
+fn explain(alarm: Alarm, node: &Node, supply: &Supply) -> String {
     match alarm {
         Alarm::OutsideGrowth => format!(
             "is short because use outside the jobs grew by {}{}{}; no job is preempted for it",
-            pool.resource.show(pool.outside_growth),
-            culprit(node, pool.resource).unwrap_or_default(),
-            largest_exempt(node, pool.resource).unwrap_or_default()
+            supply.resource.show(supply.outside_growth),
+            culprit(node, supply.resource).unwrap_or_default(),
+            largest_exempt(node, supply.resource).unwrap_or_default()
         ),
         Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
         Alarm::PauseExpired => {

@@ -6,6 +6,7 @@ use super::Daemon;
 use super::job::Job;
 use crate::config::Mode;
 use crate::disarmament;
+use crate::measure::cgroup::CgroupFiles;
 
 impl Daemon {
     /// Those that concern more than one job.

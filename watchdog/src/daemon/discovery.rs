@@ -13,8 +13,8 @@ use super::job::Job;
 use super::node::Node;
 use super::partition::Partitions;
 use crate::enforce;
-use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::CgroupId;
+use crate::measure::cgroup::CgroupFiles;
+use crate::model::{Base, Cgroup, CgroupId};
 use crate::probes::Counters;
 use crate::report::server;
 use crate::scheduler::{Scheduler, Survey};
@@ -47,7 +47,7 @@ impl Discovery {
         // The probes watch for new jobs before the first look, so that none falls in between.
         counters.draw_node(NodeLines::IDLE, &base, false)?;
         Ok(Self {
-            bases: base.find(),
+            bases: crate::measure::cgroup::find_bases(&base),
             base,
             scheduler,
             scanned: None,
@@ -103,7 +103,7 @@ impl Discovery {
         self.bases = self.bases.iter().flat_map(|base| Cgroup::at(&base.path)).collect();
         let mut found = self.job_cgroups();
         if found.as_ref().is_some_and(|found| enrolled.iter().any(|id| !found.contains_key(id))) {
-            self.bases = self.base.find();
+            self.bases = crate::measure::cgroup::find_bases(&self.base);
             found = self.job_cgroups();
         }
         self.scanned = found.as_ref().map(|_| now);
@@ -180,7 +180,8 @@ impl Discovery {
         let census = survey.and_then(|Survey { site, census }| {
             if site.base != self.base {
                 counters.draw_node(NodeLines::IDLE, &site.base, false)?;
-                (self.bases, self.base) = (site.base.find(), site.base);
+                (self.bases, self.base) =
+                    (crate::measure::cgroup::find_bases(&site.base), site.base);
             }
             node.set_partitions(Partitions::find(&site.execute, &node.config.disk));
             census

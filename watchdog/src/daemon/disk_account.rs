@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use watchdog_ebpf::Counts;
 
 use super::trend::Trend;
-use crate::measure::scratch::DiskUse;
-use crate::model::{Bytes, Resource};
+use crate::model::{Bytes, DiskUse, Resource};
 
 /// A walk's result may convict for this long.
 const FRESH_FOR: Duration = Duration::from_secs(2);

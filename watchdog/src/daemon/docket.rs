@@ -8,7 +8,7 @@ use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::scheduler::Order;
+use crate::model::Order;
 use crate::state::{self, RUN_DIRECTORY};
 
 /// After this, the job has run on for so long that it has to be judged anew.

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
 use super::job::Job;
-use crate::model::Resource;
-use crate::scheduler::Order;
+use crate::model::{Order, Resource};
 
 /// How long the space of a job that is leaving counts as on its way.
 const CONDEMNED_LEAVES_WITHIN: Duration = Duration::from_secs(60);

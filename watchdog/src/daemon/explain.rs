@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::job::Job;
 use super::{Daemon, remedy, snapshot};
-use crate::model::{JobKey, LargestFew, Pool, Verdict};
+use crate::model::{JobKey, LargestFew, Supply, Verdict};
 use crate::policy::grounds::{self, Ranked};
 use crate::report::explanation::{
     Explanation, Fix, Histories, Item, Judgement, Point, Rival, is_meant,
@@ -32,15 +32,15 @@ impl Daemon {
                 && is_meant(typed, &job.name(), job.slot().as_ref())
         };
         let explain = |(&key, job): (&JobKey, &Job)| {
-            let share = |pool: &&Pool| {
-                let usage = pool.users.iter().find(|user| user.job == key);
+            let share = |supply: &&Supply| {
+                let usage = supply.users.iter().find(|user| user.job == key);
                 let share =
                     usage.and_then(|it| Some(it.amount as f64 / it.terms?.allowance as f64));
                 share.map(|share| (share * 1000.0) as u64)
             };
             // Among equals the last wins, which is to be memory.
-            let pool = snapshot.pools.iter().rev().max_by_key(share)?;
-            self.explain(key, pool, None, &job.largest_processes(), now)
+            let supply = snapshot.supplies.iter().rev().max_by_key(share)?;
+            self.explain(key, supply, None, &job.largest_processes(), now)
         };
         self.node
             .roster
@@ -55,7 +55,7 @@ impl Daemon {
     pub(super) fn explain(
         &self,
         key: JobKey,
-        pool: &Pool,
+        supply: &Supply,
         trial: Option<Trial>,
         processes: &LargestFew,
         now: Instant,
@@ -63,14 +63,14 @@ impl Daemon {
         let (node, enforced) = (&self.node, self.node.enforces());
         let job = node.roster.jobs.get(&key)?;
         let verdict = trial.as_ref().map(|trial| trial.verdict);
-        let ranking = grounds::ranking(pool, trial.as_ref().map_or(&[], |trial| trial.all));
+        let ranking = grounds::ranking(supply, trial.as_ref().map_or(&[], |trial| trial.all));
         let listed =
             ranking.iter().zip(0..).filter(|(it, at)| *at < MOST_RIVALS || it.usage.job == key);
         let rivals: Vec<_> = listed.filter_map(|(ranked, _)| self.rival(ranked)).collect();
-        let fix = pool.users.iter().find(|user| user.job == key).and_then(|usage| {
-            let rate = job.trend(pool.resource).and_then(|trend| trend.rate(now));
+        let fix = supply.users.iter().find(|user| user.job == key).and_then(|usage| {
+            let rate = job.trend(supply.resource).and_then(|trend| trend.rate(now));
             let is_growing = rate.is_some() && usage.ask().at_least == 0;
-            remedy::suggest(node, job, (pool.resource, usage), verdict, is_growing)
+            remedy::suggest(node, job, (supply.resource, usage), verdict, is_growing)
         });
         let [memory, disk, inodes] = job.histories.each_ref().map(|history| {
             history
@@ -84,9 +84,9 @@ impl Daemon {
             time: humantime::format_rfc3339_millis(node.clock).to_string(),
             status: self.job_status(job),
             resources: resources.map(|resource| self.resource_status(resource)).collect(),
-            resource: pool.resource.name().into(),
+            resource: supply.resource.name().into(),
             history: Histories { memory, disk, inodes },
-            why: grounds::why(pool, &ranking, key, verdict.map(|verdict| verdict.cause)),
+            why: grounds::why(supply, &ranking, key, verdict.map(|verdict| verdict.cause)),
             verdict: trial.map(
                 |Trial { verdict: Verdict { action, cause, .. }, reason, .. }| Judgement {
                     action,

@@ -9,9 +9,9 @@ use super::exit::Exit;
 use super::history::History;
 use super::slope::Slope;
 use super::trend::Trend;
-use crate::measure::cgroup::Cgroup;
+use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
-use crate::model::{Bytes, CgroupId, Claim, LargestFew, Resource, Text};
+use crate::model::{Bytes, Cgroup, CgroupId, Claim, LargestFew, Resource, Text};
 use crate::report::status::Activity;
 
 /// Verdicts on other jobs wait no longer than this for a new job's request.

@@ -5,27 +5,27 @@ use watchdog_ebpf::{JobLines, Lines, NodeLines};
 use super::disk_account::Need;
 use super::job::Job;
 use super::node::Node;
-use crate::model::{Bytes, Decision, JobKey, Pool, Resource};
+use crate::model::{Bytes, Decision, JobKey, Resource, Supply};
 use crate::policy::budget::Budget;
 use crate::probes::{Counters, lines, unbraked};
 
 /// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
 const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
 
-pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool) -> NodeLines {
+pub fn for_node(node: &Node, outcome: &[(&Supply, &Decision)], gate_is_live: bool) -> NodeLines {
     let partitions = node.partitions.list.iter().map(|partition| &partition.filesystem);
     let mut drawn = NodeLines {
         low_watermark: node.low_watermark.0,
         held: node.memory.held,
         ..unbraked(partitions, gate_is_live)
     };
-    for (pool, decision) in outcome {
-        let budget = Budget::for_node(pool.headroom, pool.reserve, decision.brakes_are_off);
-        let counts = node.partition(pool.resource).map(|it| it.counts).unwrap_or_default();
-        match pool.resource {
+    for (supply, decision) in outcome {
+        let budget = Budget::for_node(supply.headroom, supply.reserve, decision.brakes_are_off);
+        let counts = node.partition(supply.resource).map(|it| it.counts).unwrap_or_default();
+        match supply.resource {
             Resource::Memory => {
                 // Never so early that the policy would not yet call the node short.
-                let lead = FREE_MEMORY_STEP.0.min(pool.reserve.0 / 16) as i64;
+                let lead = FREE_MEMORY_STEP.0.min(supply.reserve.0 / 16) as i64;
                 let budget = Budget { soft: budget.soft.map(|left| left - lead), ..budget };
                 drawn.memory = lines(-node.memory.gauge, budget);
             }
@@ -41,11 +41,11 @@ pub fn for_node(node: &Node, outcome: &[(&Pool, &Decision)], gate_is_live: bool)
     drawn
 }
 
-pub fn draw_jobs(node: &mut Node, outcome: &[(&Pool, &Decision)], counters: &mut Counters) {
+pub fn draw_jobs(node: &mut Node, outcome: &[(&Supply, &Decision)], counters: &mut Counters) {
     let draw = |(key, job): (&JobKey, &Job)| {
         let id = job.id().filter(|_| job.is_counted && !job.is_exempt)?;
         let is_let_go = |resource| {
-            let decisions = outcome.iter().filter(|(pool, _)| pool.resource == resource);
+            let decisions = outcome.iter().filter(|(supply, _)| supply.resource == resource);
             decisions
                 .flat_map(|(_, it)| &it.waiting)
                 .any(|it| it.job == *key && it.has_waited_enough)

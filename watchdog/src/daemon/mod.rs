@@ -43,17 +43,15 @@ use tracing::{info, warn};
 use crate::config::{Config, Source};
 use crate::disarmament::Disarmament;
 use crate::enforce::{self, Enforcer};
-use crate::measure::filesystem::Space;
-use crate::measure::scratch::DiskUse;
-use crate::model::JobKey;
+use crate::model::{DiskUse, JobKey, Space};
 use crate::policy::Policy;
 use crate::probes::{Attachment, Counters, Kernel, Notes, Probes};
 use crate::recording::{self, Recorder};
-use crate::report::Desk;
-use crate::report::archive::Archive;
-use crate::report::archivist::Archivist;
+use crate::report::Inquirer;
 use crate::report::exporter::Exporter;
 use crate::report::journal::Journal;
+use crate::report::journal_files::JournalFiles;
+use crate::report::journal_writer::JournalWriter;
 use crate::report::metrics::Totals;
 use crate::report::server::Server;
 use crate::report::tally::Tally;
@@ -85,7 +83,7 @@ struct Daemon {
     enforcer: Enforcer,
     docket: Docket,
     announcer: Announcer,
-    archivist: Archivist,
+    journal_writer: JournalWriter,
     exporter: Exporter,
     service: Service,
     recorder: Option<Recorder>,
@@ -113,19 +111,19 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let _lock = startup::become_the_only_daemon()?;
     let record = record.map(recording::open).transpose()?;
     enforce::release()?;
-    let ((results, finished), (desk, questions)) = (mpsc::channel(256), mpsc::channel(16));
-    let (desk, totals) = (Desk(desk), Totals::new()?);
+    let ((results, finished), (inquirer, questions)) = (mpsc::channel(256), mpsc::channel(16));
+    let (inquirer, totals) = (Inquirer(inquirer), Totals::new()?);
     let (next_sequence, tally) = read_back_the_journal();
     let journal = Journal::new(next_sequence, totals.clone());
-    let mut exporter = Exporter::new(desk.clone(), totals, journal.clone());
+    let mut exporter = Exporter::new(inquirer.clone(), totals, journal.clone());
     exporter.configure(&node.config.metrics);
-    let archivist = Archivist::start(journal.clone(), Archive::default());
+    let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
     let (recorder, writing) = record.map(|file| tape::start(file, journal.clone())).unzip();
     startup::raise_limits()?;
     let Probes { attachment, mut counters, events, stops, calls } =
         Probes::load(kernel, Notes::Pinned, node.config.gate)?;
     startup::take_precedence();
-    Server { desk, journal: journal.clone(), outbox }.start()?;
+    Server { inquirer, journal: journal.clone(), outbox }.start()?;
     info!(mode = ?node.config.mode, gate = attachment.gate_is_live(), "the probes are attached");
 
     let mut daemon = Daemon {
@@ -136,7 +134,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         enforcer: Enforcer::new(stops, calls)?,
         docket: Docket::open(),
         announcer: Announcer::new(journal, tally),
-        archivist: archivist.clone(),
+        journal_writer: journal_writer.clone(),
         exporter,
         service: Service::default(),
         recorder,
@@ -158,13 +156,13 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     if let Some(writing) = writing {
         writing.finish().await;
     }
-    archivist.finish().await;
+    journal_writer.finish().await;
     outcome.and(released.map(drop))
 }
 
 /// Gives the next entry's number, and the recent verdicts.
 fn read_back_the_journal() -> (u64, Tally) {
-    let stored = Archive::default().read().inspect_err(|error| warn!("{error:#}"));
+    let stored = JournalFiles::default().read().inspect_err(|error| warn!("{error:#}"));
     let (mut next, mut tally) = (0, Tally::default());
     for entry in stored.iter().flatten() {
         next = entry.sequence.saturating_add(1).max(next);

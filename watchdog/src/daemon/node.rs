@@ -14,10 +14,8 @@ use super::partition::{Partition, Partitions};
 use super::roster::Roster;
 use crate::config::{Capacity, Config, Mode};
 use crate::enforce::Enforcer;
-use crate::measure::filesystem::Level;
-use crate::measure::node_memory::{self, NodeMemory};
-use crate::measure::scratch::DiskUse;
-use crate::model::{Bytes, Decision, JobKey, Reserve, Resource, Terms};
+use crate::measure::node_memory::{self};
+use crate::model::{Bytes, Decision, DiskUse, JobKey, Level, NodeMemory, Reserve, Resource, Terms};
 use crate::policy::thrashing::Detector;
 use crate::probes::Counters;
 

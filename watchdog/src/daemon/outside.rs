@@ -6,8 +6,7 @@ use std::time::Instant;
 use super::job::Job;
 use super::slope::Slope;
 use super::trend::Trend;
-use crate::measure::filesystem::Level;
-use crate::model::{JobKey, Reserve, Resource};
+use crate::model::{JobKey, Level, Reserve, Resource};
 
 #[derive(Default)]
 pub struct Outside(BTreeMap<Resource, Account>);

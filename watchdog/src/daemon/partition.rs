@@ -9,9 +9,8 @@ use watchdog_ebpf::{MAX_PARTITIONS, PartitionCounts};
 
 use super::xfs_loans::FreeByCount;
 use crate::config;
-use crate::measure::filesystem::{self, Filesystem, Kind, Level, Space};
-use crate::model::{Bytes, Reserve, Resource};
-use crate::scheduler::Provision;
+use crate::measure::filesystem::{self};
+use crate::model::{Bytes, Filesystem, FilesystemKind, Level, Provision, Reserve, Resource, Space};
 
 const SETTLED_FOR: Duration = Duration::from_secs(2);
 const REST_BETWEEN_SETTLING: Duration = Duration::from_millis(200);
@@ -65,7 +64,7 @@ impl Partitions {
     }
 
     fn add(&mut self, path: &Path, settings: &config::Disk) -> Result<()> {
-        let filesystem = Filesystem::holding(path)?;
+        let filesystem = filesystem::holding(path)?;
         let directory =
             Directory { path: path.into(), mount: filesystem::mount_id(path)?, modified: None };
         if let Some(known) =
@@ -79,7 +78,7 @@ impl Partitions {
             "{} is past the limit of {MAX_PARTITIONS} execute partitions",
             path.display()
         );
-        let space = filesystem.space()?;
+        let space = filesystem::space(&filesystem)?;
         let reserve = settings.reserve_of(Bytes(space.bytes.total));
         self.list.push(Partition {
             reserve: reserve.with_context(|| path.display().to_string())?,
@@ -142,10 +141,10 @@ impl Partition {
     /// `counts` must have been read first, so that no write falls between the two.
     pub fn measure(&mut self, counts: PartitionCounts) -> Result<()> {
         let written = counts.written.saturating_sub(self.counts.written);
-        self.space = self.filesystem.space()?;
+        self.space = filesystem::space(&self.filesystem)?;
         self.counts = counts;
         self.headroom = match self.filesystem.kind {
-            Kind::Xfs => self.by_count.update(self.space.bytes.free, written),
+            FilesystemKind::Xfs => self.by_count.update(self.space.bytes.free, written),
             _ => self.space.bytes.free,
         };
         Ok(())
@@ -171,7 +170,7 @@ impl Partition {
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {
-        self.filesystem.kind == Kind::Plain
+        self.filesystem.kind == FilesystemKind::Plain
             || self.settled.is_some_and(|it| now - it.at < SETTLED_FOR)
     }
 
@@ -179,13 +178,13 @@ impl Partition {
     pub fn start_settling(&mut self, is_wanted: bool, now: Instant) -> bool {
         let is_near = self.reserve.is_near(self.space.bytes.free);
         let is_due = match (&self.filesystem.kind, self.settled) {
-            (Kind::Plain, _) => false,
+            (FilesystemKind::Plain, _) => false,
             (_, None) => true,
             (_, Some(last)) if last.written == self.counts.written => {
                 (is_wanted || is_near) && now - last.at > SETTLED_FOR / 2
             }
             // A sync takes time, so btrfs starts well before the reserve.
-            (Kind::Btrfs(_), Some(last)) if self.headroom < last.headroom / 2 => true,
+            (FilesystemKind::Btrfs(_), Some(last)) if self.headroom < last.headroom / 2 => true,
             (_, Some(last)) => (is_wanted || is_near) && now - last.at > REST_BETWEEN_SETTLING,
         };
         let starts = is_due && self.settling.is_none();

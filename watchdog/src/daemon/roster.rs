@@ -6,8 +6,7 @@ use std::time::Instant;
 use super::disk_account::DiskAccount;
 use super::job::Job;
 use super::partition::Partitions;
-use crate::measure::cgroup::Cgroup;
-use crate::model::{CgroupId, Claim, JobKey};
+use crate::model::{Cgroup, CgroupId, Claim, JobKey};
 
 #[derive(Default)]
 pub struct Roster {
@@ -148,8 +147,8 @@ mod tests {
     use std::time::SystemTime;
 
     use super::*;
+    use crate::model::Order;
     use crate::model::{Action, Bytes, SlotName, Text};
-    use crate::scheduler::Order;
 
     fn claim(run: &str) -> Claim {
         Claim {

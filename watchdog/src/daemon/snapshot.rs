@@ -6,11 +6,11 @@ use std::time::Instant;
 use super::job::Job;
 use super::node::Node;
 use crate::enforce::{Enforcer, Paused};
-use crate::model::{Ask, JobKey, Pause, Pool, Resource, Snapshot, Usage};
+use crate::model::{Ask, JobKey, Pause, Resource, Snapshot, Supply, Usage};
 
 /// With every job that is not leaving, whether or not it can be judged.
 pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Instant) -> Snapshot {
-    let pool = |resource| {
+    let supply = |resource| {
         let (level, reserve) = node.level(resource);
         let jobs = node.roster.jobs.iter();
         let usage = |(&key, job): (&JobKey, &Job)| {
@@ -20,7 +20,7 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
         };
         let staying = jobs.clone().filter(|(_, job)| job.exit.is_none());
         let lingering: u64 = jobs.clone().map(|(_, job)| job.lingering(resource, now)).sum();
-        Pool {
+        Supply {
             may_evict: scheduler_listens && lingering <= reserve.floor(),
             resource,
             headroom: level.free,
@@ -33,7 +33,10 @@ pub fn take(node: &Node, enforcer: &Enforcer, scheduler_listens: bool, now: Inst
             users: staying.filter_map(usage).collect(),
         }
     };
-    Snapshot { time: now - node.started, pools: node.resources().into_iter().map(pool).collect() }
+    Snapshot {
+        time: now - node.started,
+        supplies: node.resources().into_iter().map(supply).collect(),
+    }
 }
 
 pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
@@ -41,10 +44,10 @@ pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
         node.roster.jobs.iter().filter(|(_, job)| is_it(job)).map(|(key, _)| *key).collect()
     };
     let (exempt, reported) = (those(|job| job.is_exempt), those(|job| job.is_reported));
-    for pool in &mut snapshot.pools {
-        pool.users.retain(|user| !exempt.contains(&user.job));
+    for supply in &mut snapshot.supplies {
+        supply.users.retain(|user| !exempt.contains(&user.job));
         // An observed victim runs on, where a real one would have made room.
-        pool.count_as_leaving(&reported);
+        supply.count_as_leaving(&reported);
     }
 }
 

@@ -11,7 +11,7 @@ use procfs::process::Process;
 use rustix::mm::{MlockAllFlags, mlockall};
 use tracing::warn;
 
-use crate::measure::cgroup;
+use crate::model::CGROUP_ROOT;
 use crate::state::RUN_DIRECTORY;
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
@@ -27,11 +27,11 @@ pub fn require_root(task: &str) -> Result<()> {
 }
 
 pub fn require_cgroup_v2() -> Result<()> {
-    let controllers = fs::read_to_string(Path::new(cgroup::ROOT).join("cgroup.controllers"));
+    let controllers = fs::read_to_string(Path::new(CGROUP_ROOT).join("cgroup.controllers"));
     let controllers = controllers.map_err(|_| {
         anyhow!(
             "cgroup v2 is not mounted at {}: boot with systemd.unified_cgroup_hierarchy=1",
-            cgroup::ROOT
+            CGROUP_ROOT
         )
     })?;
     ensure!(

@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use super::job::{Job, activity};
 use super::{Daemon, coverage};
-use crate::enforce::State;
-use crate::model::{Outlook, Resource};
+use crate::model::{JobState, Outlook, Resource};
 use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
 
 impl Daemon {
@@ -26,7 +25,7 @@ impl Daemon {
             mode: node.config.mode,
             disarmed_until: self.disarmed_until(),
             config_error: self.config_error.clone(),
-            journal_error: self.archivist.error(),
+            journal_error: self.journal_writer.error(),
             gate: self.attachment.gate_is_live(),
             gate_switched_off: !node.config.gate,
             admission_closed: node.closes_admission(),
@@ -84,8 +83,8 @@ impl Daemon {
             slot: job.slot(),
             owner: job.owner(),
             state: match job.pending_order() {
-                Some(_) => State::Condemned,
-                None => paused.map_or(State::Running, |paused| paused.state),
+                Some(_) => JobState::Condemned,
+                None => paused.map_or(JobState::Running, |paused| paused.state),
             },
             exempt: job.is_exempt,
             memory: use_of(Resource::Memory),

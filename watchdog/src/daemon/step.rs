@@ -28,7 +28,7 @@ impl Daemon {
         let next_walk = walks::start(&mut self.node, &self.enforcer, &self.results, now);
 
         let (snapshot, decisions) = self.decide(now);
-        let outcome: Vec<_> = snapshot.pools.iter().zip(&decisions).collect();
+        let outcome: Vec<_> = snapshot.supplies.iter().zip(&decisions).collect();
 
         lines::draw_jobs(&mut self.node, &outcome, &mut self.counters);
         let node_lines = lines::for_node(&self.node, &outcome, self.attachment.gate_is_live());
@@ -42,14 +42,14 @@ impl Daemon {
             }
         }
         let mut explanations = Vec::new();
-        for (pool, decision) in &outcome {
-            self.announcer.decision(&self.node, pool, decision);
+        for (supply, decision) in &outcome {
+            self.announcer.decision(&self.node, supply, decision);
             for verdict in &decision.verdicts {
-                explanations.extend(self.pass_sentence(pool, *verdict, &decision.verdicts, now));
+                explanations.extend(self.pass_sentence(supply, *verdict, &decision.verdicts, now));
             }
         }
         self.pause_and_resume(&outcome);
-        let resources = snapshot.pools.iter().map(|pool| pool.resource);
+        let resources = snapshot.supplies.iter().map(|supply| supply.resource);
         self.node.decisions = resources.zip(decisions).collect();
         self.press_verdicts(now);
         if let Err(error) = explanations.iter().try_for_each(explanation::save) {
@@ -89,7 +89,7 @@ impl Daemon {
     }
 
     fn plan_next_step(&mut self, snapshot: &Snapshot, began: Instant) {
-        let mut tight = snapshot.pools.iter().filter(|it| it.reserve.is_near(it.headroom));
+        let mut tight = snapshot.supplies.iter().filter(|it| it.reserve.is_near(it.headroom));
         let any_pause = !self.enforcer.paused().is_empty();
         let demand = if any_pause || tight.clone().next().is_some() {
             Demand::Pressing

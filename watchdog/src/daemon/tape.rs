@@ -45,6 +45,6 @@ pub fn moment<'a>(node: &'a Node, everyone: &Snapshot) -> Moment<'a> {
         clock: node.clock,
         jobs: node.roster.jobs.iter().map(|(key, job)| (*key, facts(job))).collect(),
         snapshot: everyone.clone(),
-        sizes: everyone.pools.iter().map(|pool| size(pool.resource)).collect(),
+        sizes: everyone.supplies.iter().map(|supply| size(supply.resource)).collect(),
     }
 }

@@ -4,15 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::{Daemon, coverage};
 use crate::config::Mode;
-use crate::model::Resource;
-use crate::scheduler::{Health, Room, Vitals};
+use crate::model::{Health, MachineAd, Resource, Room};
 use crate::state::seconds_since_1970;
 
 /// A job's start or end leaves a gap in the guard for a moment, which the pool need not hear of.
 const DEGRADED_AFTER: Duration = Duration::from_secs(30);
 
 impl Daemon {
-    pub(super) fn vitals(&mut self, now: Instant) -> Vitals {
+    pub(super) fn vitals(&mut self, now: Instant) -> MachineAd {
         let node = &self.node;
         let has_problem = !self.node_problems().is_empty()
             || node.roster.present().any(|job| coverage::lack(job, now).is_some());
@@ -33,7 +32,7 @@ impl Daemon {
             Room { headroom: level.free, reserve: reserve.0 }
         };
         let disks = (0..node.partitions.list.len()).map(Resource::Disk).map(room);
-        Vitals {
+        MachineAd {
             health,
             memory: Some(room(Resource::Memory)),
             disk: disks.min_by_key(|it| it.headroom.saturating_sub(it.reserve)),

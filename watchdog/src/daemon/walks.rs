@@ -150,8 +150,8 @@ fn settle(node: &mut Node, enforcer: &Enforcer, results: &Sender<Finished>, now:
         if partition.start_settling(is_wanted, now) {
             let (filesystem, results) = (partition.filesystem.clone(), results.clone());
             tokio::task::spawn_blocking(move || {
-                let space =
-                    filesystem.settle().inspect_err(|error| debug!("not settled: {error:#}"));
+                let space = crate::measure::filesystem::settle(&filesystem)
+                    .inspect_err(|error| debug!("not settled: {error:#}"));
                 let _ = results
                     .blocking_send(Finished::Settling { partition: index, space: space.ok() });
             });

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 
 use watchdog_ebpf::{Call, Effect, Extent, Place};
 
-use crate::measure::scratch::DiskUse;
-use crate::model::Ask;
+use crate::model::{Ask, DiskUse};
 
 /// As the probes saw each call when it began.
 pub fn of(calls: impl IntoIterator<Item = Call>) -> Ask {

@@ -6,7 +6,8 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::measure::cgroup::Cgroup;
+use crate::measure::cgroup::CgroupFiles;
+use crate::model::Cgroup;
 use crate::state::{self, RUN_DIRECTORY, unless_missing};
 
 pub const FREEZE: &str = "cgroup.freeze";

@@ -9,8 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::changes::{self, FREEZE, unless_gone};
-use crate::measure::cgroup::Cgroup;
-use crate::model::CgroupId;
+use crate::model::{Cgroup, CgroupId};
 
 pub struct Freezer {
     writes: Inotify,

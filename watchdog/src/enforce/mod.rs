@@ -10,44 +10,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 
-use crate::measure::cgroup::Cgroup;
-use crate::measure::scratch::DiskUse;
-use crate::model::{Ask, CgroupId, Pause, Resource};
+use crate::model::{Ask, Cgroup, CgroupId, DiskUse, JobState, Pause, Resource};
 use crate::probes::{Calls, Stops, resource_of};
 use changes::{SWAP_MAX, unless_gone};
 use freezer::Freezer;
 pub use signals::{kill, quit};
 use throttle::Throttle;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Running,
-    /// By the kernel's SIGSTOP, which the job could undo.
-    Stopped,
-    Frozen,
-    Condemned,
-}
-
-impl State {
-    pub const ALL: [Self; 4] = [Self::Running, Self::Stopped, Self::Frozen, Self::Condemned];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Stopped => "stopped",
-            Self::Frozen => "frozen",
-            Self::Condemned => "condemned",
-        }
-    }
-}
-
 pub struct Paused {
-    pub state: State,
+    pub state: JobState,
     pub since: Instant,
     /// When the pause began, or a further call was held.
     pub changed: Instant,
@@ -63,7 +37,7 @@ impl Paused {
     fn new() -> Self {
         let now = Instant::now();
         Self {
-            state: State::Stopped,
+            state: JobState::Stopped,
             since: now,
             changed: now,
             resources: BTreeSet::new(),
@@ -191,14 +165,14 @@ impl Enforcer {
             }
             return;
         }
-        if paused.state == State::Stopped {
-            paused.state = State::Frozen;
+        if paused.state == JobState::Stopped {
+            paused.state = JobState::Frozen;
         }
         signals::resume(&mut self.stops, paused.notes.drain(..));
     }
 
     pub fn condemn(&mut self, job: &Cgroup) {
-        self.paused.entry(job.id).or_insert_with(Paused::new).state = State::Condemned;
+        self.paused.entry(job.id).or_insert_with(Paused::new).state = JobState::Condemned;
         self.freeze(job);
     }
 

@@ -4,7 +4,8 @@ use procfs::process::Process;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use watchdog_ebpf::{Stop, StopKey};
 
-use crate::measure::cgroup::Cgroup;
+use crate::measure::cgroup::CgroupFiles;
+use crate::model::Cgroup;
 use crate::probes::Stops;
 
 /// Returns how many of the processes were still there. A note goes only after its signal, so that

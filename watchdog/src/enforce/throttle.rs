@@ -4,8 +4,7 @@ use tokio::task::JoinHandle;
 
 use super::changes::{self, unless_gone};
 use super::report;
-use crate::measure::cgroup::Cgroup;
-use crate::model::Bytes;
+use crate::model::{Bytes, Cgroup};
 
 /// Each setting, its value, and the growth while paused that calls for it.
 const STAGES: [(&str, &str, Bytes); 2] = [

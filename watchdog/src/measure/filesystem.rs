@@ -9,103 +9,73 @@ use anyhow::{Context, Result};
 use procfs::process::Process;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use crate::model::Bytes;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Plain,
-    /// Lends space to growing files, and shows it as used.
-    Xfs,
-    /// Shows buffered writes as free, and deleted files as used. The path is its sysfs directory.
-    Btrfs(PathBuf),
-}
-
-#[derive(Clone, Debug)]
-pub struct Filesystem {
-    pub path: PathBuf,
-    /// The superblock's device, as the kernel encodes it inside.
-    pub device: u32,
-    pub kind: Kind,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Level {
-    pub total: u64,
-    pub free: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Space {
-    pub bytes: Level,
-    /// A total of 0 means that there is no limit.
-    pub inodes: Level,
-}
+use crate::model::{Bytes, Filesystem, FilesystemKind, Level, Space};
 
 // The arguments are `struct xfs_fs_eofblocks` and `struct btrfs_ioctl_fs_info_args`.
 nix::ioctl_read!(xfs_free_eof_blocks, b'X', 58, [u32; 32]);
 nix::ioctl_read!(btrfs_fs_info, 0x94, 31, [u8; 1024]);
 
-impl Filesystem {
-    pub fn holding(path: &Path) -> Result<Self> {
-        let mount_id = mount_id(path).with_context(|| format!("cannot use {}", path.display()))?;
-        // `st_dev` will not do: on btrfs it names the subvolume.
-        let mounts = Process::myself()?.mountinfo()?;
-        let mount = mounts.iter().find(|mount| mount.mnt_id as u64 == mount_id);
-        let mount = mount.with_context(|| format!("{} is on no known mount", path.display()))?;
-        let (major, minor) = mount.majmin.split_once(':').context("a malformed mount table")?;
-        let kind = match mount.fs_type.as_str() {
-            "xfs" => Kind::Xfs,
-            "btrfs" => Kind::Btrfs(btrfs_directory(path)?),
-            _ => Kind::Plain,
-        };
-        let device = major.parse::<u32>()? << 20 | minor.parse::<u32>()?;
-        Ok(Self { path: path.to_owned(), device, kind })
-    }
+pub fn holding(path: &Path) -> Result<Filesystem> {
+    let mount_id = mount_id(path).with_context(|| format!("cannot use {}", path.display()))?;
+    // `st_dev` will not do: on btrfs it names the subvolume.
+    let mounts = Process::myself()?.mountinfo()?;
+    let mount = mounts.iter().find(|mount| mount.mnt_id as u64 == mount_id);
+    let mount = mount.with_context(|| format!("{} is on no known mount", path.display()))?;
+    let (major, minor) = mount.majmin.split_once(':').context("a malformed mount table")?;
+    let kind = match mount.fs_type.as_str() {
+        "xfs" => FilesystemKind::Xfs,
+        "btrfs" => FilesystemKind::Btrfs(btrfs_directory(path)?),
+        _ => FilesystemKind::Plain,
+    };
+    let device = major.parse::<u32>()? << 20 | minor.parse::<u32>()?;
+    Ok(Filesystem { path: path.to_owned(), device, kind })
+}
 
-    pub fn space(&self) -> Result<Space> {
-        let Kind::Btrfs(directory) = &self.kind else { return self.reported_space() };
-        let mut owed = btrfs_owes(directory)?;
-        let mut space = Space::default();
-        // A commit turns what is owed into what is used, and must not be caught half-way.
-        for _ in 0..4 {
-            space = self.reported_space()?;
-            let before = std::mem::replace(&mut owed, btrfs_owes(directory)?);
-            space.bytes.free = space.bytes.free.saturating_sub(owed);
-            if owed.abs_diff(before) < Bytes::mib(2).0 {
-                break;
-            }
+pub fn space(filesystem: &Filesystem) -> Result<Space> {
+    let FilesystemKind::Btrfs(directory) = &filesystem.kind else {
+        return reported_space(filesystem);
+    };
+    let mut owed = btrfs_owes(directory)?;
+    let mut space = Space::default();
+    // A commit turns what is owed into what is used, and must not be caught half-way.
+    for _ in 0..4 {
+        space = reported_space(filesystem)?;
+        let before = std::mem::replace(&mut owed, btrfs_owes(directory)?);
+        space.bytes.free = space.bytes.free.saturating_sub(owed);
+        if owed.abs_diff(before) < Bytes::mib(2).0 {
+            break;
         }
-        Ok(space)
     }
+    Ok(space)
+}
 
-    fn reported_space(&self) -> Result<Space> {
-        let figures = rustix::fs::statvfs(&self.path)
-            .with_context(|| format!("measuring {}", self.path.display()))?;
-        let free = figures.f_bavail * figures.f_frsize;
-        // Blocks that only root may use are not part of what jobs can share.
-        let total = (figures.f_blocks + figures.f_bavail).saturating_sub(figures.f_bfree);
-        Ok(Space {
-            bytes: Level { total: total * figures.f_frsize, free },
-            inodes: Level { total: figures.f_files, free: figures.f_favail },
-        })
-    }
+fn reported_space(filesystem: &Filesystem) -> Result<Space> {
+    let figures = rustix::fs::statvfs(&filesystem.path)
+        .with_context(|| format!("measuring {}", filesystem.path.display()))?;
+    let free = figures.f_bavail * figures.f_frsize;
+    // Blocks that only root may use are not part of what jobs can share.
+    let total = (figures.f_blocks + figures.f_bavail).saturating_sub(figures.f_bfree);
+    Ok(Space {
+        bytes: Level { total: total * figures.f_frsize, free },
+        inodes: Level { total: figures.f_files, free: figures.f_favail },
+    })
+}
 
-    /// Has the filesystem give back now what it would give back when full. This blocks.
-    pub fn settle(&self) -> Result<Space> {
-        let directory = File::open(&self.path)?;
-        match self.kind {
-            Kind::Plain => {}
-            Kind::Btrfs(_) => rustix::fs::syncfs(directory)?,
-            Kind::Xfs => {
-                let mut request = [0; 32];
-                // Version 1, and wait for files that are busy.
-                request[..2].copy_from_slice(&[1, 1]);
-                // SAFETY: the descriptor is open, and the buffer has the size that XFS expects.
-                unsafe { xfs_free_eof_blocks(directory.as_raw_fd(), &mut request) }?;
-            }
+/// Has the filesystem give back now what it would give back when full. This blocks.
+pub fn settle(filesystem: &Filesystem) -> Result<Space> {
+    let directory = File::open(&filesystem.path)?;
+    match filesystem.kind {
+        FilesystemKind::Plain => {}
+        FilesystemKind::Btrfs(_) => rustix::fs::syncfs(directory)?,
+        FilesystemKind::Xfs => {
+            let mut request = [0; 32];
+            // Version 1, and wait for files that are busy.
+            request[..2].copy_from_slice(&[1, 1]);
+            // SAFETY: the descriptor is open, and the buffer has the size that XFS expects.
+            unsafe { xfs_free_eof_blocks(directory.as_raw_fd(), &mut request) }?;
         }
-        self.space()
     }
+    space(filesystem)
 }
 
 pub fn mount_id(path: &Path) -> io::Result<u64> {

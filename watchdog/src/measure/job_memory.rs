@@ -2,9 +2,9 @@
 
 use procfs::process::Process;
 
-use super::cgroup::Cgroup;
 use super::figures::{self, figure};
-use crate::model::{Bytes, LargestFew};
+use crate::measure::cgroup::CgroupFiles;
+use crate::model::{Bytes, Cgroup, LargestFew};
 
 /// `None` if the cgroup is gone, or has no memory controller.
 pub fn used(cgroup: &Cgroup) -> Option<Bytes> {

@@ -7,18 +7,7 @@ use anyhow::{Context, Result};
 use procfs::{Current, IoPressure, MemoryPressure};
 
 use super::figures::{self, figure};
-use crate::model::Bytes;
-use crate::policy::thrashing::Paging;
-
-#[derive(Clone, Copy, Debug)]
-pub struct NodeMemory {
-    pub total: Bytes,
-    pub available: Bytes,
-    /// What the probes will see for `available`.
-    pub gauge: i64,
-    /// What the probes will see as held: anonymous, locked and unreclaimable slab.
-    pub held: u64,
-}
+use crate::model::{Bytes, NodeMemory, Paging};
 
 pub fn read(low_watermark: Bytes) -> Result<NodeMemory> {
     let listing = fs::read_to_string("/proc/meminfo").context("reading /proc/meminfo")?;

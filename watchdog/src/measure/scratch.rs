@@ -1,6 +1,6 @@
 //! Adds up a job's scratch directory, trusting nothing in it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs;
 use std::io;
@@ -16,9 +16,8 @@ use rustix::fs::{
 };
 use watchdog_ebpf::Extent;
 
-use super::cgroup::Cgroup;
-use super::filesystem::Kind;
-use crate::model::{Bytes, LargestFew};
+use crate::measure::cgroup::CgroupFiles;
+use crate::model::{Bytes, Cgroup, DiskUse, FilesystemKind};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
@@ -32,16 +31,6 @@ const XFS_PREALLOCATED: u32 = 0x2;
 // The argument is `struct fsxattr`, whose first word holds the flags.
 nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
 
-/// A lower bound while the walk goes on, and if part of the tree could not be read.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct DiskUse {
-    pub bytes: u64,
-    pub inodes: u64,
-    pub largest: LargestFew,
-    /// The files that were sought, by inode number. `None` if two had it, as on btrfs they can.
-    pub sighted: BTreeMap<u64, Option<Extent>>,
-}
-
 struct Walk<'a> {
     sought: &'a BTreeSet<u64>,
     root: Statx,
@@ -53,14 +42,14 @@ struct Walk<'a> {
 /// Calls `report` every second, and gives up when that returns false.
 pub fn measure(
     scratch: &Path,
-    kind: &Kind,
+    kind: &FilesystemKind,
     job: Option<&Cgroup>,
     sought: &BTreeSet<u64>,
     mut report: impl FnMut(&DiskUse) -> bool,
 ) -> io::Result<DiskUse> {
     let top = openat(CWD, scratch, DIRECTORY, Mode::empty())?;
     let root = statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?;
-    let lends_space = *kind == Kind::Xfs;
+    let lends_space = *kind == FilesystemKind::Xfs;
     let mut walk =
         Walk { sought, root, lends_space, seen: HashSet::new(), found: DiskUse::default() };
     for pid in job.map(Cgroup::processes).unwrap_or_default() {
@@ -184,7 +173,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn use_of(scratch: &Path) -> DiskUse {
-        measure(scratch, &Kind::Plain, None, &BTreeSet::new(), |_| true).unwrap()
+        measure(scratch, &FilesystemKind::Plain, None, &BTreeSet::new(), |_| true).unwrap()
     }
 
     #[test]
@@ -210,7 +199,7 @@ mod tests {
         let found = use_of(scratch.path());
         assert_eq!((found.bytes as usize / MIB, found.inodes), (0, 3));
         let out = scratch.path().join("out");
-        assert!(measure(&out, &Kind::Plain, None, &BTreeSet::new(), |_| true).is_err());
+        assert!(measure(&out, &FilesystemKind::Plain, None, &BTreeSet::new(), |_| true).is_err());
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! One answer of `check`.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
+pub enum Severity {
     Ok,
     Advice,
     Error,
@@ -9,26 +9,26 @@ pub enum Level {
 
 #[derive(Debug)]
 pub struct Finding {
-    pub level: Level,
+    pub severity: Severity,
     pub what: String,
     pub fix: Option<String>,
 }
 
 impl Finding {
     pub fn ok(what: String) -> Self {
-        Self { level: Level::Ok, what, fix: None }
+        Self { severity: Severity::Ok, what, fix: None }
     }
 
     pub fn advice(what: String, fix: String) -> Self {
-        Self { level: Level::Advice, what, fix: Some(fix) }
+        Self { severity: Severity::Advice, what, fix: Some(fix) }
     }
 
     pub fn error(what: String, fix: String) -> Self {
-        Self { level: Level::Error, what, fix: Some(fix) }
+        Self { severity: Severity::Error, what, fix: Some(fix) }
     }
 
     /// The watchdog's errors give their fix themselves.
     pub fn failure(error: &anyhow::Error) -> Self {
-        Self { level: Level::Error, what: format!("{error:#}"), fix: None }
+        Self { severity: Severity::Error, what: format!("{error:#}"), fix: None }
     }
 }

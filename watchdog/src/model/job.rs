@@ -5,11 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Text};
-
-/// Names are reused from job to job; ids are not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct CgroupId(pub u64);
+use super::{Bytes, CgroupId, Text};
 
 /// The daemon's own handle, since a job has no cgroup while its input arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,4 +33,27 @@ pub struct Claim {
     pub starts: Option<u32>,
     /// False while its files are still coming, or already going.
     pub has_process: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Running,
+    /// By the kernel's SIGSTOP, which the job could undo.
+    Stopped,
+    Frozen,
+    Condemned,
+}
+
+impl JobState {
+    pub const ALL: [Self; 4] = [Self::Running, Self::Stopped, Self::Frozen, Self::Condemned];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Stopped => "stopped",
+            Self::Frozen => "frozen",
+            Self::Condemned => "condemned",
+        }
+    }
 }

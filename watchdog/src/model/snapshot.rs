@@ -41,16 +41,27 @@ impl Resource {
     }
 }
 
+/// The settings that the policy goes by.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub action: Action,
+    pub max_pause: Duration,
+    pub verdicts_per_minute: usize,
+    pub hold_after: Option<usize>,
+    pub max_time_over: Option<Duration>,
+    pub warn_ahead: Duration,
+}
+
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     /// Since the daemon started.
     pub time: Duration,
-    pub pools: Vec<Pool>,
+    pub supplies: Vec<Supply>,
 }
 
 /// One resource, and the jobs that draw on it.
 #[derive(Clone, Debug)]
-pub struct Pool {
+pub struct Supply {
     pub resource: Resource,
     pub headroom: u64,
     pub reserve: Reserve,
@@ -68,7 +79,11 @@ pub struct Pool {
     pub users: Vec<Usage>,
 }
 
-impl Pool {
+impl Supply {
+    pub fn usage_of(&self, job: JobKey) -> Option<&Usage> {
+        self.users.iter().find(|usage| usage.job == job)
+    }
+
     /// What these jobs hold is on its way back.
     pub fn count_as_leaving(&mut self, jobs: &BTreeSet<JobKey>) {
         let leaving = self.users.extract_if(.., |user| jobs.contains(&user.job));
@@ -232,7 +247,7 @@ pub struct Outlook {
     pub has_leaking_job: bool,
 }
 
-/// The answer for one pool. A paused job that is named in no decision is resumed.
+/// The answer for one supply. A paused job that is named in no decision is resumed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
     pub is_short: bool,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Cause, Pool, Resource, Verdict};
+use crate::model::{Cause, Resource, Supply, Verdict};
 
 const CLOSED_AT_MOST: Duration = Duration::from_mins(5);
 
@@ -12,17 +12,18 @@ const CLOSED_AT_MOST: Duration = Duration::from_mins(5);
 pub struct Crowding(BTreeMap<Resource, (Duration, u64)>);
 
 impl Crowding {
-    pub fn lasts(&mut self, pool: &Pool, verdicts: &[Verdict], time: Duration) -> bool {
+    pub fn lasts(&mut self, supply: &Supply, verdicts: &[Verdict], time: Duration) -> bool {
         let evictions = verdicts.iter().filter(|verdict| verdict.cause == Cause::Overcommitted);
-        let evicted = evictions.filter_map(|it| pool.users.iter().find(|user| user.job == it.job));
+        let evicted =
+            evictions.filter_map(|it| supply.users.iter().find(|user| user.job == it.job));
         let needs = evicted.filter_map(|user| Some(user.terms?.requested.max(user.amount)));
-        let earlier = self.0.remove(&pool.resource);
+        let earlier = self.0.remove(&supply.resource);
         let lasting = needs.min().map(|need| (time, need)).or(earlier).filter(|&(since, need)| {
             time - since < CLOSED_AT_MOST
-                && (!pool.users.is_empty() || pool.arriving > 0)
-                && pool.headroom < pool.reserve.recovered().saturating_add(need)
+                && (!supply.users.is_empty() || supply.arriving > 0)
+                && supply.headroom < supply.reserve.recovered().saturating_add(need)
         });
-        self.0.extend(lasting.map(|it| (pool.resource, it)));
+        self.0.extend(lasting.map(|it| (supply.resource, it)));
         lasting.is_some()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::victims;
-use crate::model::{JobKey, Leak, Outlook, Pool, Resource, Usage};
+use crate::model::{JobKey, Leak, Outlook, Resource, Supply, Usage};
 
 /// A leak that falters for a moment is neither named again nor opens the node.
 const WARNING_STANDS_FOR: Duration = Duration::from_secs(20);
@@ -42,14 +42,15 @@ pub struct Forecaster {
 }
 
 impl Forecaster {
-    pub fn look_ahead(&mut self, pool: &Pool, time: Duration, warn_ahead: Duration) -> Outlook {
-        let room = (pool.headroom + pool.arriving).saturating_sub(pool.reserve.short_at()) as f64;
-        let growers = growers(pool);
+    pub fn look_ahead(&mut self, supply: &Supply, time: Duration, warn_ahead: Duration) -> Outlook {
+        let room =
+            (supply.headroom + supply.arriving).saturating_sub(supply.reserve.short_at()) as f64;
+        let growers = growers(supply);
         let seconds = seconds_to_take(room, &growers);
         let time_left = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
 
-        let warnings = self.warnings.entry(pool.resource).or_default();
-        let is_there = |job| pool.users.iter().any(|user| user.job == job);
+        let warnings = self.warnings.entry(supply.resource).or_default();
+        let is_there = |job| supply.users.iter().any(|user| user.job == job);
         warnings.retain(|job, seen| time - *seen < WARNING_STANDS_FOR && job.is_none_or(is_there));
         let leak = time_left.filter(|left| !left.is_zero() && *left <= warn_ahead);
         let leak = leak.and_then(|left| worst_leak(&growers, room, left));
@@ -63,10 +64,14 @@ impl Forecaster {
 }
 
 /// Those that stop soonest come first.
-fn growers(pool: &Pool) -> Vec<Grower> {
-    let outside =
-        Grower { job: None, rate: pool.outside_rate, seconds_to_go: f64::INFINITY, is_leak: true };
-    let all = pool.users.iter().filter_map(Grower::of).chain([outside]);
+fn growers(supply: &Supply) -> Vec<Grower> {
+    let outside = Grower {
+        job: None,
+        rate: supply.outside_rate,
+        seconds_to_go: f64::INFINITY,
+        is_leak: true,
+    };
+    let all = supply.users.iter().filter_map(Grower::of).chain([outside]);
     let mut growers: Vec<_> = all.filter(|grower| grower.rate > 0.0).collect();
     growers.sort_by(|a, b| a.seconds_to_go.total_cmp(&b.seconds_to_go));
     growers

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use super::victims;
-use crate::model::{Cause, JobKey, Pool, Usage, Verdict};
+use crate::model::{Cause, JobKey, Supply, Usage, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,7 +24,7 @@ pub struct Ranked<'a> {
 }
 
 /// The victims first, then the others by their excess for each core, then by their use.
-pub fn ranking<'a>(pool: &'a Pool, verdicts: &[Verdict]) -> Vec<Ranked<'a>> {
+pub fn ranking<'a>(supply: &'a Supply, verdicts: &[Verdict]) -> Vec<Ranked<'a>> {
     let rank = |usage: &'a Usage| {
         let amount = usage.amount.saturating_add(usage.ask().at_least);
         let excess_per_core = usage.terms.map_or(0, |_| victims::excess_per_core(usage, amount));
@@ -36,15 +36,15 @@ pub fn ranking<'a>(pool: &'a Pool, verdicts: &[Verdict]) -> Vec<Ranked<'a>> {
         };
         Ranked { usage, standing, excess_per_core }
     };
-    let mut ranking: Vec<_> = pool.users.iter().map(rank).collect();
+    let mut ranking: Vec<_> = supply.users.iter().map(rank).collect();
     ranking.sort_by_key(|it| {
         Reverse((it.standing == Standing::Preempted, it.excess_per_core, it.usage.amount))
     });
     ranking
 }
 
-pub fn why(pool: &Pool, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -> String {
-    let name = pool.resource.name();
+pub fn why(supply: &Supply, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -> String {
+    let name = supply.resource.name();
     let Some(own) = ranking.iter().find(|it| it.usage.job == job) else {
         return "It is not judged: it is exempt, or on its way out.".into();
     };
@@ -54,7 +54,7 @@ pub fn why(pool: &Pool, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -
         1 => "the only job over".into(),
         count => format!("in place {place} of the {count} over"),
     };
-    let per_core = pool.resource.show(own.excess_per_core);
+    let per_core = supply.resource.show(own.excess_per_core);
     let excess = format!("over its allowance of {name} by {per_core} for each core, and {rank}");
     let shortage = match own.usage.ask().at_least {
         0 => "The node was",
@@ -98,13 +98,13 @@ mod tests {
     fn the_worst_for_each_core_ranks_above_a_larger_honest_job() {
         let wide = job(2, 500, 100).with(|terms| terms.cores = 8);
         let unknown = Usage { terms: None, ..job(4, 50, 0) };
-        let pool = node(10, [job(1, 900, 999), wide, job(3, 200, 100), unknown]);
+        let supply = node(10, [job(1, 900, 999), wide, job(3, 200, 100), unknown]);
         let verdict = Verdict { job: JobKey(3), action: Action::Hold, cause: Cause::Shortage };
-        let ranking = ranking(&pool, &[verdict]);
+        let ranking = ranking(&supply, &[verdict]);
         use Standing::{Over, Preempted, Unknown, Within};
         let standings = Vec::from_iter(ranking.iter().map(|it| (it.usage.job.0, it.standing)));
         assert_eq!(standings, [(3, Preempted), (2, Over), (1, Within), (4, Unknown)]);
-        let why = |job, cause| why(&pool, &ranking, JobKey(job), cause);
+        let why = |job, cause| why(&supply, &ranking, JobKey(job), cause);
         assert!(
             why(3, Some(Cause::Shortage)).contains("100 B for each core, and in place 1 of the 2")
         );

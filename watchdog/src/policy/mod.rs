@@ -23,32 +23,22 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::model::{Action, Alarm, Cause, Decision, JobKey, Pool, Resource, Snapshot, Verdict};
+use crate::model::{
+    Action, Alarm, Cause, Decision, JobKey, Resource, Rules, Snapshot, Supply, Verdict,
+};
 use crowding::Crowding;
 use forecast::Forecaster;
 use overstays::Overstays;
 use pace::Pace;
 
-#[derive(Clone, Copy)]
-pub struct Rules {
-    pub action: Action,
-    pub max_pause: Duration,
-    pub verdicts_per_minute: usize,
-    pub hold_after: Option<usize>,
-    pub max_time_over: Option<Duration>,
-    pub warn_ahead: Duration,
-}
-
-impl Rules {
-    fn verdict(&self, pool: &Pool, job: JobKey, cause: Cause) -> Verdict {
-        let starts = pool.users.iter().find(|user| user.job == job).and_then(|it| it.terms?.starts);
-        let action = match starts.zip(self.hold_after) {
-            _ if cause == Cause::Overcommitted => Action::Evict,
-            Some((starts, most)) if starts as usize >= most => Action::Hold,
-            _ => self.action,
-        };
-        Verdict { job, action, cause }
-    }
+fn verdict(rules: &Rules, supply: &Supply, job: JobKey, cause: Cause) -> Verdict {
+    let starts = supply.usage_of(job).and_then(|usage| usage.terms?.starts);
+    let action = match starts.zip(rules.hold_after) {
+        _ if cause == Cause::Overcommitted => Action::Evict,
+        Some((starts, most)) if starts as usize >= most => Action::Hold,
+        _ => rules.action,
+    };
+    Verdict { job, action, cause }
 }
 
 pub struct Policy {
@@ -81,38 +71,38 @@ impl Policy {
         }
     }
 
-    /// One decision for each pool, in the same order.
+    /// One decision for each supply, in the same order.
     pub fn decide(&mut self, snapshot: &Snapshot) -> Vec<Decision> {
         let mut condemned = BTreeSet::new();
         snapshot
-            .pools
+            .supplies
             .iter()
-            .map(|pool| self.decide_pool(pool, snapshot.time, &mut condemned))
+            .map(|supply| self.decide_on(supply, snapshot.time, &mut condemned))
             .collect()
     }
 
-    fn decide_pool(
+    fn decide_on(
         &mut self,
-        pool: &Pool,
+        supply: &Supply,
         time: Duration,
         condemned: &mut BTreeSet<JobKey>,
     ) -> Decision {
-        let earlier = self.shortages.remove(&pool.resource);
-        let is_short = pool.reserve.is_short(pool.headroom, earlier.is_some());
+        let earlier = self.shortages.remove(&supply.resource);
+        let is_short = supply.reserve.is_short(supply.headroom, earlier.is_some());
         let mut shortage = earlier.filter(|_| is_short).unwrap_or_default();
         let mut decision = Decision { is_short, ..Decision::default() };
 
-        let pool = &*without(pool, condemned);
-        decision.overstayers = self.overstays.review(pool, time, self.rules.max_time_over);
-        self.judge(pool, time, &mut shortage, &mut decision);
-        self.pace.apply(&mut decision, pool, time, &self.rules);
+        let supply = &*without(supply, condemned);
+        decision.overstayers = self.overstays.review(supply, time, self.rules.max_time_over);
+        self.judge(supply, time, &mut shortage, &mut decision);
+        self.pace.apply(&mut decision, supply, time, &self.rules);
         condemned.extend(decision.verdicts.iter().map(|verdict| verdict.job));
-        let is_crowded = self.crowding.lasts(pool, &decision.verdicts, time);
+        let is_crowded = self.crowding.lasts(supply, &decision.verdicts, time);
 
-        let pool = &*without(pool, condemned);
-        decision.outlook = self.forecaster.look_ahead(pool, time, self.rules.warn_ahead);
+        let supply = &*without(supply, condemned);
+        decision.outlook = self.forecaster.look_ahead(supply, time, self.rules.warn_ahead);
         decision.closes_admission = is_short || is_crowded || decision.outlook.has_leaking_job;
-        let review = pauses::review(pool, self.rules.max_pause, shortage.brakes_are_off);
+        let review = pauses::review(supply, self.rules.max_pause, shortage.brakes_are_off);
         if review.has_expired {
             decision.alarms.push(Alarm::PauseExpired);
         }
@@ -120,19 +110,27 @@ impl Policy {
         if is_short {
             shortage.brakes_are_off |= review.has_expired;
             decision.brakes_are_off = shortage.brakes_are_off;
-            self.shortages.insert(pool.resource, shortage);
+            self.shortages.insert(supply.resource, shortage);
         }
         decision
     }
 
     /// Limits come first, then the shortage, then the time over. Each counts on what the ones
     /// before it free.
-    fn judge(&self, pool: &Pool, time: Duration, shortage: &mut Shortage, decision: &mut Decision) {
+    fn judge(
+        &self,
+        supply: &Supply,
+        time: Duration,
+        shortage: &mut Shortage,
+        decision: &mut Decision,
+    ) {
         let mut sentence = |cause, jobs: Vec<JobKey>| {
-            decision.verdicts.extend(jobs.iter().map(|&job| self.rules.verdict(pool, job, cause)));
-            without(pool, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
+            decision
+                .verdicts
+                .extend(jobs.iter().map(|&job| verdict(&self.rules, supply, job, cause)));
+            without(supply, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
         };
-        let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(pool));
+        let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(supply));
         match table::first_match(&rest, time, decision.is_short, shortage) {
             table::Outcome::Nothing => {}
             table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
@@ -144,11 +142,11 @@ impl Policy {
     }
 }
 
-fn without<'a>(pool: &'a Pool, condemned: &BTreeSet<JobKey>) -> Cow<'a, Pool> {
+fn without<'a>(supply: &'a Supply, condemned: &BTreeSet<JobKey>) -> Cow<'a, Supply> {
     if condemned.is_empty() {
-        return Cow::Borrowed(pool);
+        return Cow::Borrowed(supply);
     }
-    let mut pool = pool.clone();
-    pool.count_as_leaving(condemned);
-    Cow::Owned(pool)
+    let mut supply = supply.clone();
+    supply.count_as_leaving(condemned);
+    Cow::Owned(supply)
 }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::Rules;
-use crate::model::{Cause, Decision, JobKey, Pool, Resource, Waiting};
+use crate::model::{Cause, Decision, JobKey, Resource, Rules, Supply, Waiting};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -16,22 +15,28 @@ pub struct Pace {
 
 impl Pace {
     /// Takes the verdicts that are past the limit out of the decision, and has their offenders wait.
-    pub fn apply(&mut self, decision: &mut Decision, pool: &Pool, time: Duration, rules: &Rules) {
+    pub fn apply(
+        &mut self,
+        decision: &mut Decision,
+        supply: &Supply,
+        time: Duration,
+        rules: &Rules,
+    ) {
         self.verdicts.retain(|&passed| time - passed < MINUTE);
         let left = rules.verdicts_per_minute.saturating_sub(self.verdicts.len());
         let granted = left.min(decision.verdicts.len());
         self.verdicts.extend(std::iter::repeat_n(time, granted));
         let deferred = decision.verdicts.split_off(granted);
 
-        let waiting_since = self.waiting_since.entry(pool.resource).or_default();
-        let usage_of = |job: JobKey| pool.users.iter().find(|user| user.job == job);
+        let waiting_since = self.waiting_since.entry(supply.resource).or_default();
+        let usage_of = |job: JobKey| supply.users.iter().find(|user| user.job == job);
         // An offender that is between two measurements has not been cleared.
         let is_unmeasured = |job: JobKey| {
             usage_of(job).is_some_and(|user| {
                 let is_contested = decision.is_short || user.pause.is_some();
                 let bound =
                     user.terms.map_or(0, |it| it.allowance.min(it.limit.unwrap_or(u64::MAX)));
-                user.possible() > bound && (!user.is_fresh || (is_contested && !pool.is_settled))
+                user.possible() > bound && (!user.is_fresh || (is_contested && !supply.is_settled))
             })
         };
         waiting_since

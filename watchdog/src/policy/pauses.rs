@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::victims;
-use crate::model::{JobKey, Pool};
+use crate::model::{JobKey, Supply};
 
 #[derive(Default)]
 pub struct Review {
@@ -12,14 +12,14 @@ pub struct Review {
 }
 
 /// A job waits if, by measurement, the brake was right to stop it.
-pub fn review(pool: &Pool, max_pause: Duration, brakes_are_off: bool) -> Review {
+pub fn review(supply: &Supply, max_pause: Duration, brakes_are_off: bool) -> Review {
     let mut review = Review::default();
-    let mut room = pool.headroom;
-    for user in &pool.users {
+    let mut room = supply.headroom;
+    for user in &supply.users {
         let Some(pause) = user.pause else { continue };
         let left = room.saturating_sub(pause.ask.at_most);
-        let lacks_room = pool.reserve.floor_is_reached(left)
-            || (pool.reserve.is_reached(left) && victims::may_be_over(user));
+        let lacks_room = supply.reserve.floor_is_reached(left)
+            || (supply.reserve.is_reached(left) && victims::may_be_over(user));
         let limit = user.terms.and_then(|terms| terms.limit);
         let is_exact = user.is_fresh && user.ceiling == user.amount;
         let may_be_past_limit = !is_exact && limit.is_some_and(|it| user.possible() > it);

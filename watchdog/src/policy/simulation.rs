@@ -117,7 +117,7 @@ impl Node {
         }
     }
 
-    fn pool(&self, now: u64) -> Pool {
+    fn supply(&self, now: u64) -> Supply {
         let usage = |(key, job): (usize, &Job)| Usage {
             job: JobKey(key as u64),
             amount: job.used,
@@ -132,7 +132,7 @@ impl Node {
                 ask: Ask::default(),
             }),
         };
-        Pool {
+        Supply {
             resource: Resource::Memory,
             headroom: self.headroom(),
             reserve: self.reserve,
@@ -157,15 +157,15 @@ impl Node {
         }
     }
 
-    fn check(&self, pool: &Pool, decision: &Decision, was_ever_short: bool) {
+    fn check(&self, supply: &Supply, decision: &Decision, was_ever_short: bool) {
         let victims: Vec<_> =
             decision.verdicts.iter().map(|it| &self.jobs[it.job.0 as usize]).collect();
         let Some(last) = decision.verdicts.last() else { return };
         assert!(
-            was_ever_short && pool.headroom < self.reserve.recovered(),
+            was_ever_short && supply.headroom < self.reserve.recovered(),
             "P3: a verdict on a node with room"
         );
-        let lacking = self.reserve.recovered().saturating_sub(pool.headroom + pool.arriving);
+        let lacking = self.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
         let mut staying: Vec<_> = self.jobs.iter().filter(|job| job.gone_at.is_none()).collect();
         let fewer = victims.len() - 1;
         let one_fewer_frees: u64 = if last.action == Action::Hold {
@@ -173,13 +173,13 @@ impl Node {
             victims[..fewer].iter().map(|job| job.used).sum()
         } else {
             assert!(
-                self.reserve.floor_is_reached(pool.headroom),
+                self.reserve.floor_is_reached(supply.headroom),
                 "P2: an eviction above the floor"
             );
             let is_offender =
                 |user: &Usage| user.terms.is_some_and(|it| user.amount > it.allowance);
             assert!(
-                !pool.users.iter().any(is_offender),
+                !supply.users.iter().any(is_offender),
                 "P2: an honest job went in an offender's place"
             );
             assert!(
@@ -202,11 +202,12 @@ impl Node {
                 .filter(|job| job.gone_at == Some(now))
                 .for_each(|job| job.used = 0);
             self.grow(now);
-            let snapshot = Snapshot { time: Duration::from_secs(now), pools: vec![self.pool(now)] };
-            let (decision, pool) = (policy.decide(&snapshot).remove(0), &snapshot.pools[0]);
-            was_ever_short |= pool.headroom <= self.reserve.0 * 9 / 8;
-            self.check(pool, &decision, was_ever_short);
-            assert!(self.outside > 0 || pool.headroom > 0, "P1: the jobs took everything");
+            let snapshot =
+                Snapshot { time: Duration::from_secs(now), supplies: vec![self.supply(now)] };
+            let (decision, supply) = (policy.decide(&snapshot).remove(0), &snapshot.supplies[0]);
+            was_ever_short |= supply.headroom <= self.reserve.0 * 9 / 8;
+            self.check(supply, &decision, was_ever_short);
+            assert!(self.outside > 0 || supply.headroom > 0, "P1: the jobs took everything");
             for (key, job) in self.jobs.iter_mut().enumerate() {
                 let key = JobKey(key as u64);
                 job.paused_since = job.paused_since.filter(|_| decision.keep_paused.contains(&key));

@@ -38,13 +38,13 @@ fn of_those_that_overstay_only_as_many_go_as_make_room() {
 
 #[test]
 fn time_with_room_does_not_count_and_starts_the_clock_anew() {
-    let pools = [700, 700, 800, 800, 800, 700, 700].map(|left| node(left, [job(1, 300, 100)]));
-    assert_eq!(victims(&under(IMPATIENT, &pools)), nobody());
+    let supplies = [700, 700, 800, 800, 800, 700, 700].map(|left| node(left, [job(1, 300, 100)]));
+    assert_eq!(victims(&under(IMPATIENT, &supplies)), nobody());
 }
 
 #[test]
 fn an_overstayer_does_not_pay_for_a_shortage_from_outside() {
-    let short = Pool { outside_growth: 500, ..node(300, [job(1, 300, 100)]) };
+    let short = Supply { outside_growth: 500, ..node(300, [job(1, 300, 100)]) };
     let decision = under(IMPATIENT, &vec![short; 3]);
     assert_eq!((victims(&decision), decision.alarms), (nobody(), vec![Alarm::OutsideGrowth]));
 }
@@ -91,7 +91,7 @@ fn a_leak_that_its_limit_will_stop_is_no_danger_to_the_node() {
 
 #[test]
 fn a_leak_outside_the_jobs_is_named_but_leaves_admission_open() {
-    let decision = after(&[Pool { outside_rate: 10.0, ..node(1450, [job(1, 200, 100)]) }]);
+    let decision = after(&[Supply { outside_rate: 10.0, ..node(1450, [job(1, 200, 100)]) }]);
     assert_eq!((decision.outlook.new_leak.unwrap().job, decision.closes_admission), (None, false));
 }
 

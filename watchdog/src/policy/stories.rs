@@ -52,8 +52,8 @@ impl Usage {
     }
 }
 
-pub fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
-    Pool {
+pub fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Supply {
+    Supply {
         resource: Resource::Memory,
         headroom,
         reserve: Reserve(400),
@@ -67,18 +67,18 @@ pub fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Pool {
     }
 }
 
-/// The decision on the last of `pools`, which come ten seconds apart.
-pub fn after(pools: &[Pool]) -> Decision {
-    under(RULES, pools)
+/// The decision on the last of `supplies`, which come ten seconds apart.
+pub fn after(supplies: &[Supply]) -> Decision {
+    under(RULES, supplies)
 }
 
-pub fn under(rules: Rules, pools: &[Pool]) -> Decision {
+pub fn under(rules: Rules, supplies: &[Supply]) -> Decision {
     let mut policy = Policy::new(rules);
-    let decide = |(step, pool): (usize, &Pool)| {
+    let decide = |(step, supply): (usize, &Supply)| {
         let time = Duration::from_secs(10 * step as u64);
-        policy.decide(&Snapshot { time, pools: vec![pool.clone()] })
+        policy.decide(&Snapshot { time, supplies: vec![supply.clone()] })
     };
-    pools.iter().enumerate().flat_map(decide).last().unwrap()
+    supplies.iter().enumerate().flat_map(decide).last().unwrap()
 }
 
 pub fn victims(decision: &Decision) -> Vec<u64> {
@@ -123,16 +123,16 @@ fn as_many_go_as_end_the_shortage_and_the_rest_wait_for_their_space() {
 
 #[test]
 fn space_on_its_way_spares_a_second_victim() {
-    let pool = Pool { arriving: 200, ..node(400, [job(1, 300, 100)]) };
-    assert_eq!(victims(&after(&[pool])), nobody());
+    let supply = Supply { arriving: 200, ..node(400, [job(1, 300, 100)]) };
+    assert_eq!(victims(&after(&[supply])), nobody());
 }
 
 #[test]
 fn a_victim_of_one_resource_relieves_the_other() {
     let memory = node(400, [job(1, 300, 100), job(2, 10, 100)]);
     let disk =
-        Pool { resource: Resource::Disk(0), ..node(400, [job(1, 250, 900), job(2, 300, 100)]) };
-    let snapshot = Snapshot { time: Duration::ZERO, pools: vec![memory, disk] };
+        Supply { resource: Resource::Disk(0), ..node(400, [job(1, 250, 900), job(2, 300, 100)]) };
+    let snapshot = Snapshot { time: Duration::ZERO, supplies: vec![memory, disk] };
     let decisions = Policy::new(RULES).decide(&snapshot);
     assert_eq!(decisions.iter().flat_map(victims).collect::<Vec<_>>(), [1]);
 }
@@ -146,7 +146,7 @@ fn a_shortage_lasts_until_half_as_much_again_as_the_reserve_is_free() {
 #[test]
 fn nobody_pays_for_growth_outside_the_jobs_even_a_minute_later() {
     let quiet = node(300, [Usage { growth: 150, ..job(1, 150, 100) }]);
-    let filling = Pool { outside_growth: 2000, ..quiet.clone() };
+    let filling = Supply { outside_growth: 2000, ..quiet.clone() };
     let decision = after(&[filling.clone(), quiet]);
     assert_eq!((victims(&decision), decision.alarms), (nobody(), vec![Alarm::OutsideGrowth]));
     // Unless a job then runs away itself.
@@ -155,37 +155,37 @@ fn nobody_pays_for_growth_outside_the_jobs_even_a_minute_later() {
 
 #[test]
 fn a_runaway_cannot_hide_behind_an_outside_cause_that_left_little_room() {
-    let filling = Pool { outside_growth: 2000, ..node(60, [job(1, 150, 100)]) };
+    let filling = Supply { outside_growth: 2000, ..node(60, [job(1, 150, 100)]) };
     assert_eq!(victims(&after(&[filling, node(25, [job(1, 185, 100)])])), [1]);
 }
 
 #[test]
 fn nobody_is_evicted_for_what_a_slow_leaver_holds() {
-    let pool = Pool { may_evict: false, ..node(50, [job(1, 900, 1000)]) };
-    assert_eq!(victims(&after(&[pool.clone(), pool])), nobody());
+    let supply = Supply { may_evict: false, ..node(50, [job(1, 900, 1000)]) };
+    assert_eq!(victims(&after(&[supply.clone(), supply])), nobody());
 }
 
 #[test]
 fn an_unknown_request_or_a_stale_figure_is_no_ground_for_a_verdict() {
     let unknown = Usage { terms: None, ..job(1, 5000, 100) }.paused(1);
-    let pool =
+    let supply =
         node(50, [unknown, Usage { is_fresh: false, ..job(2, 5000, 100) }, job(3, 900, 900)]);
-    let decision = after(&[pool.clone(), pool]);
+    let decision = after(&[supply.clone(), supply]);
     assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
 }
 
 #[test]
 fn a_slight_offender_is_spared_while_a_larger_jobs_request_is_on_its_way() {
     let newcomer = |is_awaited| Usage { terms: None, is_awaited, ..job(1, 5000, 0) };
-    let pool = |is_awaited| node(400, [newcomer(is_awaited), job(2, 300, 290)]);
-    assert_eq!(victims(&after(&[pool(true)])), nobody());
-    assert_eq!(victims(&after(&[pool(false)])), [2]);
+    let supply = |is_awaited| node(400, [newcomer(is_awaited), job(2, 300, 290)]);
+    assert_eq!(victims(&after(&[supply(true)])), nobody());
+    assert_eq!(victims(&after(&[supply(false)])), [2]);
 }
 
 #[test]
 fn a_filesystem_must_have_settled_before_anyone_goes() {
-    let pool = Pool { is_settled: false, ..node(0, [job(1, 900, 100)]) };
-    assert_eq!(victims(&after(&[pool])), nobody());
+    let supply = Supply { is_settled: false, ..node(0, [job(1, 900, 100)]) };
+    assert_eq!(victims(&after(&[supply])), nobody());
 }
 
 #[test]
@@ -193,10 +193,10 @@ fn an_overcommitted_node_evicts_the_fewest_jobs_and_of_those_the_youngest() {
     let aged = |key, amount, seconds| {
         job(key, amount, 1000).with(|it| it.run_time = Duration::from_secs(seconds))
     };
-    let pool = node(100, [aged(1, 900, 500), aged(2, 600, 50), aged(3, 300, 1), aged(4, 300, 2)]);
-    assert_eq!(victims(&after(std::slice::from_ref(&pool))), nobody(), "not for a moment's dip");
+    let supply = node(100, [aged(1, 900, 500), aged(2, 600, 50), aged(3, 300, 1), aged(4, 300, 2)]);
+    assert_eq!(victims(&after(std::slice::from_ref(&supply))), nobody(), "not for a moment's dip");
     let verdict = Verdict { job: JobKey(2), action: Action::Evict, cause: Cause::Overcommitted };
-    assert_eq!(after(&[pool.clone(), pool]).verdicts, [verdict]);
+    assert_eq!(after(&[supply.clone(), supply]).verdicts, [verdict]);
 }
 
 #[test]
@@ -220,9 +220,9 @@ fn a_gated_call_counts_as_use_and_against_headroom() {
 
 #[test]
 fn an_honest_call_displaces_an_offender_only_if_that_makes_room() {
-    let pool = |amount| node(1000, [job(1, 0, 9000).asking(amount), job(2, 800, 100)]);
-    assert_eq!(victims(&after(&[pool(1500)])), [2]);
-    let decision = after(&[pool(5000)]);
+    let supply = |amount| node(1000, [job(1, 0, 9000).asking(amount), job(2, 800, 100)]);
+    assert_eq!(victims(&after(&[supply(1500)])), [2]);
+    let decision = after(&[supply(5000)]);
     assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
 }
 
@@ -243,7 +243,7 @@ fn a_pause_ends_at_max_pause_and_the_brakes_stay_off_until_recovery() {
 
 #[test]
 fn thrashing_costs_one_job_that_is_well_over() {
-    let thrashing = |jobs| Pool { is_thrashing: true, ..node(2000, jobs) };
+    let thrashing = |jobs| Supply { is_thrashing: true, ..node(2000, jobs) };
     let decision = after(&[thrashing([job(1, 900, 100), job(2, 800, 100)])]);
     assert_eq!(
         decision.verdicts,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Shortage, victims};
-use crate::model::{Alarm, Cause, JobKey, Pool, Usage};
+use crate::model::{Alarm, Cause, JobKey, Supply, Usage};
 
 /// The brakes hold the floor, so honest jobs need not be evicted for a moment's dip.
 const FLOOR_GRACE: Duration = Duration::from_secs(2);
@@ -15,37 +15,37 @@ pub enum Outcome {
 }
 
 pub fn first_match(
-    pool: &Pool,
+    supply: &Supply,
     time: Duration,
     is_short: bool,
     shortage: &mut Shortage,
 ) -> Outcome {
-    let is_at_floor = pool.reserve.floor_is_reached(pool.headroom);
+    let is_at_floor = supply.reserve.floor_is_reached(supply.headroom);
     shortage.at_floor_since = shortage.at_floor_since.or(Some(time)).filter(|_| is_at_floor);
-    let over = victims::ranked_by_excess(pool);
-    let asked = asked(pool, &over);
-    let is_short = is_short || pool.reserve.is_reached(pool.headroom.saturating_sub(asked));
-    if !(is_short || pool.is_thrashing) || !pool.is_settled {
+    let over = victims::ranked_by_excess(supply);
+    let asked = asked(supply, &over);
+    let is_short = is_short || supply.reserve.is_reached(supply.headroom.saturating_sub(asked));
+    if !(is_short || supply.is_thrashing) || !supply.is_settled {
         return Outcome::Nothing;
     }
 
-    let wanted = pool.reserve.recovered().saturating_add(asked);
-    let lacking = wanted.saturating_sub(pool.headroom + pool.arriving);
-    if if is_short { lacking == 0 } else { pool.arriving > 0 } {
+    let wanted = supply.reserve.recovered().saturating_add(asked);
+    let lacking = wanted.saturating_sub(supply.headroom + supply.arriving);
+    if if is_short { lacking == 0 } else { supply.arriving > 0 } {
         return Outcome::Nothing;
     }
 
-    if outside_grew_more(pool) {
+    if outside_grew_more(supply) {
         // What looks like outside growth may be a job's that has yet to be measured.
-        if pool.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
+        if supply.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
             return Outcome::Nothing;
         }
-        let leeway = pool.reserve.floor().min(pool.headroom / 2);
-        shortage.jobs_excused_up_to = Some(total_use(pool) + leeway);
+        let leeway = supply.reserve.floor().min(supply.headroom / 2);
+        shortage.jobs_excused_up_to = Some(total_use(supply) + leeway);
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
     // The cause does not change just because the minute has passed.
-    let with_calls = total_use(pool).saturating_add(asked);
+    let with_calls = total_use(supply).saturating_add(asked);
     if shortage.jobs_excused_up_to.is_some_and(|excused| with_calls <= excused) {
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
@@ -54,15 +54,15 @@ pub fn first_match(
         (Cause::Shortage, victims::shortest_prefix(&over, lacking))
     } else {
         // Nobody knows how much is lacking, so one job at a time, and not for a trifle.
-        let floor = pool.reserve.floor();
+        let floor = supply.reserve.floor();
         let worth_it = over.iter().find(|user| victims::excess(user, user.proven()) > floor);
         (Cause::Thrashing, worth_it.into_iter().copied().collect())
     };
     match chosen.last() {
-        Some(last) if victims::may_yet_be_outranked(pool, last) => Outcome::Nothing,
+        Some(last) if victims::may_yet_be_outranked(supply, last) => Outcome::Nothing,
         Some(_) => Outcome::Preempt(cause, chosen.iter().map(|user| user.job).collect()),
         None if shortage.at_floor_since.is_some_and(|since| time - since >= FLOOR_GRACE) => {
-            overcommitted(pool)
+            overcommitted(supply)
         }
         None => Outcome::Nothing,
     }
@@ -70,36 +70,36 @@ pub fn first_match(
 
 /// What gated calls count against the headroom. A call within its job's allowance counts only if
 /// preempting the jobs that are over could make room for it.
-fn asked(pool: &Pool, over: &[&Usage]) -> u64 {
+fn asked(supply: &Supply, over: &[&Usage]) -> u64 {
     let attainable =
-        pool.headroom + pool.arriving + over.iter().map(|user| user.amount).sum::<u64>();
+        supply.headroom + supply.arriving + over.iter().map(|user| user.amount).sum::<u64>();
     let counts = |user: &&Usage| {
-        let fits = !pool.reserve.floor_is_reached(attainable.saturating_sub(user.ask().at_most));
+        let fits = !supply.reserve.floor_is_reached(attainable.saturating_sub(user.ask().at_most));
         victims::is_over(user) || (fits && user.terms.is_some() && !victims::may_be_over(user))
     };
-    pool.users.iter().filter(counts).fold(0, |sum, user| sum.saturating_add(user.ask().at_most))
+    supply.users.iter().filter(counts).fold(0, |sum, user| sum.saturating_add(user.ask().at_most))
 }
 
-fn outside_grew_more(pool: &Pool) -> bool {
-    let own = pool.users.iter().map(|user| user.growth.saturating_add(user.ask().at_least));
+fn outside_grew_more(supply: &Supply) -> bool {
+    let own = supply.users.iter().map(|user| user.growth.saturating_add(user.ask().at_least));
     // Less than the floor is noise in the kernel's own accounts.
-    pool.outside_growth > own.fold(0, u64::saturating_add).max(pool.reserve.floor())
+    supply.outside_growth > own.fold(0, u64::saturating_add).max(supply.reserve.floor())
 }
 
-fn total_use(pool: &Pool) -> u64 {
-    pool.users.iter().map(|user| user.amount).sum()
+fn total_use(supply: &Supply) -> u64 {
+    supply.users.iter().map(|user| user.amount).sum()
 }
 
-fn overcommitted(pool: &Pool) -> Outcome {
-    let lacking = pool.reserve.recovered().saturating_sub(pool.headroom + pool.arriving);
+fn overcommitted(supply: &Supply) -> Outcome {
+    let lacking = supply.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
     let is_doubtful = |user: &Usage| match user.terms {
         Some(_) => victims::may_be_over(user) || (user.is_awaited && !user.is_fresh),
-        None => user.possible() > pool.reserve.floor(),
+        None => user.possible() > supply.reserve.floor(),
     };
-    if !pool.may_evict || pool.users.iter().any(is_doubtful) {
+    if !supply.may_evict || supply.users.iter().any(is_doubtful) {
         return Outcome::Nothing;
     }
-    match victims::fewest_losing_least(pool, lacking) {
+    match victims::fewest_losing_least(supply, lacking) {
         Some(jobs) => Outcome::Preempt(Cause::Overcommitted, jobs),
         None => Outcome::Alarm(Alarm::BeyondTheJobs),
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::model::Paging;
+
 /// Each judgement covers at least this long.
 const WINDOW: Duration = Duration::from_secs(3);
 const WINDOWS_NEEDED: u32 = 2;
@@ -11,18 +13,6 @@ const MAJOR_FAULTS_PER_SECOND: f64 = 10.0;
 const PAGES_PER_SECOND: f64 = 512.0;
 /// Pages that come back one at a time, at a pace that even a spinning disk keeps.
 const SINGLE_FAULTS_PER_SECOND: f64 = 50.0;
-
-/// Totals since boot.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Paging {
-    pub stalled: Duration,
-    pub waited_for_disk: Duration,
-    pub major_faults: u64,
-    pub refaulted_pages: u64,
-    pub swapped_out_pages: u64,
-    /// For the node's sake, not for a cgroup's own limit.
-    pub reclaimed_pages: u64,
-}
 
 #[derive(Default)]
 pub struct Detector {

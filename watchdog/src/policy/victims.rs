@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{JobKey, Pool, Usage};
+use crate::model::{JobKey, Supply, Usage};
 
 /// With no known request, all of `amount` may be excess.
 pub fn excess(user: &Usage, amount: u64) -> u64 {
@@ -21,15 +21,15 @@ pub fn may_be_over(user: &Usage) -> bool {
     user.terms.is_none() || excess(user, user.possible()) > 0
 }
 
-pub fn past_their_limits(pool: &Pool) -> Vec<JobKey> {
+pub fn past_their_limits(supply: &Supply) -> Vec<JobKey> {
     let is_past =
         |user: &&Usage| user.terms.and_then(|it| it.limit).is_some_and(|it| user.proven() > it);
-    pool.users.iter().filter(is_past).map(|user| user.job).collect()
+    supply.users.iter().filter(is_past).map(|user| user.job).collect()
 }
 
 /// The jobs that are over, worst first.
-pub fn ranked_by_excess(pool: &Pool) -> Vec<&Usage> {
-    let mut over: Vec<_> = pool.users.iter().filter(|user| is_over(user)).collect();
+pub fn ranked_by_excess(supply: &Supply) -> Vec<&Usage> {
+    let mut over: Vec<_> = supply.users.iter().filter(|user| is_over(user)).collect();
     over.sort_by_key(|user| Reverse(excess_per_core(user, user.proven())));
     over
 }
@@ -45,9 +45,9 @@ pub fn shortest_prefix<'a>(ranked: &[&'a Usage], mut lacking: u64) -> Vec<&'a Us
 }
 
 /// Whether a job whose figures are about to arrive could turn out to be worse than `victim`.
-pub fn may_yet_be_outranked(pool: &Pool, victim: &Usage) -> bool {
+pub fn may_yet_be_outranked(supply: &Supply, victim: &Usage) -> bool {
     let bar = excess_per_core(victim, victim.proven());
-    pool.users.iter().any(|user| {
+    supply.users.iter().any(|user| {
         let is_known = user.terms.is_some() && user.is_fresh;
         user.job != victim.job
             && user.is_awaited
@@ -57,10 +57,10 @@ pub fn may_yet_be_outranked(pool: &Pool, victim: &Usage) -> bool {
 }
 
 /// As few jobs as can free `lacking`, preferring those that have done the least work.
-pub fn fewest_losing_least(pool: &Pool, mut lacking: u64) -> Option<Vec<JobKey>> {
+pub fn fewest_losing_least(supply: &Supply, mut lacking: u64) -> Option<Vec<JobKey>> {
     let work = |user: &Usage| user.terms.map(|terms| terms.run_time * terms.cores);
     let mut by_size: Vec<_> =
-        pool.users.iter().filter(|user| user.terms.is_some() && user.is_fresh).collect();
+        supply.users.iter().filter(|user| user.terms.is_some() && user.is_fresh).collect();
     by_size.sort_by_key(|user| Reverse(user.amount));
     let sum = |users: &[&Usage]| users.iter().map(|user| user.amount).sum::<u64>();
     let count = (0..=by_size.len()).find(|&count| sum(&by_size[..count]) >= lacking)?;

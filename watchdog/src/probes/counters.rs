@@ -12,9 +12,7 @@ use watchdog_ebpf::{
 };
 
 use super::take_map;
-use crate::measure::cgroup::Base;
-use crate::measure::filesystem::{Filesystem, Kind};
-use crate::model::CgroupId;
+use crate::model::{Base, CgroupId, Filesystem, FilesystemKind};
 use crate::policy::budget::Budget;
 
 /// If the daemon hangs, the brakes let go after this long.
@@ -41,7 +39,7 @@ pub fn unbraked<'a>(
 ) -> NodeLines {
     let mut drawn = NodeLines { gate_is_live: gate_is_live.into(), ..NodeLines::IDLE };
     for ((slot, filesystem), index) in drawn.partitions.iter_mut().zip(partitions).zip(0..) {
-        let copies_on_write = matches!(filesystem.kind, Kind::Btrfs(_)).into();
+        let copies_on_write = matches!(filesystem.kind, FilesystemKind::Btrfs(_)).into();
         *slot = PartitionLines { device: filesystem.device, index, copies_on_write, ..*slot };
     }
     drawn

@@ -29,7 +29,8 @@ pub struct Step {
     pub clock_ns: u64,
     #[serde(default, skip_serializing_if = "Changes::is_empty")]
     pub jobs: Changes<JobFacts>,
-    pub pools: Vec<PoolFacts>,
+    #[serde(rename = "pools")]
+    pub supplies: Vec<SupplyFacts>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub verdicts: Vec<PassedVerdict>,
 }
@@ -64,7 +65,7 @@ pub struct Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct PoolFacts {
+pub struct SupplyFacts {
     pub resource: Resource,
     pub total: u64,
     pub cores: u32,

@@ -5,10 +5,10 @@ use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::time::SystemTime;
 
 use super::format::{
-    self, Changes, JobFacts, Line, PassedVerdict, PoolFacts, Step, UseFacts, VERSION,
+    self, Changes, JobFacts, Line, PassedVerdict, Step, SupplyFacts, UseFacts, VERSION,
 };
 use crate::config::Config;
-use crate::model::{Decision, JobKey, Pool, Resource, Snapshot, Verdict};
+use crate::model::{Decision, JobKey, Resource, Snapshot, Supply, Verdict};
 
 const MOST_STEPS_WAITING: usize = 256;
 
@@ -19,7 +19,7 @@ pub struct Moment<'a> {
     pub jobs: BTreeMap<JobKey, JobFacts>,
     /// With the jobs that are exempt or only reported, since other settings may judge them.
     pub snapshot: Snapshot,
-    /// Each pool's total, and the cores that share it.
+    /// Each supply's total, and the cores that share it.
     pub sizes: Vec<(u64, u32)>,
 }
 
@@ -62,11 +62,11 @@ impl Recorder {
 
 impl Written {
     fn step(&mut self, moment: Moment, decisions: &[Decision]) -> Step {
-        let pools = &moment.snapshot.pools;
-        let verdicts = pools.iter().zip(decisions).flat_map(|(pool, decision)| {
+        let supplies = &moment.snapshot.supplies;
+        let verdicts = supplies.iter().zip(decisions).flat_map(|(supply, decision)| {
             decision.verdicts.iter().map(|&Verdict { job, action, cause }| PassedVerdict {
                 job,
-                resource: pool.resource,
+                resource: supply.resource,
                 action,
                 cause,
             })
@@ -75,7 +75,11 @@ impl Written {
             uptime_ns: moment.snapshot.time.as_nanos() as u64,
             clock_ns: format::nanoseconds_since_1970(moment.clock),
             jobs: changes(&mut self.jobs, moment.jobs),
-            pools: pools.iter().zip(moment.sizes).map(|(it, size)| self.pool(it, size)).collect(),
+            supplies: supplies
+                .iter()
+                .zip(moment.sizes)
+                .map(|(it, size)| self.supply(it, size))
+                .collect(),
             verdicts: verdicts.collect(),
         };
         // So that the verdict's end is a change, even if it comes before the next step.
@@ -85,21 +89,21 @@ impl Written {
         step
     }
 
-    fn pool(&mut self, pool: &Pool, (total, cores): (u64, u32)) -> PoolFacts {
-        let users = pool.users.iter().map(|user| (user.job, UseFacts::of(user))).collect();
-        PoolFacts {
-            resource: pool.resource,
+    fn supply(&mut self, supply: &Supply, (total, cores): (u64, u32)) -> SupplyFacts {
+        let users = supply.users.iter().map(|user| (user.job, UseFacts::of(user))).collect();
+        SupplyFacts {
+            resource: supply.resource,
             total,
             cores,
-            headroom: pool.headroom,
-            reserve: pool.reserve.0,
-            is_settled: pool.is_settled,
-            is_thrashing: pool.is_thrashing,
-            may_evict: pool.may_evict,
-            arriving: pool.arriving,
-            outside_growth: pool.outside_growth,
-            outside_rate: pool.outside_rate,
-            users: changes(self.users.entry(pool.resource).or_default(), users),
+            headroom: supply.headroom,
+            reserve: supply.reserve.0,
+            is_settled: supply.is_settled,
+            is_thrashing: supply.is_thrashing,
+            may_evict: supply.may_evict,
+            arriving: supply.arriving,
+            outside_growth: supply.outside_growth,
+            outside_rate: supply.outside_rate,
+            users: changes(self.users.entry(supply.resource).or_default(), users),
         }
     }
 }

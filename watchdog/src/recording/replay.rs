@@ -10,7 +10,7 @@ use super::Reader;
 use super::format::{Line, PassedVerdict, Step, time_at};
 use super::scene::Scene;
 use crate::config::Config;
-use crate::model::{Action, Cause, JobKey, Pool, Text, Verdict};
+use crate::model::{Action, Cause, JobKey, Supply, Text, Verdict};
 use crate::policy::Policy;
 
 #[derive(Debug, Default, Serialize)]
@@ -87,14 +87,14 @@ impl Run {
         self.scene.advance(&mut step, &mut self.sentenced);
 
         let mut snapshot = self.scene.snapshot(&step, recorded, config)?;
-        let everyone = (!step.verdicts.is_empty()).then(|| snapshot.pools.clone());
+        let everyone = (!step.verdicts.is_empty()).then(|| snapshot.supplies.clone());
         self.scene.drop_the_exempt(&mut snapshot, config);
-        for pool in &mut snapshot.pools {
-            let arriving = pool.arriving;
-            pool.count_as_leaving(&self.sentenced);
+        for supply in &mut snapshot.supplies {
+            let arriving = supply.arriving;
+            supply.count_as_leaving(&self.sentenced);
             // The recording shows a victim of other settings running on, where it would have gone.
             if !config.draws_the_same_lines_as(recorded) {
-                pool.headroom += std::mem::replace(&mut pool.arriving, arriving) - arriving;
+                supply.headroom += std::mem::replace(&mut supply.arriving, arriving) - arriving;
             }
         }
         let policy = self.policy.get_or_insert_with(|| Policy::new(config.rules()));
@@ -102,9 +102,9 @@ impl Run {
         let decisions = policy.decide(&snapshot);
 
         let time = humantime::format_rfc3339_millis(time_at(step.clock_ns)).to_string();
-        for (pool, decision) in snapshot.pools.iter().zip(decisions) {
+        for (supply, decision) in snapshot.supplies.iter().zip(decisions) {
             for verdict in decision.verdicts {
-                let Some(preemption) = self.describe(verdict, pool, &time) else { continue };
+                let Some(preemption) = self.describe(verdict, supply, &time) else { continue };
                 self.sentenced.insert(verdict.job);
                 self.reported.insert(verdict.job, report.verdicts.len());
                 report.verdicts.push(preemption);
@@ -113,8 +113,9 @@ impl Run {
         for PassedVerdict { job, resource, action, cause } in step.verdicts {
             if let Some(&at) = self.reported.get(&job).filter(|_| self.sentenced.contains(&job)) {
                 report.verdicts[at].recorded = Some(time.clone());
-            } else if let Some(pool) = everyone.iter().flatten().find(|it| it.resource == resource)
-                && let Some(it) = self.describe(Verdict { job, action, cause }, pool, &time)
+            } else if let Some(supply) =
+                everyone.iter().flatten().find(|it| it.resource == resource)
+                && let Some(it) = self.describe(Verdict { job, action, cause }, supply, &time)
             {
                 report.only_recorded.push(Preemption { recorded: Some(time.clone()), ..it });
             }
@@ -125,22 +126,22 @@ impl Run {
         Ok(())
     }
 
-    fn describe(&self, verdict: Verdict, pool: &Pool, time: &str) -> Option<Preemption> {
-        let usage = pool.users.iter().find(|user| user.job == verdict.job)?;
+    fn describe(&self, verdict: Verdict, supply: &Supply, time: &str) -> Option<Preemption> {
+        let usage = supply.users.iter().find(|user| user.job == verdict.job)?;
         let claim = self.scene.claim(verdict.job)?;
         Some(Preemption {
             time: time.into(),
             job: claim.name.clone(),
             slot: Text::new(&claim.slot.0),
             owner: claim.owner.clone(),
-            resource: pool.resource.name(),
+            resource: supply.resource.name(),
             action: verdict.action,
             cause: verdict.cause,
             used: usage.amount,
-            estimated: usage.amount > 0 && !self.scene.was_measured(verdict.job, pool.resource),
+            estimated: usage.amount > 0 && !self.scene.was_measured(verdict.job, supply.resource),
             asked: usage.ask().at_least,
             requested: usage.terms.map(|terms| terms.requested),
-            headroom: pool.headroom,
+            headroom: supply.headroom,
             recorded: None,
         })
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::format::{PoolFacts, Step, TermsKind, UseFacts, time_at};
+use super::format::{Step, SupplyFacts, TermsKind, UseFacts, time_at};
 use crate::config::{Capacity, Config};
-use crate::model::{Bytes, Claim, JobKey, Pool, Reserve, Resource, Snapshot, Terms};
+use crate::model::{Bytes, Claim, JobKey, Reserve, Resource, Snapshot, Supply, Terms};
 
 #[derive(Default)]
 pub struct Scene {
@@ -45,12 +45,12 @@ impl Scene {
         for verdict in &step.verdicts {
             self.jobs.entry(verdict.job).and_modify(|job| job.is_sentenced = true);
         }
-        for pool in &mut step.pools {
-            let users = self.users.entry(pool.resource).or_default();
-            for job in &pool.users.gone {
+        for supply in &mut step.supplies {
+            let users = self.users.entry(supply.resource).or_default();
+            for job in &supply.users.gone {
                 users.remove(job);
             }
-            users.extend(pool.users.set.drain(..));
+            users.extend(supply.users.set.drain(..));
         }
     }
 
@@ -66,7 +66,7 @@ impl Scene {
     pub fn snapshot(&self, step: &Step, recorded: &Config, config: &Config) -> Result<Snapshot> {
         // The recorded daemon measured afresh only where its own settings had a verdict in view.
         let would_measure = !config.draws_the_same_lines_as(recorded);
-        let pool = |facts: &PoolFacts| {
+        let supply = |facts: &SupplyFacts| {
             let reserve = reserve(facts, step, recorded, config)?;
             let capacity = Capacity::of(facts.total, reserve, facts.cores);
             let usage = |(&job, used): (&JobKey, &UseFacts)| {
@@ -82,7 +82,7 @@ impl Scene {
                 usage
             };
             let users = self.users.get(&facts.resource).into_iter().flatten();
-            anyhow::Ok(Pool {
+            anyhow::Ok(Supply {
                 resource: facts.resource,
                 headroom: facts.headroom,
                 reserve,
@@ -96,13 +96,13 @@ impl Scene {
                 users: users.map(usage).collect(),
             })
         };
-        let pools = step.pools.iter().map(pool).collect::<Result<_>>()?;
-        Ok(Snapshot { time: Duration::from_nanos(step.uptime_ns), pools })
+        let supplies = step.supplies.iter().map(supply).collect::<Result<_>>()?;
+        Ok(Snapshot { time: Duration::from_nanos(step.uptime_ns), supplies })
     }
 
     /// An exempt job's growth belongs to the outside.
     pub fn drop_the_exempt(&self, snapshot: &mut Snapshot, config: &Config) {
-        for Pool { users, outside_growth: outside, .. } in &mut snapshot.pools {
+        for Supply { users, outside_growth: outside, .. } in &mut snapshot.supplies {
             users.retain(|user| {
                 let was_exempt = self.jobs.get(&user.job).is_some_and(|job| job.was_exempt);
                 let covers =
@@ -119,19 +119,24 @@ impl Scene {
     }
 }
 
-fn reserve(pool: &PoolFacts, step: &Step, recorded: &Config, config: &Config) -> Result<Reserve> {
-    match pool.resource {
+fn reserve(
+    supply: &SupplyFacts,
+    step: &Step,
+    recorded: &Config,
+    config: &Config,
+) -> Result<Reserve> {
+    match supply.resource {
         // The daemon takes a reserve from the size that it saw when it first looked.
         Resource::Memory if config.memory.reserve == recorded.memory.reserve => {
-            Ok(Reserve(pool.reserve))
+            Ok(Reserve(supply.reserve))
         }
-        Resource::Memory => config.memory.reserve_of(Bytes(pool.total)),
-        _ if config.disk.reserve == recorded.disk.reserve => Ok(Reserve(pool.reserve)),
-        Resource::Disk(_) => config.disk.reserve_of(Bytes(pool.total)),
+        Resource::Memory => config.memory.reserve_of(Bytes(supply.total)),
+        _ if config.disk.reserve == recorded.disk.reserve => Ok(Reserve(supply.reserve)),
+        Resource::Disk(_) => config.disk.reserve_of(Bytes(supply.total)),
         Resource::Inodes(index) => {
-            let disk = step.pools.iter().find(|it| it.resource == Resource::Disk(index));
+            let disk = step.supplies.iter().find(|it| it.resource == Resource::Disk(index));
             let bytes = disk.context("a partition has inodes but no size")?.total;
-            Ok(config.disk.reserve_of(Bytes(bytes))?.scaled(bytes, pool.total))
+            Ok(config.disk.reserve_of(Bytes(bytes))?.scaled(bytes, supply.total))
         }
     }
 }

@@ -5,7 +5,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::config::{Capacity, Config};
-use crate::model::{Bytes, Cause, Claim, JobKey, Pool, Resource, SlotName, Snapshot, Text, Usage};
+use crate::model::{
+    Bytes, Cause, Claim, JobKey, Resource, SlotName, Snapshot, Supply, Text, Usage,
+};
 use crate::policy::Policy;
 use crate::policy::stories::node;
 
@@ -59,11 +61,11 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             pause: None,
         };
         let users = (0..).zip(rates).map(usage).collect();
-        let mut pool = Pool { reserve, users, ..node(headroom, []) };
+        let mut supply = Supply { reserve, users, ..node(headroom, []) };
         let reported = verdicts.iter().map(|(_, job)| *job).collect();
-        let snapshot = Snapshot { time, pools: vec![pool.clone()] };
-        pool.count_as_leaving(&reported);
-        let decisions = policy.decide(&Snapshot { time, pools: vec![pool] });
+        let snapshot = Snapshot { time, supplies: vec![supply.clone()] };
+        supply.count_as_leaving(&reported);
+        let decisions = policy.decide(&Snapshot { time, supplies: vec![supply] });
         let facts = |job: JobKey| JobFacts {
             name: claim(job.0).name,
             request: Some(Request::of(&claim(job.0))),

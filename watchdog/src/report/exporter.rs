@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::Desk;
+use super::Inquirer;
 use super::journal::Journal;
 use super::metrics::{self, Totals};
 use crate::{config, state};
@@ -30,7 +30,7 @@ const BIND_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const WRITE_EVERY: Duration = Duration::from_secs(15);
 
 struct Pages {
-    desk: Desk,
+    inquirer: Inquirer,
     totals: Totals,
     journal: Journal,
     last: Mutex<Option<(Instant, String)>>,
@@ -44,8 +44,8 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub fn new(desk: Desk, totals: Totals, journal: Journal) -> Self {
-        let pages = Arc::new(Pages { desk, totals, journal, last: Mutex::default() });
+    pub fn new(inquirer: Inquirer, totals: Totals, journal: Journal) -> Self {
+        let pages = Arc::new(Pages { inquirer, totals, journal, last: Mutex::default() });
         Self { pages, settings: config::Metrics::default(), tasks: JoinSet::new() }
     }
 
@@ -69,7 +69,7 @@ impl Pages {
         if let Some((_, page)) = last.as_ref().filter(|(made, _)| made.elapsed() < PAGE_KEEPS_FOR) {
             return Ok(page.clone());
         }
-        let page = metrics::render(&self.desk.status().await?, &self.totals)?;
+        let page = metrics::render(&self.inquirer.status().await?, &self.totals)?;
         *last = Some((Instant::now(), page.clone()));
         Ok(page)
     }

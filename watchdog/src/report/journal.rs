@@ -3,73 +3,14 @@
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::metrics::Totals;
-use crate::model::{Action, Cause, Text};
+use crate::model::{Entry, EntryKind};
 
 const FORMAT_VERSION: u32 = 1;
 const MOST_ENTRIES: usize = 4096;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    #[default]
-    Shortage,
-    Recovery,
-    Pause,
-    Resume,
-    Verdict,
-    Alarm,
-    Notice,
-    Warning,
-}
-
-/// A field that does not apply to the kind is left out.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Entry {
-    #[serde(default)]
-    pub version: u32,
-    /// Counts on through restarts. A gap means that entries were dropped.
-    pub sequence: u64,
-    pub time: String,
-    pub kind: Kind,
-    pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub job: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub slot: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub owner: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub headroom: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reserve: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub used: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub asked: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub requested: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allowance: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub action: Option<Action>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cause: Option<Cause>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub enforced: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub paused_seconds: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seconds_to_reserve: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub growth_per_second: Option<u64>,
-}
 
 /// The latest entries of this daemon. Recording one never waits for a disk.
 #[derive(Clone)]
@@ -87,10 +28,10 @@ impl Journal {
     pub fn record(&self, entry: Entry) {
         let job = entry.job.as_ref().map(tracing::field::display);
         match entry.kind {
-            Kind::Verdict | Kind::Alarm | Kind::Shortage | Kind::Warning => {
+            EntryKind::Verdict | EntryKind::Alarm | EntryKind::Shortage | EntryKind::Warning => {
                 warn!(job, "{}", entry.message)
             }
-            Kind::Recovery | Kind::Pause | Kind::Resume | Kind::Notice => {
+            EntryKind::Recovery | EntryKind::Pause | EntryKind::Resume | EntryKind::Notice => {
                 info!(job, "{}", entry.message);
             }
         }
@@ -106,7 +47,7 @@ impl Journal {
     }
 
     pub fn alarm(&self, message: String) {
-        self.record(Entry { kind: Kind::Alarm, message, ..Entry::default() });
+        self.record(Entry { kind: EntryKind::Alarm, message, ..Entry::default() });
     }
 
     pub fn last(&self) -> Option<Entry> {

@@ -6,11 +6,9 @@ use prometheus::{
     GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
-use super::journal::{Entry, Kind};
 use super::status::{JobStatus, ResourceStatus, Status};
 use crate::config::Mode;
-use crate::enforce::State;
-use crate::model::{Cause, Resource};
+use crate::model::{Cause, Entry, EntryKind, JobState, Resource};
 
 const PREFIX: &str = "condor_watchdog";
 const MOST_SLOTS: usize = 1024;
@@ -53,7 +51,7 @@ impl Totals {
             let enforced = (entry.enforced == Some(true)).to_string();
             self.verdicts.with_label_values(&[resource, cause.name(), &enforced]).inc();
         }
-        self.alarms.inc_by((entry.kind == Kind::Alarm).into());
+        self.alarms.inc_by((entry.kind == EntryKind::Alarm).into());
         entry.paused_seconds.into_iter().for_each(|seconds| self.pauses.observe(seconds));
     }
 }
@@ -105,7 +103,7 @@ impl Page {
         let unguarded = status.unguarded_jobs.len() as u64;
         self.gauges(("unguarded_jobs", "Jobs that are not guarded."), [], [([], unguarded)])?;
         let in_state = |state| status.jobs.iter().filter(|job| job.state == state).count() as u64;
-        let states = State::ALL.map(|state| ([state.name()], in_state(state)));
+        let states = JobState::ALL.map(|state| ([state.name()], in_state(state)));
         self.gauges(("jobs", "Jobs in each state."), ["state"], states)?;
         let drops = [
             ("dropped_events_total", "Events lost by the ring buffer.", status.dropped_events),

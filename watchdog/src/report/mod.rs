@@ -1,11 +1,11 @@
 //! What the daemon tells others: its status, events and metrics, and verdicts for the relay.
 
-pub mod archive;
-pub mod archivist;
 pub mod client;
 pub mod explanation;
 pub mod exporter;
 pub mod journal;
+pub mod journal_files;
+pub mod journal_writer;
 pub mod metrics;
 pub mod server;
 pub mod status;
@@ -18,8 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::disarmament::Disarmament;
-use crate::model::Text;
-use crate::scheduler::Order;
+use crate::model::{Entry, Text};
 use crate::scheduler::htcondor::Bulletin;
 use crate::state::RUN_DIRECTORY;
 use explanation::Explanation;
@@ -41,8 +40,6 @@ pub enum Request {
     Disarm(Option<Disarmament>),
     Explain(Text),
     Bulletins,
-    /// From a relay that knows no bulletins. The startd keeps it running through an upgrade.
-    Orders,
 }
 
 /// The daemon answers with one or more, a line each.
@@ -50,10 +47,9 @@ pub enum Request {
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Status(Box<Status>),
-    Event(Box<journal::Entry>),
+    Event(Box<Entry>),
     Explanations(Vec<Explanation>),
     Bulletin(Box<Bulletin>),
-    Orders(Vec<Order>),
     End,
 }
 
@@ -66,9 +62,9 @@ pub enum Question {
 }
 
 #[derive(Clone)]
-pub struct Desk(pub mpsc::Sender<Question>);
+pub struct Inquirer(pub mpsc::Sender<Question>);
 
-impl Desk {
+impl Inquirer {
     async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Question) -> Result<T> {
         let (answer, answered) = oneshot::channel();
         self.0.send(question(answer)).await.ok().context("the daemon is stopping")?;

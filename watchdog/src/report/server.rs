@@ -13,21 +13,21 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{Framed, LinesCodec};
 use tracing::{debug, warn};
 
-use super::archive::Archive;
 use super::journal::Journal;
-use super::{Desk, Reply, Request, explanation, socket_path};
-use crate::scheduler::htcondor::{Bulletin, Outbox};
+use super::journal_files::JournalFiles;
+use super::{Inquirer, Reply, Request, explanation, socket_path};
+use crate::scheduler::htcondor::Outbox;
 
 const MOST_CLIENTS: usize = 64;
 const LONGEST_REQUEST: usize = 1024;
-const ARCHIVE_DEADLINE: Duration = Duration::from_secs(4);
+const READ_DEADLINE: Duration = Duration::from_secs(4);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 
 type Client = Framed<UnixStream, LinesCodec>;
 
 #[derive(Clone)]
 pub struct Server {
-    pub desk: Desk,
+    pub inquirer: Inquirer,
     pub journal: Journal,
     pub outbox: Outbox,
 }
@@ -74,35 +74,29 @@ impl Server {
         let request = timeout(REQUEST_DEADLINE, client.next()).await?.context("no request")??;
         match serde_json::from_str(&request)? {
             Request::Status => {
-                send(&mut client, Reply::Status(Box::new(self.desk.status().await?))).await
+                send(&mut client, Reply::Status(Box::new(self.inquirer.status().await?))).await
             }
             Request::Events { follow } => self.send_events(client, follow).await,
             Request::Disarm(disarmament) => {
                 ensure!(user == 0, "only root may disarm");
-                self.desk.disarm(disarmament).await?;
+                self.inquirer.disarm(disarmament).await?;
                 send(&mut client, Reply::End).await
             }
             Request::Explain(job) => {
-                let mut explanations = self.desk.explain_running(job.clone()).await?;
+                let mut explanations = self.inquirer.explain_running(job.clone()).await?;
                 let saved = tokio::task::spawn_blocking(move || explanation::saved(job.as_str()));
                 explanations.extend(saved.await?);
                 send(&mut client, Reply::Explanations(explanations)).await
             }
-            Request::Bulletins => {
-                self.send_bulletins(client, |it| Reply::Bulletin(it.into())).await
-            }
-            Request::Orders => {
-                let _excused = self.outbox.excuse_heartbeat();
-                self.send_bulletins(client, |bulletin| Reply::Orders(bulletin.orders)).await
-            }
+            Request::Bulletins => self.send_bulletins(client).await,
         }
     }
 
     async fn send_events(self, mut client: Client, follow: bool) -> Result<()> {
         let (recent, mut next) = (self.journal.since(0), self.journal.next());
-        let stored = tokio::task::spawn_blocking(|| Archive::default().read());
+        let stored = tokio::task::spawn_blocking(|| JournalFiles::default().read());
         // A disk that is broken or stuck must not hide the recent entries.
-        let stored = timeout(ARCHIVE_DEADLINE, stored).await.ok().and_then(|it| it.ok()?.ok());
+        let stored = timeout(READ_DEADLINE, stored).await.ok().and_then(|it| it.ok()?.ok());
         let mut entries = stored.unwrap_or_default();
         let first_recent = recent.first().map_or(next, |entry| entry.sequence);
         entries.retain(|entry| entry.sequence < first_recent);
@@ -122,11 +116,11 @@ impl Server {
         }
     }
 
-    async fn send_bulletins(&self, mut client: Client, reply: fn(Bulletin) -> Reply) -> Result<()> {
+    async fn send_bulletins(&self, mut client: Client) -> Result<()> {
         let mut bulletins = self.outbox.subscribe();
         loop {
             let bulletin = bulletins.borrow_and_update().clone();
-            send(&mut client, reply(bulletin)).await?;
+            send(&mut client, Reply::Bulletin(Box::new(bulletin))).await?;
             tokio::select! {
                 changed = bulletins.changed() => changed?,
                 _ = client.next() => return Ok(()),

@@ -3,15 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::enforce::State;
-use crate::model::Text;
+use crate::model::{JobState, Text};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub guarding: bool,
     /// Why not, each with its fix.
     pub problems: Vec<String>,
-    #[serde(default)]
     pub unguarded_jobs: Vec<Text>,
     pub mode: Mode,
     pub disarmed_until: Option<String>,
@@ -20,9 +18,7 @@ pub struct Status {
     /// Why events are not reaching the disk.
     pub journal_error: Option<String>,
     pub gate: bool,
-    #[serde(default)]
     pub gate_switched_off: bool,
-    #[serde(default)]
     pub admission_closed: bool,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,
@@ -40,7 +36,6 @@ pub struct ResourceStatus {
     pub short: bool,
     /// `None` if the present growth never gets there.
     pub seconds_to_reserve: Option<u64>,
-    #[serde(default)]
     pub warning: bool,
 }
 
@@ -49,8 +44,7 @@ pub struct JobStatus {
     pub job: Text,
     pub slot: Option<Text>,
     pub owner: Option<Text>,
-    pub state: State,
-    #[serde(default)]
+    pub state: JobState,
     pub exempt: bool,
     pub memory: UseStatus,
     pub disk: UseStatus,
@@ -68,7 +62,6 @@ pub struct UseStatus {
     pub allowance: Option<u64>,
     pub limit: Option<u64>,
     /// Only steady growth counts.
-    #[serde(default)]
     pub growth_per_second: u64,
 }
 

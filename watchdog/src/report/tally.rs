@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 use std::time::UNIX_EPOCH;
 
-use super::journal::Entry;
-use crate::scheduler::{LastVerdict, RecentVerdicts};
+use crate::model::{Entry, LastVerdict, RecentVerdicts};
 
 const DAY_SECONDS: u64 = 24 * 3600;
 const MOST_COUNTED: usize = 9999;

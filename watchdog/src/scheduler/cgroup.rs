@@ -12,11 +12,13 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use tracing::warn;
 
-use super::{Census, Order, Provision, Scheduler, Site, Survey, Vitals};
+use super::{Scheduler, Survey};
 use crate::config::{self, Mode, Size, TomlFile};
 use crate::enforce;
-use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Bytes, Claim, Finding, SlotName, Text};
+use crate::measure::cgroup::{CgroupFiles, find_bases};
+use crate::model::{
+    Base, Bytes, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, Site, SlotName, Text,
+};
 
 #[derive(Clone)]
 pub struct PlainCgroups {
@@ -128,7 +130,7 @@ impl Scheduler for PlainCgroups {
         Duration::from_millis(50)
     }
 
-    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], _: bool, _: Vitals) {
+    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], _: bool, _: MachineAd) {
         pending.iter().filter_map(|(_, cgroup)| *cgroup).for_each(enforce::kill);
     }
 
@@ -150,7 +152,8 @@ impl Scheduler for PlainCgroups {
     }
 
     fn audit(&self, _: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
-        let controllers = self.base.find().first().map(|base| base.read("cgroup.subtree_control"));
+        let controllers =
+            find_bases(&self.base).first().map(|base| base.read("cgroup.subtree_control"));
         let has_memory = |list: String| list.split_whitespace().any(|it| it == "memory");
         let finding = match controllers.is_some_and(|list| list.is_ok_and(has_memory)) {
             true => Finding::ok("The jobs' cgroups get the memory controller.".into()),

@@ -3,102 +3,17 @@
 mod cgroup;
 pub mod htcondor;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Mode, SchedulerKind};
-use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Action, Bytes, Claim, Finding, SlotName, Text};
-
-/// Where jobs will appear. It is known even while the scheduler is down.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
-    pub base: Base,
-    pub execute: Vec<PathBuf>,
-}
-
-/// What one slot has to give, whether or not it has a job.
-#[derive(Debug)]
-pub struct Provision {
-    pub execute: PathBuf,
-    pub cores: u32,
-    pub memory: Bytes,
-    pub disk: Bytes,
-}
-
-#[derive(Debug)]
-pub struct Census {
-    pub claims: Vec<Claim>,
-    pub slots: Vec<Provision>,
-    /// Whether the daemon's heartbeat has made the round trip.
-    pub has_echo: bool,
-    /// The user, beside root, who may use the control socket.
-    pub service_user: Option<u32>,
-}
+use crate::model::{Base, Census, Cgroup, Claim, Finding, MachineAd, Order, Site};
 
 pub struct Survey {
     pub site: Site,
     pub census: Result<Census>,
-}
-
-/// A verdict, ready for the scheduler.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
-    pub slot: SlotName,
-    pub run: String,
-    pub action: Action,
-    pub reason: String,
-    pub subcode: u32,
-}
-
-/// The node's state, for the pool to see.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Vitals {
-    pub health: Health,
-    pub memory: Option<Room>,
-    /// Of the partition with the least above its reserve.
-    pub disk: Option<Room>,
-    #[serde(default)]
-    pub verdicts: RecentVerdicts,
-}
-
-/// Of the last 24 hours.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RecentVerdicts {
-    pub count: u64,
-    pub last: Option<LastVerdict>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LastVerdict {
-    /// Seconds since 1970.
-    pub time: u64,
-    pub action: Action,
-    pub enforced: bool,
-    pub job: Text,
-    pub owner: Option<Text>,
-    pub resource: Text,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Health {
-    Guarding,
-    Observing,
-    Disarmed,
-    Degraded,
-    #[default]
-    Down,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Room {
-    pub headroom: u64,
-    pub reserve: u64,
 }
 
 pub trait Scheduler {
@@ -116,12 +31,7 @@ pub trait Scheduler {
     fn rest(&self) -> Duration;
 
     /// Called again and again with every verdict whose job has yet to end.
-    fn publish(
-        &self,
-        pending: &[(&Order, Option<&Cgroup>)],
-        closes_admission: bool,
-        vitals: Vitals,
-    );
+    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], closes_admission: bool, ad: MachineAd);
 
     /// Whether anything is there to take what is published.
     fn listens(&self) -> bool;

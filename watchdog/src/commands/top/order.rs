@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 
-use crate::enforce::State;
+use crate::model::JobState;
 use crate::report::status::{JobStatus, UseStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum SortOrder {
     Job,
     Owner,
-    State,
+    JobState,
     Memory,
     Disk,
     Faults,
@@ -18,12 +18,12 @@ pub enum Order {
     TimeLeft,
 }
 
-impl Order {
+impl SortOrder {
     /// In the order of the columns, each with its key and its heading.
     pub const ALL: [(Self, char, &str); 9] = [
         (Self::Job, 'j', "JOB"),
         (Self::Owner, 'o', "OWNER"),
-        (Self::State, 's', "STATE"),
+        (Self::JobState, 's', "STATE"),
         (Self::Memory, 'm', "MEMORY"),
         (Self::Disk, 'd', "DISK"),
         (Self::Faults, 'f', "FLT/s"),
@@ -40,8 +40,8 @@ impl Order {
             Self::Owner => {
                 a.owner.as_ref().map(|it| it.as_str()).cmp(&b.owner.as_ref().map(|it| it.as_str()))
             }
-            Self::State => {
-                most(|job| State::ALL.iter().position(|it| *it == job.state).unwrap_or(0) as f64)
+            Self::JobState => {
+                most(|job| JobState::ALL.iter().position(|it| *it == job.state).unwrap_or(0) as f64)
             }
             Self::Memory => most(|job| share(&job.memory)),
             Self::Disk => most(|job| share(&job.disk)),

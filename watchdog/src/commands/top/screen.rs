@@ -7,11 +7,11 @@ use ratatui::text::Line;
 use ratatui::widgets::{Row, Table};
 
 use super::cells::{self, against_request, end_of, is_over, sparkline, start_of};
-use super::order::Order;
+use super::order::SortOrder;
 use super::view::{Series, View};
 use crate::commands::status::{headline, resource_row};
 use crate::commands::table::or_dash;
-use crate::enforce::State;
+use crate::model::JobState;
 use crate::report::status::JobStatus;
 
 const KEYS: &str = "! over allowance  sort: j o s m d f c w t  r reverse  q quit";
@@ -70,7 +70,7 @@ fn draw_resources(frame: &mut Frame, area: Rect, view: &View) {
 fn draw_jobs(frame: &mut Frame, area: Rect, view: &View) {
     let (names, trends): (_, &[_]) = match view.order {
         _ if area.width >= WIDE => ([14, 16], &["memory", "disk"]),
-        Order::Disk | Order::Writes => ([10, 6], &["disk"]),
+        SortOrder::Disk | SortOrder::Writes => ([10, 6], &["disk"]),
         _ => ([10, 6], &["memory"]),
     };
     let widths = [&names[..], &[7, 10, 10, 6, 6, 5, 5]].concat();
@@ -83,12 +83,12 @@ fn draw_jobs(frame: &mut Frame, area: Rect, view: &View) {
             sparkline(samples, usage.requested.unwrap_or(0), trend)
         });
         let needs_a_look =
-            job.state != State::Running || is_over(&job.memory) || is_over(&job.disk);
+            job.state != JobState::Running || is_over(&job.memory) || is_over(&job.disk);
         let style = if needs_a_look { ALARMING } else { Style::new() };
         Row::new(job_cells(job, names).into_iter().chain(lines)).style(style)
     };
     let mark = if view.is_reversed { '^' } else { 'v' };
-    let headings = Order::ALL.map(|(order, _, heading)| match order == view.order {
+    let headings = SortOrder::ALL.map(|(order, _, heading)| match order == view.order {
         true => format!("{heading}{mark}"),
         false => heading.into(),
     });
@@ -102,7 +102,7 @@ fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9]
     let owner = job.owner.as_ref().and_then(|owner| owner.as_str().split('@').next());
     let state = match job.state {
         _ if job.exempt => "exempt",
-        State::Condemned => "verdict",
+        JobState::Condemned => "verdict",
         state => state.name(),
     };
     [

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use anyhow::Result;
 use ratatui::crossterm::event::KeyCode;
 
-use super::order::Order;
+use super::order::SortOrder;
 use crate::report::status::{JobStatus, ResourceStatus, Status};
 
 const MOST_SAMPLES: usize = 240;
@@ -32,7 +32,7 @@ pub struct View {
     /// Why the status is not current.
     pub error: Option<String>,
     pub samples: BTreeMap<Series, Samples>,
-    pub order: Order,
+    pub order: SortOrder,
     pub is_reversed: bool,
     pub first_row: usize,
 }
@@ -44,7 +44,7 @@ impl View {
             status,
             error: None,
             samples,
-            order: Order::Memory,
+            order: SortOrder::Memory,
             is_reversed: false,
             first_row: 0,
         };
@@ -98,7 +98,7 @@ impl View {
                 self.is_reversed = !self.is_reversed;
                 0
             }
-            _ => match Order::ALL.iter().find(|(_, letter, _)| key.is_char(*letter)) {
+            _ => match SortOrder::ALL.iter().find(|(_, letter, _)| key.is_char(*letter)) {
                 Some((order, ..)) => {
                     (self.order, self.is_reversed) = (*order, false);
                     0

@@ -148,17 +148,20 @@ fn memory_policy(dump: &Dump) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Level;
+    use crate::model::Severity;
 
     const OURS: &str =
         "ifThenElse((isString(MY.WatchdogJob) && MY.WatchdogJob =?= f(x)), true, (y))";
 
-    fn findings(settings: &[(&str, &str)]) -> Vec<(Level, String)> {
+    fn findings(settings: &[(&str, &str)]) -> Vec<(Severity, String)> {
         let entry = |(name, value): &(&str, &str)| {
             format!("{name} = $(RAW)\n # at: /etc/{name}, line 2\n # expanded: {value}\n\n")
         };
         let dump = parse(&settings.iter().map(entry).collect::<String>());
-        drop_in_findings(&dump, Mode::Enforce).into_iter().map(|it| (it.level, it.what)).collect()
+        drop_in_findings(&dump, Mode::Enforce)
+            .into_iter()
+            .map(|it| (it.severity, it.what))
+            .collect()
     }
 
     #[test]
@@ -174,15 +177,15 @@ mod tests {
         for name in ["KILL", "want_vacate_vanilla", "SLOT_TYPE_12_PREEMPT", "SLOT1_WANT_HOLD"] {
             let what =
                 format!("{} (/etc/{name}, line 2) overrides the drop-in.", name.to_uppercase());
-            assert_eq!(findings(&[("PREEMPT", OURS), (name, "false")]), [(Level::Error, what)]);
+            assert_eq!(findings(&[("PREEMPT", OURS), (name, "false")]), [(Severity::Error, what)]);
         }
     }
 
     #[test]
     fn a_similar_name_is_no_override_and_an_addition_is_only_advice() {
-        let level = |other| findings(&[("PREEMPT", OURS), other])[0].0;
-        assert_eq!(level(("PREEMPTION_RANK", "1")), Level::Ok);
-        assert_eq!(level(("KILL", &format!("{OURS} && f(x)"))), Level::Advice);
+        let severity = |other| findings(&[("PREEMPT", OURS), other])[0].0;
+        assert_eq!(severity(("PREEMPTION_RANK", "1")), Severity::Ok);
+        assert_eq!(severity(("KILL", &format!("{OURS} && f(x)"))), Severity::Advice);
         assert!(findings(&[("PREEMPT", "false")])[0].1.contains("does not have the drop-in"));
     }
 }

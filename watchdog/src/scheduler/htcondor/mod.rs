@@ -21,10 +21,9 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use tokio::process::Command;
 
-use super::{Census, Order, Provision, Scheduler, Site, Survey, Vitals};
+use super::{Scheduler, Survey};
 use crate::config::Mode;
-use crate::measure::cgroup::{Base, Cgroup};
-use crate::model::{Claim, Finding, Text};
+use crate::model::{Base, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, Site, Text};
 pub use outbox::{Bulletin, Outbox};
 use settings::Settings;
 
@@ -72,10 +71,10 @@ impl Scheduler for Htcondor {
         &self,
         pending: &[(&Order, Option<&Cgroup>)],
         closes_admission: bool,
-        vitals: Vitals,
+        ad: MachineAd,
     ) {
         let orders = pending.iter().map(|&(order, _)| order.clone());
-        self.outbox.post(orders.collect(), closes_admission, vitals);
+        self.outbox.post(orders.collect(), closes_admission, ad);
     }
 
     fn listens(&self) -> bool {

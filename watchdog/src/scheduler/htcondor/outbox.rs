@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::scheduler::{Order, Room, Vitals};
+use crate::model::{MachineAd, Order, Room};
 use crate::state::seconds_since_1970;
 
 /// Each beat also repeats the orders, which a startd that is reconfigured may forget.
@@ -17,15 +17,15 @@ pub struct Bulletin {
     pub closes_admission: bool,
     /// Seconds since 1970.
     pub heartbeat: u64,
-    #[serde(default)]
-    pub vitals: Vitals,
+    #[serde(rename = "vitals")]
+    pub ad: MachineAd,
 }
 
 impl Bulletin {
     /// A dead daemon does not close the node, but its verdicts stand.
     pub fn without_daemon(&self) -> Self {
-        let vitals = Vitals { verdicts: self.vitals.verdicts.clone(), ..Vitals::default() };
-        Self { closes_admission: false, vitals, ..self.clone() }
+        let ad = MachineAd { verdicts: self.ad.verdicts.clone(), ..MachineAd::default() };
+        Self { closes_admission: false, ad, ..self.clone() }
     }
 }
 
@@ -39,8 +39,6 @@ fn has_moved(before: Option<Room>, now: Option<Room>) -> bool {
 #[derive(Clone, Default)]
 pub struct Outbox {
     bulletin: watch::Sender<Bulletin>,
-    /// Only counts the relays that pass on nothing but orders.
-    older_relays: watch::Sender<()>,
 }
 
 impl Outbox {
@@ -48,27 +46,22 @@ impl Outbox {
         self.bulletin.subscribe()
     }
 
-    /// No heartbeat is expected back for as long as the result is kept.
-    pub fn excuse_heartbeat(&self) -> watch::Receiver<()> {
-        self.older_relays.subscribe()
-    }
-
     pub fn has_relay(&self) -> bool {
         self.bulletin.receiver_count() > 0
     }
 
-    pub fn post(&self, orders: Vec<Order>, closes_admission: bool, vitals: Vitals) {
+    pub fn post(&self, orders: Vec<Order>, closes_admission: bool, ad: MachineAd) {
         let now = seconds_since_1970();
         self.bulletin.send_if_modified(|sent| {
-            let is_moving = has_moved(sent.vitals.memory, vitals.memory)
-                || has_moved(sent.vitals.disk, vitals.disk);
+            let is_moving =
+                has_moved(sent.ad.memory, ad.memory) || has_moved(sent.ad.disk, ad.disk);
             let rest = if is_moving { SECONDS_BETWEEN_FIGURES } else { SECONDS_BETWEEN_BEATS };
             let is_due = now.abs_diff(sent.heartbeat) >= rest
-                || vitals.verdicts != sent.vitals.verdicts
-                || (closes_admission, vitals.health) != (sent.closes_admission, sent.vitals.health);
-            let (heartbeat, vitals) =
-                if is_due { (now, vitals) } else { (sent.heartbeat, sent.vitals.clone()) };
-            let bulletin = Bulletin { orders, closes_admission, heartbeat, vitals };
+                || ad.verdicts != sent.ad.verdicts
+                || (closes_admission, ad.health) != (sent.closes_admission, sent.ad.health);
+            let (heartbeat, ad) =
+                if is_due { (now, ad) } else { (sent.heartbeat, sent.ad.clone()) };
+            let bulletin = Bulletin { orders, closes_admission, heartbeat, ad };
             std::mem::replace(sent, bulletin) != *sent
         });
     }
@@ -76,7 +69,6 @@ impl Outbox {
     /// Whether the heartbeat in the startd's ads is one of the last few.
     pub fn is_echo(&self, seen: Option<u64>) -> bool {
         let latest = self.bulletin.borrow().heartbeat;
-        self.older_relays.receiver_count() > 0
-            || seen.is_some_and(|seen| seen.abs_diff(latest) < 3 * SECONDS_BETWEEN_BEATS)
+        seen.is_some_and(|seen| seen.abs_diff(latest) < 3 * SECONDS_BETWEEN_BEATS)
     }
 }

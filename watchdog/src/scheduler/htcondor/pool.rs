@@ -8,8 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::tool_within;
-use crate::model::{Bytes, Reserve, Text};
-use crate::scheduler::{Health, LastVerdict, Room};
+use crate::model::{Bytes, Health, LastVerdict, Reserve, Room, Text};
 
 const ATTRIBUTES: &str = "Machine,LastHeardFrom,WatchdogHealth,WatchdogHeartbeat,WatchdogPressure,\
     WatchdogMemoryHeadroom,WatchdogMemoryReserve,WatchdogDiskHeadroom,WatchdogDiskReserve,\

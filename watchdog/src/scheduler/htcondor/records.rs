@@ -1,8 +1,7 @@
 //! Turns bulletins into the cron records that the drop-in reacts to.
 
 use super::Bulletin;
-use crate::model::{Action, SlotName, Text};
-use crate::scheduler::{LastVerdict, Order, Room};
+use crate::model::{Action, LastVerdict, Order, Room, SlotName, Text};
 
 /// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
 /// name a job or close the node.
@@ -21,12 +20,11 @@ pub fn between(before: &Bulletin, now: &Bulletin) -> String {
 
 /// Whether the node's state has changed in a way that matters to matchmaking, or to `pool`.
 pub fn is_news(before: &Bulletin, now: &Bulletin) -> bool {
-    let state = |it: &Bulletin| (it.closes_admission, it.vitals.health);
+    let state = |it: &Bulletin| (it.closes_admission, it.ad.health);
     state(now) != state(before)
-        || (now.vitals.verdicts.last.is_some()
-            && now.vitals.verdicts.last != before.vitals.verdicts.last)
-        || has_cleared(before.vitals.memory, now.vitals.memory)
-        || has_cleared(before.vitals.disk, now.vitals.disk)
+        || (now.ad.verdicts.last.is_some() && now.ad.verdicts.last != before.ad.verdicts.last)
+        || has_cleared(before.ad.memory, now.ad.memory)
+        || has_cleared(before.ad.disk, now.ad.disk)
 }
 
 pub fn has_new_order(before: &Bulletin, now: &Bulletin) -> bool {
@@ -41,7 +39,7 @@ fn has_cleared(before: Option<Room>, now: Option<Room>) -> bool {
 
 /// Sizes are in HTCondor's units: MiB for memory and KiB for disk.
 fn node_attributes(bulletin: &Bulletin) -> String {
-    let Bulletin { closes_admission, heartbeat, vitals, .. } = bulletin;
+    let Bulletin { closes_admission, heartbeat, ad, .. } = bulletin;
     let room = |name: &str, room: Option<Room>, shift: u32| {
         let [headroom, reserve] = [room.map(|it| it.headroom), room.map(|it| it.reserve)]
             .map(|size| size.map_or("undefined".into(), |size| (size >> shift).to_string()));
@@ -50,11 +48,11 @@ fn node_attributes(bulletin: &Bulletin) -> String {
     format!(
         "WatchdogPressure = {closes_admission}\nWatchdogHeartbeat = {heartbeat}\n\
          WatchdogHealth = \"{}\"\n{}{}WatchdogVerdicts = {}\nWatchdogLastVerdict = {}\n",
-        format!("{:?}", vitals.health).to_lowercase(),
-        room("Memory", vitals.memory, 20),
-        room("Disk", vitals.disk, 10),
-        vitals.verdicts.count,
-        vitals.verdicts.last.as_ref().map_or("undefined".into(), nested_ad)
+        format!("{:?}", ad.health).to_lowercase(),
+        room("Memory", ad.memory, 20),
+        room("Disk", ad.disk, 10),
+        ad.verdicts.count,
+        ad.verdicts.last.as_ref().map_or("undefined".into(), nested_ad)
     )
 }
 
@@ -97,7 +95,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::scheduler::{Health, Vitals};
+    use crate::model::{Health, MachineAd};
 
     fn order(text: &str) -> Order {
         let (slot, run, reason) = (SlotName(text.into()), text.into(), text.into());
@@ -136,7 +134,7 @@ mod tests {
         let with = |health, headroom| {
             let memory = Some(Room { headroom, reserve: 1 << 20 });
             Bulletin {
-                vitals: Vitals { health, memory, ..Vitals::default() },
+                ad: MachineAd { health, memory, ..MachineAd::default() },
                 ..Bulletin::default()
             }
         };

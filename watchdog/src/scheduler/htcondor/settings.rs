@@ -6,8 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::measure::cgroup::Base;
-use crate::scheduler::Site;
+use crate::model::{Base, Site};
 
 /// Arguments for `condor_config_val`.
 const QUERY: [&str; 5] = [

@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::starters::Scratch;
-use crate::measure::cgroup::Cgroup;
-use crate::model::{Bytes, Claim, SlotName, Text};
+use crate::model::{Bytes, Cgroup, Claim, SlotName, Text};
 
 pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
     RemoteUser,AccountingGroup,NumShadowStarts,WatchdogHeartbeat";

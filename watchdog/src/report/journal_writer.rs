@@ -6,8 +6,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::archive::Archive;
 use super::journal::Journal;
+use super::journal_files::JournalFiles;
 
 const RETRY_EVERY: Duration = Duration::from_secs(5);
 const LONGEST_WAIT_AT_EXIT: Duration = Duration::from_secs(2);
@@ -19,15 +19,15 @@ struct Progress {
 }
 
 #[derive(Clone)]
-pub struct Archivist {
+pub struct JournalWriter {
     journal: Journal,
     progress: watch::Receiver<Progress>,
 }
 
-impl Archivist {
-    pub fn start(journal: Journal, archive: Archive) -> Self {
+impl JournalWriter {
+    pub fn start(journal: Journal, files: JournalFiles) -> Self {
         let (report, progress) = watch::channel(Progress { next: journal.next(), error: None });
-        tokio::spawn(copy(journal.clone(), archive, report));
+        tokio::spawn(copy(journal.clone(), files, report));
         Self { journal, progress }
     }
 
@@ -41,14 +41,18 @@ impl Archivist {
     }
 }
 
-async fn copy(journal: Journal, archive: Archive, report: watch::Sender<Progress>) -> Option<()> {
+async fn copy(
+    journal: Journal,
+    files: JournalFiles,
+    report: watch::Sender<Progress>,
+) -> Option<()> {
     loop {
         let mut next = report.borrow().next;
-        let (entries, archive) = (journal.wait_for(next).await, archive.clone());
+        let (entries, files) = (journal.wait_for(next).await, files.clone());
         let write = move || {
             let written = entries
                 .iter()
-                .try_for_each(|entry| archive.append(entry).map(|()| next = entry.sequence + 1));
+                .try_for_each(|entry| files.append(entry).map(|()| next = entry.sequence + 1));
             Progress { next, error: written.err().map(|error| format!("{error:#}")) }
         };
         let progress = tokio::task::spawn_blocking(write).await.ok()?;

@@ -7,37 +7,36 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::journal::{Entry, Kind};
-use crate::model::Bytes;
+use crate::model::{Bytes, Entry, EntryKind};
 use crate::state::{STATE_DIRECTORY, unless_missing};
 
 const FULL: Bytes = Bytes::mib(2);
 
 #[derive(Clone)]
-pub struct Archive {
+pub struct JournalFiles {
     directory: PathBuf,
 }
 
-impl Default for Archive {
+impl Default for JournalFiles {
     fn default() -> Self {
         Self { directory: STATE_DIRECTORY.into() }
     }
 }
 
-impl Archive {
+impl JournalFiles {
     /// The older first.
-    fn files(&self) -> [PathBuf; 2] {
+    fn paths(&self) -> [PathBuf; 2] {
         ["events.old.jsonl", "events.jsonl"].map(|name| self.directory.join(name))
     }
 
     pub fn exists(&self) -> bool {
-        self.files().iter().any(|file| file.exists())
+        self.paths().iter().any(|file| file.exists())
     }
 
     /// Leaves out a line that a crash or a full disk has torn, and the repeats of a retried write.
     pub fn read(&self) -> Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = Vec::new();
-        for file in self.files() {
+        for file in self.paths() {
             let text = unless_missing(fs::read(&file))
                 .with_context(|| format!("cannot read {}", file.display()))?;
             for line in text.unwrap_or_default().split(|&byte| byte == b'\n') {
@@ -53,7 +52,7 @@ impl Archive {
     }
 
     pub fn append(&self, entry: &Entry) -> Result<()> {
-        let [older, newer] = self.files();
+        let [older, newer] = self.paths();
         let append = || {
             fs::create_dir_all(&self.directory)?;
             if fs::metadata(&newer).is_ok_and(|file| file.len() >= FULL.0) {
@@ -65,7 +64,7 @@ impl Archive {
             file.read_at(&mut last_byte, file.metadata()?.len().saturating_sub(1))?;
             let mending = if last_byte == [b'\n'] { "" } else { "\n" };
             file.write_all(format!("{mending}{}\n", serde_json::to_string(entry)?).as_bytes())?;
-            if matches!(entry.kind, Kind::Verdict | Kind::Alarm) {
+            if matches!(entry.kind, EntryKind::Verdict | EntryKind::Alarm) {
                 file.sync_data()?;
             }
             io::Result::Ok(())
@@ -84,16 +83,16 @@ mod tests {
         Entry { sequence, message: "é".repeat(length / 2), ..Entry::default() }
     }
 
-    fn sequences(archive: &Archive) -> Vec<u64> {
-        archive.read().unwrap().iter().map(|entry| entry.sequence).collect()
+    fn sequences(files: &JournalFiles) -> Vec<u64> {
+        files.read().unwrap().iter().map(|entry| entry.sequence).collect()
     }
 
     #[test]
     fn only_the_oldest_entries_make_way() {
         let directory = tempfile::tempdir().unwrap();
-        let archive = Archive { directory: directory.path().join("new") };
-        (0..50).for_each(|sequence| archive.append(&entry(sequence, 1 << 18)).unwrap());
-        assert_eq!(sequences(&archive), Vec::from_iter(40..50));
+        let files = JournalFiles { directory: directory.path().join("new") };
+        (0..50).for_each(|sequence| files.append(&entry(sequence, 1 << 18)).unwrap());
+        assert_eq!(sequences(&files), Vec::from_iter(40..50));
     }
 
     #[test]
@@ -101,7 +100,7 @@ mod tests {
         let line = r#"{"version":1,"sequence":7,"time":"2026-01-02T03:04:05.678Z","kind":"verdict","message":"m","job":"7.0","slot":"slot1_1@node","owner":"alice@node","resource":"disk","headroom":1,"reserve":2,"used":3,"asked":4,"requested":5,"allowance":6,"action":"hold","cause":"job_limit","enforced":true,"paused_seconds":0.5}"#;
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("events.jsonl"), format!("{line}\n")).unwrap();
-        let entries = Archive { directory: directory.path().into() }.read().unwrap();
+        let entries = JournalFiles { directory: directory.path().into() }.read().unwrap();
         assert_eq!(serde_json::to_string(&entries).unwrap(), format!("[{line}]"));
     }
 
@@ -110,12 +109,12 @@ mod tests {
         #[test]
         fn a_torn_write_that_is_retried_loses_and_repeats_nothing(cut in 0..100_u64) {
             let directory = tempfile::tempdir().unwrap();
-            let archive = Archive { directory: directory.path().into() };
-            (0..2).for_each(|sequence| archive.append(&entry(sequence, 60)).unwrap());
-            let file = File::options().write(true).open(&archive.files()[1]).unwrap();
+            let files = JournalFiles { directory: directory.path().into() };
+            (0..2).for_each(|sequence| files.append(&entry(sequence, 60)).unwrap());
+            let file = File::options().write(true).open(&files.paths()[1]).unwrap();
             file.set_len(file.metadata().unwrap().len() - cut).unwrap();
-            (1..3).for_each(|sequence| archive.append(&entry(sequence, 60)).unwrap());
-            prop_assert_eq!(sequences(&archive), [0, 1, 2]);
+            (1..3).for_each(|sequence| files.append(&entry(sequence, 60)).unwrap());
+            prop_assert_eq!(sequences(&files), [0, 1, 2]);
         }
     }
 }

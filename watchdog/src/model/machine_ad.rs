@@ -1,0 +1,49 @@
+//! What the pool is told of the node.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MachineAd {
+    pub health: Health,
+    pub memory: Option<Room>,
+    /// Of the partition with the least above its reserve.
+    pub disk: Option<Room>,
+    pub verdicts: RecentVerdicts,
+}
+
+/// Of the last 24 hours.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RecentVerdicts {
+    pub count: u64,
+    pub last: Option<LastVerdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastVerdict {
+    /// Seconds since 1970.
+    pub time: u64,
+    pub action: Action,
+    pub enforced: bool,
+    pub job: Text,
+    pub owner: Option<Text>,
+    pub resource: Text,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Guarding,
+    Observing,
+    Disarmed,
+    Degraded,
+    #[default]
+    Down,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Room {
+    pub headroom: u64,
+    pub reserve: u64,
+}

@@ -1,0 +1,71 @@
+//! What is read from the node's memory, its filesystems and a job's scratch directory.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use watchdog_ebpf::Extent;
+
+use super::{Bytes, LargestFew};
+
+#[derive(Clone, Copy, Debug)]
+pub struct NodeMemory {
+    pub total: Bytes,
+    pub available: Bytes,
+    /// What the probes will see for `available`.
+    pub gauge: i64,
+    /// What the probes will see as held: anonymous, locked and unreclaimable slab.
+    pub held: u64,
+}
+
+/// Totals since boot.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Paging {
+    pub stalled: Duration,
+    pub waited_for_disk: Duration,
+    pub major_faults: u64,
+    pub refaulted_pages: u64,
+    pub swapped_out_pages: u64,
+    /// For the node's sake, not for a cgroup's own limit.
+    pub reclaimed_pages: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FilesystemKind {
+    Plain,
+    /// Lends space to growing files, and shows it as used.
+    Xfs,
+    /// Shows buffered writes as free, and deleted files as used. The path is its sysfs directory.
+    Btrfs(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct Filesystem {
+    pub path: PathBuf,
+    /// The superblock's device, as the kernel encodes it inside.
+    pub device: u32,
+    pub kind: FilesystemKind,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Level {
+    pub total: u64,
+    pub free: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub bytes: Level,
+    /// A total of 0 means that there is no limit.
+    pub inodes: Level,
+}
+
+/// What a walk has found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DiskUse {
+    pub bytes: u64,
+    pub inodes: u64,
+    pub largest: LargestFew,
+    /// The files that were sought, by inode number. `None` if two had it, as on btrfs they can.
+    pub sighted: BTreeMap<u64, Option<Extent>>,
+}
