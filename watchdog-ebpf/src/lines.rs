@@ -1,6 +1,6 @@
 //! The thresholds that the daemon draws, and the rule by which the probes brake at them.
 
-use crate::{BASE_NAME_BYTES, MAX_PARTITIONS};
+use crate::{BASE_NAME_BYTES, MAX_PARTITIONS, Target};
 
 /// Thresholds on one rising value.
 #[repr(C)]
@@ -61,6 +61,8 @@ pub struct JobLines {
     pub files: Lines,
     /// The partition with the job's scratch directory, or `ANY_PARTITION`.
     pub partition: u64,
+    /// The `Target::bit` of each resource at whose node lines this job alone is not braked.
+    pub freed_on: u64,
 }
 
 impl JobLines {
@@ -71,7 +73,14 @@ impl JobLines {
         written: Lines::SPENT,
         files: Lines::SPENT,
         partition: Self::ANY_PARTITION,
+        freed_on: 0,
     };
+
+    /// The node's zone, as far as it concerns this job.
+    #[inline(always)]
+    pub fn node_zone(&self, target: Target, zone: Zone) -> Zone {
+        if self.freed_on & target.bit() == 0 { zone } else { Zone::Clear }
+    }
 }
 
 #[repr(C)]
@@ -140,6 +149,21 @@ mod tests {
         assert!(must_brake(Zone::Soft, Zone::Soft));
         assert!(!must_brake(Zone::Soft, Zone::Clear));
         assert!(!must_brake(Zone::Clear, Zone::Soft));
+    }
+
+    #[test]
+    fn a_job_that_is_freed_on_one_resource_is_still_braked_on_every_other() {
+        let partitions = 0..MAX_PARTITIONS as u32;
+        let on_disk = partitions.flat_map(|partition| {
+            [Target::BYTES, Target::FILES].map(|kind| Target { kind, partition })
+        });
+        let targets = on_disk.chain([Target::NODE_MEMORY]);
+        for freed in targets.clone() {
+            let lines = JobLines { freed_on: freed.bit(), ..JobLines::UNKNOWN };
+            for target in targets.clone() {
+                assert_eq!(lines.node_zone(target, Zone::Hard) == Zone::Clear, target == freed);
+            }
+        }
     }
 
     #[test]

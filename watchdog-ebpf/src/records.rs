@@ -60,6 +60,12 @@ impl Target {
     pub const BYTES: u32 = 1;
     pub const FILES: u32 = 2;
     pub const NODE_MEMORY: Self = Self { kind: Self::MEMORY, partition: 0 };
+
+    /// Its place in a set of targets that is one word long.
+    #[inline(always)]
+    pub fn bit(self) -> u64 {
+        1 << ((self.kind * MAX_PARTITIONS as u32 + self.partition) % u64::BITS)
+    }
 }
 
 #[repr(transparent)]

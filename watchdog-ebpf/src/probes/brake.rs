@@ -40,9 +40,14 @@ pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
         counts.woken_generation = u64::from(lines.generation);
         maps::emit(EventKind::HALF_WAY, job);
     }
+    if job == NO_JOB || !must_brake(node.zone, own.zone) {
+        return Some(false);
+    }
+    // Only a job that is about to be stopped pays for this look-up.
+    let node_zone = maps::job_lines(job).map_or(node.zone, |own| own.node_zone(target, node.zone));
     // SAFETY: the helper has no preconditions.
-    let lapsed = || unsafe { bpf_ktime_get_ns() } > lines.valid_until;
-    Some(job != NO_JOB && must_brake(node.zone, own.zone) && !lapsed())
+    let have_lapsed = unsafe { bpf_ktime_get_ns() } > lines.valid_until;
+    Some(must_brake(node_zone, own.zone) && !have_lapsed)
 }
 
 #[inline(always)]

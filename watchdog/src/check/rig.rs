@@ -30,6 +30,7 @@ const NO_LIMITS: JobLines = JobLines {
     written: Lines::NEVER,
     files: Lines::NEVER,
     partition: JobLines::ANY_PARTITION,
+    freed_on: 0,
 };
 
 pub struct Rig {

@@ -197,8 +197,7 @@ fn explain(alarm: Alarm, node: &Node, supply: &Supply) -> String {
         ),
         Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
         Alarm::PauseExpired => {
-            "kept a job paused for max_pause with no verdict; its brakes are off while it is short"
-                .into()
+            "kept a job paused for max_pause with no verdict; that job now runs on".into()
         }
     }
 }

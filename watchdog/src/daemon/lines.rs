@@ -7,7 +7,7 @@ use super::job::Job;
 use super::node::Node;
 use crate::model::{Bytes, Decision, JobKey, Resource, Supply};
 use crate::policy::budget::Budget;
-use crate::probes::{Counters, lines, unbraked};
+use crate::probes::{Counters, unbraked};
 
 /// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
 const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
@@ -19,22 +19,22 @@ pub fn for_node(node: &Node, outcome: &[(&Supply, &Decision)], gate_is_live: boo
         held: node.memory.held,
         ..unbraked(partitions, gate_is_live)
     };
-    for (supply, decision) in outcome {
-        let budget = Budget::for_node(supply.headroom, supply.reserve, decision.brakes_are_off);
+    for (supply, _) in outcome {
+        let budget = Budget::for_node(supply.headroom, supply.reserve);
         let counts = node.partition(supply.resource).map(|it| it.counts).unwrap_or_default();
         match supply.resource {
             Resource::Memory => {
                 // Never so early that the policy would not yet call the node short.
                 let lead = FREE_MEMORY_STEP.0.min(supply.reserve.0 / 16) as i64;
                 let budget = Budget { soft: budget.soft.map(|left| left - lead), ..budget };
-                drawn.memory = lines(-node.memory.gauge, budget);
+                drawn.memory = budget.lines_from(-node.memory.gauge);
             }
             Resource::Disk(index) => {
-                drawn.partitions[index].written = lines(counts.written as i64, budget);
+                drawn.partitions[index].written = budget.lines_from(counts.written as i64);
                 drawn.at_floor |= u32::from(budget.hard.is_some_and(|left| left <= 0));
             }
             Resource::Inodes(index) => {
-                drawn.partitions[index].files = lines(counts.files as i64, budget)
+                drawn.partitions[index].files = budget.lines_from(counts.files as i64)
             }
         }
     }
@@ -50,7 +50,9 @@ pub fn draw_jobs(node: &mut Node, outcome: &[(&Supply, &Decision)], counters: &m
                 .flat_map(|(_, it)| &it.waiting)
                 .any(|it| it.job == *key && it.has_waited_enough)
         };
-        let lines = for_job(node, job, is_let_go);
+        let freed = outcome.iter().filter(|(_, decision)| decision.freed.contains(key));
+        let freed_on = freed.map(|(supply, _)| supply.resource.target().bit()).sum();
+        let lines = JobLines { freed_on, ..for_job(node, job, is_let_go) };
         (job.lines == Some(lines) || counters.draw_job(id, lines).is_ok()).then_some(lines)
     };
     let drawn: Vec<_> = node.roster.jobs.iter().map(draw).collect();
@@ -78,13 +80,14 @@ fn for_job(node: &Node, job: &Job, is_let_go: impl Fn(Resource) -> bool) -> JobL
             let mut budget = budget(resource);
             // Nothing more can be learned until the walk ends, and its end wakes the daemon.
             budget.wake = budget.wake.filter(|_| !disk.is_walking() || disk.need == Need::Routine);
-            lines(disk.count_then(resource) as i64, budget)
+            budget.lines_from(disk.count_then(resource) as i64)
         }
         None => Lines::SPENT,
     };
     JobLines {
-        charged: lines(job.memory.map_or(0, |memory| memory.charged_then) as i64, memory),
-        held_on_node: lines(0, memory),
+        freed_on: 0,
+        charged: memory.lines_from(job.memory.map_or(0, |memory| memory.charged_then) as i64),
+        held_on_node: memory.lines_from(0),
         written: on_disk(Resource::Disk),
         files: on_disk(Resource::Inodes),
         partition: job.disk.as_ref().map_or(JobLines::ANY_PARTITION, |disk| disk.partition as u64),

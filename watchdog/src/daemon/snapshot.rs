@@ -79,7 +79,7 @@ fn usage(
         job: key,
         amount,
         is_fresh: false,
-        ceiling: amount,
+        ceiling: Some(amount),
         is_awaited: job.awaits_request(now),
         growth: job.trend(resource).map_or(0, |trend| trend.growth(now)),
         rate: job.steady_rate(resource),
@@ -93,7 +93,7 @@ fn usage(
     match (job.disk_on(resource), &job.disk) {
         (Some(disk), _) => Some(Usage {
             is_fresh: disk.is_fresh(resource, &job.counts, now),
-            ceiling: disk.ceiling(resource, &job.counts).unwrap_or(u64::MAX),
+            ceiling: disk.ceiling(resource, &job.counts),
             is_awaited: disk.is_awaited(now),
             ..common
         }),
@@ -106,7 +106,7 @@ fn usage(
         (None, None) => {
             let is_inodes = matches!(resource, Resource::Inodes(_));
             let counted = if is_inodes { job.counts.files } else { job.counts.written };
-            Some(Usage { ceiling: counted, ..common })
+            Some(Usage { ceiling: Some(counted), ..common })
         }
     }
 }

@@ -14,7 +14,7 @@ use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 
 use crate::model::{Ask, Cgroup, CgroupId, DiskUse, JobState, Pause, Resource};
-use crate::probes::{Calls, Stops, resource_of};
+use crate::probes::{Calls, Stops};
 use changes::{SWAP_MAX, unless_gone};
 use freezer::Freezer;
 pub use signals::{kill, quit};
@@ -68,7 +68,7 @@ impl Paused {
     }
 
     fn calls_on(&self, resource: Resource) -> impl Iterator<Item = Call> {
-        self.calls.values().copied().filter(move |call| resource_of(call.target) == resource)
+        self.calls.values().copied().filter(move |call| Resource::from(call.target) == resource)
     }
 }
 
@@ -134,7 +134,7 @@ impl Enforcer {
                 new.push(CgroupId(stop.job));
                 Paused::new()
             });
-            paused.resources.insert(resource_of(stop.target));
+            paused.resources.insert(Resource::from(stop.target));
             paused.notes.push((key, stop));
         }
         if self.paused.is_empty() {
@@ -146,7 +146,7 @@ impl Enforcer {
             if let Some(paused) = self.paused.get_mut(&CgroupId(call.job))
                 && call.state == CallState::HELD
             {
-                paused.resources.insert(resource_of(call.target));
+                paused.resources.insert(Resource::from(call.target));
                 paused.calls.insert(thread, call);
                 if earlier.get(&thread).is_none_or(|earlier| earlier.place != call.place) {
                     paused.changed = Instant::now();

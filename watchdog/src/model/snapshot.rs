@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use watchdog_ebpf::Target;
 
 use super::{Bytes, JobKey, Reserve};
 
@@ -17,7 +18,26 @@ pub enum Resource {
     Inodes(usize),
 }
 
+impl From<Target> for Resource {
+    fn from(target: Target) -> Self {
+        match target.kind {
+            Target::BYTES => Self::Disk(target.partition as usize),
+            Target::FILES => Self::Inodes(target.partition as usize),
+            _ => Self::Memory,
+        }
+    }
+}
+
 impl Resource {
+    /// As the probes name it.
+    pub fn target(self) -> Target {
+        match self {
+            Self::Memory => Target::NODE_MEMORY,
+            Self::Disk(index) => Target { kind: Target::BYTES, partition: index as u32 },
+            Self::Inodes(index) => Target { kind: Target::FILES, partition: index as u32 },
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
@@ -94,12 +114,12 @@ impl Supply {
 #[derive(Clone, Debug)]
 pub struct Usage {
     pub job: JobKey,
-    /// As last measured.
+    /// The least that it was when it was last measured.
     pub amount: u64,
     /// Only a fresh amount may convict.
     pub is_fresh: bool,
-    /// The most that it can be by now.
-    pub ceiling: u64,
+    /// The most that it can be by now, if anything is known to bound it.
+    pub ceiling: Option<u64>,
     /// A measurement or the request is about to arrive.
     pub is_awaited: bool,
     /// In the last minute.
@@ -159,8 +179,13 @@ impl Usage {
         self.ask().at_least.saturating_add(if self.is_fresh { self.amount } else { 0 })
     }
 
-    pub fn possible(&self) -> u64 {
-        self.ceiling.saturating_add(self.ask().at_most)
+    /// The use that it may turn out to have.
+    pub fn possible(&self) -> Option<u64> {
+        Some(self.ceiling?.saturating_add(self.ask().at_most))
+    }
+
+    pub fn may_exceed(&self, amount: u64) -> bool {
+        self.possible().is_none_or(|possible| possible > amount)
     }
 }
 
@@ -251,9 +276,12 @@ pub struct Outlook {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
     pub is_short: bool,
-    pub brakes_are_off: bool,
     pub verdicts: Vec<Verdict>,
     pub keep_paused: Vec<JobKey>,
+    /// Their pauses ran out, so the node's lines do not brake them until the shortage ends.
+    pub freed: BTreeSet<JobKey>,
+    /// Their pauses ran out with no exact figure, so their limits do not brake them until there is one.
+    pub unlimited: BTreeSet<JobKey>,
     pub waiting: Vec<Waiting>,
     pub alarms: Vec<Alarm>,
     /// Past `max_time_over`. A verdict on one of them waits for a fresh measurement.

@@ -1,5 +1,7 @@
 //! How much more may be taken before the daemon is woken, or a job braked.
 
+use watchdog_ebpf::Lines;
+
 use crate::model::{Reserve, Resource, Terms};
 
 /// Distances from the present count. A negative one is already spent; `None` is never reached.
@@ -15,9 +17,9 @@ impl Budget {
     /// For a job whose request is unknown.
     pub const SPENT: Self = Self { soft: Some(i64::MIN), ..Self::UNLIMITED };
 
-    pub fn for_node(headroom: u64, reserve: Reserve, brakes_are_off: bool) -> Self {
+    pub fn for_node(headroom: u64, reserve: Reserve) -> Self {
         let lines = [reserve.0, reserve.floor()].map(|line| distance(line, headroom));
-        let [soft, hard] = lines.map(|line| (!brakes_are_off).then_some(line));
+        let [soft, hard] = lines.map(Some);
         let smallest_step = (reserve.0 / 32) as i64;
         Self { wake: Some(half_way(lines).unwrap_or(0).max(smallest_step)), soft, hard }
     }
@@ -31,6 +33,12 @@ impl Budget {
         };
         let (soft, hard) = (until(terms.allowance), terms.limit.map(until));
         Self { wake: half_way(hard.into_iter().chain([soft])), soft: Some(soft), hard }
+    }
+
+    /// The same as thresholds on a count that stands at `count` now.
+    pub fn lines_from(self, count: i64) -> Lines {
+        let line = |left: Option<i64>| left.map_or(i64::MAX, |left| count.saturating_add(left));
+        Lines { wake: line(self.wake), soft: line(self.soft), hard: line(self.hard) }
     }
 }
 
@@ -48,16 +56,10 @@ mod tests {
 
     #[test]
     fn a_node_wakes_half_way_to_its_next_line() {
-        let budget = |headroom| Budget::for_node(headroom, Reserve(320), false);
+        let budget = |headroom| Budget::for_node(headroom, Reserve(320));
         assert_eq!(budget(1320), Budget { wake: Some(500), soft: Some(1000), hard: Some(1240) });
         assert_eq!(budget(280), Budget { wake: Some(100), soft: Some(-40), hard: Some(200) });
         assert_eq!(budget(0).wake, Some(10));
-    }
-
-    #[test]
-    fn with_the_brakes_off_a_node_still_wakes_the_daemon() {
-        let budget = Budget::for_node(280, Reserve(320), true);
-        assert_eq!(budget, Budget { wake: Some(100), ..Budget::UNLIMITED });
     }
 
     #[test]

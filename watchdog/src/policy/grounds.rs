@@ -31,7 +31,7 @@ pub fn ranking<'a>(supply: &'a Supply, verdicts: &[Verdict]) -> Vec<Ranked<'a>> 
         let standing = match () {
             () if verdicts.iter().any(|verdict| verdict.job == usage.job) => Standing::Preempted,
             () if excess_per_core > 0 => Standing::Over,
-            () if usage.terms.is_none() || usage.ceiling == u64::MAX => Standing::Unknown,
+            () if usage.terms.is_none() || usage.ceiling.is_none() => Standing::Unknown,
             () => Standing::Within,
         };
         Ranked { usage, standing, excess_per_core }

@@ -8,6 +8,7 @@ pub mod grounds;
 mod overstays;
 mod pace;
 mod pauses;
+mod shortages;
 mod table;
 pub mod thrashing;
 mod victims;
@@ -20,16 +21,17 @@ mod site_stories;
 pub mod stories;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::model::{
-    Action, Alarm, Cause, Decision, JobKey, Resource, Rules, Snapshot, Supply, Verdict,
-};
+use crate::model::{Action, Alarm, Cause, Decision, JobKey, Rules, Snapshot, Supply, Verdict};
 use crowding::Crowding;
 use forecast::Forecaster;
 use overstays::Overstays;
 use pace::Pace;
+use pauses::Pauses;
+use shortages::Shortage;
+pub use shortages::Shortages;
 
 fn verdict(rules: &Rules, supply: &Supply, job: JobKey, cause: Cause) -> Verdict {
     let starts = supply.usage_of(job).and_then(|usage| usage.terms?.starts);
@@ -43,20 +45,12 @@ fn verdict(rules: &Rules, supply: &Supply, job: JobKey, cause: Cause) -> Verdict
 
 pub struct Policy {
     pub rules: Rules,
+    pub shortages: Shortages,
     pace: Pace,
     overstays: Overstays,
     forecaster: Forecaster,
     crowding: Crowding,
-    shortages: BTreeMap<Resource, Shortage>,
-}
-
-/// What is remembered of a resource from the start of a shortage to its end.
-#[derive(Default)]
-struct Shortage {
-    brakes_are_off: bool,
-    at_floor_since: Option<Duration>,
-    /// The shortage is put down to something outside the jobs, until their use passes this.
-    jobs_excused_up_to: Option<u64>,
+    pauses: Pauses,
 }
 
 impl Policy {
@@ -67,12 +61,15 @@ impl Policy {
             overstays: Overstays::default(),
             forecaster: Forecaster::default(),
             crowding: Crowding::default(),
-            shortages: BTreeMap::new(),
+            pauses: Pauses::default(),
+            shortages: Shortages::default(),
         }
     }
 
     /// One decision for each supply, in the same order.
     pub fn decide(&mut self, snapshot: &Snapshot) -> Vec<Decision> {
+        let is_there = |job| snapshot.supplies.iter().any(|supply| supply.usage_of(job).is_some());
+        self.pauses.forget_all_but(is_there);
         let mut condemned = BTreeSet::new();
         snapshot
             .supplies
@@ -87,14 +84,16 @@ impl Policy {
         time: Duration,
         condemned: &mut BTreeSet<JobKey>,
     ) -> Decision {
-        let earlier = self.shortages.remove(&supply.resource);
-        let is_short = supply.reserve.is_short(supply.headroom, earlier.is_some());
-        let mut shortage = earlier.filter(|_| is_short).unwrap_or_default();
+        self.shortages.observe(supply.resource, supply.headroom, supply.reserve, time);
+        let is_short = self.shortages.since(supply.resource).is_some();
         let mut decision = Decision { is_short, ..Decision::default() };
 
         let supply = &*without(supply, condemned);
         decision.overstayers = self.overstays.review(supply, time, self.rules.max_time_over);
-        self.judge(supply, time, &mut shortage, &mut decision);
+        // A held call or thrashing can call for a verdict too, but leaves nothing to remember.
+        let mut passing = Shortage::default();
+        let shortage = self.shortages.get_mut(supply.resource).unwrap_or(&mut passing);
+        judge(&self.rules, supply, time, shortage, &mut decision);
         self.pace.apply(&mut decision, supply, time, &self.rules);
         condemned.extend(decision.verdicts.iter().map(|verdict| verdict.job));
         let is_crowded = self.crowding.lasts(supply, &decision.verdicts, time);
@@ -102,43 +101,32 @@ impl Policy {
         let supply = &*without(supply, condemned);
         decision.outlook = self.forecaster.look_ahead(supply, time, self.rules.warn_ahead);
         decision.closes_admission = is_short || is_crowded || decision.outlook.has_leaking_job;
-        let review = pauses::review(supply, self.rules.max_pause, shortage.brakes_are_off);
-        if review.has_expired {
-            decision.alarms.push(Alarm::PauseExpired);
-        }
-        decision.keep_paused = review.keep_paused;
-        if is_short {
-            shortage.brakes_are_off |= review.has_expired;
-            decision.brakes_are_off = shortage.brakes_are_off;
-            self.shortages.insert(supply.resource, shortage);
-        }
+        self.pauses.review(supply, self.rules.max_pause, &mut decision);
         decision
     }
+}
 
-    /// Limits come first, then the shortage, then the time over. Each counts on what the ones
-    /// before it free.
-    fn judge(
-        &self,
-        supply: &Supply,
-        time: Duration,
-        shortage: &mut Shortage,
-        decision: &mut Decision,
-    ) {
-        let mut sentence = |cause, jobs: Vec<JobKey>| {
-            decision
-                .verdicts
-                .extend(jobs.iter().map(|&job| verdict(&self.rules, supply, job, cause)));
-            without(supply, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
-        };
-        let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(supply));
-        match table::first_match(&rest, time, decision.is_short, shortage) {
-            table::Outcome::Nothing => {}
-            table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
-            table::Outcome::Preempt(cause, jobs) => rest = sentence(cause, jobs),
-        }
-        if !decision.alarms.contains(&Alarm::OutsideGrowth) {
-            sentence(Cause::TimeOver, overstays::chosen(&rest, &decision.overstayers));
-        }
+/// Limits come first, then the shortage, then the time over. Each counts on what the ones
+/// before it free.
+fn judge(
+    rules: &Rules,
+    supply: &Supply,
+    time: Duration,
+    shortage: &mut Shortage,
+    decision: &mut Decision,
+) {
+    let mut sentence = |cause, jobs: Vec<JobKey>| {
+        decision.verdicts.extend(jobs.iter().map(|&job| verdict(rules, supply, job, cause)));
+        without(supply, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
+    };
+    let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(supply));
+    match table::first_match(&rest, time, decision.is_short, shortage) {
+        table::Outcome::Nothing => {}
+        table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
+        table::Outcome::Preempt(cause, jobs) => rest = sentence(cause, jobs),
+    }
+    if !decision.alarms.contains(&Alarm::OutsideGrowth) {
+        sentence(Cause::TimeOver, overstays::chosen(&rest, &decision.overstayers));
     }
 }
 

@@ -36,7 +36,7 @@ impl Pace {
                 let is_contested = decision.is_short || user.pause.is_some();
                 let bound =
                     user.terms.map_or(0, |it| it.allowance.min(it.limit.unwrap_or(u64::MAX)));
-                user.possible() > bound && (!user.is_fresh || (is_contested && !supply.is_settled))
+                user.may_exceed(bound) && (!user.is_fresh || (is_contested && !supply.is_settled))
             })
         };
         waiting_since

@@ -10,8 +10,7 @@ use watchdog_ebpf::must_brake;
 
 use super::budget::Budget;
 use super::*;
-use crate::model::{Ask, Pause, Reserve, Terms, Usage};
-use crate::probes::lines;
+use crate::model::{Ask, Pause, Reserve, Resource, Terms, Usage};
 
 const MIB: u64 = 1 << 20;
 const NODES: u32 = 4000;
@@ -88,7 +87,7 @@ impl Node {
     /// One second of growth against the budgets of the last renewal, as the probes would judge it.
     fn grow(&mut self, now: u64) {
         let (reserve, at_renewal) = (self.reserve, self.headroom());
-        let node_lines = lines(0, Budget::for_node(at_renewal, reserve, false));
+        let node_lines = Budget::for_node(at_renewal, reserve).lines_from(0);
         self.outside += (self.outside_speed * MIB).min(at_renewal);
         let mut headroom = self.headroom();
         for job in
@@ -96,7 +95,8 @@ impl Node {
         {
             let is_known = now >= job.known_from;
             let budget = Budget::for_job(Resource::Memory, job.used, &job.terms);
-            let own_lines = lines(job.used as i64, if is_known { budget } else { Budget::SPENT });
+            let own_lines =
+                (if is_known { budget } else { Budget::SPENT }).lines_from(job.used as i64);
             let goal = job.wants.min(job.used + job.speed * MIB);
             while job.used < goal && headroom > 0 {
                 let step = (2 * MIB).min(goal - job.used).min(headroom);
@@ -123,7 +123,7 @@ impl Node {
             amount: job.used,
             is_fresh: true,
             rate: 0.0,
-            ceiling: job.used,
+            ceiling: Some(job.used),
             is_awaited: now < job.known_from,
             growth: job.used,
             terms: Some(job.terms).filter(|_| now >= job.known_from),

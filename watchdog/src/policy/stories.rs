@@ -1,7 +1,7 @@
 //! This node, these jobs, this decision. The reserve is 400: short at 450, floor 100, recovered at 600.
 
 use super::*;
-use crate::model::{Ask, Pause, Reserve, Terms, Usage};
+use crate::model::{Ask, Pause, Reserve, Resource, Terms, Usage};
 
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 pub const RULES: Rules = Rules {
@@ -19,7 +19,7 @@ pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
         job: JobKey(key),
         amount,
         is_fresh: true,
-        ceiling: amount,
+        ceiling: Some(amount),
         is_awaited: false,
         growth: 0,
         rate: 0.0,
@@ -233,12 +233,28 @@ fn of_two_calls_that_fit_only_alone_one_waits() {
 }
 
 #[test]
-fn a_pause_ends_at_max_pause_and_the_brakes_stay_off_until_recovery() {
-    let expired = node(300, [Usage { terms: None, ..job(1, 500, 0) }.paused(60)]);
+fn a_pause_that_runs_out_frees_that_job_alone_until_recovery() {
+    let unknown = |key, seconds| Usage { terms: None, ..job(key, 500, 0) }.paused(seconds);
+    let expired = node(300, [unknown(1, 60), unknown(2, 5)]);
     let decision = after(std::slice::from_ref(&expired));
-    assert_eq!((decision.keep_paused, decision.alarms), (vec![], vec![Alarm::PauseExpired]));
-    let are_off = |headroom| after(&[expired.clone(), node(headroom, [])]).brakes_are_off;
-    assert_eq!([500, 600].map(are_off), [true, false]);
+    assert_eq!(decision.alarms, [Alarm::PauseExpired]);
+    assert_eq!((decision.keep_paused, decision.freed), (vec![JobKey(2)], [JobKey(1)].into()));
+
+    let later =
+        |headroom| after(&[expired.clone(), node(headroom, [unknown(1, 0), unknown(2, 15)])]);
+    assert_eq!(later(300).keep_paused, [JobKey(2)]);
+    assert_eq!([500, 600].map(|headroom| later(headroom).freed.len()), [1, 0]);
+}
+
+#[test]
+fn a_job_that_cannot_be_measured_waits_at_its_limit_only_once() {
+    let limited = job(1, 50, 100).with(|terms| terms.limit = Some(300));
+    let unmeasured = Usage { is_fresh: false, ceiling: None, ..limited.clone() };
+    let steps = [unmeasured.clone().paused(60), unmeasured.paused(0), limited];
+    let steps = steps.map(|user| node(9000, [user]));
+    let second = after(&steps[..2]);
+    assert_eq!((second.keep_paused, second.unlimited), (vec![], [JobKey(1)].into()));
+    assert!(second.freed.is_empty() && after(&steps).unlimited.is_empty());
 }
 
 #[test]

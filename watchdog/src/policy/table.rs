@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Shortage, victims};
+use super::shortages::Shortage;
+use super::victims;
 use crate::model::{Alarm, Cause, JobKey, Supply, Usage};
 
 /// The brakes hold the floor, so honest jobs need not be evicted for a moment's dip.
@@ -31,7 +32,8 @@ pub fn first_match(
 
     let wanted = supply.reserve.recovered().saturating_add(asked);
     let lacking = wanted.saturating_sub(supply.headroom + supply.arriving);
-    if if is_short { lacking == 0 } else { supply.arriving > 0 } {
+    let relief_is_on_its_way = if is_short { lacking == 0 } else { supply.arriving > 0 };
+    if relief_is_on_its_way {
         return Outcome::Nothing;
     }
 
@@ -94,7 +96,7 @@ fn overcommitted(supply: &Supply) -> Outcome {
     let lacking = supply.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
     let is_doubtful = |user: &Usage| match user.terms {
         Some(_) => victims::may_be_over(user) || (user.is_awaited && !user.is_fresh),
-        None => user.possible() > supply.reserve.floor(),
+        None => user.may_exceed(supply.reserve.floor()),
     };
     if !supply.may_evict || supply.users.iter().any(is_doubtful) {
         return Outcome::Nothing;

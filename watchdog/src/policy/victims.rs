@@ -18,7 +18,7 @@ pub fn is_over(user: &Usage) -> bool {
 }
 
 pub fn may_be_over(user: &Usage) -> bool {
-    user.terms.is_none() || excess(user, user.possible()) > 0
+    user.terms.is_none_or(|terms| user.may_exceed(terms.allowance))
 }
 
 pub fn past_their_limits(supply: &Supply) -> Vec<JobKey> {
@@ -52,7 +52,7 @@ pub fn may_yet_be_outranked(supply: &Supply, victim: &Usage) -> bool {
         user.job != victim.job
             && user.is_awaited
             && !is_known
-            && excess_per_core(user, user.possible()) > bar
+            && user.possible().is_none_or(|possible| excess_per_core(user, possible) > bar)
     })
 }
 

@@ -7,13 +7,10 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, MapData};
 use nix::time::ClockId;
-use watchdog_ebpf::{
-    BASE_NAME_BYTES, Counts, JobLines, Lines, NodeCounts, NodeLines, PartitionLines,
-};
+use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines, PartitionLines};
 
 use super::take_map;
 use crate::model::{Base, CgroupId, Filesystem, FilesystemKind};
-use crate::policy::budget::Budget;
 
 /// If the daemon hangs, the brakes let go after this long.
 const LINES_LAPSE_AFTER: Duration = Duration::from_secs(30);
@@ -25,11 +22,6 @@ pub struct Counters {
     node_counts: Array<MapData, NodeCounts>,
     node_lines: Array<MapData, NodeLines>,
     generation: u32,
-}
-
-pub fn lines(count: i64, budget: Budget) -> Lines {
-    let line = |distance: Option<i64>| distance.map_or(i64::MAX, |it| count.saturating_add(it));
-    Lines { wake: line(budget.wake), soft: line(budget.soft), hard: line(budget.hard) }
 }
 
 /// Lines that have the probes count on these partitions, and nothing more.

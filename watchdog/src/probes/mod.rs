@@ -18,9 +18,9 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use tracing::{debug, warn};
 use watchdog_ebpf::KernelLayout;
 
-pub use counters::{Counters, lines, unbraked};
+pub use counters::{Counters, unbraked};
 pub use events::Events;
-pub use stops::{Calls, Stops, resource_of};
+pub use stops::{Calls, Stops};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 

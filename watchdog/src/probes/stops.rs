@@ -9,8 +9,6 @@ use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use watchdog_ebpf::{Call, CallState, Effect, Growth, Place, Stop, StopKey, Target};
 
-use crate::model::Resource;
-
 const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
 const PIN: &str = "/sys/fs/bpf/condor-watchdog/stops_v1";
 
@@ -18,14 +16,6 @@ const PIN: &str = "/sys/fs/bpf/condor-watchdog/stops_v1";
 pub struct Stops(pub(super) HashMap<MapData, StopKey, Stop>);
 
 pub struct Calls(pub(super) HashMap<MapData, u32, Call>);
-
-pub fn resource_of(target: Target) -> Resource {
-    match target.kind {
-        Target::BYTES => Resource::Disk(target.partition as usize),
-        Target::FILES => Resource::Inodes(target.partition as usize),
-        _ => Resource::Memory,
-    }
-}
 
 pub(super) fn prepare_pin() -> Result<&'static Path> {
     if statfs(BPF_FILESYSTEM)?.filesystem_type() != BPF_FS_MAGIC {

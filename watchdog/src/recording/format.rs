@@ -9,6 +9,7 @@ use crate::model::{
 };
 
 pub const VERSION: u32 = 1;
+const NO_CEILING: u64 = u64::MAX;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,7 +86,7 @@ pub struct SupplyFacts {
 #[serde(default)]
 pub struct UseFacts {
     amount: u64,
-    /// If it is not the amount.
+    /// If it is not the amount. `NO_CEILING` stands for none.
     #[serde(skip_serializing_if = "is_default")]
     ceiling: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -193,7 +194,8 @@ impl UseFacts {
         };
         Self {
             amount: usage.amount,
-            ceiling: Some(usage.ceiling).filter(|&ceiling| ceiling != usage.amount),
+            ceiling: Some(usage.ceiling.unwrap_or(NO_CEILING))
+                .filter(|&ceiling| ceiling != usage.amount),
             is_fresh: usage.is_fresh,
             is_awaited: usage.is_awaited,
             growth: usage.growth,
@@ -216,7 +218,8 @@ impl UseFacts {
             job,
             amount: self.amount,
             is_fresh: self.is_fresh,
-            ceiling: self.ceiling.unwrap_or(self.amount),
+            ceiling: Some(self.ceiling.unwrap_or(self.amount))
+                .filter(|&ceiling| ceiling != NO_CEILING),
             is_awaited: self.is_awaited,
             growth: self.growth,
             rate: self.rate,

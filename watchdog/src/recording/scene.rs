@@ -78,7 +78,7 @@ impl Scene {
                     TermsKind::Unknown => None,
                 };
                 let mut usage = used.usage(job, terms);
-                usage.is_fresh |= would_measure && !usage.is_awaited && usage.ceiling < u64::MAX;
+                usage.is_fresh |= would_measure && !usage.is_awaited && usage.ceiling.is_some();
                 usage
             };
             let users = self.users.get(&facts.resource).into_iter().flatten();

@@ -127,16 +127,19 @@ mod tests {
     use super::*;
 
     fn screen(width: u16, height: u16) -> String {
-        let most = json!({"used": 999_u64 << 30, "requested": 999 << 20, "allowance": 1});
+        let most = json!({"used": 999_u64 << 30, "requested": 999 << 20, "allowance": 1,
+                          "growth_per_second": 0});
         let rates = json!({"minor_faults": 999_000, "major_faults": 0, "charged": 999 << 20,
                            "written": 999 << 20, "files": 0});
         let status = json!({
             "guarding": true, "problems": [], "mode": "enforce", "gate": true,
+            "unguarded_jobs": [], "gate_switched_off": false, "admission_closed": false,
             "dropped_events": 0, "dropped_entries": 0,
             "resources": [{"resource": "inodes", "path": "/var/lib/condor/execute2", "short": false,
                            "headroom": 4_000_000_000_u64, "reserve": 200_000_000, "floor": 50_000_000,
                            "warning": true, "seconds_to_reserve": 300}],
-            "jobs": [{"job": "1234567.89", "owner": "alice@node", "state": "stopped", "memory": most,
+            "jobs": [{"job": "1234567.89", "owner": "alice@node", "state": "stopped", "exempt": false,
+                      "memory": most,
                       "disk": most, "inodes": most, "counts": rates, "per_second": rates,
                       "seconds_left": 119}],
         });
