@@ -1,7 +1,8 @@
 //! Freezes and thaws cgroups, but never thaws one that someone else has frozen since.
 //!
 //! HTCondor suspends a job through the same file. Its write shows in inotify, even though the
-//! value does not change.
+//! value does not change. So does ours, and inotify does not say who wrote. The writes are therefore
+//! counted, from before our own: any beyond that one is someone else's.
 
 use std::collections::BTreeMap;
 
@@ -9,56 +10,114 @@ use anyhow::{Context, Result};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::changes::{self, FREEZE, unless_gone};
+use crate::measure::cgroup::CgroupFiles;
 use crate::model::{Cgroup, CgroupId};
 
 pub struct Freezer {
-    writes: Inotify,
-    ours: BTreeMap<CgroupId, (Cgroup, Option<WatchDescriptor>)>,
+    inotify: Inotify,
+    frozen: BTreeMap<CgroupId, Frozen>,
+}
+
+struct Frozen {
+    cgroup: Cgroup,
+    /// `None` if inotify had no room, so that other writers go unseen.
+    watches: Option<Watches>,
+    /// Those since the watchdog last read or wrote the file.
+    writes_by_others: i32,
+    is_ours: bool,
+}
+
+/// inotify merges an event into an equal one just before it. With the directory watched too, each
+/// write makes two different events, and none is merged.
+#[derive(Clone, Copy)]
+struct Watches {
+    file: WatchDescriptor,
+    directory: WatchDescriptor,
 }
 
 impl Freezer {
     pub fn new() -> Result<Self> {
-        let writes = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)
             .context("cannot use inotify: raise fs.inotify.max_user_instances")?;
-        Ok(Self { writes, ours: BTreeMap::new() })
+        Ok(Self { inotify, frozen: BTreeMap::new() })
     }
 
-    pub fn freeze(&mut self, job: &Cgroup) -> Result<()> {
-        self.give_up_what_others_wrote()?;
-        if self.ours.get(&job.id).is_some_and(|(_, watch)| watch.is_some()) {
+    /// Called again and again during a pause, as HTCondor may thaw the job in between.
+    pub fn freeze(&mut self, cgroup: &Cgroup) -> Result<()> {
+        self.count_writes();
+        let mut frozen = match self.frozen.get(&cgroup.id) {
+            Some(known) if known.watches.is_some() && known.writes_by_others <= 0 => return Ok(()),
+            Some(known) => Frozen { cgroup: cgroup.clone(), writes_by_others: 0, ..*known },
+            None => {
+                let watches = self.watch(cgroup);
+                Frozen { cgroup: cgroup.clone(), watches, writes_by_others: 0, is_ours: false }
+            }
+        };
+        let outcome = self.write_unless_frozen(&mut frozen);
+        self.frozen.insert(cgroup.id, frozen);
+        if outcome.is_err() {
+            self.forget(cgroup.id);
+        }
+        outcome
+    }
+
+    fn write_unless_frozen(&mut self, frozen: &mut Frozen) -> Result<()> {
+        let Some(value) = unless_gone(frozen.cgroup.read(FREEZE))? else { return Ok(()) };
+        if value == "0" {
+            // The writes so far have left it thawed, so they must not pass for a suspension.
+            self.count_writes();
+            if unless_gone(changes::set(&frozen.cgroup, FREEZE, "1"))? == Some(true) {
+                // The first write to be counted will be this one.
+                (frozen.is_ours, frozen.writes_by_others) = (true, -1);
+                return Ok(());
+            }
+        } else if frozen.watches.is_none() {
             return Ok(());
         }
-        if unless_gone(changes::set(job, FREEZE, "1"))? == Some(true) {
-            let watch = self.writes.add_watch(&job.path.join(FREEZE), AddWatchFlags::IN_MODIFY);
-            self.ours.insert(job.id, (job.clone(), watch.ok()));
+        frozen.is_ours = false;
+        changes::disown(&frozen.cgroup, FREEZE).map(drop)
+    }
+
+    pub fn thaw(&mut self, cgroup: CgroupId) -> Result<()> {
+        self.count_writes();
+        let Some(frozen) = self.forget(cgroup) else { return Ok(()) };
+        if frozen.is_ours && frozen.writes_by_others <= 0 {
+            changes::restore(&frozen.cgroup, FREEZE)?;
+        } else {
+            changes::disown(&frozen.cgroup, FREEZE)?;
         }
         Ok(())
     }
 
-    pub fn thaw(&mut self, job: CgroupId) -> Result<()> {
-        let checked = self.give_up_what_others_wrote();
-        if let Some(cgroup) = self.forget(job) {
-            changes::restore(&cgroup, FREEZE)?;
-        }
-        checked
+    fn watch(&self, cgroup: &Cgroup) -> Option<Watches> {
+        let watch = |path: &_| self.inotify.add_watch(path, AddWatchFlags::IN_MODIFY).ok();
+        let directory = watch(&cgroup.path)?;
+        let Some(file) = watch(&cgroup.path.join(FREEZE)) else {
+            let _ = self.inotify.rm_watch(directory);
+            return None;
+        };
+        Some(Watches { file, directory })
     }
 
-    fn give_up_what_others_wrote(&mut self) -> Result<()> {
-        while let Ok(events) = self.writes.read_events() {
-            for event in events {
-                let job = self.ours.iter().find(|(_, (_, watch))| *watch == Some(event.wd));
-                if let Some(cgroup) = job.map(|(&id, _)| id).and_then(|id| self.forget(id)) {
-                    changes::disown(&cgroup, FREEZE)?;
+    fn count_writes(&mut self) {
+        while let Ok(events) = self.inotify.read_events() {
+            for event in events.iter().filter(|event| event.mask == AddWatchFlags::IN_MODIFY) {
+                let is_watched = |frozen: &&mut Frozen| {
+                    frozen.watches.is_some_and(|watches| watches.file == event.wd)
+                };
+                if let Some(frozen) = self.frozen.values_mut().find(is_watched) {
+                    frozen.writes_by_others += 1;
                 }
             }
         }
-        Ok(())
     }
 
-    fn forget(&mut self, job: CgroupId) -> Option<Cgroup> {
-        let (cgroup, watch) = self.ours.remove(&job)?;
-        // The watch is gone already if the cgroup is.
-        let _ = watch.map(|watch| self.writes.rm_watch(watch));
-        Some(cgroup)
+    fn forget(&mut self, cgroup: CgroupId) -> Option<Frozen> {
+        let frozen = self.frozen.remove(&cgroup)?;
+        if let Some(Watches { file, directory }) = frozen.watches {
+            // The watches are gone already if the cgroup is.
+            let _ = (self.inotify.rm_watch(file), self.inotify.rm_watch(directory));
+        }
+        Some(frozen)
     }
 }
