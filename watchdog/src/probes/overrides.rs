@@ -1,4 +1,4 @@
-//! Attaches the gate's two programs as `fmod_ret`, a kind that aya cannot load.
+//! Attaches a program as `fmod_ret`, a kind that aya cannot load.
 //!
 //! The kernel lets such a program replace the result of any `security_` function. Unlike an LSM
 //! program, it runs whether or not `bpf` is in the `lsm=` boot option.
@@ -14,11 +14,8 @@ use aya_obj::btf::{Btf, BtfKind};
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 use nix::libc;
 
-const HOOKS: [(&str, &str); 2] =
-    [("hold_write", "security_file_permission"), ("hold_mmap", "security_mmap_file")];
-
-/// The gate is live while the links are open.
-pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf) -> Result<Vec<OwnedFd>> {
+/// The program runs while the link is open.
+pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf, program: &str, at: &str) -> Result<OwnedFd> {
     let mut object = Object::parse(object)?;
     let maps = std::mem::take(&mut object.maps);
     let descriptors = maps.iter().filter_map(|(name, definition)| {
@@ -27,13 +24,9 @@ pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf) -> Result<Vec<OwnedFd>> {
     let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
     object.relocate_maps(descriptors, &code_sections)?;
     object.relocate_calls(&code_sections)?;
-    let link = |(program, hook): &(&str, &str)| {
-        let key = object.programs.get(*program).context("a program is missing")?.function_key();
-        let code = &object.functions.get(&key).context("a program has no code")?.instructions;
-        let target = btf.id_by_type_name_kind(hook, BtfKind::Func)?;
-        link(program, code, target).with_context(|| format!("attaching to {hook}"))
-    };
-    HOOKS.iter().map(link).collect()
+    let key = object.programs.get(program).context("the program is missing")?.function_key();
+    let code = &object.functions.get(&key).context("the program has no code")?.instructions;
+    Ok(link(program, code, btf.id_by_type_name_kind(at, BtfKind::Func)?)?)
 }
 
 fn descriptor(map: &Map) -> Option<RawFd> {
