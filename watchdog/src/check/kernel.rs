@@ -9,8 +9,8 @@ use watchdog_ebpf::Counts;
 use super::Findings;
 use super::rig::Rig;
 use super::workload::{SIZE, Workload};
-use crate::daemon::startup;
 use crate::model::{Bytes, Filesystem, Finding, Resource};
+use crate::process;
 use crate::state::RUN_DIRECTORY;
 
 const WHOLE: u64 = SIZE as u64;
@@ -22,9 +22,9 @@ pub async fn try_out(
     wants_gate: bool,
     findings: &mut Findings,
 ) -> Result<()> {
-    startup::require_cgroup_v2()?;
-    startup::raise_limits()?;
-    startup::make_run_directory()?;
+    process::require_cgroup_v2()?;
+    process::raise_limits()?;
+    process::make_run_directory()?;
     let mut rig = Rig::new(partitions, wants_gate)?;
     findings.add(Finding::ok("The kernel has BTF and cgroup v2, and takes every probe.".into()));
     findings.add(match &rig.attachment.gate_error {

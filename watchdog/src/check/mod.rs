@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::config::{Config, Mode, Source};
-use crate::daemon::startup;
 use crate::model::{Finding, Severity};
+use crate::process;
 use crate::report::client::Client;
 use crate::report::status::Status;
 use crate::scheduler::{self, htcondor::Outbox};
@@ -42,7 +42,7 @@ impl Findings {
 }
 
 pub async fn run(source: &Source) -> Result<()> {
-    startup::require_root("trying out the kernel")?;
+    process::require_root("trying out the kernel")?;
     let config = source.load()?;
     let mut findings = Findings::default();
 

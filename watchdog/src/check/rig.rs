@@ -16,10 +16,11 @@ use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines};
 
 use super::Workload;
 use crate::enforce::Enforcer;
+use crate::guard;
 use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
 use crate::model::{Base, CGROUP_ROOT, Cgroup, Filesystem, Resource, Text};
-use crate::probes::{self, Attachment, Counters, Events, Kernel, Notes, Probes};
+use crate::probes::{Attachment, Counters, Events, Kernel, Notes, Probes};
 
 const NAME: &str = "condor-watchdog-check";
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -56,7 +57,7 @@ pub struct Trial {
 }
 
 /// A job as it was when the kernel had stopped it.
-pub struct Stopped {
+pub struct AtTheLine {
     pub used: u64,
     pub asked: u64,
 }
@@ -111,7 +112,7 @@ impl Rig {
             Probes::load(Kernel::inspect()?, Notes::Private, wants_gate)?;
         let home = Home::make().context("cannot make a cgroup for the trials")?;
         Ok(Self {
-            lines: probes::unbraked(partitions.iter(), attachment.gate_is_live()),
+            lines: guard::counting_only(partitions.iter(), attachment.gate_is_live()),
             enforcer: Enforcer::new(stops, calls)?,
             base: Base::at(&home.cgroup.path)?,
             attachment,
@@ -146,7 +147,7 @@ impl Rig {
     }
 
     /// Lets the job run into a limit, then freezes and resumes it as the daemon would.
-    pub async fn stop_and_resume(&mut self, trial: &mut Trial, on: Resource) -> Result<Stopped> {
+    pub async fn stop_and_resume(&mut self, trial: &mut Trial, on: Resource) -> Result<AtTheLine> {
         let (id, limit) = (trial.cgroup.id, Lines { hard: LIMIT, ..Lines::NEVER });
         let passed = Lines { hard: i64::MIN, ..Lines::NEVER };
         let lines = match on {
@@ -167,9 +168,12 @@ impl Rig {
             trial.check_exit()?;
             bail!("the job ran past its limit");
         }
-        self.enforcer.collect();
-        let pause = self.enforcer.paused().get(&id).and_then(|paused| paused.on(on));
-        let asked = pause.context("the job was stopped with no note to resume it by")?.ask.at_most;
+        let stopped = self.enforcer.collect();
+        ensure!(
+            stopped.processes.contains(&(id, on)),
+            "the job was stopped with no note to resume it by"
+        );
+        let asked = stopped.calls.iter().map(|(_, call)| call.growth.at_most).sum();
         let used = match on {
             Resource::Memory => job_memory::used(&trial.cgroup).context("no memory.stat")?.0,
             _ => {
@@ -183,7 +187,7 @@ impl Rig {
         let frozen = soon("the job did not freeze", is_frozen).await;
         self.counters.draw_job(id, NO_LIMITS)?;
         self.enforcer.resume(id);
-        frozen.map(|()| Stopped { used, asked })
+        frozen.map(|()| AtTheLine { used, asked })
     }
 
     pub async fn finish(&mut self, mut trial: Trial) -> Result<Counts> {

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::table::{size, table};
+use crate::guard::policy::advice::{self, Advice, Bottleneck, Owner};
 use crate::model::{Occupancy, Share, Text, Use};
-use crate::policy::advice::{self, Advice, Bottleneck, Owner};
 use crate::report::client::Client;
 use crate::report::status::Status;
 use crate::scheduler::htcondor::occupancy;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::config::Period;
-use crate::daemon::startup;
 use crate::disarmament::{self, Disarmament, LONGEST};
 use crate::enforce;
-use crate::report::Request;
+use crate::process;
 use crate::report::client::{Client, NotRunning};
+use crate::report::protocol::Request;
 
 pub fn parse_length(text: &str) -> Result<Duration, String> {
     let Period(length) = text.parse()?;
@@ -20,7 +20,7 @@ pub fn parse_length(text: &str) -> Result<Duration, String> {
 
 /// `None` arms.
 pub async fn set(length: Option<Duration>) -> Result<()> {
-    startup::require_root("disarming or arming")?;
+    process::require_root("disarming or arming")?;
     let disarmament = length.map(Disarmament::starting_now);
     let stored = Disarmament::store(disarmament);
     let told = async { Client::ask(Request::Disarm(disarmament)).await?.answer().await }.await;

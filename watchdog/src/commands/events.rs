@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::model::Entry;
 use crate::report::client::{Client, NotRunning};
 use crate::report::journal_files::JournalFiles;
-use crate::report::{Reply, Request};
+use crate::report::protocol::{Reply, Request};
 
 pub async fn show(json: bool, follow: bool) -> Result<()> {
     let print = |entry: &Entry| {

@@ -10,7 +10,7 @@ use super::table::{amount, or_dash, size, table};
 use crate::model::{Action, Text};
 use crate::report::client::{Client, NotRunning};
 use crate::report::explanation::{self, Explanation, Item, MOST_SAVED, Rival};
-use crate::report::{Reply, Request};
+use crate::report::protocol::{Reply, Request};
 
 const WIDTH: usize = 80;
 

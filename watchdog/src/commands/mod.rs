@@ -24,7 +24,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::config::Source;
-use crate::daemon::startup;
+use crate::process;
 use crate::{check, enforce};
 
 /// Preempts a runaway HTCondor job before the node swaps or the execute partition fills
@@ -135,7 +135,7 @@ impl Command {
     pub fn execute(self) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .on_thread_start(startup::yield_precedence)
+            .on_thread_start(process::yield_precedence)
             .build()?;
         let outcome = runtime.block_on(self.dispatch());
         // A walk that is still going has nobody left to tell.
@@ -161,7 +161,7 @@ impl Command {
             Self::Disarm { length } => disarm::set(Some(length)).await,
             Self::Arm => disarm::set(None).await,
             Self::Release => {
-                startup::require_root("resuming jobs")?;
+                process::require_root("resuming jobs")?;
                 let enforce::Released { processes, settings } = enforce::release()?;
                 let report =
                     format!("processes resumed: {processes}, cgroup settings restored: {settings}");

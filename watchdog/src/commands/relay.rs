@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::report::client::Client;
-use crate::report::{Reply, Request};
+use crate::report::protocol::{Reply, Request};
 use crate::scheduler::htcondor::{Bulletin, collector, records};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);

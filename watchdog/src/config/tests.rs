@@ -55,7 +55,7 @@ fn memory_limit(settings: &str, owner: &str, request_gib: u64) -> Option<u64> {
         owner: Some(Text::new(owner)),
         group: Some(Text::new(format!("group_cms.{owner}"))),
         slot: SlotName(String::new()),
-        cgroup: None,
+        cgroups: Vec::new(),
         scratch: None,
         cores: 1,
         memory: Bytes::gib(request_gib),

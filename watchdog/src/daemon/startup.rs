@@ -1,97 +1,138 @@
-//! Checks that the daemon can run here, then prepares its process.
+//! Puts the parts together, runs their loop, and clears up after it.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
 use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use nix::libc;
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
-use procfs::process::Process;
-use rustix::mm::{MlockAllFlags, mlockall};
-use tracing::warn;
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tracing::{info, warn};
+use watchdog_ebpf::NodeLines;
 
-use crate::model::CGROUP_ROOT;
-use crate::state::RUN_DIRECTORY;
+use super::background::Background;
+use super::readings::Reader;
+use super::runner::Runner;
+use super::select_loop::{self, Sources};
+use super::service::Service;
+use crate::config::Source;
+use crate::disarmament::Disarmament;
+use crate::enforce::{self, Enforcer};
+use crate::guard::{Guard, Input, Setup};
+use crate::measure::node_memory;
+use crate::probes::{Kernel, Notes, Probes};
+use crate::recording::{self, Recorder};
+use crate::report::exporter::Exporter;
+use crate::report::inquirer::Inquirer;
+use crate::report::journal::Journal;
+use crate::report::journal_files::JournalFiles;
+use crate::report::journal_writer::JournalWriter;
+use crate::report::metrics::Totals;
+use crate::report::server::Server;
+use crate::report::tally::Tally;
+use crate::scheduler::htcondor::Outbox;
+use crate::scheduler::saved_verdicts::SavedVerdicts;
+use crate::{process, scheduler};
 
-const CAP_SYS_ADMIN: u64 = 1 << 21;
-const HIGHEST_PRIORITY: i32 = -20;
+const LAST_RECORDING_DEADLINE: Duration = Duration::from_secs(2);
 
-pub fn require_root(task: &str) -> Result<()> {
-    let status = Process::myself()?.status()?;
-    ensure!(
-        status.euid == 0 && status.capeff & CAP_SYS_ADMIN != 0,
-        "{task} takes root with CAP_SYS_ADMIN: run it with sudo, outside any container"
-    );
-    Ok(())
-}
+pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
+    // From here on, an early reload waits its turn instead of ending the process.
+    let hang_up = signal(SignalKind::hangup())?;
+    let config = source.load()?;
+    process::require_root("loading eBPF programs")?;
+    process::require_cgroup_v2()?;
+    let memory = node_memory::read(node_memory::low_watermark()?)?;
+    config.memory.reserve_of(memory.total)?;
+    let kernel = Kernel::inspect()?;
+    let outbox = Outbox::default();
+    let scheduler = scheduler::new(&config.scheduler, outbox.clone())?;
 
-pub fn require_cgroup_v2() -> Result<()> {
-    let controllers = fs::read_to_string(Path::new(CGROUP_ROOT).join("cgroup.controllers"));
-    let controllers = controllers.map_err(|_| {
-        anyhow!(
-            "cgroup v2 is not mounted at {}: boot with systemd.unified_cgroup_hierarchy=1",
-            CGROUP_ROOT
-        )
-    })?;
-    ensure!(
-        controllers.split_whitespace().any(|controller| controller == "memory"),
-        "cgroup v2 has no memory controller: boot without cgroup_disable=memory, and without \
-         mounting it as cgroup v1"
-    );
-    Ok(())
-}
+    // Nothing on the node has been changed up to here.
+    let _lock = process::become_the_only_daemon()?;
+    let record = record.map(recording::open).transpose()?;
+    enforce::release()?;
+    let ((results, finished), (inquirer, questions)) = (mpsc::channel(256), mpsc::channel(16));
+    let (inquirer, totals) = (Inquirer(inquirer), Totals::new()?);
+    let (next_sequence, tally) = read_back_the_journal();
+    let journal = Journal::new(next_sequence, totals.clone());
+    let mut exporter = Exporter::new(inquirer.clone(), totals, journal.clone());
+    exporter.configure(&config.metrics);
+    let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
+    let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
+    process::raise_limits()?;
+    let Probes { attachment, mut counters, events, stops, calls } =
+        Probes::load(kernel, Notes::Pinned, config.gate)?;
+    process::take_precedence();
+    Server { inquirer, journal: journal.clone(), outbox }.start()?;
+    info!(mode = ?config.mode, gate = attachment.gate_is_live(), "the probes are attached");
 
-pub fn make_run_directory() -> Result<()> {
-    // The relay has to reach the socket, whatever the umask.
-    fs::create_dir_all(RUN_DIRECTORY)
-        .and_then(|()| fs::set_permissions(RUN_DIRECTORY, Permissions::from_mode(0o755)))
-        .with_context(|| format!("cannot write in {RUN_DIRECTORY}"))
-}
-
-/// The daemon is the only one for as long as the file stays open.
-pub fn become_the_only_daemon() -> Result<File> {
-    make_run_directory()?;
-    let lock = || {
-        let lock = File::create(Path::new(RUN_DIRECTORY).join("lock"))?;
-        // Any user who could open it could hold it.
-        lock.set_permissions(Permissions::from_mode(0o600)).map(|()| lock)
+    // The probes watch for new jobs before the first look, so that none falls in between.
+    counters.draw_node(NodeLines::IDLE, &scheduler.base(), false)?;
+    let saved_verdicts = SavedVerdicts::open();
+    let setup = Setup {
+        config,
+        memory,
+        clock: SystemTime::now(),
+        scheduler: scheduler.profile(),
+        base: scheduler.base(),
+        gate_is_live: attachment.gate_is_live(),
+        inherited: saved_verdicts.inherited(),
+        is_recorded: recorder.is_some(),
     };
-    let lock = lock().with_context(|| format!("cannot write in {RUN_DIRECTORY}"))?;
-    ensure!(lock.try_lock().is_ok(), "condor-watchdog is already running: stop that one first");
-    Ok(lock)
-}
+    let mut runner = Runner {
+        guard: Guard::new(setup, Instant::now())?,
+        wake_at: Instant::now(),
+        source,
+        counters,
+        reader: Reader::new(memory.low_watermark),
+        enforcer: Enforcer::new(stops, calls)?,
+        scheduler,
+        saved_verdicts,
+        background: Background::new(results),
+        journal,
+        journal_writer: journal_writer.clone(),
+        tally,
+        exporter,
+        recorder,
+        service: Service::default(),
+    };
+    // This is read once the socket is open, so that a `disarm` during the start is not missed.
+    let disarmament = Disarmament::load().inspect_err(|error| warn!("staying armed: {error:#}"));
+    runner.tell(Input::Disarm(disarmament.unwrap_or(None).map(Disarmament::left)))?;
+    let outcome =
+        select_loop::serve(runner, Sources { events, finished, questions, hang_up }).await;
 
-/// Before Linux 5.11, maps count as locked memory. Walks keep directories open.
-pub fn raise_limits() -> Result<()> {
-    tolerate(
-        "lift the locked-memory limit",
-        setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY),
-    );
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?)
-}
-
-/// The loop has to run just when the node is at its busiest and has no memory to spare.
-pub fn take_precedence() {
-    // Huge pages would round the heap up by megabytes.
-    tolerate("do without huge pages", nix::sys::prctl::set_thp_disable(true));
-    // SAFETY: neither has preconditions. They return the memory that reading the BTF took, and keep
-    // each walk's thread from taking a heap of its own.
-    unsafe { (libc::malloc_trim(0), libc::mallopt(libc::M_ARENA_MAX, 1)) };
-    let flags = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
-    tolerate("lock its memory", mlockall(flags));
-    tolerate("shield itself from the OOM killer", fs::write("/proc/self/oom_score_adj", "-1000"));
-    tolerate("raise its priority", rustix::process::setpriority_process(None, HIGHEST_PRIORITY));
-}
-
-/// Threads inherit the loop's priority, which a long walk must not have.
-pub fn yield_precedence() {
-    tolerate("lower a thread's priority", rustix::process::setpriority_process(None, 0));
-}
-
-fn tolerate(action: &str, result: Result<(), impl std::fmt::Display>) {
-    if let Err(error) = result {
-        warn!("the daemon cannot {action}: {error}");
+    // The probes go first, so that nothing is stopped after the release.
+    drop(attachment);
+    let released = enforce::release();
+    if let Some(recording) = recording {
+        let _ = timeout(LAST_RECORDING_DEADLINE, recording).await;
     }
+    journal_writer.finish().await;
+    outcome.and(released.map(drop))
+}
+
+/// The task ends once the recorder is dropped and its last steps are written.
+fn start_recording(file: File, journal: Journal) -> (Recorder, JoinHandle<()>) {
+    let (recorder, steps) = Recorder::new();
+    let write = move || {
+        if let Err(error) = recording::write(steps, file) {
+            journal.alarm(format!("the recording has stopped, and the guard goes on: {error:#}"));
+        }
+    };
+    (recorder, tokio::task::spawn_blocking(write))
+}
+
+/// Gives the next entry's number, and the recent verdicts.
+fn read_back_the_journal() -> (u64, Tally) {
+    let stored = JournalFiles::default().read().inspect_err(|error| warn!("{error:#}"));
+    let (mut next, mut tally) = (0, Tally::default());
+    for entry in stored.iter().flatten() {
+        next = entry.sequence.saturating_add(1).max(next);
+        tally.take(entry);
+    }
+    (next, tally)
 }

@@ -5,10 +5,11 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
-use crate::measure::cgroup::CgroupFiles;
+use crate::measure::cgroup::{CgroupFiles, is_gone};
 use crate::model::Cgroup;
-use crate::state::{self, RUN_DIRECTORY, unless_missing};
+use crate::state::{self, RUN_DIRECTORY};
 
 pub const FREEZE: &str = "cgroup.freeze";
 pub const SWAP_MAX: &str = "memory.swap.max";
@@ -70,10 +71,20 @@ fn undo(note: &Path) -> Result<bool> {
     undo().with_context(|| format!("undoing the change noted in {}", note.display()))
 }
 
-/// A file in a cgroup that is being removed gives `ENODEV`.
 pub fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if matches!(error.raw_os_error(), Some(nix::libc::ENODEV)) => Ok(None),
-        other => unless_missing(other),
+        Err(error) if is_gone(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// For a change that the guard goes on without.
+pub fn warn_unless_done<T>(
+    cgroup: &Cgroup,
+    action: &str,
+    result: Result<T, impl Into<anyhow::Error>>,
+) {
+    if let Err(error) = result {
+        warn!("cannot {action} {:?}: {:#}", cgroup.path, error.into());
     }
 }

@@ -1,82 +1,41 @@
-//! The only code that signals, freezes or thaws. It owns one state for each job that is not running.
+//! The only code that signals, freezes or thaws. It decides nothing, and keeps only what it needs to
+//! undo its own acts.
 
-mod ask;
 mod changes;
 mod freezer;
 mod signals;
 mod throttle;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use tracing::warn;
 use watchdog_ebpf::{Call, CallState, Stop, StopKey};
 
-use crate::model::{Ask, Cgroup, CgroupId, DiskUse, JobState, Pause, Resource};
+use crate::model::{Cgroup, CgroupId, Stopped, ThrottleStage};
 use crate::probes::{Calls, Stops};
-use changes::{SWAP_MAX, unless_gone};
+use changes::{SWAP_MAX, unless_gone, warn_unless_done};
 use freezer::Freezer;
 pub use signals::{kill, quit};
 use throttle::Throttle;
 
-pub struct Paused {
-    pub state: JobState,
-    pub since: Instant,
-    /// When the pause began, or a further call was held.
-    pub changed: Instant,
-    pub resources: BTreeSet<Resource>,
+/// What there is to undo in one cgroup.
+#[derive(Default)]
+struct Restraints {
+    /// The probes' notes of the processes that they stopped, as last collected.
     notes: Vec<(StopKey, Stop)>,
-    calls: BTreeMap<u32, Call>,
+    /// By thread.
+    held_calls: Vec<(u32, Call)>,
+    throttle: Throttle,
     /// A failure is logged once in each pause.
     has_failed_to_freeze: bool,
-    throttle: Option<Throttle>,
-}
-
-impl Paused {
-    fn new() -> Self {
-        let now = Instant::now();
-        Self {
-            state: JobState::Stopped,
-            since: now,
-            changed: now,
-            resources: BTreeSet::new(),
-            notes: Vec::new(),
-            calls: BTreeMap::new(),
-            has_failed_to_freeze: false,
-            throttle: None,
-        }
-    }
-
-    pub fn is_throttled(&self) -> bool {
-        self.throttle.as_ref().is_some_and(Throttle::is_on)
-    }
-
-    pub fn on(&self, resource: Resource) -> Option<Pause> {
-        let ask = ask::of(self.calls_on(resource));
-        self.resources.contains(&resource).then(|| Pause { lasted: self.since.elapsed(), ask })
-    }
-
-    /// The walk must have begun at `changed` or later.
-    pub fn ask_beyond(&self, resource: Resource, walk: &DiskUse) -> Ask {
-        ask::checked(self.calls_on(resource), walk)
-    }
-
-    /// By inode number.
-    pub fn files_on(&self, partition: usize) -> BTreeSet<u64> {
-        self.calls_on(Resource::Disk(partition)).map(|call| call.place.number).collect()
-    }
-
-    fn calls_on(&self, resource: Resource) -> impl Iterator<Item = Call> {
-        self.calls.values().copied().filter(move |call| Resource::from(call.target) == resource)
-    }
 }
 
 pub struct Enforcer {
     stops: Stops,
     calls: Calls,
     freezer: Freezer,
-    paused: BTreeMap<CgroupId, Paused>,
+    restrained: BTreeMap<CgroupId, Restraints>,
 }
 
 pub struct Released {
@@ -94,108 +53,86 @@ pub fn release() -> Result<Released> {
     Ok(Released { processes, settings: settings? })
 }
 
-/// Set on the jobs' common parent, this covers a new job from its first page.
-pub fn forbid_swap(base: &Cgroup) {
-    report(base, "keep jobs out of swap in", unless_gone(changes::set(base, SWAP_MAX, "0")));
-}
-
-pub fn allow_swap(base: &Cgroup) {
-    report(base, "restore the swap limit of", changes::restore(base, SWAP_MAX));
-}
-
-fn report<T, E: Into<anyhow::Error>>(
-    cgroup: &Cgroup,
-    action: &str,
-    result: Result<T, E>,
-) -> Option<T> {
-    let complain = |error: E| warn!("cannot {action} {:?}: {:#}", cgroup.path, error.into());
-    result.map_err(complain).ok()
+/// Set on the jobs' common parent, a ban covers a new job from its first page.
+pub fn set_swap(base: &Cgroup, is_allowed: bool) {
+    if is_allowed {
+        warn_unless_done(base, "restore the swap limit of", changes::restore(base, SWAP_MAX));
+    } else {
+        let outcome = unless_gone(changes::set(base, SWAP_MAX, "0"));
+        warn_unless_done(base, "keep jobs out of swap in", outcome);
+    }
 }
 
 impl Enforcer {
     pub fn new(stops: Stops, calls: Calls) -> Result<Self> {
-        Ok(Self { stops, calls, freezer: Freezer::new()?, paused: BTreeMap::new() })
+        Ok(Self { stops, calls, freezer: Freezer::new()?, restrained: BTreeMap::new() })
     }
 
     pub fn calls(&mut self) -> &mut Calls {
         &mut self.calls
     }
 
-    pub fn paused(&self) -> &BTreeMap<CgroupId, Paused> {
-        &self.paused
-    }
-
-    /// Takes in what the probes have stopped, and returns the jobs that were running until now.
-    pub fn collect(&mut self) -> Vec<CgroupId> {
-        let mut new = Vec::new();
-        self.paused.values_mut().for_each(|paused| paused.notes.clear());
+    /// Takes in what the probes have stopped. Each cgroup that this names must be resumed some time.
+    pub fn collect(&mut self) -> Stopped {
+        let mut stopped = Stopped::default();
+        for restraints in self.restrained.values_mut() {
+            restraints.notes.clear();
+            restraints.held_calls.clear();
+        }
         for (key, stop) in self.stops.list() {
-            let paused = self.paused.entry(CgroupId(stop.job)).or_insert_with(|| {
-                new.push(CgroupId(stop.job));
-                Paused::new()
-            });
-            paused.resources.insert(Resource::from(stop.target));
-            paused.notes.push((key, stop));
+            stopped.processes.push((CgroupId(stop.job), stop.target.into()));
+            self.restrained.entry(CgroupId(stop.job)).or_default().notes.push((key, stop));
         }
-        if self.paused.is_empty() {
-            return new;
+        if self.restrained.is_empty() {
+            return stopped;
         }
-        let earlier = self.paused.values_mut().flat_map(|it| std::mem::take(&mut it.calls));
-        let earlier: BTreeMap<_, _> = earlier.collect();
         for (thread, call) in self.calls.list() {
-            if let Some(paused) = self.paused.get_mut(&CgroupId(call.job))
+            if let Some(restraints) = self.restrained.get_mut(&CgroupId(call.job))
                 && call.state == CallState::HELD
             {
-                paused.resources.insert(Resource::from(call.target));
-                paused.calls.insert(thread, call);
-                if earlier.get(&thread).is_none_or(|earlier| earlier.place != call.place) {
-                    paused.changed = Instant::now();
-                }
+                restraints.held_calls.push((thread, call));
+                stopped.calls.push((thread, call));
             }
         }
-        new
+        stopped
     }
 
-    /// Hands the job from the signal to the freezer, which it cannot undo.
-    pub fn freeze(&mut self, job: &Cgroup) {
-        let paused = self.paused.entry(job.id).or_insert_with(Paused::new);
-        if let Err(error) = self.freezer.freeze(job) {
-            if !std::mem::replace(&mut paused.has_failed_to_freeze, true) {
-                warn!("cannot freeze {:?}, so only the brake holds it: {error:#}", job.path);
+    /// Hands a cgroup from the signal to the freezer. Returns whether that worked.
+    pub fn freeze(&mut self, cgroup: &Cgroup) -> bool {
+        let restraints = self.restrained.entry(cgroup.id).or_default();
+        if let Err(error) = self.freezer.freeze(cgroup) {
+            if !restraints.has_failed_to_freeze {
+                warn!("cannot freeze {:?}, so only the brake holds it: {error:#}", cgroup.path);
             }
-            return;
+            restraints.has_failed_to_freeze = true;
+            return false;
         }
-        if paused.state == JobState::Stopped {
-            paused.state = JobState::Frozen;
-        }
-        signals::resume(&mut self.stops, paused.notes.drain(..));
+        signals::resume(&mut self.stops, restraints.notes.drain(..));
+        true
     }
 
-    pub fn condemn(&mut self, job: &Cgroup) {
-        self.paused.entry(job.id).or_insert_with(Paused::new).state = JobState::Condemned;
-        self.freeze(job);
+    pub fn throttle(&mut self, cgroup: &Cgroup, stage: ThrottleStage) {
+        self.restrained.entry(cgroup.id).or_default().throttle.add(cgroup, stage);
     }
 
-    /// Takes a paused job's latest memory use, and slows the job if that is still rising.
-    pub fn contain(&mut self, job: &Cgroup, memory: u64) {
-        if let Some(paused) = self.paused.get_mut(&job.id) {
-            paused.throttle.get_or_insert_with(|| Throttle::new(job, memory)).follow(memory);
+    pub fn unthrottle(&mut self, cgroup: CgroupId) {
+        if let Some(restraints) = self.restrained.get_mut(&cgroup) {
+            restraints.throttle.lift();
         }
     }
 
-    pub fn resume(&mut self, job: CgroupId) -> Option<Paused> {
-        let mut paused = self.paused.remove(&job)?;
-        for (&thread, &call) in &paused.calls {
+    pub fn resume(&mut self, cgroup: CgroupId) {
+        let Some(mut restraints) = self.restrained.remove(&cgroup) else { return };
+        for (thread, call) in restraints.held_calls {
             if let Err(error) = self.calls.pass(thread, call) {
                 warn!("cannot give thread {thread} its pass: {error:#}");
             }
         }
-        paused.throttle.iter_mut().for_each(Throttle::lift);
-        signals::resume(&mut self.stops, paused.notes.drain(..));
-        if let Err(error) = self.freezer.thaw(job) {
-            warn!("cannot thaw cgroup {}: {error:#}", job.0);
+        restraints.throttle.lift();
+        signals::resume(&mut self.stops, restraints.notes);
+        if let Err(error) = self.freezer.thaw(cgroup) {
+            warn!("cannot thaw cgroup {}: {error:#}", cgroup.0);
         }
-        Some(paused)
     }
 
     /// Drops the gate's entries for threads that have ended.

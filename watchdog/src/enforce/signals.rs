@@ -11,14 +11,15 @@ use crate::probes::Stops;
 /// Returns how many of the processes were still there. A note goes only after its signal, so that
 /// a crash in between loses nothing.
 pub fn resume(stops: &mut Stops, notes: impl IntoIterator<Item = (StopKey, Stop)>) -> usize {
-    let resume = |(key, stop): &(StopKey, Stop)| {
+    let mut resumed = 0;
+    for (key, stop) in notes {
         let started = stop.started / (1_000_000_000 / procfs::ticks_per_second());
-        let is_same = |process: Process| Some(process.stat().ok()?.starttime == started);
-        let sent = send(key.pid as i32, Signal::CONT, is_same);
-        stops.remove(key);
-        sent.is_some()
-    };
-    notes.into_iter().filter(resume).count()
+        let is_same =
+            |process: &Process| process.stat().is_ok_and(|stat| stat.starttime == started);
+        resumed += usize::from(send(key.pid as i32, Signal::CONT, is_same));
+        stops.remove(&key);
+    }
+    resumed
 }
 
 /// Only for jobs that have no scheduler to end them.
@@ -26,18 +27,22 @@ pub fn kill(job: &Cgroup) {
     if job.write("cgroup.kill", "1").is_ok() {
         return;
     }
-    // Before Linux 5.14. The job is frozen, so its pids stay its own until they are killed.
+    // That file came with Linux 5.14. The job is frozen, so its pids stay its own until they die.
     for pid in job.processes() {
-        send(pid, Signal::KILL, |_| Some(true));
+        send(pid, Signal::KILL, |_| true);
     }
 }
 
-pub fn quit(pid: i32, is_meant: fn(&Process) -> bool) -> Option<()> {
-    send(pid, Signal::QUIT, |process| Some(is_meant(&process)))
+/// Returns whether the signal was sent.
+pub fn quit(pid: i32, is_meant: fn(&Process) -> bool) -> bool {
+    send(pid, Signal::QUIT, is_meant)
 }
 
-fn send(pid: i32, signal: Signal, is_meant: impl FnOnce(Process) -> Option<bool>) -> Option<()> {
-    let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
-    is_meant(Process::new(pid).ok()?)?.then_some(())?;
-    pidfd_send_signal(handle, signal).ok()
+fn send(pid: i32, signal: Signal, is_meant: impl FnOnce(&Process) -> bool) -> bool {
+    let Some(Ok(handle)) = Pid::from_raw(pid).map(|pid| pidfd_open(pid, PidfdFlags::empty()))
+    else {
+        return false;
+    };
+    Process::new(pid).is_ok_and(|process| is_meant(&process))
+        && pidfd_send_signal(handle, signal).is_ok()
 }

@@ -73,6 +73,11 @@ fn open(cgroup: &Cgroup, file: &str, flags: OFlags) -> io::Result<File> {
     Ok(rustix::fs::openat(directory, file, flags | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
+/// A file in a cgroup that is being removed gives `ENODEV`.
+pub fn is_gone(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(nix::libc::ENODEV)
+}
+
 /// The cgroups that fit the description now.
 pub fn find_bases(base: &Base) -> Vec<Cgroup> {
     if let Some(path) = base.path() {

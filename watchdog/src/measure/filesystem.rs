@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use procfs::process::Process;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use crate::model::{Bytes, Filesystem, FilesystemKind, Level, Space};
+use crate::model::{Bytes, ExecuteDirectory, Filesystem, FilesystemKind, Level, MountId, Space};
 
 // The arguments are `struct xfs_fs_eofblocks` and `struct btrfs_ioctl_fs_info_args`.
 nix::ioctl_read!(xfs_free_eof_blocks, b'X', 58, [u32; 32]);
@@ -19,7 +19,7 @@ pub fn holding(path: &Path) -> Result<Filesystem> {
     let mount_id = mount_id(path).with_context(|| format!("cannot use {}", path.display()))?;
     // `st_dev` will not do: on btrfs it names the subvolume.
     let mounts = Process::myself()?.mountinfo()?;
-    let mount = mounts.iter().find(|mount| mount.mnt_id as u64 == mount_id);
+    let mount = mounts.iter().find(|mount| mount.mnt_id as u64 == mount_id.0);
     let mount = mount.with_context(|| format!("{} is on no known mount", path.display()))?;
     let (major, minor) = mount.majmin.split_once(':').context("a malformed mount table")?;
     let kind = match mount.fs_type.as_str() {
@@ -29,6 +29,11 @@ pub fn holding(path: &Path) -> Result<Filesystem> {
     };
     let device = major.parse::<u32>()? << 20 | minor.parse::<u32>()?;
     Ok(Filesystem { path: path.to_owned(), device, kind })
+}
+
+pub fn execute_directory(path: &Path) -> Result<ExecuteDirectory> {
+    let filesystem = holding(path)?;
+    Ok(ExecuteDirectory { mount: mount_id(path)?, space: space(&filesystem)?, filesystem })
 }
 
 pub fn space(filesystem: &Filesystem) -> Result<Space> {
@@ -78,8 +83,10 @@ pub fn settle(filesystem: &Filesystem) -> Result<Space> {
     space(filesystem)
 }
 
-pub fn mount_id(path: &Path) -> io::Result<u64> {
-    Ok(rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID)?.stx_mnt_id)
+pub fn mount_id(path: &Path) -> io::Result<MountId> {
+    Ok(MountId(
+        rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID)?.stx_mnt_id,
+    ))
 }
 
 /// Space for data that is still in the page cache, or is written but not yet committed.

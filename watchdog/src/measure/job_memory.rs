@@ -1,10 +1,20 @@
 //! A job's memory use: what only swap or a kill could free.
 
+use std::collections::BTreeSet;
+
 use procfs::process::Process;
 
 use super::figures::{self, figure};
-use crate::measure::cgroup::CgroupFiles;
-use crate::model::{Bytes, Cgroup, LargestFew};
+use crate::measure::cgroup::{CgroupFiles, is_gone};
+use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading};
+
+pub fn read(cgroups: &[Cgroup]) -> MemoryReading {
+    let amounts = cgroups.iter().map(|cgroup| used(cgroup).map(|used| used.0)).collect();
+    // A cgroup that cannot be read for any other reason than its removal may well have processes.
+    let is_populated =
+        |cgroup: &Cgroup| cgroup.is_populated().unwrap_or_else(|error| !is_gone(&error));
+    MemoryReading { amounts, is_populated: cgroups.iter().any(is_populated) }
+}
 
 /// `None` if the cgroup is gone, or has no memory controller.
 pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
@@ -27,7 +37,17 @@ fn unreclaimable(stat: &str) -> Option<u64> {
     Some(anonymous + shared + locked_files + kernel + sum(&["sock", "hugetlb"]))
 }
 
-pub fn largest_processes(pids: impl IntoIterator<Item = i32>) -> LargestFew {
+pub fn largest_processes_in(cgroups: &[Cgroup]) -> LargestFew {
+    largest_processes(cgroups.iter().flat_map(Cgroup::processes))
+}
+
+pub fn largest_process_outside(cgroups: &[Cgroup]) -> Option<Largest> {
+    let inside: BTreeSet<_> = cgroups.iter().flat_map(Cgroup::processes).collect();
+    let pids = procfs::process::all_processes().ok()?.flatten().map(|process| process.pid);
+    largest_processes(pids.filter(|pid| !inside.contains(pid))).first().cloned()
+}
+
+fn largest_processes(pids: impl IntoIterator<Item = i32>) -> LargestFew {
     let measured = pids.into_iter().filter_map(|pid| {
         let status = Process::new(pid).ok()?.status().ok()?;
         Some((Bytes::kib(status.rssanon? + status.rssshmem? + status.vmswap?), status.name))

@@ -21,6 +21,7 @@ pub fn read(low_watermark: Bytes) -> Result<NodeMemory> {
             available: Bytes(size("MemAvailable")?),
             gauge: watchdog_ebpf::available_memory(free, file, slab, low_watermark.0),
             held: held.into_iter().map(size).sum::<Option<u64>>()?,
+            low_watermark,
         })
     };
     figures().context("/proc/meminfo lacks a field that every supported kernel has")

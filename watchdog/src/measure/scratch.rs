@@ -3,10 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CStr, CString};
 use std::fs;
-use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -14,10 +12,12 @@ use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat, openat2,
     statx,
 };
+use rustix::io::Errno;
+use tracing::debug;
 use watchdog_ebpf::Extent;
 
 use crate::measure::cgroup::CgroupFiles;
-use crate::model::{Bytes, Cgroup, DiskUse, FilesystemKind};
+use crate::model::{Bytes, Cgroup, DiskUse, FilesystemKind, WalkReport, WalkRequest};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
@@ -37,57 +37,85 @@ struct Walk<'a> {
     lends_space: bool,
     seen: HashSet<(u32, u64)>,
     found: DiskUse,
+    /// Why something that may be the job's was left out.
+    omission: Option<Errno>,
 }
 
 /// Calls `report` every second, and gives up when that returns false.
-pub fn measure(
-    scratch: &Path,
-    kind: &FilesystemKind,
-    job: Option<&Cgroup>,
-    sought: &BTreeSet<u64>,
-    mut report: impl FnMut(&DiskUse) -> bool,
-) -> io::Result<DiskUse> {
-    let top = openat(CWD, scratch, DIRECTORY, Mode::empty())?;
-    let root = statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?;
-    let lends_space = *kind == FilesystemKind::Xfs;
-    let mut walk =
-        Walk { sought, root, lends_space, seen: HashSet::new(), found: DiskUse::default() };
-    for pid in job.map(Cgroup::processes).unwrap_or_default() {
+pub fn walk(request: &WalkRequest, report: impl FnMut(&DiskUse) -> bool) -> WalkReport {
+    let path = &request.scratch;
+    let opened = openat(CWD, path, DIRECTORY, Mode::empty())
+        .and_then(|top| Ok((statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?, top)));
+    let Ok((root, top)) = opened.inspect_err(|error| debug!(?path, "no walk: {error}")) else {
+        return WalkReport::Failed;
+    };
+    let mut walk = Walk {
+        sought: &request.sought,
+        root,
+        lends_space: request.filesystem == FilesystemKind::Xfs,
+        seen: HashSet::new(),
+        found: DiskUse::default(),
+        omission: None,
+    };
+    for pid in request.cgroups.iter().flat_map(Cgroup::processes) {
         walk.add_deleted_files(pid);
     }
+    walk.add_tree(top, report);
+    match walk.omission {
+        None => WalkReport::Complete(walk.found),
+        Some(error) => {
+            debug!(?path, "the walk was cut short: {error}");
+            WalkReport::CutShort(walk.found)
+        }
+    }
+}
 
-    // A directory stays open only while it has children pending, so depth costs no descriptors.
-    let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(Rc::new(top), c".".into())];
-    let mut reported = Instant::now();
-    while let Some((parent, name)) = pending.pop() {
-        let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
-        let Ok(directory) = openat2(parent, name, DIRECTORY, Mode::empty(), confined) else {
-            continue;
-        };
-        let Ok(entries) = Dir::read_from(&directory) else { continue };
-        let directory = Rc::new(directory);
-        for entry in entries.map_while(Result::ok) {
-            if walk.add_entry(&directory, entry.file_name()) == Some(FileType::Directory) {
-                pending.push((directory.clone(), entry.file_name().into()));
-            }
-            if reported.elapsed() >= REPORT_EVERY {
-                reported = Instant::now();
-                if !report(&walk.found) {
-                    return Ok(walk.found);
+impl Walk<'_> {
+    fn add_tree(&mut self, top: OwnedFd, mut report: impl FnMut(&DiskUse) -> bool) {
+        // A directory stays open only while it has children pending, so depth costs no descriptors.
+        let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(Rc::new(top), c".".into())];
+        let mut reported = Instant::now();
+        while let Some((parent, name)) = pending.pop() {
+            let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
+            let opened = openat2(parent, name, DIRECTORY, Mode::empty(), confined)
+                .and_then(|directory| Ok((Dir::read_from(&directory)?, Rc::new(directory))));
+            let Some((entries, directory)) = self.unless_omitted(opened) else { continue };
+            for entry in entries {
+                let Some(entry) = self.unless_omitted(entry) else { break };
+                if self.add_entry(&directory, entry.file_name()) == Some(FileType::Directory) {
+                    pending.push((directory.clone(), entry.file_name().into()));
+                }
+                if reported.elapsed() >= REPORT_EVERY {
+                    reported = Instant::now();
+                    if !report(&self.found) {
+                        self.omission = Some(Errno::CANCELED);
+                        return;
+                    }
                 }
             }
         }
     }
-    Ok(walk.found)
-}
 
-impl Walk<'_> {
+    /// An entry that the job has just removed or replaced is no omission.
+    fn unless_omitted<T>(&mut self, result: rustix::io::Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV) => {}
+            Err(error) => self.omission = Some(error),
+        }
+        None
+    }
+
     /// Gives the entry's type, if it was counted.
     fn add_entry(&mut self, directory: &OwnedFd, name: &CStr) -> Option<FileType> {
         if name == c"." || name == c".." {
             return None;
         }
-        let file = statx(directory, name, CACHED | AtFlags::SYMLINK_NOFOLLOW, WANTED).ok()?;
+        let file = match statx(directory, name, CACHED | AtFlags::SYMLINK_NOFOLLOW, WANTED) {
+            // These are the answers of a user's FUSE mount, which takes nothing of the partition.
+            Err(Errno::ACCESS | Errno::NOTCONN) => return None,
+            other => self.unless_omitted(other)?,
+        };
         if file.stx_mnt_id != self.root.stx_mnt_id {
             return None;
         }
@@ -133,8 +161,7 @@ impl Walk<'_> {
         }
         let needed = file.stx_size.next_multiple_of(4096);
         if self.lends_space && kind == FileType::RegularFile && bytes > needed {
-            let is_on_purpose =
-                handle().is_ok_and(|handle| was_preallocated(&handle) == Some(true));
+            let is_on_purpose = handle().and_then(|handle| was_preallocated(&handle)) == Ok(true);
             bytes = if is_on_purpose { bytes } else { needed };
         }
         self.found.bytes += bytes;
@@ -152,28 +179,44 @@ impl Walk<'_> {
 }
 
 /// Whether the job asked XFS for the space past the file's end.
-fn was_preallocated(handle: &OwnedFd) -> Option<bool> {
+fn was_preallocated(handle: &OwnedFd) -> rustix::io::Result<bool> {
     // The name may have become a FIFO or a device since it was looked at.
-    let mode = rustix::fs::fstat(handle).ok()?.st_mode;
-    (FileType::from_raw_mode(mode) == FileType::RegularFile).then_some(())?;
+    if FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode) != FileType::RegularFile {
+        return Ok(false);
+    }
     let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    let file = openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let file = openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
     let mut attributes = [0; 7];
     // SAFETY: the descriptor is open, and the buffer has the size of `struct fsxattr`.
-    unsafe { extended_flags(file.as_raw_fd(), &mut attributes) }.ok()?;
-    Some(attributes[0] & XFS_PREALLOCATED != 0)
+    let answer = unsafe { extended_flags(file.as_raw_fd(), &mut attributes) };
+    Ok(answer.is_ok() && attributes[0] & XFS_PREALLOCATED != 0)
 }
 
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use std::path::Path;
+
     use super::*;
+    use crate::model::{JobKey, WalkId};
 
     const MIB: usize = 1 << 20;
 
+    fn report_on(scratch: &Path) -> WalkReport {
+        let request = WalkRequest {
+            id: WalkId { job: JobKey(1), serial: 1 },
+            scratch: scratch.into(),
+            filesystem: FilesystemKind::Plain,
+            cgroups: Vec::new(),
+            sought: BTreeSet::new(),
+        };
+        walk(&request, |_| true)
+    }
+
     fn use_of(scratch: &Path) -> DiskUse {
-        measure(scratch, &FilesystemKind::Plain, None, &BTreeSet::new(), |_| true).unwrap()
+        let WalkReport::Complete(found) = report_on(scratch) else { panic!("it is not complete") };
+        found
     }
 
     #[test]
@@ -199,7 +242,7 @@ mod tests {
         let found = use_of(scratch.path());
         assert_eq!((found.bytes as usize / MIB, found.inodes), (0, 3));
         let out = scratch.path().join("out");
-        assert!(measure(&out, &FilesystemKind::Plain, None, &BTreeSet::new(), |_| true).is_err());
+        assert!(matches!(report_on(&out), WalkReport::Failed));
     }
 
     #[test]

@@ -23,7 +23,8 @@ pub struct Claim {
     pub owner: Option<Text>,
     pub group: Option<Text>,
     pub slot: SlotName,
-    pub cgroup: Option<CgroupId>,
+    /// Empty until the job has one, and for a job whose processes run elsewhere.
+    pub cgroups: Vec<CgroupId>,
     pub scratch: Option<PathBuf>,
     pub cores: u32,
     pub memory: Bytes,
@@ -56,4 +57,13 @@ impl JobState {
             Self::Condemned => "condemned",
         }
     }
+}
+
+/// A way to slow a job down inside a call, which no pause reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThrottleStage {
+    /// The kernel makes the job sleep as it takes memory. Linux 5.10 waits for the call's end.
+    Memory,
+    /// 1% of a core. It is a last resort, as the job may hold kernel locks while it waits.
+    Processor,
 }

@@ -16,6 +16,8 @@ pub struct NodeMemory {
     pub gauge: i64,
     /// What the probes will see as held: anonymous, locked and unreclaimable slab.
     pub held: u64,
+    /// The kernel keeps this much free, which `gauge` allows for.
+    pub low_watermark: Bytes,
 }
 
 /// Totals since boot.

@@ -2,12 +2,15 @@
 
 mod cgroup;
 mod entry;
+mod figure;
 mod finding;
 mod job;
 mod largest;
 mod machine_ad;
 mod measurements;
+mod moment;
 mod occupancy;
+mod readings;
 mod reason;
 mod scheduling;
 mod snapshot;
@@ -16,14 +19,20 @@ mod units;
 
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 pub use entry::{Entry, EntryKind};
+pub use figure::Figure;
 pub use finding::{Finding, Severity};
-pub use job::{Claim, JobKey, JobState, SlotName};
+pub use job::{Claim, JobKey, JobState, SlotName, ThrottleStage};
 pub use largest::{Largest, LargestFew};
 pub use machine_ad::{Health, LastVerdict, MachineAd, RecentVerdicts, Room};
 pub use measurements::{DiskUse, Filesystem, FilesystemKind, Level, NodeMemory, Paging, Space};
+pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
+pub use readings::{
+    ActivityReading, CgroupListing, ExecuteDirectory, JobReadings, LargestProcesses, MemoryReading,
+    MountId, NodeReading, Stopped, WalkId, WalkReport, WalkRequest,
+};
 pub use reason::Reason;
-pub use scheduling::{Census, Order, Provision, Site};
+pub use scheduling::{Census, InheritedOrder, Order, Provision, SchedulerProfile, Site};
 pub use snapshot::{
     Action, Alarm, Ask, Cause, Decision, Leak, Outlook, Pause, Resource, Rules, Snapshot, Supply,
     Terms, Usage, Verdict, Waiting,

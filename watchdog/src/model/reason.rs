@@ -22,11 +22,6 @@ pub struct Reason {
 }
 
 impl Reason {
-    /// The subcodes of HTCondor's own policy templates.
-    pub fn subcode(&self) -> u32 {
-        if self.resource == Resource::Memory { 102 } else { 104 }
-    }
-
     fn usage(&self) -> String {
         let (show, name) = (|amount| self.resource.show(amount), self.resource.name());
         if let Resource::Inodes(_) = self.resource {

@@ -1,8 +1,7 @@
 //! What the scheduler reports, and the verdicts that it is given.
 
 use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use super::{Action, Base, Bytes, Claim, SlotName};
 
@@ -33,11 +32,32 @@ pub struct Census {
 }
 
 /// A verdict, ready for the scheduler.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Order {
     pub slot: SlotName,
     pub run: String,
     pub action: Action,
     pub reason: String,
-    pub subcode: u32,
+    /// Otherwise it is for disk or inodes.
+    pub is_for_memory: bool,
+}
+
+/// One that an earlier daemon had not seen carried out.
+#[derive(Clone, Debug)]
+pub struct InheritedOrder {
+    pub order: Order,
+    /// At this daemon's start.
+    pub age: Duration,
+}
+
+/// What the guard has to know of one kind of scheduler.
+#[derive(Clone, Copy)]
+pub struct SchedulerProfile {
+    /// The least time between two surveys.
+    pub least_rest: Duration,
+    /// These two say why a verdict would not be carried out, and how to mend that.
+    pub if_nothing_listens: &'static str,
+    pub if_no_echo: &'static str,
+    /// What forcing a job out does, as the end of an alarm.
+    pub last_resort: &'static str,
 }

@@ -147,6 +147,10 @@ impl Terms {
     pub fn for_a_visitor(self) -> Self {
         Self { requested: 0, allowance: u64::MAX, limit: None, ..self }
     }
+
+    pub fn are_a_visitors(self) -> bool {
+        self == self.for_a_visitor()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

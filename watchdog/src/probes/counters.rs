@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, MapData};
 use nix::time::ClockId;
-use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines, PartitionLines};
+use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines};
 
 use super::take_map;
-use crate::model::{Base, CgroupId, Filesystem, FilesystemKind};
+use crate::model::{Base, CgroupId};
 
 /// If the daemon hangs, the brakes let go after this long.
 const LINES_LAPSE_AFTER: Duration = Duration::from_secs(30);
@@ -22,19 +22,6 @@ pub struct Counters {
     node_counts: Array<MapData, NodeCounts>,
     node_lines: Array<MapData, NodeLines>,
     generation: u32,
-}
-
-/// Lines that have the probes count on these partitions, and nothing more.
-pub fn unbraked<'a>(
-    partitions: impl Iterator<Item = &'a Filesystem>,
-    gate_is_live: bool,
-) -> NodeLines {
-    let mut drawn = NodeLines { gate_is_live: gate_is_live.into(), ..NodeLines::IDLE };
-    for ((slot, filesystem), index) in drawn.partitions.iter_mut().zip(partitions).zip(0..) {
-        let copies_on_write = matches!(filesystem.kind, FilesystemKind::Btrfs(_)).into();
-        *slot = PartitionLines { device: filesystem.device, index, copies_on_write, ..*slot };
-    }
-    drawn
 }
 
 impl Counters {

@@ -20,7 +20,7 @@ use watchdog_ebpf::KernelLayout;
 
 use attach::Attacher;
 use capabilities::Role;
-pub use counters::{Counters, unbraked};
+pub use counters::Counters;
 pub use events::Events;
 pub use stops::{Calls, Stops};
 

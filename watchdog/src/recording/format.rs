@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Action, Ask, Bytes, Cause, Claim, JobKey, Pause, Resource, SlotName, Terms, Text, Usage,
+    Action, Ask, Bytes, Cause, Claim, JobKey, JobSummary, Pause, Resource, SlotName, Terms, Text,
+    Usage,
 };
 
 pub const VERSION: u32 = 1;
@@ -151,8 +152,19 @@ impl<T> Changes<T> {
     }
 }
 
+impl JobFacts {
+    pub fn of(job: &JobSummary) -> Self {
+        Self {
+            name: job.name.clone(),
+            request: job.claim.as_ref().map(Request::of),
+            is_exempt: job.is_exempt,
+            is_sentenced: job.has_verdict,
+        }
+    }
+}
+
 impl Request {
-    pub fn of(claim: &Claim) -> Self {
+    fn of(claim: &Claim) -> Self {
         Self {
             slot: Text::new(&claim.slot.0),
             owner: claim.owner.clone(),
@@ -173,7 +185,7 @@ impl Request {
             owner: self.owner.clone(),
             group: self.group.clone(),
             slot: SlotName(self.slot.to_string()),
-            cgroup: None,
+            cgroups: Vec::new(),
             scratch: None,
             cores: self.cores,
             memory: Bytes(self.memory),
@@ -201,7 +213,7 @@ impl UseFacts {
             growth: usage.growth,
             rate: usage.rate,
             terms: match usage.terms {
-                Some(terms) if terms == terms.for_a_visitor() => TermsKind::Visitor,
+                Some(terms) if terms.are_a_visitors() => TermsKind::Visitor,
                 Some(_) => TermsKind::Own,
                 None => TermsKind::Unknown,
             },

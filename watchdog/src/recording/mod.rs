@@ -10,8 +10,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub use format::{JobFacts, Request};
 pub use reader::Reader;
-pub use recorder::{Moment, Recorder};
+pub use recorder::Recorder;
 pub use replay::{Preemption, Report, replay};
 pub use writer::{open, write};

@@ -2,26 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
-use std::time::SystemTime;
 
 use super::format::{
     self, Changes, JobFacts, Line, PassedVerdict, Step, SupplyFacts, UseFacts, VERSION,
 };
 use crate::config::Config;
-use crate::model::{Decision, JobKey, Resource, Snapshot, Supply, Verdict};
+use crate::model::{Decision, JobKey, Moment, Resource, Supply, Verdict};
 
 const MOST_STEPS_WAITING: usize = 256;
-
-/// One step, before anything is decided.
-pub struct Moment<'a> {
-    pub config: &'a Config,
-    pub clock: SystemTime,
-    pub jobs: BTreeMap<JobKey, JobFacts>,
-    /// With the jobs that are exempt or only reported, since other settings may judge them.
-    pub snapshot: Snapshot,
-    /// Each supply's total, and the cores that share it.
-    pub sizes: Vec<(u64, u32)>,
-}
 
 pub struct Recorder {
     writer: SyncSender<Vec<Line>>,
@@ -43,15 +31,15 @@ impl Recorder {
 
     /// Never waits. A step that the writer has no room for is dropped, and a new run begins.
     /// Returns whether the writer is still there.
-    pub fn record(&mut self, moment: Moment, decisions: &[Decision]) -> bool {
+    pub fn record(&mut self, config: &Config, moment: Moment, decisions: &[Decision]) -> bool {
         let mut lines = Vec::new();
         let written = self.written.get_or_insert_with(|| {
             lines.push(Line::CondorWatchdogRecording { version: VERSION });
             Written::default()
         });
-        if written.config.as_ref() != Some(moment.config) {
-            lines.extend(toml::to_string(moment.config).map(Line::Settings));
-            written.config = Some(moment.config.clone());
+        if written.config.as_ref() != Some(config) {
+            lines.extend(toml::to_string(config).map(Line::Settings));
+            written.config = Some(config.clone());
         }
         lines.push(Line::Step(written.step(moment, decisions)));
         let sent = self.writer.try_send(lines);
@@ -74,7 +62,10 @@ impl Written {
         let step = Step {
             uptime_ns: moment.snapshot.time.as_nanos() as u64,
             clock_ns: format::nanoseconds_since_1970(moment.clock),
-            jobs: changes(&mut self.jobs, moment.jobs),
+            jobs: changes(
+                &mut self.jobs,
+                moment.jobs.iter().map(|(key, job)| (*key, JobFacts::of(job))).collect(),
+            ),
             supplies: supplies
                 .iter()
                 .zip(moment.sizes)

@@ -10,8 +10,8 @@ use super::Reader;
 use super::format::{Line, PassedVerdict, Step, time_at};
 use super::scene::Scene;
 use crate::config::Config;
+use crate::guard::policy::Policy;
 use crate::model::{Action, Cause, JobKey, Supply, Text, Verdict};
-use crate::policy::Policy;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {

@@ -5,11 +5,12 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::config::{Capacity, Config};
+use crate::guard::policy::Policy;
+use crate::guard::policy::stories::node;
 use crate::model::{
-    Bytes, Cause, Claim, JobKey, Resource, SlotName, Snapshot, Supply, Text, Usage,
+    Bytes, Cause, Claim, JobKey, JobSummary, Moment, Resource, SlotName, Snapshot, Supply, Text,
+    Usage,
 };
-use crate::policy::Policy;
-use crate::policy::stories::node;
 
 const TOTAL: Bytes = Bytes::gib(8);
 const FORMAT_1: &[u8] = include_bytes!("format-1.jsonl");
@@ -25,7 +26,7 @@ fn claim(job: u64) -> Claim {
         owner: Some(Text::new(format!("user{job}"))),
         group: None,
         slot: SlotName(format!("slot{job}")),
-        cgroup: None,
+        cgroups: Vec::new(),
         scratch: None,
         cores: 1,
         memory: Bytes::gib(1),
@@ -66,15 +67,16 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
         let snapshot = Snapshot { time, supplies: vec![supply.clone()] };
         supply.count_as_leaving(&reported);
         let decisions = policy.decide(&Snapshot { time, supplies: vec![supply] });
-        let facts = |job: JobKey| JobFacts {
+        let facts = |job: JobKey| JobSummary {
             name: claim(job.0).name,
-            request: Some(Request::of(&claim(job.0))),
+            claim: Some(claim(job.0)),
             is_exempt: false,
-            is_sentenced: reported.contains(&job),
+            has_verdict: reported.contains(&job),
         };
         let jobs = (0..rates.len() as u64).map(JobKey).map(|job| (job, facts(job))).collect();
         recorder.record(
-            Moment { config, clock, jobs, snapshot, sizes: vec![(TOTAL.0, 0)] },
+            config,
+            Moment { clock, jobs, snapshot, sizes: vec![(TOTAL.0, 0)] },
             &decisions,
         );
         // The writer gets its first turn only after five minutes.

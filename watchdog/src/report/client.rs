@@ -9,8 +9,8 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LinesCodec};
 
+use super::protocol::{Reply, Request, socket_path};
 use super::status::Status;
-use super::{Reply, Request, socket_path};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 

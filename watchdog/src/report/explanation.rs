@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::status::{JobStatus, ResourceStatus};
+use crate::guard::policy::grounds::Standing;
 use crate::model::{Action, Cause, LargestFew, Text};
-use crate::policy::grounds::Standing;
 use crate::state::{self, RUN_DIRECTORY};
 
 pub const MOST_SAVED: usize = 100;
@@ -18,7 +18,7 @@ pub struct Explanation {
     pub time: String,
     #[serde(flatten)]
     pub status: JobStatus,
-    pub verdict: Option<Judgement>,
+    pub verdict: Option<Ruling>,
     pub resources: Vec<ResourceStatus>,
     /// Of the verdict, or else the one of whose allowance the job uses most.
     pub resource: String,
@@ -33,7 +33,7 @@ pub struct Explanation {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Judgement {
+pub struct Ruling {
     pub action: Action,
     pub cause: Cause,
     pub enforced: bool,

@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::Inquirer;
+use super::inquirer::Inquirer;
 use super::journal::Journal;
 use super::metrics::{self, Totals};
 use crate::{config, state};

@@ -25,7 +25,8 @@ impl Journal {
         Self { entries: watch::Sender::default(), first, totals }
     }
 
-    pub fn record(&self, entry: Entry) {
+    /// Returns the entry with its number and time.
+    pub fn record(&self, entry: Entry) -> Entry {
         let job = entry.job.as_ref().map(tracing::field::display);
         match entry.kind {
             EntryKind::Verdict | EntryKind::Alarm | EntryKind::Shortage | EntryKind::Warning => {
@@ -42,16 +43,13 @@ impl Journal {
             if entries.len() == MOST_ENTRIES {
                 entries.pop_front();
             }
-            entries.push_back(entry);
+            entries.push_back(entry.clone());
         });
+        entry
     }
 
     pub fn alarm(&self, message: String) {
         self.record(Entry { kind: EntryKind::Alarm, message, ..Entry::default() });
-    }
-
-    pub fn last(&self) -> Option<Entry> {
-        self.entries.borrow().back().cloned()
     }
 
     pub fn next(&self) -> u64 {

@@ -41,11 +41,7 @@ impl JournalWriter {
     }
 }
 
-async fn copy(
-    journal: Journal,
-    files: JournalFiles,
-    report: watch::Sender<Progress>,
-) -> Option<()> {
+async fn copy(journal: Journal, files: JournalFiles, report: watch::Sender<Progress>) {
     loop {
         let mut next = report.borrow().next;
         let (entries, files) = (journal.wait_for(next).await, files.clone());
@@ -55,7 +51,7 @@ async fn copy(
                 .try_for_each(|entry| files.append(entry).map(|()| next = entry.sequence + 1));
             Progress { next, error: written.err().map(|error| format!("{error:#}")) }
         };
-        let progress = tokio::task::spawn_blocking(write).await.ok()?;
+        let Ok(progress) = tokio::task::spawn_blocking(write).await else { return };
         let before = report.send_replace(progress.clone());
         if let Some(error) = progress.error {
             if before.error.is_none() {

@@ -13,9 +13,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{Framed, LinesCodec};
 use tracing::{debug, warn};
 
+use super::explanation;
+use super::inquirer::Inquirer;
 use super::journal::Journal;
 use super::journal_files::JournalFiles;
-use super::{Inquirer, Reply, Request, explanation, socket_path};
+use super::protocol::{Reply, Request, socket_path};
 use crate::scheduler::htcondor::Outbox;
 
 const MOST_CLIENTS: usize = 64;

@@ -17,21 +17,13 @@ pub struct Tally {
 
 impl Tally {
     /// Passes over any entry that is not a verdict.
-    pub fn take(&mut self, entry: &Entry) -> Option<()> {
-        let time = humantime::parse_rfc3339(&entry.time).ok()?.duration_since(UNIX_EPOCH).ok()?;
-        self.last = Some(LastVerdict {
-            time: time.as_secs(),
-            action: entry.action?,
-            enforced: entry.enforced?,
-            job: entry.job.clone()?,
-            owner: entry.owner.clone(),
-            resource: entry.resource.clone()?.into(),
-        });
+    pub fn take(&mut self, entry: &Entry) {
+        let Some(verdict) = verdict_in(entry) else { return };
         if self.times.len() == MOST_COUNTED {
             self.times.pop_front();
         }
-        self.times.push_back(time.as_secs());
-        Some(())
+        self.times.push_back(verdict.time);
+        self.last = Some(verdict);
     }
 
     pub fn as_of(&mut self, seconds_since_1970: u64) -> RecentVerdicts {
@@ -39,6 +31,21 @@ impl Tally {
         let last = self.last.clone().filter(|_| !self.times.is_empty());
         RecentVerdicts { count: self.times.len() as u64, last }
     }
+}
+
+fn verdict_in(entry: &Entry) -> Option<LastVerdict> {
+    Some(LastVerdict {
+        action: entry.action?,
+        time: humantime::parse_rfc3339(&entry.time)
+            .ok()?
+            .duration_since(UNIX_EPOCH)
+            .ok()?
+            .as_secs(),
+        enforced: entry.enforced?,
+        job: entry.job.clone()?,
+        owner: entry.owner.clone(),
+        resource: entry.resource.clone()?.into(),
+    })
 }
 
 #[cfg(test)]

@@ -17,7 +17,8 @@ use crate::config::{self, Mode, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{CgroupFiles, find_bases};
 use crate::model::{
-    Base, Bytes, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, Site, SlotName, Text,
+    Base, Bytes, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, SchedulerProfile,
+    Site, SlotName, Text,
 };
 
 #[derive(Clone)]
@@ -77,7 +78,7 @@ impl PlainCgroups {
             name,
             owner: requests.owner.map(Text::new),
             group: requests.accounting_group.map(Text::new),
-            cgroup: Some(cgroup.id),
+            cgroups: vec![cgroup.id],
             scratch: Some(scratch),
             cores: requests.request_cpus.map_or(1, NonZeroU32::get),
             memory: requests.request_memory.unwrap_or(self.request_memory).0,
@@ -91,6 +92,16 @@ impl PlainCgroups {
 }
 
 impl Scheduler for PlainCgroups {
+    /// The watchdog ends these jobs itself, so something always listens.
+    fn profile(&self) -> SchedulerProfile {
+        SchedulerProfile {
+            least_rest: Duration::from_millis(50),
+            if_nothing_listens: "the daemon is starting",
+            if_no_echo: "the jobs' requests have not been read yet",
+            last_resort: "is killed again and again: look for a process that is stuck in the kernel",
+        }
+    }
+
     fn base(&self) -> Base {
         self.base.clone()
     }
@@ -126,12 +137,8 @@ impl Scheduler for PlainCgroups {
         Box::pin(async { Ok(tokio::task::spawn_blocking(survey).await?) })
     }
 
-    fn rest(&self) -> Duration {
-        Duration::from_millis(50)
-    }
-
-    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], _: bool, _: MachineAd) {
-        pending.iter().filter_map(|(_, cgroup)| *cgroup).for_each(enforce::kill);
+    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, _: bool, _: MachineAd) {
+        pending.iter().flat_map(|(_, cgroups)| cgroups).for_each(enforce::kill);
     }
 
     fn listens(&self) -> bool {
@@ -145,10 +152,6 @@ impl Scheduler for PlainCgroups {
 
     fn allows_kill(&self, _: &Claim) -> bool {
         true
-    }
-
-    fn fallback(&self) -> &'static str {
-        "is killed again and again: look for a process that is stuck in the kernel"
     }
 
     fn audit(&self, _: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {

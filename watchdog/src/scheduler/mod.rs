@@ -2,14 +2,15 @@
 
 mod cgroup;
 pub mod htcondor;
-
-use std::time::Duration;
+pub mod saved_verdicts;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
 use crate::config::{self, Mode, SchedulerKind};
-use crate::model::{Base, Census, Cgroup, Claim, Finding, MachineAd, Order, Site};
+use crate::model::{
+    Base, Census, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site,
+};
 
 pub struct Survey {
     pub site: Site,
@@ -17,6 +18,8 @@ pub struct Survey {
 }
 
 pub trait Scheduler {
+    fn profile(&self) -> SchedulerProfile;
+
     /// The best guess, until the first survey.
     fn base(&self) -> Base;
 
@@ -27,11 +30,8 @@ pub trait Scheduler {
     /// Matches claims to `cgroups`, which all existed before the question was put.
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>>;
 
-    /// The least time between two surveys.
-    fn rest(&self) -> Duration;
-
     /// Called again and again with every verdict whose job has yet to end.
-    fn publish(&self, pending: &[(&Order, Option<&Cgroup>)], closes_admission: bool, ad: MachineAd);
+    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd);
 
     /// Whether anything is there to take what is published.
     fn listens(&self) -> bool;
@@ -41,9 +41,6 @@ pub trait Scheduler {
 
     /// Prepares for the watchdog itself to kill the job. False if that might count as its completion.
     fn allows_kill(&self, claim: &Claim) -> bool;
-
-    /// What `force_out` does, as the end of an alarm.
-    fn fallback(&self) -> &'static str;
 
     /// What `check` should say of the scheduler's own settings.
     fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>>;

@@ -4,6 +4,7 @@ mod audit;
 pub mod collector;
 pub mod drop_in;
 pub mod occupancy;
+mod orders;
 mod outbox;
 pub mod pool;
 pub mod records;
@@ -23,7 +24,10 @@ use tokio::process::Command;
 
 use super::{Scheduler, Survey};
 use crate::config::Mode;
-use crate::model::{Base, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, Site, Text};
+use crate::model::{
+    Base, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, SchedulerProfile, Site, Text,
+};
+pub use orders::{WrittenOrder, commands_to_raise};
 pub use outbox::{Bulletin, Outbox};
 use settings::Settings;
 
@@ -41,6 +45,18 @@ impl Htcondor {
 }
 
 impl Scheduler for Htcondor {
+    fn profile(&self) -> SchedulerProfile {
+        SchedulerProfile {
+            least_rest: Duration::from_secs(1),
+            if_nothing_listens: "the startd is not running the relay: save the output of \
+                `condor-watchdog condor-config` in HTCondor's config.d, and run condor_reconfig",
+            if_no_echo: "the heartbeat does not come back through the relay: if that lasts, end the \
+                process `condor-watchdog relay`, which the startd starts anew",
+            last_resort: "`condor_vacate -fast`, or else a signal to its starter, evicts it with no \
+                reason once the startd answers: run `condor-watchdog check`",
+        }
+    }
+
     fn base(&self) -> Base {
         self.usual_base.clone()
     }
@@ -63,17 +79,8 @@ impl Scheduler for Htcondor {
         })
     }
 
-    fn rest(&self) -> Duration {
-        Duration::from_secs(1)
-    }
-
-    fn publish(
-        &self,
-        pending: &[(&Order, Option<&Cgroup>)],
-        closes_admission: bool,
-        ad: MachineAd,
-    ) {
-        let orders = pending.iter().map(|&(order, _)| order.clone());
+    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd) {
+        let orders = pending.into_iter().map(|(order, _)| order.into());
         self.outbox.post(orders.collect(), closes_admission, ad);
     }
 
@@ -90,18 +97,13 @@ impl Scheduler for Htcondor {
                 return Ok(());
             };
             // The tool needs the collector, and one of version 23.9 cannot locate a slot.
-            scratch.as_deref().and_then(starters::shut_down).ok_or(error)
+            if scratch.as_deref().is_some_and(starters::shut_down) { Ok(()) } else { Err(error) }
         })
     }
 
     /// A starter takes its signals before it reaps, so it reports an eviction.
     fn allows_kill(&self, claim: &Claim) -> bool {
-        claim.scratch.as_deref().and_then(starters::shut_down).is_some()
-    }
-
-    fn fallback(&self) -> &'static str {
-        "`condor_vacate -fast`, or else a signal to its starter, evicts it with no reason once the \
-         startd answers: run `condor-watchdog check`"
+        claim.scratch.as_deref().is_some_and(starters::shut_down)
     }
 
     fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {

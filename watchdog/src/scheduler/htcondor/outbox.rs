@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::model::{MachineAd, Order, Room};
+use super::orders::WrittenOrder;
+use crate::model::{MachineAd, Room};
 use crate::state::seconds_since_1970;
 
 /// Each beat also repeats the orders, which a startd that is reconfigured may forget.
@@ -13,7 +14,7 @@ const SECONDS_BETWEEN_FIGURES: u64 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bulletin {
-    pub orders: Vec<Order>,
+    pub orders: Vec<WrittenOrder>,
     pub closes_admission: bool,
     /// Seconds since 1970.
     pub heartbeat: u64,
@@ -50,7 +51,7 @@ impl Outbox {
         self.bulletin.receiver_count() > 0
     }
 
-    pub fn post(&self, orders: Vec<Order>, closes_admission: bool, ad: MachineAd) {
+    pub fn post(&self, orders: Vec<WrittenOrder>, closes_admission: bool, ad: MachineAd) {
         let now = seconds_since_1970();
         self.bulletin.send_if_modified(|sent| {
             let is_moving =

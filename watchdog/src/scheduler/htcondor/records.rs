@@ -1,7 +1,8 @@
 //! Turns bulletins into the cron records that the drop-in reacts to.
 
 use super::Bulletin;
-use crate::model::{Action, LastVerdict, Order, Room, SlotName, Text};
+use super::orders::WrittenOrder;
+use crate::model::{Action, LastVerdict, Room, SlotName, Text};
 
 /// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
 /// name a job or close the node.
@@ -10,7 +11,7 @@ pub const BLANK: &str = "WatchdogJob = \"\"\n- update:false\nWatchdogPressure = 
 
 /// Only a change goes on to the collector at once.
 pub fn between(before: &Bulletin, now: &Bulletin) -> String {
-    let is_withdrawn = |old: &&Order| now.orders.iter().all(|order| order.slot != old.slot);
+    let is_withdrawn = |old: &&WrittenOrder| now.orders.iter().all(|order| order.slot != old.slot);
     let withdrawals = before.orders.iter().filter(is_withdrawn);
     let withdrawals = withdrawals.map(|old| for_slot(&old.slot, "WatchdogJob = \"\"\n", false));
     let orders = now.orders.iter().map(|order| verdict(order, !before.orders.contains(order)));
@@ -69,7 +70,7 @@ fn literal(text: &str) -> String {
     text.chars().map(Text::harmless).collect()
 }
 
-fn verdict(order: &Order, is_new: bool) -> String {
+fn verdict(order: &WrittenOrder, is_new: bool) -> String {
     let attributes = format!(
         "WatchdogJob = \"{}\"\nWatchdogHold = {}\nWatchdogReason = \"{}\"\nWatchdogSubCode = {}\n",
         literal(&order.run),
@@ -97,9 +98,9 @@ mod tests {
     use super::*;
     use crate::model::{Health, MachineAd};
 
-    fn order(text: &str) -> Order {
+    fn order(text: &str) -> WrittenOrder {
         let (slot, run, reason) = (SlotName(text.into()), text.into(), text.into());
-        Order { slot, run, action: Action::Hold, reason, subcode: 102 }
+        WrittenOrder { slot, run, action: Action::Hold, reason, subcode: 102 }
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Slot {
             owner: self.remote_user.as_ref().map(Text::new),
             group: self.accounting_group.as_ref().map(Text::new),
             slot: SlotName(self.name.clone()),
-            cgroup: cgroups.iter().filter(is_own).map(|cgroup| cgroup.id).max(),
+            cgroups: Vec::from_iter(cgroups.iter().filter(is_own).map(|cgroup| cgroup.id).max()),
             scratch: scratch.map(|scratch| scratch.path.clone()),
             cores: self.cores().max(1),
             memory: self.memory(),
@@ -109,7 +109,7 @@ mod tests {
         let new = claims(["_scratch_slot1_1@node.slice", "_scratch_slot11_1@node.slice"]);
         assert_eq!(old, new);
         let [claim] = &old[..] else { panic!("{old:?}") };
-        assert_eq!((claim.cgroup, claim.run.as_str()), (Some(CgroupId(0)), "ap#7.0#1/99"));
+        assert_eq!((&claim.cgroups[..], claim.run.as_str()), (&[CgroupId(0)][..], "ap#7.0#1/99"));
         assert_eq!((claim.memory, claim.disk), (Bytes::mib(128), Bytes::mib(50)));
         assert_eq!((claim.scratch.clone(), claim.starts), (Some("slot1_1".into()), Some(3)));
         assert_eq!(claim.owner, Some(Text::new("eve?@node")));

@@ -30,10 +30,9 @@ pub fn scratch_directories(execute: &[PathBuf]) -> Vec<Scratch> {
     scratches
 }
 
-/// The starter then evicts its job at once, as it does for a fast vacate.
-pub fn shut_down(scratch: &Path) -> Option<()> {
-    let pid = pid_in(scratch).filter(|_| scratch.exists())?;
-    enforce::quit(pid, is_starter)
+/// The starter then evicts its job at once, as for a fast vacate. Returns whether it was told.
+pub fn shut_down(scratch: &Path) -> bool {
+    scratch.exists() && pid_in(scratch).is_some_and(|pid| enforce::quit(pid, is_starter))
 }
 
 fn pid_in(scratch: &Path) -> Option<i32> {

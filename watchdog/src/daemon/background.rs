@@ -1,0 +1,122 @@
+//! Runs beside the loop whatever is slow or may block. Each result comes back through one channel.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use anyhow::Result;
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc::Sender;
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{debug, warn};
+
+use crate::config::Source;
+use crate::disarmament::Disarmament;
+use crate::guard::{Input, SiteSurvey};
+use crate::measure::{filesystem, scratch};
+use crate::model::{Filesystem, JobKey, Space, WalkId, WalkReport, WalkRequest};
+use crate::report::server;
+use crate::scheduler::Survey;
+
+pub enum Finished {
+    Input(Input),
+    /// The loop adds the partition's count, which only it can read.
+    Settling {
+        partition: usize,
+        space: Option<Space>,
+    },
+}
+
+/// A send fails only when the daemon is stopping, and then nobody needs the result.
+pub struct Background {
+    results: Sender<Finished>,
+    /// The flag that makes each running walk give up.
+    walks: BTreeMap<WalkId, Weak<AtomicBool>>,
+    /// Dropping a set ends its task.
+    forcing: BTreeMap<JobKey, JoinSet<()>>,
+}
+
+fn describe(error: anyhow::Error) -> String {
+    format!("{error:#}")
+}
+
+impl Background {
+    pub fn new(results: Sender<Finished>) -> Self {
+        Self { results, walks: BTreeMap::new(), forcing: BTreeMap::new() }
+    }
+
+    pub fn survey(&self, survey: BoxFuture<'static, Result<Survey>>, began: Instant) {
+        let results = self.results.clone();
+        tokio::spawn(async move {
+            let outcome = survey.await.map_err(describe).map(|Survey { site, census }| {
+                if let Some(user) = census.as_ref().ok().and_then(|census| census.service_user) {
+                    server::admit(user);
+                }
+                let examine =
+                    |path: &PathBuf| filesystem::execute_directory(path).map_err(describe);
+                let execute = site.execute.iter().map(examine).collect();
+                SiteSurvey { base: site.base, execute, census: census.map_err(describe) }
+            });
+            let _ = results.send(Finished::Input(Input::Survey { began, outcome })).await;
+        });
+    }
+
+    pub fn force_out(&mut self, job: JobKey, attempt: BoxFuture<'static, Result<()>>) {
+        let (results, mut task) = (self.results.clone(), JoinSet::new());
+        task.spawn(async move {
+            if let Err(error) = attempt.await.map_err(describe) {
+                let _ = results.send(Finished::Input(Input::NotForcedOut { job, error })).await;
+            }
+        });
+        self.forcing.insert(job, task);
+    }
+
+    pub fn keep_forcing_only(&mut self, is_pending: impl Fn(JobKey) -> bool) {
+        self.forcing.retain(|&job, _| is_pending(job));
+    }
+
+    pub fn walk(&mut self, request: WalkRequest) {
+        let (results, is_abandoned) = (self.results.clone(), Arc::new(AtomicBool::new(false)));
+        self.walks.retain(|_, flag| flag.strong_count() > 0);
+        self.walks.insert(request.id, Arc::downgrade(&is_abandoned));
+        spawn_blocking(move || {
+            let report = |report| {
+                results.blocking_send(Finished::Input(Input::Walk(request.id, report))).is_ok()
+            };
+            let last = scratch::walk(&request, |found| {
+                !is_abandoned.load(Relaxed) && report(WalkReport::Progress(found.clone()))
+            });
+            report(last);
+        });
+    }
+
+    pub fn abandon(&mut self, walk: WalkId) {
+        if let Some(flag) = self.walks.remove(&walk).and_then(|flag| flag.upgrade()) {
+            flag.store(true, Relaxed);
+        }
+    }
+
+    pub fn settle(&self, partition: usize, filesystem: Filesystem) {
+        let results = self.results.clone();
+        spawn_blocking(move || {
+            let space = filesystem::settle(&filesystem)
+                .inspect_err(|error| debug!("not settled: {error:#}"));
+            let _ = results.blocking_send(Finished::Settling { partition, space: space.ok() });
+        });
+    }
+
+    pub fn reload(&self, source: Source) {
+        let results = self.results.clone();
+        spawn_blocking(move || {
+            let config = source.reload().map(Box::new).map_err(describe);
+            let _ = results.blocking_send(Finished::Input(Input::Reload(config)));
+        });
+    }
+
+    pub fn forget_disarmament(&self) {
+        spawn_blocking(|| Disarmament::store(None).inspect_err(|error| warn!("{error:#}")));
+    }
+}

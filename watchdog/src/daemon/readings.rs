@@ -1,0 +1,92 @@
+//! Takes the readings that a step asks for.
+
+use std::fs;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use tracing::debug;
+
+use crate::enforce::Enforcer;
+use crate::guard::{Input, Read};
+use crate::measure::job_cgroups::JobCgroups;
+use crate::measure::{filesystem, job_memory, node_memory};
+use crate::model::{
+    ActivityReading, Bytes, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeReading,
+};
+use crate::probes::Counters;
+use crate::scheduler::Scheduler;
+
+pub struct Reader {
+    low_watermark: Bytes,
+    job_cgroups: JobCgroups,
+}
+
+impl Reader {
+    pub fn new(low_watermark: Bytes) -> Self {
+        Self { low_watermark, job_cgroups: JobCgroups::default() }
+    }
+
+    /// As of the last listing.
+    pub fn bases(&self) -> &[Cgroup] {
+        self.job_cgroups.bases()
+    }
+
+    pub fn read(
+        &mut self,
+        read: Read,
+        counters: &Counters,
+        enforcer: &mut Enforcer,
+        scheduler: &dyn Scheduler,
+    ) -> Result<Input> {
+        Ok(match read {
+            Read::Stops => Input::Stops(enforcer.collect()),
+            Read::Cgroups(base) => {
+                let is_job = |cgroup: &Cgroup| scheduler.is_job(cgroup);
+                Input::Cgroups(self.job_cgroups.list(base, counters.enrolled(), is_job))
+            }
+            Read::Glance(partitions) => Input::Glance(self.node(&partitions, counters)?),
+            Read::Node { partitions, cgroups, execute, with_paging } => {
+                let node = self.node(&partitions, counters)?;
+                let modified = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
+                let major_faults = node.counts.total.major_faults;
+                let activity = ActivityReading {
+                    counts: cgroups.into_iter().map(|cgroup| counters.job(cgroup)).collect(),
+                    execute_modified: execute.into_iter().map(modified).collect(),
+                    paging: if with_paging { node_memory::paging(major_faults) } else { None },
+                    scheduler_listens: scheduler.listens(),
+                };
+                Input::Node(node, activity)
+            }
+            Read::Jobs { memory, scratches } => Input::Jobs(JobReadings {
+                memory: memory
+                    .into_iter()
+                    .map(|(job, cgroups)| (job, job_memory::read(&cgroups)))
+                    .collect(),
+                scratch_mounts: scratches
+                    .into_iter()
+                    .map(|(job, path)| (job, filesystem::mount_id(&path).ok()))
+                    .collect(),
+            }),
+            Read::Processes { of_jobs, outside_of } => Input::Processes(LargestProcesses {
+                of_jobs: of_jobs
+                    .into_iter()
+                    .map(|(job, cgroups)| (job, job_memory::largest_processes_in(&cgroups)))
+                    .collect(),
+                outside: outside_of
+                    .and_then(|cgroups| job_memory::largest_process_outside(&cgroups)),
+            }),
+        })
+    }
+
+    fn node(&self, partitions: &[Filesystem], counters: &Counters) -> Result<Box<NodeReading>> {
+        let counts = counters.node()?;
+        let space = |partition| {
+            filesystem::space(partition)
+                .inspect_err(|error| debug!("keeping the last figures: {error:#}"))
+                .ok()
+        };
+        let spaces = partitions.iter().map(space).collect();
+        let memory = node_memory::read(self.low_watermark)?;
+        Ok(Box::new(NodeReading { clock: SystemTime::now(), counts, spaces, memory }))
+    }
+}

@@ -1,0 +1,154 @@
+//! Carries out the guard's effects, and hands their results back to it.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use anyhow::Result;
+use tracing::{debug, info, warn};
+
+use super::background::Background;
+use super::readings::Reader;
+use super::service::Service;
+use crate::config::Source;
+use crate::enforce::{self, Enforcer};
+use crate::guard::{Case, Effect, Guard, Input, PendingOrder};
+use crate::model::MachineAd;
+use crate::probes::Counters;
+use crate::recording::Recorder;
+use crate::report::exporter::Exporter;
+use crate::report::journal::Journal;
+use crate::report::journal_writer::JournalWriter;
+use crate::report::tally::Tally;
+use crate::report::{explain, explanation};
+use crate::scheduler::Scheduler;
+use crate::scheduler::saved_verdicts::SavedVerdicts;
+use crate::state::seconds_since_1970;
+
+pub struct Runner {
+    pub guard: Guard,
+    pub wake_at: Instant,
+    pub source: Source,
+    pub counters: Counters,
+    pub reader: Reader,
+    pub enforcer: Enforcer,
+    pub scheduler: Box<dyn Scheduler>,
+    pub saved_verdicts: SavedVerdicts,
+    pub background: Background,
+    pub journal: Journal,
+    pub journal_writer: JournalWriter,
+    pub tally: Tally,
+    pub exporter: Exporter,
+    pub recorder: Option<Recorder>,
+    pub service: Service,
+}
+
+impl Runner {
+    /// Returns once the guard asks for nothing more, so no other news comes in the middle of a step.
+    pub fn tell(&mut self, input: Input) -> Result<()> {
+        let mut inputs = VecDeque::from([input]);
+        while let Some(input) = inputs.pop_front() {
+            let now = Instant::now();
+            for effect in self.guard.handle(input, now) {
+                inputs.extend(self.carry_out(effect, now)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the effect's result, if the guard needs it and it is there at once.
+    fn carry_out(&mut self, effect: Effect, now: Instant) -> Result<Option<Input>> {
+        match effect {
+            Effect::WakeAt(time) => self.wake_at = time,
+            Effect::Read(read) => {
+                let input =
+                    self.reader.read(read, &self.counters, &mut self.enforcer, &*self.scheduler)?;
+                return Ok(Some(input));
+            }
+
+            Effect::Enrol(cgroup) => {
+                if let Err(error) = self.counters.enrol(cgroup) {
+                    debug!("cannot enrol cgroup {}: {error:#}", cgroup.0);
+                }
+            }
+            Effect::Dismiss(cgroup) => self.counters.dismiss(cgroup),
+            Effect::DrawJobLines(all) => {
+                let refused = all
+                    .into_iter()
+                    .filter(|&(cgroup, lines)| self.counters.draw_job(cgroup, lines).is_err());
+                return Ok(Some(Input::JobLinesRefused(
+                    refused.map(|(cgroup, _)| cgroup).collect(),
+                )));
+            }
+            Effect::DrawNodeLines { lines, base, may_brake } => {
+                self.counters.draw_node(*lines, &base, may_brake)?
+            }
+            Effect::SweepGate => self.enforcer.sweep(),
+
+            Effect::Freeze(cgroup) => {
+                if !self.enforcer.freeze(&cgroup) {
+                    return Ok(Some(Input::NotFrozen(cgroup.id)));
+                }
+            }
+            Effect::Resume(cgroup) => self.enforcer.resume(cgroup),
+            Effect::Throttle(cgroup, stage) => self.enforcer.throttle(&cgroup, stage),
+            Effect::Unthrottle(cgroup) => self.enforcer.unthrottle(cgroup),
+            Effect::SetSwap { is_allowed } => {
+                self.reader.bases().iter().for_each(|base| enforce::set_swap(base, is_allowed));
+            }
+
+            Effect::Survey(cgroups) => self.background.survey(self.scheduler.survey(cgroups), now),
+            Effect::Publish { pending, closes_admission, ad } => {
+                self.publish(pending, closes_admission, ad)
+            }
+            Effect::SaveVerdicts(orders) => self.saved_verdicts.save(orders),
+            Effect::ForceOut { job, claim } => {
+                self.background.force_out(job, self.scheduler.force_out(&claim))
+            }
+            Effect::Kill { job, claim, cgroups } => {
+                let was_killed = self.scheduler.allows_kill(&claim);
+                if was_killed {
+                    cgroups.iter().for_each(enforce::kill);
+                }
+                return Ok(Some(Input::KillTried { job, was_killed }));
+            }
+
+            Effect::StartWalk(request) => self.background.walk(request),
+            Effect::AbandonWalk(walk) => self.background.abandon(walk),
+            Effect::Settle { partition, filesystem } => {
+                self.background.settle(partition, filesystem)
+            }
+
+            Effect::Journal(entry) => self.tally.take(&self.journal.record(*entry)),
+            Effect::Explain(case) => self.save_explanation(&case, now),
+            Effect::Record(moment, decisions) => {
+                let config = &self.guard.node().config;
+                self.recorder.take_if(|recorder| !recorder.record(config, *moment, &decisions));
+            }
+            Effect::LogScheduler(Ok(())) => info!("found the scheduler"),
+            Effect::LogScheduler(Err(problem)) => warn!("waiting: {problem}"),
+            Effect::ReportAlive => self.service.report_step(now),
+            Effect::Reconfigured => {
+                self.exporter.configure(&self.guard.node().config.metrics);
+                // A file that appeared after the start is from now on missed if it goes.
+                self.source = self.source.renewed();
+            }
+            Effect::ForgetDisarmament => self.background.forget_disarmament(),
+        }
+        Ok(None)
+    }
+
+    fn publish(&mut self, pending: Vec<PendingOrder>, closes_admission: bool, ad: MachineAd) {
+        self.background.keep_forcing_only(|job| pending.iter().any(|pending| pending.job == job));
+        let orders = pending.into_iter().map(|pending| (pending.order, pending.cgroups)).collect();
+        let ad = MachineAd { verdicts: self.tally.as_of(seconds_since_1970()), ..ad };
+        self.scheduler.publish(orders, closes_admission, ad);
+    }
+
+    fn save_explanation(&self, case: &Case, now: Instant) {
+        if let Some(Err(error)) =
+            explain::verdict(&self.guard, case, now).as_ref().map(explanation::save)
+        {
+            warn!("`explain` will not know this verdict: {error}");
+        }
+    }
+}

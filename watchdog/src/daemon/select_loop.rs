@@ -1,0 +1,83 @@
+//! Waits for whatever wakes the daemon, and hands it to the guard.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::background::Finished;
+use super::runner::Runner;
+use crate::disarmament::Disarmament;
+use crate::guard::Input;
+use crate::probes::Events;
+use crate::report::inquirer::Question;
+use crate::report::{describe, explain};
+
+pub struct Sources {
+    pub events: Events,
+    pub finished: mpsc::Receiver<Finished>,
+    pub questions: mpsc::Receiver<Question>,
+    pub hang_up: Signal,
+}
+
+/// Returns when the daemon is told to stop.
+pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    loop {
+        tokio::select! {
+            news = sources.events.drain() => {
+                let news = news?;
+                if news.jobs_changed {
+                    runner.tell(Input::JobsChanged)?;
+                }
+                if news.line_crossed {
+                    runner.tell(Input::LineCrossed)?;
+                }
+            }
+            Some(result) = sources.finished.recv() => take_result(&mut runner, result)?,
+            Some(question) = sources.questions.recv() => answer(&mut runner, question)?,
+            () = tokio::time::sleep_until(runner.wake_at.into()) => {}
+            _ = sources.hang_up.recv() => runner.background.reload(runner.source.clone()),
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+        }
+        // One step takes in all that has finished.
+        while let Ok(result) = sources.finished.try_recv() {
+            take_result(&mut runner, result)?;
+        }
+        runner.tell(Input::Timer)?;
+    }
+}
+
+fn take_result(runner: &mut Runner, result: Finished) -> Result<()> {
+    let input = match result {
+        Finished::Input(input) => input,
+        Finished::Settling { partition, space } => {
+            let written = runner.counters.node()?.partitions[partition].written;
+            Input::Settled { partition, space, written }
+        }
+    };
+    runner.tell(input)
+}
+
+fn answer(runner: &mut Runner, question: Question) -> Result<()> {
+    runner.tell(match question {
+        Question::Disarm(disarmament, _) => Input::Disarm(disarmament.map(Disarmament::left)),
+        Question::Status(_) | Question::Explain(..) => Input::Question,
+    })?;
+    runner.tell(Input::Timer)?;
+    let (guard, now) = (&runner.guard, Instant::now());
+    // Whoever asked may have left.
+    match question {
+        Question::Status(answer) => {
+            drop(answer.send(describe::status(guard, runner.journal_writer.error(), now)));
+        }
+        Question::Explain(job, answer) => {
+            drop(answer.send(explain::running_jobs(guard, job.as_str(), now)))
+        }
+        Question::Disarm(_, answer) => drop(answer.send(())),
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Everything that the guard can ask for. Effects are carried out in their order.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use watchdog_ebpf::{JobLines, NodeLines};
+
+use crate::model::{
+    Base, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, LargestFew, MachineAd,
+    Moment, Order, Supply, ThrottleStage, Verdict, WalkId, WalkRequest,
+};
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Replaces any earlier time.
+    WakeAt(Instant),
+    Read(Read),
+
+    /// Has the probes follow a cgroup that is older than they are.
+    Enrol(CgroupId),
+    Dismiss(CgroupId),
+    DrawJobLines(Vec<(CgroupId, JobLines)>),
+    DrawNodeLines {
+        lines: Box<NodeLines>,
+        base: Base,
+        may_brake: bool,
+    },
+    /// Drops the gate's entries for threads that have ended.
+    SweepGate,
+
+    /// Hands a job from the kernel's signal to the freezer, which it cannot undo.
+    Freeze(Cgroup),
+    /// Undoes every kind of pause and throttle, and gives each held call its pass.
+    Resume(CgroupId),
+    Throttle(Cgroup, ThrottleStage),
+    Unthrottle(CgroupId),
+    /// Applies to the cgroups under which jobs appear.
+    SetSwap {
+        is_allowed: bool,
+    },
+
+    /// Asks the scheduler which of these cgroups belong to which claim.
+    Survey(Vec<Cgroup>),
+    /// Repeated at each step, with every verdict whose job has yet to end.
+    Publish {
+        pending: Vec<PendingOrder>,
+        closes_admission: bool,
+        ad: MachineAd,
+    },
+    /// For the next daemon.
+    SaveVerdicts(Vec<Order>),
+    /// The attempt names only the slot, so it must end with the job's pending order.
+    ForceOut {
+        job: JobKey,
+        claim: Box<Claim>,
+    },
+    /// Only if the scheduler can keep that from counting as the job's completion.
+    Kill {
+        job: JobKey,
+        claim: Box<Claim>,
+        cgroups: Vec<Cgroup>,
+    },
+
+    StartWalk(WalkRequest),
+    AbandonWalk(WalkId),
+    /// Has a filesystem give back now what it would give back when full.
+    Settle {
+        partition: usize,
+        filesystem: Filesystem,
+    },
+
+    Journal(Box<Entry>),
+    Explain(Box<Case>),
+    Record(Box<Moment>, Vec<Decision>),
+    /// The scheduler has been found, or has stopped answering for this reason.
+    LogScheduler(Result<(), String>),
+    /// The partitions are guarded as far as they can be known, and the loop still turns.
+    ReportAlive,
+    /// New settings are in force.
+    Reconfigured,
+    ForgetDisarmament,
+}
+
+/// A reading that is quick enough for the loop to wait for.
+#[derive(Debug)]
+pub enum Read {
+    Stops,
+    Cgroups(Base),
+    /// The node's own figures alone.
+    Glance(Vec<Filesystem>),
+    Node {
+        partitions: Vec<Filesystem>,
+        cgroups: Vec<CgroupId>,
+        execute: Vec<PathBuf>,
+        with_paging: bool,
+    },
+    Jobs {
+        memory: Vec<(JobKey, Vec<Cgroup>)>,
+        scratches: Vec<(JobKey, PathBuf)>,
+    },
+    Processes {
+        of_jobs: Vec<(JobKey, Vec<Cgroup>)>,
+        outside_of: Option<Vec<Cgroup>>,
+    },
+}
+
+#[derive(Debug)]
+pub struct PendingOrder {
+    pub job: JobKey,
+    pub order: Order,
+    pub cgroups: Vec<Cgroup>,
+}
+
+/// A verdict, with all that it rested on.
+#[derive(Debug)]
+pub struct Case {
+    pub verdict: Verdict,
+    pub reason: String,
+    pub supply: Supply,
+    /// All that were passed on the same resource in the same step.
+    pub verdicts: Vec<Verdict>,
+    pub processes: LargestFew,
+}
+
+impl From<Entry> for Effect {
+    fn from(entry: Entry) -> Self {
+        Self::Journal(Box::new(entry))
+    }
+}

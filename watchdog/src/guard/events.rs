@@ -1,0 +1,208 @@
+//! Words the journal's entries, and keeps a lasting condition to one entry.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::effect::Effect;
+use super::jobs::{Job, OVERDUE_AFTER, Paused};
+use super::node::Node;
+use crate::model::{
+    Alarm, Decision, Entry, EntryKind, Largest, Leak, Reason, Resource, SchedulerProfile, Supply,
+    Text, Verdict,
+};
+
+/// The alarms that have been raised in each resource's present trouble.
+#[derive(Default)]
+pub struct RaisedAlarms(BTreeMap<Resource, Vec<Alarm>>);
+
+impl RaisedAlarms {
+    /// Whether the decision brings an alarm that names a process outside the jobs.
+    pub fn would_name_a_process(&self, resource: Resource, decision: &Decision) -> bool {
+        let blames_the_outside = |alarms: &Vec<Alarm>| alarms.contains(&Alarm::OutsideGrowth);
+        resource == Resource::Memory
+            && blames_the_outside(&decision.alarms)
+            && !self.0.get(&resource).is_some_and(blames_the_outside)
+    }
+
+    /// Says what is new in a decision, apart from its verdicts. `node` still has the one before.
+    pub fn announce(
+        &mut self,
+        node: &Node,
+        supply: &Supply,
+        decision: &Decision,
+        outsider: Option<&Largest>,
+        effects: &mut Vec<Effect>,
+    ) {
+        let resource = supply.resource;
+        for waiting in decision.waiting.iter().filter(|waiting| waiting.is_new) {
+            let Some(job) = node.roster.jobs.get(&waiting.job) else { continue };
+            let most = node.config.max_verdicts_per_minute.0;
+            let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
+            let entry = Entry { kind: EntryKind::Alarm, message, ..about_job(node, job, resource) };
+            effects.push(entry.into());
+        }
+        if let Some(leak) = decision.outlook.new_leak {
+            effects.push(warning(node, resource, leak).into());
+        }
+
+        let mut record = |kind, message: String| {
+            let message = format!("{} {message}", place(node, resource));
+            effects.push(Entry { kind, message, ..about_resource(node, resource) }.into());
+        };
+        let was_short = node.decisions.get(&resource).is_some_and(|before| before.is_short);
+        if decision.is_short != was_short {
+            let (left, reserve) = (resource.show(supply.headroom), resource.show(supply.reserve.0));
+            if decision.is_short {
+                record(EntryKind::Shortage, format!("is short: {left} left, reserve {reserve}"));
+            } else {
+                record(EntryKind::Recovery, format!("is no longer short: {left} left"));
+            }
+        }
+        if !decision.is_short && decision.alarms.is_empty() {
+            self.0.remove(&resource);
+        }
+        for alarm in &decision.alarms {
+            let raised = self.0.entry(resource).or_default();
+            if !raised.contains(alarm) {
+                raised.push(*alarm);
+                record(EntryKind::Alarm, describe(*alarm, node, supply, outsider));
+            }
+        }
+    }
+}
+
+fn warning(node: &Node, resource: Resource, leak: Leak) -> Entry {
+    let (subject, entry) = match leak.job.and_then(|job| node.roster.jobs.get(&job)) {
+        Some(job) => ("it is over its request and", about_job(node, job, resource)),
+        None => ("use outside the jobs", about_resource(node, resource)),
+    };
+    let seconds = leak.time_left.as_secs();
+    Entry {
+        kind: EntryKind::Warning,
+        message: format!(
+            "{subject} grows steadily by {}/s: {} will be short in about {seconds} s",
+            resource.show(leak.per_second),
+            place(node, resource)
+        ),
+        seconds_to_reserve: Some(seconds),
+        growth_per_second: Some(leak.per_second),
+        ..entry
+    }
+}
+
+pub fn notice(message: String) -> Entry {
+    Entry { kind: EntryKind::Notice, message, ..Entry::default() }
+}
+
+pub fn alarm(message: String) -> Entry {
+    Entry { kind: EntryKind::Alarm, message, ..Entry::default() }
+}
+
+pub fn job_notice(job: &Job, message: String) -> Entry {
+    naming(job, notice(message))
+}
+
+pub fn job_alarm(job: &Job, message: String) -> Entry {
+    naming(job, alarm(message))
+}
+
+pub fn overdue(job: &Job, was_killed: bool, scheduler: &SchedulerProfile) -> Entry {
+    let remedy = if was_killed {
+        "It is killed, as its long call may be what blocks others".into()
+    } else {
+        format!("It stays frozen, and {}", scheduler.last_resort)
+    };
+    let seconds = OVERDUE_AFTER.as_secs();
+    job_alarm(job, format!("its verdict has not been carried out in {seconds} s. {remedy}"))
+}
+
+pub fn pause(node: &Node, job: &Job) -> Option<Entry> {
+    let paused = job.paused.as_ref()?;
+    let resource = *paused.resources.first()?;
+    let asked = Some(paused.ask(resource).at_most).filter(|&asked| asked > 0);
+    let call = asked.map(|asked| format!(", before a call for {}", resource.show(asked)));
+    let message = format!("paused for {}{}", place(node, resource), call.unwrap_or_default());
+    Some(Entry { kind: EntryKind::Pause, message, asked, ..about_job(node, job, resource) })
+}
+
+pub fn resume(node: &Node, job: &Job, paused: &Paused, now: Instant) -> Entry {
+    let resource = paused.resources.first().copied().unwrap_or(Resource::Memory);
+    let seconds = (now - paused.since).as_secs_f64();
+    Entry {
+        kind: EntryKind::Resume,
+        message: format!("resumed after {seconds:.3} s"),
+        paused_seconds: Some(seconds),
+        ..about_job(node, job, resource)
+    }
+}
+
+pub fn verdict(node: &Node, job: &Job, verdict: Verdict, reason: &Reason) -> Entry {
+    Entry {
+        kind: EntryKind::Verdict,
+        message: reason.to_string(),
+        asked: Some(reason.asked),
+        action: Some(verdict.action),
+        cause: Some(verdict.cause),
+        enforced: Some(node.enforces()),
+        ..about_job(node, job, reason.resource)
+    }
+}
+
+fn place(node: &Node, resource: Resource) -> String {
+    match node.partition(resource) {
+        Some(partition) => {
+            format!("{} on {}", resource.name(), partition.filesystem.path.display())
+        }
+        None => resource.name().into(),
+    }
+}
+
+fn about_resource(node: &Node, resource: Resource) -> Entry {
+    let (level, reserve) = node.level(resource);
+    let resource = Some(resource.name().into());
+    Entry { resource, headroom: Some(level.free), reserve: Some(reserve.0), ..Entry::default() }
+}
+
+fn naming(job: &Job, entry: Entry) -> Entry {
+    Entry { job: Some(job.name()), slot: job.slot(), owner: job.owner(), ..entry }
+}
+
+fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
+    let terms = node.terms(job, resource);
+    Entry {
+        used: job.amount(resource),
+        requested: terms.map(|terms| terms.requested),
+        allowance: terms.map(|terms| terms.allowance),
+        ..naming(job, about_resource(node, resource))
+    }
+}
+
+fn describe(alarm: Alarm, node: &Node, supply: &Supply, outsider: Option<&Largest>) -> String {
+    match alarm {
+        Alarm::OutsideGrowth => format!(
+            "is short because use outside the jobs grew by {}{}{}; no job is preempted for it",
+            supply.resource.show(supply.outside_growth),
+            culprit(node, supply.resource, outsider).unwrap_or_default(),
+            largest_exempt(node, supply.resource).unwrap_or_default()
+        ),
+        Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
+        Alarm::PauseExpired => {
+            "kept a job paused for max_pause with no verdict; that job now runs on".into()
+        }
+    }
+}
+
+fn largest_exempt(node: &Node, resource: Resource) -> Option<String> {
+    let exempt = node.roster.jobs.values().filter(|job| job.is_exempt);
+    let uses = exempt.filter_map(|job| Some((job.amount(resource)?, job)));
+    let (amount, job) = uses.max_by_key(|(amount, _)| *amount)?;
+    Some(format!(" (exempt job {} uses {})", job.name(), resource.show(amount)))
+}
+
+fn culprit(node: &Node, resource: Resource, outsider: Option<&Largest>) -> Option<String> {
+    if let Some(partition) = node.partition(resource) {
+        let name = partition.counts.outside_writer.split(|&byte| byte == 0).next()?;
+        return (!name.is_empty()).then(|| format!(" (last written by {})", Text::new(name)));
+    }
+    outsider.map(|process| format!(" (largest process there: {}, {})", process.name, process.size))
+}

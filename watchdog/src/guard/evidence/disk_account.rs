@@ -1,0 +1,271 @@
+//! What is known of one job's scratch directory, and when it is worth walking again.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use watchdog_ebpf::Counts;
+
+use super::rates::count_of;
+use super::trend::Trend;
+use crate::model::{Bytes, DiskUse, Figure, Resource, WalkId, WalkReport};
+
+/// A walk's result may convict for this long.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+/// Other jobs' verdicts wait no longer than this for a walk.
+const PATIENCE: Duration = Duration::from_secs(2);
+const URGENT_REST: Duration = Duration::from_millis(20);
+const ROUTINE_REST: Duration = Duration::from_secs(2);
+/// Routine walks of one job take at most this fraction of a core.
+const ROUTINE_DUTY: u32 = 50;
+/// A walk that a verdict cannot use is given up once it has run for this long.
+const WORTH_FINISHING: Duration = Duration::from_secs(1);
+const REST_AFTER_FAILURE: Duration = Duration::from_millis(200);
+/// A scratch directory vanishes a moment before its job is known to have ended.
+const FAILURE_IS_NEWS_AFTER: Duration = Duration::from_secs(10);
+const TRIFLE: Bytes = Bytes::mib(4);
+/// Small writes can be this far ahead of their count, in the probes' batches.
+const UNCOUNTED: Bytes = Bytes::mib(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Routine,
+    /// A line is near, so walk as soon as the job has written.
+    Urgent,
+    /// A verdict may hang on it, so walk even if the job has only deleted.
+    Verdict,
+}
+
+#[derive(Clone, Copy)]
+struct Walk {
+    id: WalkId,
+    begun: Instant,
+    /// The probes' counts at that time.
+    counts: Counts,
+}
+
+/// How the present figure came about.
+struct Origin {
+    walk: Walk,
+    arrived: Instant,
+    /// A write is counted at its start, so a walk can come before most of its bytes. This is the
+    /// last sign of one, which may since have ended or only stalled.
+    long_write_seen: Option<Instant>,
+}
+
+/// Every walk since `since` has failed, or was cut short.
+#[derive(Clone, Copy)]
+struct Failures {
+    since: Instant,
+    last_ended: Instant,
+    last_took: Duration,
+}
+
+pub struct DiskAccount {
+    pub path: PathBuf,
+    pub partition: usize,
+    figure: Figure<DiskUse>,
+    origin: Option<Origin>,
+    running: Option<Walk>,
+    failures: Option<Failures>,
+    /// As of the last step.
+    pub need: Need,
+    /// The partition has grown by more than the probes counted for its jobs.
+    pub is_suspect: bool,
+    /// When the present trouble began. The job may have deleted files since any earlier walk.
+    pub trouble_since: Option<Instant>,
+    bytes: Trend,
+    inodes: Trend,
+}
+
+fn amount_in(found: &DiskUse, resource: Resource) -> u64 {
+    if let Resource::Inodes(_) = resource { found.inodes } else { found.bytes }
+}
+
+impl DiskAccount {
+    pub fn new(path: PathBuf, partition: usize, trend: impl Fn() -> Trend) -> Self {
+        Self {
+            path,
+            partition,
+            figure: Figure::Unknown,
+            origin: None,
+            running: None,
+            failures: None,
+            need: Need::Routine,
+            is_suspect: false,
+            trouble_since: None,
+            bytes: trend(),
+            inodes: trend(),
+        }
+    }
+
+    /// For a job that has moved to a new cgroup, whose counts start from zero.
+    pub fn with_new_counts(mut self) -> Self {
+        if let Some(origin) = &mut self.origin {
+            origin.walk.counts = Counts::ZERO;
+        }
+        Self { running: None, is_suspect: true, ..self }
+    }
+
+    pub fn figure(&self) -> &Figure<DiskUse> {
+        &self.figure
+    }
+
+    /// What a walk that began at `then` or later has found so far.
+    pub fn found_since(&self, then: Instant) -> Option<&DiskUse> {
+        self.figure.found().filter(|_| self.figure.begun() >= Some(then))
+    }
+
+    pub fn trend(&self, resource: Resource) -> &Trend {
+        if let Resource::Inodes(_) = resource { &self.inodes } else { &self.bytes }
+    }
+
+    pub fn amount(&self, resource: Resource) -> Option<u64> {
+        self.figure.found().map(|found| amount_in(found, resource))
+    }
+
+    /// The probes' count when the figure's walk began. With no figure, all that they counted is new.
+    pub fn count_then(&self, resource: Resource) -> u64 {
+        self.origin.as_ref().map_or(0, |origin| count_of(resource, &origin.walk.counts))
+    }
+
+    pub fn added_since(&self, resource: Resource, counts: &Counts) -> u64 {
+        count_of(resource, counts).saturating_sub(self.count_then(resource))
+    }
+
+    /// Only a complete figure bounds the job's use.
+    pub fn ceiling(&self, resource: Resource, counts: &Counts) -> Option<u64> {
+        let amount = self.amount(resource).filter(|_| self.figure.is_complete())?;
+        Some(amount + self.added_since(resource, counts))
+    }
+
+    pub fn is_fresh(&self, resource: Resource, counts: &Counts, now: Instant) -> bool {
+        let Some((origin, amount)) = self.origin.as_ref().zip(self.amount(resource)) else {
+            return false;
+        };
+        let least_trifle = if let Resource::Inodes(_) = resource { 16 } else { TRIFLE.0 };
+        // A lower bound stays one, however much the job adds.
+        let is_overtaken = self.figure.is_complete()
+            && self.added_since(resource, counts) > least_trifle.max(amount / 32);
+        now - origin.arrived < FRESH_FOR
+            && !self.predates_the_trouble(&origin.walk)
+            && !is_overtaken
+    }
+
+    fn predates_the_trouble(&self, walk: &Walk) -> bool {
+        self.trouble_since.is_some_and(|since| walk.begun < since)
+    }
+
+    pub fn is_awaited(&self, now: Instant) -> bool {
+        self.running.is_some_and(|walk| now - walk.begun < PATIENCE)
+    }
+
+    pub fn running_walk(&self) -> Option<WalkId> {
+        self.running.map(|walk| walk.id)
+    }
+
+    pub fn keeps_failing(&self, now: Instant) -> bool {
+        self.failures.is_some_and(|failures| now - failures.since >= FAILURE_IS_NEWS_AFTER)
+    }
+
+    /// When the next walk should start, if one is called for. It replaces any that is running.
+    pub fn next_walk(&self, counts: &Counts, now: Instant) -> Option<Instant> {
+        if let Some(running) = &self.running {
+            let is_useless = self.need == Need::Verdict && self.predates_the_trouble(running);
+            return is_useless.then(|| running.begun + WORTH_FINISHING);
+        }
+        if let Some(Failures { last_ended, last_took, .. }) = self.failures {
+            let rest = if self.need == Need::Routine {
+                routine_rest(last_took)
+            } else {
+                REST_AFTER_FAILURE
+            };
+            return Some(last_ended + rest);
+        }
+        let Some(origin) = &self.origin else { return Some(now) };
+        Some(origin.arrived + self.rest_after(origin, counts)?)
+    }
+
+    fn rest_after(&self, origin: &Origin, counts: &Counts) -> Option<Duration> {
+        let Origin { walk, arrived, long_write_seen } = origin;
+        let took = *arrived - walk.begun;
+        let has_written =
+            (walk.counts.written, walk.counts.files) != (counts.written, counts.files);
+        let has_changed = has_written || self.is_suspect;
+        // The longer a long write has stalled, the less often it is looked for.
+        let following = long_write_seen
+            .filter(|_| !has_written)
+            .map(|seen| (*arrived - seen).max(took).max(URGENT_REST));
+        match self.need {
+            Need::Verdict if has_changed || self.predates_the_trouble(walk) => Some(Duration::ZERO),
+            Need::Verdict => Some(following.unwrap_or(FRESH_FOR).min(FRESH_FOR / 2)),
+            Need::Urgent if has_changed => Some(URGENT_REST),
+            Need::Urgent => following,
+            Need::Routine => following.or(has_changed.then(|| routine_rest(took))),
+        }
+    }
+
+    pub fn start_walk(&mut self, id: WalkId, counts: Counts, now: Instant) {
+        self.running = Some(Walk { id, begun: now, counts });
+        self.is_suspect = false;
+    }
+
+    /// A failed walk leaves the last figure as it is, to grow stale.
+    pub fn take_report(&mut self, id: WalkId, report: WalkReport, now: Instant) {
+        let Some(walk) = self.running.filter(|walk| walk.id == id) else { return };
+        if report.is_last() {
+            self.running = None;
+            let since = self.failures.map_or(now, |failures| failures.since);
+            let failures = Failures { since, last_ended: now, last_took: now - walk.begun };
+            self.failures = (!matches!(report, WalkReport::Complete(_))).then_some(failures);
+        }
+        match report {
+            WalkReport::Complete(found) => {
+                self.adopt(walk, Figure::Complete { found, begun: walk.begun }, now);
+            }
+            WalkReport::Progress(found) | WalkReport::CutShort(found) if self.is_news(&found) => {
+                self.adopt(walk, Figure::Partial { found, begun: walk.begun }, now);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a lower bound says more than the present figure does.
+    fn is_news(&self, part: &DiskUse) -> bool {
+        let Some((known, origin)) = self.figure.found().zip(self.origin.as_ref()) else {
+            return true;
+        };
+        let is_wanted_anew = !self.figure.is_complete() || self.predates_the_trouble(&origin.walk);
+        part.bytes > known.bytes
+            || part.inodes > known.inodes
+            || (part.bytes == known.bytes && is_wanted_anew)
+    }
+
+    fn adopt(&mut self, walk: Walk, figure: Figure<DiskUse>, now: Instant) {
+        let Some(found) = figure.found() else { return };
+        self.bytes.record(now, found.bytes as i64);
+        self.inodes.record(now, found.inodes as i64);
+        let long_write_seen = self.long_write_seen(&walk.counts, found, now);
+        (self.figure, self.origin) = (figure, Some(Origin { walk, arrived: now, long_write_seen }));
+    }
+
+    fn long_write_seen(&self, counts: &Counts, found: &DiskUse, now: Instant) -> Option<Instant> {
+        let counted = self.added_since(Resource::Disk(self.partition), counts);
+        let grown = match self.figure.found() {
+            Some(known) => found.bytes.saturating_sub(known.bytes),
+            None => found.bytes,
+        };
+        let earlier = self.origin.as_ref().and_then(|origin| origin.long_write_seen);
+        let goes_on = earlier.is_some() && grown > counted + UNCOUNTED.0;
+        if goes_on || counted > grown + TRIFLE.0 {
+            return Some(now);
+        }
+        earlier.filter(|&seen| now - seen < ROUTINE_REST)
+    }
+}
+
+fn routine_rest(walk_took: Duration) -> Duration {
+    ROUTINE_REST.max(walk_took * ROUTINE_DUTY)
+}
+
+#[cfg(test)]
+mod tests;

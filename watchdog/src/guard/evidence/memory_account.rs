@@ -1,0 +1,104 @@
+//! What is known of one job's memory, and when it is worth reading again.
+
+use std::time::{Duration, Instant};
+
+use watchdog_ebpf::Counts;
+
+use super::trend::Trend;
+use crate::model::{Bytes, Figure, MemoryReading};
+
+/// No probe sees memory being freed. So a job with no new charges is measured this often, once
+/// the memory held on the node has moved by `NOTABLE_CHANGE`.
+const QUIET_MEASURE_EVERY: Duration = Duration::from_secs(5);
+const NOTABLE_CHANGE: Bytes = Bytes::mib(4);
+
+pub struct MemoryAccount {
+    /// It is partial if only some of the job's cgroups could be read.
+    figure: Figure<u64>,
+    /// The probes' counts just before the last reading.
+    charged_then: u64,
+    ended_threads_then: u64,
+    /// `None` if the job had just changed, as the kernel's figures can lag by a moment.
+    held_on_node_then: Option<u64>,
+    was_found_empty: bool,
+    pub trend: Trend,
+}
+
+impl MemoryAccount {
+    pub fn new(trend: Trend) -> Self {
+        Self {
+            figure: Figure::Unknown,
+            charged_then: 0,
+            ended_threads_then: 0,
+            held_on_node_then: None,
+            was_found_empty: false,
+            trend,
+        }
+    }
+
+    pub fn figure(&self) -> &Figure<u64> {
+        &self.figure
+    }
+
+    pub fn amount(&self) -> Option<u64> {
+        self.figure.found().copied()
+    }
+
+    pub fn charged_then(&self) -> u64 {
+        self.charged_then
+    }
+
+    pub fn was_found_empty(&self) -> bool {
+        self.was_found_empty
+    }
+
+    /// Whether the job may have freed memory since it was measured.
+    pub fn is_in_doubt(&self, is_counted: bool, held_on_node: u64) -> bool {
+        let is_calm = |then: u64| then.abs_diff(held_on_node) < NOTABLE_CHANGE.0;
+        self.amount().is_some() && !(is_counted && self.held_on_node_then.is_some_and(is_calm))
+    }
+
+    /// Whether the last figure should still hold.
+    pub fn is_current(&self, counts: &Counts, is_in_doubt: bool, now: Instant) -> bool {
+        let is_recent = self.figure.begun().is_some_and(|begun| now - begun < QUIET_MEASURE_EVERY);
+        self.has_rested(counts) && (is_recent || !is_in_doubt)
+    }
+
+    fn has_rested(&self, counts: &Counts) -> bool {
+        self.amount().is_some()
+            && (self.charged_then, self.ended_threads_then)
+                == (counts.charged, counts.ended_threads)
+    }
+
+    pub fn take_reading(
+        &mut self,
+        reading: &MemoryReading,
+        counts: &Counts,
+        held_on_node: u64,
+        now: Instant,
+    ) {
+        self.held_on_node_then = self.has_rested(counts).then_some(held_on_node);
+        (self.charged_then, self.ended_threads_then) = (counts.charged, counts.ended_threads);
+        self.was_found_empty = !reading.is_populated;
+        let (found, begun) = (reading.amounts.iter().flatten().sum(), now);
+        self.figure = if reading.amounts.iter().all(Option::is_none) {
+            Figure::Unknown
+        } else if reading.amounts.contains(&None) {
+            Figure::Partial { found, begun }
+        } else {
+            Figure::Complete { found, begun }
+        };
+        self.confirm(now);
+    }
+
+    /// The last figure holds at this time too.
+    pub fn confirm(&mut self, now: Instant) {
+        if let Some(amount) = self.amount() {
+            self.trend.record(now, amount as i64);
+        }
+    }
+
+    pub fn forget(&mut self) {
+        self.figure = Figure::Unknown;
+    }
+}

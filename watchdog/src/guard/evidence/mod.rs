@@ -1,0 +1,23 @@
+//! What the measurements and the probes' counts prove, about one job or one resource.
+
+mod disk_account;
+pub mod held_calls;
+mod history;
+mod memory_account;
+mod outside;
+mod partition;
+mod rates;
+mod slope;
+mod thrashing;
+mod trend;
+mod xfs_loans;
+
+pub use disk_account::{DiskAccount, Need};
+pub use history::History;
+pub use memory_account::MemoryAccount;
+pub use outside::{Holding, Outside};
+pub use partition::{Partition, Partitions};
+pub use rates::{Rates, count_of};
+pub use slope::Slope;
+pub use thrashing::ThrashingDetector;
+pub use trend::Trend;

@@ -1,0 +1,220 @@
+//! The execute partitions, and the best current figure for the room on each.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use watchdog_ebpf::{MAX_PARTITIONS, PartitionCounts};
+
+use super::xfs_loans::FreeByCount;
+use crate::config;
+use crate::model::{
+    Bytes, ExecuteDirectory, Filesystem, FilesystemKind, Level, MountId, Provision, Reserve,
+    Resource, Space,
+};
+
+const SETTLED_FOR: Duration = Duration::from_secs(2);
+const REST_BETWEEN_SETTLING: Duration = Duration::from_millis(200);
+
+pub struct Partition {
+    pub filesystem: Filesystem,
+    directories: Vec<Directory>,
+    pub cores: u32,
+    pub reserve: Reserve,
+    /// As the filesystem reports it, at `counts`.
+    space: Space,
+    pub counts: PartitionCounts,
+    /// `space`, plus what XFS has only lent.
+    headroom: u64,
+    by_count: FreeByCount,
+    settled: Option<Settled>,
+    /// The count of bytes written when the running settling began.
+    settling: Option<u64>,
+}
+
+struct Directory {
+    path: PathBuf,
+    mount: MountId,
+    modified: Option<SystemTime>,
+}
+
+#[derive(Clone, Copy)]
+struct Settled {
+    at: Instant,
+    written: u64,
+    headroom: u64,
+}
+
+#[derive(Default)]
+pub struct Partitions {
+    pub list: Vec<Partition>,
+    /// Execute directories that cannot be guarded, and why.
+    pub problems: Vec<String>,
+}
+
+impl Partitions {
+    pub fn of(execute: Vec<Result<ExecuteDirectory, String>>, settings: &config::Disk) -> Self {
+        let mut partitions = Self::default();
+        for directory in execute {
+            let outcome = directory.and_then(|directory| {
+                partitions.add(directory, settings).map_err(|error| format!("{error:#}"))
+            });
+            partitions.problems.extend(outcome.err());
+        }
+        partitions
+    }
+
+    fn add(&mut self, found: ExecuteDirectory, settings: &config::Disk) -> Result<()> {
+        let ExecuteDirectory { mount, filesystem, space } = found;
+        let path = filesystem.path.clone();
+        let directory = Directory { path: path.clone(), mount, modified: None };
+        let is_same = |known: &&mut Partition| known.filesystem.device == filesystem.device;
+        if let Some(known) = self.list.iter_mut().find(is_same) {
+            known.directories.push(directory);
+            return Ok(());
+        }
+        ensure!(
+            self.list.len() < MAX_PARTITIONS,
+            "{} is past the limit of {MAX_PARTITIONS} execute partitions",
+            path.display()
+        );
+        let reserve = settings.reserve_of(Bytes(space.bytes.total));
+        self.list.push(Partition {
+            reserve: reserve.with_context(|| path.display().to_string())?,
+            filesystem,
+            directories: vec![directory],
+            cores: 0,
+            space,
+            counts: PartitionCounts::default(),
+            headroom: 0,
+            by_count: FreeByCount::default(),
+            settled: None,
+            settling: None,
+        });
+        Ok(())
+    }
+
+    fn directories(&self) -> impl Iterator<Item = &Directory> {
+        self.list.iter().flat_map(|partition| &partition.directories)
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        fn identity(directory: &Directory) -> (&PathBuf, MountId) {
+            (&directory.path, directory.mount)
+        }
+        self.directories().map(identity).eq(other.directories().map(identity))
+            && self.problems == other.problems
+    }
+
+    /// Changes nothing if one of the new reserves does not fit.
+    pub fn reconfigure(&mut self, settings: &config::Disk) -> Result<()> {
+        let reserve =
+            |partition: &Partition| settings.reserve_of(Bytes(partition.space.bytes.total));
+        let reserves: Vec<_> = self.list.iter().map(reserve).collect::<Result<_>>()?;
+        for (partition, reserve) in self.list.iter_mut().zip(reserves) {
+            partition.reserve = reserve;
+        }
+        Ok(())
+    }
+
+    /// The index of the partition that has an execute directory on that mount.
+    pub fn on(&self, mount: MountId) -> Option<usize> {
+        let is_on_it = |directory: &Directory| directory.mount == mount;
+        self.list.iter().position(|partition| partition.directories.iter().any(is_on_it))
+    }
+
+    pub fn filesystems(&self) -> Vec<Filesystem> {
+        self.list.iter().map(|partition| partition.filesystem.clone()).collect()
+    }
+
+    pub fn execute_directories(&self) -> Vec<PathBuf> {
+        self.directories().map(|directory| directory.path.clone()).collect()
+    }
+
+    pub fn take_cores(&mut self, slots: &[Provision]) {
+        for partition in &mut self.list {
+            let is_own = |slot: &&Provision| {
+                partition.directories.iter().any(|directory| directory.path == slot.execute)
+            };
+            partition.cores = slots.iter().filter(is_own).map(|slot| slot.cores).sum();
+        }
+    }
+
+    /// Takes a time for each execute directory. Returns whether a scratch directory came or went.
+    pub fn take_modification_times(&mut self, times: &[Option<SystemTime>]) -> bool {
+        let directories = self.list.iter_mut().flat_map(|partition| &mut partition.directories);
+        let mut has_changed = false;
+        for (directory, &modified) in directories.zip(times) {
+            has_changed |= directory.modified != modified;
+            directory.modified = modified;
+        }
+        has_changed
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = Resource> {
+        self.list.iter().enumerate().flat_map(|(index, partition)| partition.resources(index))
+    }
+}
+
+impl Partition {
+    pub fn resources(&self, index: usize) -> impl Iterator<Item = Resource> + use<> {
+        let inodes = (self.space.inodes.total > 0).then_some(Resource::Inodes(index));
+        [Resource::Disk(index)].into_iter().chain(inodes)
+    }
+
+    pub fn take_reading(&mut self, space: Space, counts: PartitionCounts) {
+        let written = counts.written.saturating_sub(self.counts.written);
+        (self.space, self.counts) = (space, counts);
+        self.headroom = match self.filesystem.kind {
+            FilesystemKind::Xfs => self.by_count.update(self.space.bytes.free, written),
+            _ => self.space.bytes.free,
+        };
+    }
+
+    pub fn level(&self, resource: Resource) -> (Level, Reserve) {
+        let Space { bytes, inodes } = self.space;
+        if let Resource::Inodes(_) = resource {
+            (inodes, self.reserve.scaled(bytes.total, inodes.total))
+        } else {
+            (Level { free: self.headroom, ..bytes }, self.reserve)
+        }
+    }
+
+    pub fn is_settled(&self, now: Instant) -> bool {
+        self.filesystem.kind == FilesystemKind::Plain
+            || self.settled.is_some_and(|last| now - last.at < SETTLED_FOR)
+    }
+
+    /// Returns whether the caller should now have the filesystem settle.
+    pub fn start_settling(&mut self, is_wanted: bool, now: Instant) -> bool {
+        let is_near = self.reserve.is_near(self.space.bytes.free);
+        let is_due = match (&self.filesystem.kind, self.settled) {
+            (FilesystemKind::Plain, _) => false,
+            (_, None) => true,
+            (_, Some(last)) if last.written == self.counts.written => {
+                (is_wanted || is_near) && now - last.at > SETTLED_FOR / 2
+            }
+            // A sync takes time, so btrfs starts well before the reserve.
+            (FilesystemKind::Btrfs(_), Some(last)) if self.headroom < last.headroom / 2 => true,
+            (_, Some(last)) => (is_wanted || is_near) && now - last.at > REST_BETWEEN_SETTLING,
+        };
+        let starts = is_due && self.settling.is_none();
+        if starts {
+            self.settling = Some(self.counts.written);
+        }
+        starts
+    }
+
+    /// `written` is the count as of now.
+    pub fn take_settling(&mut self, space: Option<Space>, written: u64, now: Instant) {
+        let Some(written_before) = self.settling.take() else { return };
+        if let Some(space) = space {
+            self.headroom = self.headroom.max(space.bytes.free);
+            // A write meanwhile may have taken a new loan.
+            if written == written_before {
+                self.by_count.reset(space.bytes.free);
+            }
+        }
+        self.settled = Some(Settled { at: now, written: written_before, headroom: self.headroom });
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether the node is really guarded, and what the machine ad says of it.
+
+use std::time::{Duration, Instant};
+
+use super::node::Node;
+use super::plan::discovery::Discovery;
+use crate::config::Mode;
+use crate::model::{Health, MachineAd, RecentVerdicts, Resource, Room};
+
+/// A job's start or end leaves a gap in the guard for a moment, which the pool need not hear of.
+const DEGRADED_AFTER: Duration = Duration::from_secs(30);
+
+/// Those that concern more than one job.
+pub fn node_problems(node: &Node, discovery: &Discovery, now: Instant) -> Vec<String> {
+    let mut problems = Vec::new();
+    if let Some(end) = node.end_of_disarmament(now) {
+        problems.push(format!("disarmed until {end}: `condor-watchdog arm` ends that early"));
+    }
+    let obstacle = discovery.obstacle().filter(|_| node.config.mode == Mode::Enforce);
+    problems.extend(discovery.problem().or(obstacle).map(String::from));
+    problems.extend(node.partitions.problems.iter().cloned());
+    problems
+}
+
+#[derive(Default)]
+pub struct HealthWatch {
+    /// Since when the guard has had a gap.
+    troubled_since: Option<Instant>,
+}
+
+impl HealthWatch {
+    pub fn is_troubled(&self) -> bool {
+        self.troubled_since.is_some()
+    }
+
+    /// The recent verdicts are left out, as the journal has them from before this daemon too.
+    pub fn machine_ad(&mut self, node: &Node, discovery: &Discovery, now: Instant) -> MachineAd {
+        let is_disarmed = node.disarmed_until.is_some();
+        let has_problem = !node_problems(node, discovery, now).is_empty()
+            || node.roster.present().any(|job| job.why_unguarded(now).is_some());
+        if has_problem && !is_disarmed {
+            self.troubled_since.get_or_insert(now);
+        } else {
+            self.troubled_since = None;
+        }
+        let health = if is_disarmed {
+            Health::Disarmed
+        } else if node.config.mode == Mode::Observe {
+            Health::Observing
+        } else if self.troubled_since.is_some_and(|since| now - since >= DEGRADED_AFTER) {
+            Health::Degraded
+        } else {
+            Health::Guarding
+        };
+        let room = |resource| {
+            let (level, reserve) = node.level(resource);
+            Room { headroom: level.free, reserve: reserve.0 }
+        };
+        let disks = (0..node.partitions.list.len()).map(Resource::Disk).map(room);
+        MachineAd {
+            health,
+            memory: Some(room(Resource::Memory)),
+            disk: disks.min_by_key(|disk| disk.headroom.saturating_sub(disk.reserve)),
+            verdicts: RecentVerdicts::default(),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Everything that the guard can be told.
+
+use std::time::{Duration, Instant};
+
+use crate::config::Config;
+use crate::model::{
+    ActivityReading, Base, Census, CgroupId, CgroupListing, ExecuteDirectory, JobKey, JobReadings,
+    LargestProcesses, NodeReading, Space, Stopped, WalkId, WalkReport,
+};
+
+#[derive(Debug)]
+pub enum Input {
+    /// The time of the last `Effect::WakeAt` may have come. Only this input starts a step.
+    Timer,
+    /// The probes have enrolled or dismissed a cgroup.
+    JobsChanged,
+    /// A count has crossed a line, or the probes have stopped a process.
+    LineCrossed,
+    /// Somebody is about to look at the guard's state, and wants it current.
+    Question,
+
+    // Each of these answers the `Read` of the same name, and must come before any other news.
+    Stops(Stopped),
+    /// `None` if a listing failed, which must not pass for the end of every job.
+    Cgroups(Option<CgroupListing>),
+    Glance(Box<NodeReading>),
+    Node(Box<NodeReading>, ActivityReading),
+    Jobs(JobReadings),
+    Processes(LargestProcesses),
+
+    // These say how an effect went.
+    /// Answers each `Effect::DrawJobLines`, with the cgroups for which the kernel had no room.
+    JobLinesRefused(Vec<CgroupId>),
+    NotFrozen(CgroupId),
+    KillTried {
+        job: JobKey,
+        was_killed: bool,
+    },
+    NotForcedOut {
+        job: JobKey,
+        error: String,
+    },
+
+    // These end work that ran beside the loop.
+    Survey {
+        began: Instant,
+        outcome: Result<SiteSurvey, String>,
+    },
+    Walk(WalkId, WalkReport),
+    /// `written` is the partition's count as of now.
+    Settled {
+        partition: usize,
+        space: Option<Space>,
+        written: u64,
+    },
+
+    // These come from an admin.
+    Reload(Result<Box<Config>, String>),
+    /// For how long. `None` arms the guard again.
+    Disarm(Option<Duration>),
+}
+
+/// The scheduler's settings can be known even while it does not answer.
+#[derive(Debug)]
+pub struct SiteSurvey {
+    pub base: Base,
+    pub execute: Vec<Result<ExecuteDirectory, String>>,
+    pub census: Result<Census, String>,
+}

@@ -1,0 +1,296 @@
+//! One job as the guard follows it, from its first trace to its last.
+
+use std::time::{Duration, Instant};
+
+use watchdog_ebpf::Counts;
+
+use super::cgroups::Cgroups;
+use super::life::Life;
+use super::paused::Paused;
+use crate::guard::evidence::{
+    DiskAccount, History, Holding, MemoryAccount, Rates, Slope, Trend, count_of,
+};
+use crate::model::{Claim, JobState, LargestFew, MemoryReading, Order, Resource, Text};
+
+/// Verdicts on other jobs wait no longer than this for a new job's request.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Job {
+    pub life: Life,
+    pub paused: Option<Box<Paused>>,
+    pub cgroups: Cgroups,
+    pub claim: Option<Claim>,
+    /// When the survey that brought the claim began.
+    pub claim_as_of: Instant,
+    /// When a survey first found it running, but with no cgroup.
+    without_cgroup_since: Option<Instant>,
+    first_seen: Instant,
+    /// It was there before the daemon, so what it holds is not recent growth.
+    is_adopted: bool,
+    pub is_exempt: bool,
+    /// The sum over its cgroups.
+    pub counts: Counts,
+    pub rates: Rates,
+    pub memory: MemoryAccount,
+    pub disk: Option<DiskAccount>,
+    /// Its scratch directory is on a volume of its own, and cannot fill a partition.
+    pub has_own_volume: bool,
+    /// These two are in the order of `resources`.
+    slopes: [Slope; 3],
+    pub histories: [History; 3],
+}
+
+impl Job {
+    pub fn new(is_adopted: bool, now: Instant) -> Self {
+        Self {
+            life: Life::Running,
+            paused: None,
+            cgroups: Cgroups::default(),
+            claim: None,
+            claim_as_of: now,
+            without_cgroup_since: None,
+            first_seen: now,
+            is_adopted,
+            is_exempt: false,
+            counts: Counts::ZERO,
+            rates: Rates::new(now),
+            memory: MemoryAccount::new(first_trend(is_adopted, now)),
+            disk: None,
+            has_own_volume: false,
+            slopes: Default::default(),
+            histories: Default::default(),
+        }
+    }
+
+    pub fn name(&self) -> Text {
+        match (&self.claim, self.cgroups.members.first()) {
+            (Some(claim), _) => claim.name.clone(),
+            (None, Some(member)) => Text::new(member.cgroup.name()),
+            (None, None) => Text::default(),
+        }
+    }
+
+    pub fn slot(&self) -> Option<Text> {
+        self.claim.as_ref().map(|claim| Text::new(&claim.slot.0))
+    }
+
+    pub fn owner(&self) -> Option<Text> {
+        self.claim.as_ref()?.owner.clone()
+    }
+
+    pub fn state(&self) -> JobState {
+        match (&self.life, &self.paused) {
+            (Life::Condemned(_), _) => JobState::Condemned,
+            (_, Some(paused)) if paused.is_frozen => JobState::Frozen,
+            (_, Some(_)) => JobState::Stopped,
+            (_, None) => JobState::Running,
+        }
+    }
+
+    pub fn take_claim(&mut self, claim: Claim, as_of: Instant) {
+        if claim.has_process && claim.cgroups.is_empty() {
+            self.without_cgroup_since.get_or_insert(as_of);
+        } else {
+            self.without_cgroup_since = None;
+        }
+        (self.claim, self.claim_as_of) = (Some(claim), as_of);
+    }
+
+    /// One survey does not prove it: the cgroup may have been made while the question was out.
+    pub fn may_run_outside_any_cgroup(&self) -> bool {
+        self.without_cgroup_since == Some(self.claim_as_of) && !self.life.is_leaving()
+    }
+
+    pub fn runs_outside_any_cgroup(&self) -> bool {
+        self.without_cgroup_since.is_some_and(|since| since < self.claim_as_of)
+    }
+
+    pub fn awaits_request(&self, now: Instant) -> bool {
+        let is_known = self.claim.is_some() && self.disk.is_some();
+        !is_known && !self.life.is_leaving() && now - self.first_seen < REQUEST_PATIENCE
+    }
+
+    pub fn set_exempt(&mut self, is_exempt: bool) {
+        self.is_exempt = is_exempt;
+        self.cgroups.forget_counts();
+        self.counts = Counts::ZERO;
+        self.disk = self.disk.take().map(DiskAccount::with_new_counts);
+        self.forget_verdict();
+    }
+
+    /// Begins a pause, unless there is one.
+    pub fn pause(&mut self, now: Instant) -> &mut Paused {
+        self.paused.get_or_insert_with(|| Box::new(Paused::new(now)))
+    }
+
+    pub fn condemn(&mut self, order: Order, now: Instant) {
+        self.life.condemn(order, self.memory.amount(), now);
+    }
+
+    pub fn forget_verdict(&mut self) {
+        self.drop_the_verdicts_pause();
+        if !self.life.has_ended() {
+            self.life = Life::Running;
+        }
+    }
+
+    /// It has no process left.
+    pub fn end(&mut self, now: Instant) {
+        self.drop_the_verdicts_pause();
+        self.life.end(self.memory.amount(), now);
+    }
+
+    /// That pause ends with no entry in the journal.
+    fn drop_the_verdicts_pause(&mut self) {
+        if self.life.pending_verdict().is_some() {
+            self.paused = None;
+        }
+    }
+
+    pub fn can_be_forgotten(&self, now: Instant) -> bool {
+        self.cgroups.is_empty() && self.life.is_over(now)
+    }
+
+    pub fn open_disk_account(&mut self, partition: usize) {
+        let trend = || first_trend(self.is_adopted, self.first_seen);
+        let scratch = self.claim.as_ref().and_then(|claim| claim.scratch.clone());
+        self.disk = scratch.map(|scratch| DiskAccount::new(scratch, partition, trend));
+    }
+
+    pub fn resources(&self) -> [Option<Resource>; 3] {
+        let partition = self.disk.as_ref().map(|disk| disk.partition);
+        [Some(Resource::Memory), partition.map(Resource::Disk), partition.map(Resource::Inodes)]
+    }
+
+    pub fn disk_on(&self, resource: Resource) -> Option<&DiskAccount> {
+        self.disk.as_ref().filter(|disk| Some(disk.partition) == resource.partition())
+    }
+
+    /// What the probes have counted of that kind of resource.
+    pub fn count(&self, resource: Resource) -> u64 {
+        count_of(resource, &self.counts)
+    }
+
+    /// The least that it held when it was last measured.
+    pub fn amount(&self, resource: Resource) -> Option<u64> {
+        match resource {
+            Resource::Memory => self.memory.amount(),
+            _ => self.disk_on(resource)?.amount(resource),
+        }
+    }
+
+    pub fn largest_files(&self) -> Option<&LargestFew> {
+        Some(&self.disk.as_ref()?.figure().found()?.largest)
+    }
+
+    fn measured_at(&self, resource: Resource) -> Option<Instant> {
+        match resource {
+            Resource::Memory => self.memory.figure().begun(),
+            _ => self.disk_on(resource)?.figure().begun(),
+        }
+    }
+
+    /// What it holds as one of the jobs. It keeps its last walk after its scratch has gone, and an
+    /// exempt job belongs to the outside.
+    pub fn present_amount(&self, resource: Resource) -> Option<u64> {
+        let is_there = resource == Resource::Memory || !self.life.is_scratch_gone();
+        self.amount(resource).filter(|_| is_there && !self.is_exempt)
+    }
+
+    pub fn holding(&self) -> Holding {
+        let figure = |resource| {
+            Some((resource, self.measured_at(resource)?, self.present_amount(resource)?))
+        };
+        Holding(self.resources().map(|resource| figure(resource?)))
+    }
+
+    /// What the node can count on getting back. Of a job that was never measured, that is nothing.
+    pub fn arriving(&self, resource: Resource, now: Instant) -> u64 {
+        self.life.arriving(resource, self.amount(resource), now).unwrap_or_default()
+    }
+
+    /// What it is known to hold still, although it is on its way out.
+    pub fn lingering(&self, resource: Resource, now: Instant) -> u64 {
+        self.amount(resource).filter(|_| self.life.lingers(now)).unwrap_or_default()
+    }
+
+    fn trend(&self, resource: Resource) -> Option<&Trend> {
+        match resource {
+            Resource::Memory => Some(&self.memory.trend),
+            _ => Some(self.disk_on(resource)?.trend(resource)),
+        }
+    }
+
+    /// By how much it has been seen to grow in the last minute.
+    pub fn growth(&self, resource: Resource, now: Instant) -> u64 {
+        self.trend(resource).map_or(0, |trend| trend.growth(now))
+    }
+
+    /// By how much a second it has just grown, if it has.
+    pub fn latest_rate(&self, resource: Resource, now: Instant) -> Option<u64> {
+        self.trend(resource)?.rate(now)
+    }
+
+    pub fn steady_rate(&self, resource: Resource) -> f64 {
+        let index = self.resources().iter().position(|own| *own == Some(resource));
+        index.map_or(0.0, |index| self.slopes[index].rate())
+    }
+
+    pub fn take_counts(
+        &mut self,
+        readings: &mut impl Iterator<Item = Option<Counts>>,
+        now: Instant,
+    ) {
+        self.counts = self.cgroups.take_counts(readings);
+        self.rates.follow(self.counts, now);
+    }
+
+    /// Whether it may have freed memory since it was measured.
+    pub fn memory_is_in_doubt(&self, held_on_node: u64) -> bool {
+        self.memory.is_in_doubt(self.cgroups.are_all_counted(), held_on_node)
+    }
+
+    /// With no reading, the last figure still holds.
+    pub fn take_memory(&mut self, reading: Option<MemoryReading>, held_on_node: u64, now: Instant) {
+        let Some(reading) = reading else {
+            if self.cgroups.is_empty() {
+                self.memory.forget();
+            } else {
+                self.memory.confirm(now);
+            }
+            return;
+        };
+        if reading.is_populated && self.life.has_ended() {
+            // New work in an emptied cgroup is not under the old verdict.
+            self.life = Life::Running;
+        } else if !reading.is_populated && (self.counts.charged > 0 || self.life.is_leaving()) {
+            self.end(now);
+        }
+        self.memory.take_reading(&reading, &self.counts, held_on_node, now);
+    }
+
+    /// The probes' counts include page cache and files since deleted, so they only say whether the
+    /// last measurement still holds.
+    pub fn follow_growth(&mut self, now: Instant) {
+        let sample = |resource| {
+            let has_added = |disk: &DiskAccount| disk.added_since(resource, &self.counts) > 0;
+            let is_stale = self.disk_on(resource).is_some_and(has_added);
+            let valid_at = if is_stale { self.measured_at(resource)? } else { now };
+            Some((valid_at, self.amount(resource)?))
+        };
+        let samples = self.resources().map(|resource| sample(resource?));
+        for (index, sample) in samples.into_iter().enumerate() {
+            match sample {
+                Some((valid_at, amount)) => {
+                    self.slopes[index].record(valid_at, amount as i64);
+                    self.histories[index].record(now, amount);
+                }
+                None => self.slopes[index] = Slope::default(),
+            }
+        }
+    }
+}
+
+fn first_trend(is_adopted: bool, first_seen: Instant) -> Trend {
+    if is_adopted { Trend::default() } else { Trend::starting_at_zero(first_seen) }
+}

@@ -1,0 +1,141 @@
+//! Where a job stands between its start and its last trace. Only this says that it is condemned.
+
+use std::time::{Duration, Instant};
+
+use crate::model::{Order, Resource};
+
+/// By then the scheduler should have carried a verdict out.
+pub const OVERDUE_AFTER: Duration = Duration::from_secs(30);
+/// How long the space of a job that is leaving counts as on its way.
+const CONDEMNED_LEAVES_WITHIN: Duration = Duration::from_secs(60);
+const FINISHED_LEAVES_WITHIN: Duration = Duration::from_secs(10);
+/// Freed pages and blocks take a moment to show as free.
+const RELEASE_DELAY: Duration = Duration::from_secs(2);
+
+pub enum Life {
+    Running,
+    /// In observe mode: it would have been preempted, and is not judged again.
+    Reported,
+    /// It has a verdict that the scheduler has yet to carry out.
+    Condemned(Box<PendingVerdict>),
+    /// It has no process left.
+    Ended(Ending),
+}
+
+pub struct PendingVerdict {
+    pub order: Order,
+    pub passed: Instant,
+    pub is_overdue: bool,
+    /// When the scheduler's last resort was last tried.
+    pub forced: Option<Instant>,
+    memory_then: Option<u64>,
+}
+
+pub struct Ending {
+    /// From its verdict, if it had one.
+    leaving_since: Instant,
+    had_verdict: bool,
+    memory_then: Option<u64>,
+    emptied: Instant,
+    scratch_gone: Option<Instant>,
+}
+
+impl Life {
+    pub fn is_reported(&self) -> bool {
+        matches!(self, Self::Reported)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Ended(_))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self, Self::Condemned(_) | Self::Ended(_))
+    }
+
+    pub fn is_scratch_gone(&self) -> bool {
+        matches!(self, Self::Ended(Ending { scratch_gone: Some(_), .. }))
+    }
+
+    pub fn pending_verdict(&self) -> Option<&PendingVerdict> {
+        if let Self::Condemned(verdict) = self { Some(verdict) } else { None }
+    }
+
+    pub fn pending_verdict_mut(&mut self) -> Option<&mut PendingVerdict> {
+        if let Self::Condemned(verdict) = self { Some(verdict) } else { None }
+    }
+
+    pub fn condemn(&mut self, order: Order, memory: Option<u64>, now: Instant) {
+        if !self.is_leaving() {
+            let verdict = PendingVerdict {
+                order,
+                passed: now,
+                is_overdue: false,
+                forced: None,
+                memory_then: memory,
+            };
+            *self = Self::Condemned(Box::new(verdict));
+        }
+    }
+
+    pub fn end(&mut self, memory: Option<u64>, now: Instant) {
+        let (leaving_since, had_verdict, memory_then) = match self {
+            Self::Ended(_) => return,
+            Self::Condemned(verdict) => (verdict.passed, true, verdict.memory_then),
+            Self::Running | Self::Reported => (now, false, memory),
+        };
+        let ending =
+            Ending { leaving_since, had_verdict, memory_then, emptied: now, scratch_gone: None };
+        *self = Self::Ended(ending);
+    }
+
+    /// This matters only once the job has ended.
+    pub fn note_scratch_gone(&mut self, now: Instant) {
+        if let Self::Ended(ending) = self {
+            ending.scratch_gone.get_or_insert(now);
+        }
+    }
+
+    /// What the node can count on getting back, of a job that was last seen to hold `held`.
+    pub fn arriving(&self, resource: Resource, held: Option<u64>, now: Instant) -> Option<u64> {
+        let is_memory = resource == Resource::Memory;
+        match self {
+            Self::Running | Self::Reported => None,
+            Self::Condemned(verdict) if now - verdict.passed > CONDEMNED_LEAVES_WITHIN => None,
+            Self::Condemned(verdict) if is_memory => verdict.memory_then.max(held),
+            Self::Condemned(_) => held,
+            Self::Ended(ending) if now - ending.leaving_since > ending.patience() => None,
+            // Files in a tmpfs outlast the processes.
+            Self::Ended(ending) if is_memory && now - ending.emptied > RELEASE_DELAY => held,
+            Self::Ended(ending) if is_memory => ending.memory_then.max(held),
+            Self::Ended(ending) => {
+                held.filter(|_| ending.scratch_gone.is_none_or(|gone| now - gone <= RELEASE_DELAY))
+            }
+        }
+    }
+
+    /// Whether what it holds is still to come back, however slowly.
+    pub fn lingers(&self, now: Instant) -> bool {
+        match self {
+            Self::Running | Self::Reported => false,
+            Self::Condemned(_) => true,
+            Self::Ended(ending) => {
+                ending.scratch_gone.is_none()
+                    && now - ending.leaving_since <= CONDEMNED_LEAVES_WITHIN
+            }
+        }
+    }
+
+    /// Whether nothing more is to come back from it.
+    pub fn is_over(&self, now: Instant) -> bool {
+        let Self::Ended(ending) = self else { return false };
+        ending.scratch_gone.is_some_and(|gone| now - gone > RELEASE_DELAY)
+            || now - ending.leaving_since > CONDEMNED_LEAVES_WITHIN
+    }
+}
+
+impl Ending {
+    fn patience(&self) -> Duration {
+        if self.had_verdict { CONDEMNED_LEAVES_WITHIN } else { FINISHED_LEAVES_WITHIN }
+    }
+}

@@ -1,0 +1,74 @@
+//! One job's pause, and the calls of its that are held at the gate.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use watchdog_ebpf::Call;
+
+use super::throttle::Throttle;
+use crate::guard::evidence::held_calls;
+use crate::model::{Ask, DiskUse, Pause, Resource};
+
+pub struct Paused {
+    /// Until then only the kernel's SIGSTOP holds it, which the job could undo.
+    pub is_frozen: bool,
+    pub since: Instant,
+    /// When the pause began, or a further call was held.
+    pub changed: Instant,
+    /// Those that the probes stopped it for.
+    pub resources: BTreeSet<Resource>,
+    /// By thread.
+    calls: BTreeMap<u32, Call>,
+    pub throttle: Throttle,
+}
+
+impl Paused {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            is_frozen: false,
+            since: now,
+            changed: now,
+            resources: BTreeSet::new(),
+            calls: BTreeMap::new(),
+            throttle: Throttle::default(),
+        }
+    }
+
+    /// Takes all that are held now.
+    pub fn take_calls(&mut self, calls: BTreeMap<u32, Call>, now: Instant) {
+        for (thread, call) in &calls {
+            self.resources.insert(call.target.into());
+            if self.calls.get(thread).is_none_or(|earlier| earlier.place != call.place) {
+                self.changed = now;
+            }
+        }
+        self.calls = calls;
+    }
+
+    pub fn is_for(&self, partition: usize) -> bool {
+        self.resources.iter().any(|resource| resource.partition() == Some(partition))
+    }
+
+    pub fn on(&self, resource: Resource, now: Instant) -> Option<Pause> {
+        let pause = || Pause { lasted: now - self.since, ask: self.ask(resource) };
+        self.resources.contains(&resource).then(pause)
+    }
+
+    pub fn ask(&self, resource: Resource) -> Ask {
+        held_calls::of(self.calls_on(resource))
+    }
+
+    /// The walk must have begun at `changed` or later.
+    pub fn ask_beyond(&self, resource: Resource, walk: &DiskUse) -> Ask {
+        held_calls::checked(self.calls_on(resource), walk)
+    }
+
+    /// By inode number.
+    pub fn files_on(&self, partition: usize) -> BTreeSet<u64> {
+        self.calls_on(Resource::Disk(partition)).map(|call| call.place.number).collect()
+    }
+
+    fn calls_on(&self, resource: Resource) -> impl Iterator<Item = Call> {
+        self.calls.values().copied().filter(move |call| Resource::from(call.target) == resource)
+    }
+}

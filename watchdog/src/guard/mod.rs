@@ -1,0 +1,199 @@
+//! The whole step as one pure function: `Guard::handle` takes an input, and returns effects.
+//!
+//! Nothing below this module does I/O or reads a clock, so a simulated node can drive all of it.
+
+mod control;
+mod effect;
+mod events;
+mod evidence;
+mod health;
+mod input;
+mod jobs;
+mod node;
+mod plan;
+pub mod policy;
+mod snapshot;
+mod step;
+
+#[cfg(test)]
+mod simulation;
+
+use std::time::{Instant, SystemTime};
+
+use anyhow::Result;
+
+use crate::config::Config;
+use crate::model::{
+    Base, InheritedOrder, JobKey, NodeMemory, Resource, SchedulerProfile, Snapshot, Stopped,
+};
+pub use effect::{Case, Effect, PendingOrder, Read};
+use events::RaisedAlarms;
+use health::HealthWatch;
+pub use input::{Input, SiteSurvey};
+pub use jobs::Job;
+pub use node::Node;
+use plan::cadence::Cadence;
+use plan::discovery::Discovery;
+use plan::escalation::Escalation;
+pub use plan::lines::counting_only;
+use plan::pauses::PausedCgroups;
+use plan::walks::Walks;
+use policy::Policy;
+use snapshot::Judgement;
+
+/// What a guard starts from.
+pub struct Setup {
+    pub config: Config,
+    pub memory: NodeMemory,
+    pub clock: SystemTime,
+    pub scheduler: SchedulerProfile,
+    /// The best guess, until the first survey.
+    pub base: Base,
+    pub gate_is_live: bool,
+    /// The verdicts that an earlier daemon had not seen carried out.
+    pub inherited: Vec<InheritedOrder>,
+    pub is_recorded: bool,
+}
+
+pub struct Guard {
+    node: Node,
+    policy: Policy,
+    discovery: Discovery,
+    walks: Walks,
+    paused_cgroups: PausedCgroups,
+    escalation: Escalation,
+    cadence: Cadence,
+    alarms: RaisedAlarms,
+    health: HealthWatch,
+    step: Step,
+    /// Why the last reload was refused.
+    config_error: Option<String>,
+    is_recorded: bool,
+}
+
+/// What a step carries from one of its readings to the next.
+struct Step {
+    /// The whole step goes by this one time.
+    began: Instant,
+    /// Kept until the cgroups have been listed, as a new job may be among them.
+    stopped: Option<Stopped>,
+    newly_paused: Vec<JobKey>,
+    /// When more of the work beside the loop falls due.
+    deadlines: [Option<Instant>; 2],
+    /// Kept until the processes that its reasons name have been read.
+    judgement: Option<Judgement>,
+}
+
+impl Step {
+    fn new(began: Instant) -> Self {
+        Self {
+            began,
+            stopped: None,
+            newly_paused: Vec::new(),
+            deadlines: [None; 2],
+            judgement: None,
+        }
+    }
+}
+
+impl Guard {
+    /// The probes should already watch `setup.base`, so that no new job is missed.
+    pub fn new(setup: Setup, now: Instant) -> Result<Self> {
+        Ok(Self {
+            policy: Policy::new(setup.config.rules()),
+            node: Node::new(setup.config, setup.memory, setup.gate_is_live, setup.clock, now)?,
+            discovery: Discovery::new(setup.scheduler, setup.base),
+            walks: Walks::default(),
+            paused_cgroups: PausedCgroups::new(now),
+            escalation: Escalation::new(setup.inherited),
+            cadence: Cadence::new(now),
+            alarms: RaisedAlarms::default(),
+            health: HealthWatch::default(),
+            step: Step::new(now),
+            config_error: None,
+            is_recorded: setup.is_recorded,
+        })
+    }
+
+    pub fn handle(&mut self, input: Input, now: Instant) -> Vec<Effect> {
+        let mut all_effects = Vec::new();
+        let effects = &mut all_effects;
+        match input {
+            Input::Timer => self.wake(now, effects),
+            Input::JobsChanged => {
+                self.discovery.expect_changes();
+                self.cadence.step_soon();
+            }
+            Input::LineCrossed => self.cadence.step_at_once(),
+            Input::Question => self.cadence.step_if_behind(now),
+
+            Input::Glance(reading) => self.take_glance(&reading, now, effects),
+            Input::Stops(stopped) => self.begin_step(stopped, now, effects),
+            Input::Cgroups(listing) => self.take_cgroups(listing, now, effects),
+            Input::Node(reading, activity) => self.take_node(&reading, activity, effects),
+            Input::Jobs(readings) => self.take_jobs(readings, now, effects),
+            Input::Processes(processes) => self.end_step(processes, now, effects),
+
+            Input::JobLinesRefused(cgroups) => self.node.roster.take_refused_lines(&cgroups),
+            Input::NotFrozen(cgroup) => self.node.roster.take_failed_freeze(cgroup),
+            Input::KillTried { job, was_killed } => {
+                let profile = &self.discovery.profile;
+                effects.extend(
+                    self.node
+                        .roster
+                        .jobs
+                        .get(&job)
+                        .map(|job| events::overdue(job, was_killed, profile).into()),
+                );
+            }
+            Input::NotForcedOut { job, error } => {
+                let message = format!("it cannot be forced out: {error}");
+                let job = self.node.roster.jobs.get(&job);
+                effects.extend(job.map(|job| events::job_alarm(job, message).into()));
+            }
+
+            Input::Survey { began, outcome } => self.take_survey(began, outcome, now, effects),
+            Input::Walk(id, report) => {
+                match self.walks.take_report(&mut self.node, id, report, now, effects) {
+                    evidence::Need::Routine => self.cadence.step_soon(),
+                    _ => self.cadence.step_at_once(),
+                }
+            }
+            Input::Settled { partition, space, written } => {
+                if let Some(partition) = self.node.partitions.list.get_mut(partition) {
+                    partition.take_settling(space, written, now);
+                }
+                self.cadence.step_at_once();
+            }
+
+            Input::Reload(config) => self.reload(config, effects),
+            Input::Disarm(length) => self.disarm(length, now, effects),
+        }
+        effects.push(Effect::WakeAt(self.cadence.wake_at()));
+        all_effects
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn config_error(&self) -> Option<&str> {
+        self.config_error.as_deref()
+    }
+
+    pub fn is_short(&self, resource: Resource) -> bool {
+        self.policy.shortages.since(resource).is_some()
+    }
+
+    /// Why the node is not guarded, apart from what single jobs lack.
+    pub fn problems(&self, now: Instant) -> Vec<String> {
+        health::node_problems(&self.node, &self.discovery, now)
+    }
+
+    /// The node as the policy would see it now.
+    pub fn snapshot(&self, now: Instant) -> Snapshot {
+        let mut snapshot = snapshot::take(&self.node, &self.discovery, now);
+        snapshot::keep_those_in_play(&mut snapshot, &self.node);
+        snapshot
+    }
+}

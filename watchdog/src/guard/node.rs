@@ -1,0 +1,224 @@
+//! The measured state of the node and its jobs.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use watchdog_ebpf::NodeCounts;
+
+use super::evidence::{Outside, Partition, Partitions, ThrashingDetector};
+use super::jobs::{Job, Roster};
+use crate::config::{Capacity, Config, Mode};
+use crate::model::{
+    ActivityReading, Decision, JobReadings, Level, NodeMemory, NodeReading, Reserve, Resource,
+    Terms,
+};
+
+pub struct Node {
+    pub config: Config,
+    pub disarmed_until: Option<Instant>,
+    pub gate_is_live: bool,
+    pub roster: Roster,
+    pub partitions: Partitions,
+    pub counts: NodeCounts,
+    pub memory: NodeMemory,
+    memory_reserve: Reserve,
+    pub thrashing: ThrashingDetector,
+    pub outside: Outside,
+    /// Those of the last step.
+    pub decisions: BTreeMap<Resource, Decision>,
+    pub started: Instant,
+    /// The time of day at the last reading, and when that was.
+    pub clock: SystemTime,
+    clock_read: Instant,
+}
+
+impl Node {
+    pub fn new(
+        config: Config,
+        memory: NodeMemory,
+        gate_is_live: bool,
+        clock: SystemTime,
+        now: Instant,
+    ) -> Result<Self> {
+        Ok(Self {
+            memory_reserve: config.memory.reserve_of(memory.total)?,
+            config,
+            disarmed_until: None,
+            gate_is_live,
+            roster: Roster::default(),
+            partitions: Partitions::default(),
+            counts: NodeCounts::default(),
+            memory,
+            thrashing: ThrashingDetector::default(),
+            outside: Outside::default(),
+            decisions: BTreeMap::new(),
+            started: now,
+            clock,
+            clock_read: now,
+        })
+    }
+
+    pub fn uptime(&self, now: Instant) -> Duration {
+        now - self.started
+    }
+
+    pub fn enforces(&self) -> bool {
+        self.config.mode == Mode::Enforce && self.disarmed_until.is_none()
+    }
+
+    /// As a time of day.
+    pub fn end_of_disarmament(&self, now: Instant) -> Option<String> {
+        let end = self.clock + (self.disarmed_until?.max(now) - self.clock_read);
+        Some(humantime::format_rfc3339_seconds(end).to_string())
+    }
+
+    pub fn closes_admission(&self) -> bool {
+        self.enforces() && self.decisions.values().any(|decision| decision.closes_admission)
+    }
+
+    pub fn resources(&self) -> Vec<Resource> {
+        [Resource::Memory].into_iter().chain(self.partitions.resources()).collect()
+    }
+
+    pub fn partition(&self, resource: Resource) -> Option<&Partition> {
+        self.partitions.list.get(resource.partition()?)
+    }
+
+    pub fn level(&self, resource: Resource) -> (Level, Reserve) {
+        match self.partition(resource) {
+            Some(partition) => partition.level(resource),
+            None => {
+                let level = Level { total: self.memory.total.0, free: self.memory.available.0 };
+                (level, self.memory_reserve)
+            }
+        }
+    }
+
+    pub fn is_tight(&self, resource: Resource) -> bool {
+        let (level, reserve) = self.level(resource);
+        reserve.is_near(level.free)
+    }
+
+    /// Memory is not shared out by cores.
+    pub fn cores(&self, resource: Resource) -> u32 {
+        self.partition(resource).map_or(0, |partition| partition.cores)
+    }
+
+    pub fn capacity(&self, resource: Resource) -> Capacity {
+        let (level, reserve) = self.level(resource);
+        Capacity::of(level.total, reserve, self.cores(resource))
+    }
+
+    /// `None` unless the job's request is known, and there is a way to measure it.
+    pub fn terms(&self, job: &Job, resource: Resource) -> Option<Terms> {
+        let can_be_measured = match resource {
+            Resource::Memory => job.memory.amount().is_some(),
+            _ => job.disk_on(resource).is_some(),
+        };
+        let claim = job.claim.as_ref().filter(|_| can_be_measured)?;
+        Some(self.config.terms(claim, resource, self.capacity(resource), self.clock))
+    }
+
+    /// Changes nothing if one of the new reserves does not fit.
+    pub fn reconfigure(&mut self, config: Config) -> Result<()> {
+        let memory_reserve = config.memory.reserve_of(self.memory.total)?;
+        self.partitions.reconfigure(&config.disk)?;
+        (self.config, self.memory_reserve) = (config, memory_reserve);
+        Ok(())
+    }
+
+    pub fn set_partitions(&mut self, partitions: Partitions) {
+        if !partitions.is_same_as(&self.partitions) {
+            self.partitions = partitions;
+            self.outside.forget_the_partitions();
+            self.roster.jobs.values_mut().for_each(|job| job.disk = None);
+        }
+    }
+
+    /// Returns whether any job has become exempt, or has ceased to be.
+    pub fn apply_exemptions(&mut self, now: Instant) -> bool {
+        let mut has_changed = false;
+        for job in self.roster.jobs.values_mut() {
+            let Some(claim) = &job.claim else { continue };
+            let is_exempt = self.config.exempt.covers(claim.owner.as_ref(), claim.group.as_ref());
+            if is_exempt == job.is_exempt {
+                continue;
+            }
+            has_changed = true;
+            job.set_exempt(is_exempt);
+            // What it has long held goes with it, and is growth on neither side.
+            for resource in job.resources().into_iter().flatten() {
+                let Some(amount) = job.amount(resource) else { continue };
+                let settled = amount.saturating_sub(job.growth(resource, now)) as i64;
+                self.outside.shift(resource, if is_exempt { settled } else { -settled });
+            }
+        }
+        has_changed
+    }
+
+    pub fn take_reading(&mut self, reading: &NodeReading, now: Instant) {
+        (self.clock, self.clock_read) = (reading.clock, now);
+        (self.counts, self.memory) = (reading.counts, reading.memory);
+        let figures = reading.spaces.iter().zip(reading.counts.partitions);
+        for (partition, (space, counts)) in self.partitions.list.iter_mut().zip(figures) {
+            // One that could not be measured keeps its last figures.
+            if let Some(space) = space {
+                partition.take_reading(*space, counts);
+            }
+        }
+    }
+
+    pub fn take_activity(&mut self, activity: ActivityReading, now: Instant) {
+        if let Some(paging) = activity.paging {
+            self.thrashing.observe(self.uptime(now), paging);
+        }
+        let mut counts = activity.counts.into_iter();
+        for job in self.roster.jobs.values_mut() {
+            job.take_counts(&mut counts, now);
+        }
+    }
+
+    pub fn take_job_readings(&mut self, mut readings: JobReadings, now: Instant) {
+        let (outside, held_on_node) = (&mut self.outside, self.memory.held);
+        self.roster.jobs.retain(|key, job| {
+            let before = job.holding();
+            job.take_memory(readings.memory.remove(key), held_on_node, now);
+            job.follow_growth(now);
+            let is_scratch_gone = readings.scratch_mounts.get(key) == Some(&None);
+            if job.disk.is_none() || is_scratch_gone {
+                job.life.note_scratch_gone(now);
+            }
+            let stays = !job.can_be_forgotten(now);
+            outside.note_drops(before, stays.then(|| job.holding()));
+            stays
+        });
+        for (key, mount) in readings.scratch_mounts {
+            self.roster.locate_scratch(key, mount, &self.partitions, now);
+        }
+        for resource in self.resources() {
+            self.account_for_the_outside(resource, now);
+        }
+    }
+
+    fn account_for_the_outside(&mut self, resource: Resource, now: Instant) {
+        let (mut measured, mut counted_since) = (0, 0);
+        for job in self.roster.jobs.values() {
+            if let Some(amount) = job.present_amount(resource) {
+                measured += amount;
+            }
+            if let Some(disk) = job.disk_on(resource) {
+                counted_since += disk.added_since(resource, &job.counts);
+            }
+        }
+        let level = self.level(resource);
+        let has_unexplained_growth =
+            self.outside.account(resource, level, measured, counted_since, now);
+        if has_unexplained_growth {
+            let disks = self.roster.jobs.values_mut().filter_map(|job| job.disk.as_mut());
+            for disk in disks.filter(|disk| Some(disk.partition) == resource.partition()) {
+                disk.is_suspect = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Finds jobs: their cgroups by looking, and their requests by asking the scheduler.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use watchdog_ebpf::NodeLines;
+
+use crate::guard::effect::{Effect, Read};
+use crate::guard::evidence::Partitions;
+use crate::guard::input::SiteSurvey;
+use crate::guard::jobs::Job;
+use crate::guard::node::Node;
+use crate::model::{ActivityReading, Base, Census, CgroupListing, SchedulerProfile};
+
+/// The probes announce the cgroups that they follow, so this is for the end of any other.
+const LIST_EVERY: Duration = Duration::from_secs(5);
+const SURVEY_EVERY: Duration = Duration::from_secs(30);
+const EAGER_SURVEY_EVERY: Duration = Duration::from_secs(1);
+const RETRY_EVERY: Duration = Duration::from_secs(3);
+
+pub struct Discovery {
+    pub profile: SchedulerProfile,
+    pub base: Base,
+    /// `None` if the cgroups may have changed since they were last listed.
+    listed: Option<Instant>,
+    /// How many events the probes had dropped by then.
+    dropped_events: u64,
+    /// When the last survey ended.
+    surveyed: Option<Instant>,
+    is_surveying: bool,
+    /// A job has come or gone since the last survey began.
+    has_news: bool,
+    /// Since when surveys have succeeded, or why the last one failed.
+    answering: Result<Instant, String>,
+    listens: bool,
+    has_echo: bool,
+    /// With the time at which its survey began. It waits for a new listing of the cgroups.
+    census: Option<(Instant, Census)>,
+}
+
+impl Discovery {
+    pub fn new(profile: SchedulerProfile, base: Base) -> Self {
+        Self {
+            profile,
+            base,
+            listed: None,
+            dropped_events: 0,
+            surveyed: None,
+            is_surveying: false,
+            has_news: false,
+            answering: Err("the daemon is starting".into()),
+            listens: false,
+            has_echo: false,
+            census: None,
+        }
+    }
+
+    pub fn has_surveyed(&self) -> bool {
+        self.surveyed.is_some()
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.answering.as_ref().err().map(String::as_str)
+    }
+
+    pub fn answering_since(&self) -> Option<Instant> {
+        self.answering.as_ref().ok().copied()
+    }
+
+    /// Why a verdict would not be carried out just now.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        if !self.listens {
+            Some(self.profile.if_nothing_listens)
+        } else if !self.has_echo {
+            Some(self.profile.if_no_echo)
+        } else {
+            None
+        }
+    }
+
+    pub fn expect_changes(&mut self) {
+        self.listed = None;
+    }
+
+    pub fn listing_is_due(&self, node: &Node, now: Instant) -> bool {
+        let Some(listed) = self.listed else { return true };
+        let is_unfollowed = |job: &Job| !job.cgroups.are_all_counted();
+        node.counts.dropped_events != self.dropped_events
+            || (now - listed >= LIST_EVERY && node.roster.jobs.values().any(is_unfollowed))
+    }
+
+    pub fn take_listing(
+        &mut self,
+        node: &mut Node,
+        listing: Option<CgroupListing>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(CgroupListing { found, enrolled }) = listing else {
+            self.listed = None;
+            return;
+        };
+        (self.listed, self.dropped_events) = (Some(now), node.counts.dropped_events);
+        effects
+            .push(Effect::SetSwap { is_allowed: !node.enforces() || node.config.memory.job_swap });
+
+        // To the probes, an exempt job is no job.
+        let exempt = node.roster.jobs.values().filter(|job| job.is_exempt);
+        let exempt: BTreeSet<_> = exempt.flat_map(|job| job.cgroups.ids()).collect();
+        let missing = found.keys().filter(|id| !exempt.contains(id) && !enrolled.contains(id));
+        effects.extend(missing.copied().map(Effect::Enrol));
+        let strays: Vec<_> = enrolled.into_iter().filter(|id| !found.contains_key(id)).collect();
+
+        let known = node.roster.jobs.len();
+        let gone = node.roster.take_cgroups(found, now);
+        self.has_news |= node.roster.jobs.len() > known;
+        effects.extend(strays.into_iter().chain(gone).chain(exempt).map(Effect::Dismiss));
+    }
+
+    pub fn take_activity(&mut self, node: &mut Node, activity: &ActivityReading) {
+        self.listens = activity.scheduler_listens;
+        self.has_news |= node.partitions.take_modification_times(&activity.execute_modified);
+    }
+
+    /// Starts a survey if one is due, and otherwise returns when one will be.
+    pub fn survey_if_due(
+        &mut self,
+        node: &Node,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> Option<Instant> {
+        if self.is_surveying {
+            return None;
+        }
+        if let Some(due) = self.surveyed.map(|then| then + self.rest(node, now))
+            && due > now
+        {
+            return Some(due);
+        }
+        (self.is_surveying, self.has_news) = (true, false);
+        effects.push(Effect::Survey(
+            node.roster.jobs.values().flat_map(|job| job.cgroups.list()).collect(),
+        ));
+        None
+    }
+
+    fn rest(&self, node: &Node, now: Instant) -> Duration {
+        let raises_questions = |job: &Job| {
+            job.paused.is_some()
+                || job.awaits_request(now)
+                || job.may_run_outside_any_cgroup()
+                || job.life.pending_verdict().is_some()
+        };
+        if self.answering.is_err() || !node.partitions.problems.is_empty() {
+            RETRY_EVERY
+        } else if self.has_news {
+            self.profile.least_rest
+        } else if node.roster.jobs.values().any(raises_questions) {
+            EAGER_SURVEY_EVERY
+        } else if self.listens && !self.has_echo {
+            RETRY_EVERY
+        } else {
+            SURVEY_EVERY
+        }
+    }
+
+    pub fn take_survey(
+        &mut self,
+        node: &mut Node,
+        began: Instant,
+        outcome: Result<SiteSurvey, String>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        (self.is_surveying, self.surveyed) = (false, Some(now));
+        let census = outcome.and_then(|SiteSurvey { base, execute, census }| {
+            if base != self.base {
+                // The probes watch for new jobs before the first look, so that none falls in between.
+                let lines = Box::new(NodeLines::IDLE);
+                effects.push(Effect::DrawNodeLines { lines, base: base.clone(), may_brake: false });
+                self.base = base;
+            }
+            node.set_partitions(Partitions::of(execute, &node.config.disk));
+            census
+        });
+        let problem = census.as_ref().err();
+        if problem != self.answering.as_ref().err() {
+            effects.push(Effect::LogScheduler(problem.cloned().map_or(Ok(()), Err)));
+        }
+        self.answering = match problem {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(self.answering_since().unwrap_or(now)),
+        };
+        self.has_echo = census.as_ref().is_ok_and(|census| census.has_echo);
+        // A claim must not be given to a cgroup that has gone since the question.
+        self.census = census.ok().map(|census| (began, census));
+        effects.push(Effect::Read(Read::Cgroups(self.base.clone())));
+    }
+
+    /// Returns when the census began, if there was one.
+    pub fn apply_census(&mut self, node: &mut Node, now: Instant) -> Option<Instant> {
+        let (began, census) = self.census.take()?;
+        node.partitions.take_cores(&census.slots);
+        node.roster.take_claims(census.claims, began, now);
+        Some(began)
+    }
+}

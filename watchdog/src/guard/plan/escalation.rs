@@ -1,0 +1,123 @@
+//! Sees each verdict through: to the scheduler, past a restart, and by force if need be.
+
+use std::time::{Duration, Instant};
+
+use super::discovery::Discovery;
+use crate::guard::effect::{Effect, PendingOrder};
+use crate::guard::events;
+use crate::guard::jobs::OVERDUE_AFTER;
+use crate::guard::node::Node;
+use crate::model::{InheritedOrder, MachineAd, Order};
+
+/// A scheduler that has just come back gets this long to act first, so the owner gets a reason.
+const CHANCE_TO_ACT: Duration = Duration::from_secs(15);
+/// After this, an earlier daemon's victim has run on for so long that it has to be judged anew.
+const INHERITED_STANDS_FOR: Duration = Duration::from_mins(5);
+
+pub struct Escalation {
+    /// From an earlier daemon, and not yet matched to jobs.
+    inherited: Vec<InheritedOrder>,
+    saved: Vec<Order>,
+}
+
+impl Escalation {
+    pub fn new(inherited: Vec<InheritedOrder>) -> Self {
+        let saved = inherited.iter().map(|inherited| inherited.order.clone()).collect();
+        Self { inherited, saved }
+    }
+
+    pub fn drop_inherited(&mut self) {
+        self.inherited.clear();
+    }
+
+    /// For the end of each step.
+    pub fn press(
+        &mut self,
+        node: &mut Node,
+        discovery: &Discovery,
+        ad: MachineAd,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let mut pending = Vec::new();
+        for (&key, job) in &node.roster.jobs {
+            if let Some(verdict) = job.life.pending_verdict() {
+                pending.push(PendingOrder {
+                    job: key,
+                    order: verdict.order.clone(),
+                    cgroups: job.cgroups.list(),
+                });
+            }
+        }
+        let inherited = self.inherited.iter().map(|inherited| &inherited.order);
+        let to_save: Vec<_> =
+            pending.iter().map(|pending| &pending.order).chain(inherited).cloned().collect();
+        effects.push(Effect::Publish { pending, closes_admission: node.closes_admission(), ad });
+        // This comes after the act, which never waits for a write.
+        if to_save != self.saved {
+            self.saved = to_save.clone();
+            effects.push(Effect::SaveVerdicts(to_save));
+        }
+        mark_the_overdue(node, discovery, now, effects);
+    }
+
+    /// For when a census has just said which job is on which slot.
+    pub fn follow_up(
+        &mut self,
+        node: &mut Node,
+        discovery: &Discovery,
+        census_began: Instant,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let mut inherited = std::mem::take(&mut self.inherited);
+        inherited.retain(|inherited| inherited.age + node.uptime(now) < INHERITED_STANDS_FOR);
+        let has_had_its_chance =
+            discovery.answering_since().is_some_and(|since| now - since >= CHANCE_TO_ACT);
+        for (&key, job) in
+            node.roster.jobs.iter_mut().filter(|(_, job)| job.claim_as_of == census_began)
+        {
+            let run = job.claim.as_ref().map(|claim| &claim.run);
+            if let Some(inherited) =
+                inherited.iter().find(|inherited| Some(&inherited.order.run) == run)
+                && !job.life.is_leaving()
+            {
+                job.condemn(inherited.order.clone(), now);
+                let message = "its verdict from before the restart stands";
+                effects.push(events::job_notice(job, message.into()).into());
+            }
+            if let Some((verdict, claim)) = job.life.pending_verdict_mut().zip(job.claim.as_ref())
+                && verdict.is_overdue
+                && has_had_its_chance
+                && verdict.forced.is_none_or(|then| now - then >= OVERDUE_AFTER)
+            {
+                verdict.forced = Some(now);
+                effects.push(Effect::ForceOut { job: key, claim: Box::new(claim.clone()) });
+            }
+        }
+    }
+}
+
+fn mark_the_overdue(
+    node: &mut Node,
+    discovery: &Discovery,
+    now: Instant,
+    effects: &mut Vec<Effect>,
+) {
+    for (&key, job) in &mut node.roster.jobs {
+        let Some(verdict) = job.life.pending_verdict_mut() else { continue };
+        if verdict.is_overdue || now - verdict.passed < OVERDUE_AFTER {
+            continue;
+        }
+        verdict.is_overdue = true;
+        // A throttled call keeps its process's memory map locked. The scheduler's daemons can block
+        // on that in `/proc`, and only SIGKILL ends the call.
+        let is_throttled = job.paused.as_ref().is_some_and(|paused| paused.throttle.is_on());
+        effects.push(match job.claim.clone().filter(|_| is_throttled) {
+            Some(claim) => {
+                Effect::Kill { job: key, claim: Box::new(claim), cgroups: job.cgroups.list() }
+            }
+            None => events::overdue(job, false, &discovery.profile).into(),
+        });
+    }
+}

@@ -1,0 +1,129 @@
+//! Renews every budget in the kernel.
+
+use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines, PartitionLines};
+
+use super::budget::Budget;
+use crate::guard::effect::Effect;
+use crate::guard::evidence::{Need, count_of};
+use crate::guard::jobs::Job;
+use crate::guard::node::Node;
+use crate::guard::snapshot::Judgement;
+use crate::model::{Base, Bytes, Decision, Filesystem, FilesystemKind, JobKey, Resource};
+
+/// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
+const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
+
+/// Lines that have the probes count on these partitions, and nothing more.
+pub fn counting_only<'a>(
+    partitions: impl Iterator<Item = &'a Filesystem>,
+    gate_is_live: bool,
+) -> NodeLines {
+    let mut lines = NodeLines { gate_is_live: gate_is_live.into(), ..NodeLines::IDLE };
+    for ((slot, filesystem), index) in lines.partitions.iter_mut().zip(partitions).zip(0..) {
+        let copies_on_write = matches!(filesystem.kind, FilesystemKind::Btrfs(_)).into();
+        *slot = PartitionLines { device: filesystem.device, index, copies_on_write, ..*slot };
+    }
+    lines
+}
+
+/// A job's lines are written only if they have changed.
+pub fn draw(node: &mut Node, judgement: &Judgement, base: &Base, effects: &mut Vec<Effect>) {
+    let mut changed = Vec::new();
+    for (&key, job) in &node.roster.jobs {
+        if job.is_exempt {
+            continue;
+        }
+        for member in job.cgroups.members.iter().filter(|member| member.is_counted) {
+            let lines = for_job(node, key, job, &member.counts, judgement);
+            if member.lines != Some(lines) {
+                changed.push((member.cgroup.id, lines));
+            }
+        }
+    }
+    node.roster.take_drawn_lines(&changed);
+    if !changed.is_empty() {
+        effects.push(Effect::DrawJobLines(changed));
+    }
+    let lines = Box::new(for_node(node, judgement));
+    effects.push(Effect::DrawNodeLines { lines, base: base.clone(), may_brake: node.enforces() });
+}
+
+fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
+    let partitions = node.partitions.list.iter().map(|partition| &partition.filesystem);
+    let mut lines = NodeLines {
+        low_watermark: node.memory.low_watermark.0,
+        held: node.memory.held,
+        ..counting_only(partitions, node.gate_is_live)
+    };
+    for (supply, _) in &judgement.0 {
+        let budget = Budget::for_node(supply.headroom, supply.reserve);
+        match supply.resource {
+            Resource::Memory => {
+                // The brake never comes so early that the policy would not yet call the node short.
+                let lead = FREE_MEMORY_STEP.0.min(supply.reserve.0 / 16) as i64;
+                let budget = Budget { soft: budget.soft.map(|left| left - lead), ..budget };
+                lines.memory = budget.lines_from(-node.memory.gauge);
+            }
+            Resource::Disk(index) => {
+                let written = node.partitions.list[index].counts.written;
+                lines.partitions[index].written = budget.lines_from(written as i64);
+                lines.at_floor |= u32::from(budget.hard.is_some_and(|left| left <= 0));
+            }
+            Resource::Inodes(index) => {
+                let files = node.partitions.list[index].counts.files;
+                lines.partitions[index].files = budget.lines_from(files as i64);
+            }
+        }
+    }
+    lines
+}
+
+/// The lines for one of the job's cgroups, which has counted `own`.
+fn for_job(node: &Node, key: JobKey, job: &Job, own: &Counts, judgement: &Judgement) -> JobLines {
+    let budget = |resource| {
+        let has_no_limit = job.life.is_reported()
+            || judgement
+                .decisions()
+                .any(|(on, decision)| on == resource && is_let_go(key, decision));
+        match node.terms(job, resource).filter(|_| !has_no_limit) {
+            // An unknown use may be none, and then the probes' count is the whole of it.
+            Some(terms) => {
+                Budget::for_job(resource, job.amount(resource).unwrap_or_default(), &terms)
+            }
+            None => Budget::SPENT,
+        }
+    };
+    // The probes compare this cgroup's count alone, so what the others have counted comes off.
+    let start = |resource, count_then: u64| {
+        count_then as i64 - (job.count(resource) - count_of(resource, own)) as i64
+    };
+    let on_disk = |resource_on: fn(usize) -> Resource| {
+        let Some(disk) = &job.disk else { return Lines::SPENT };
+        let resource = resource_on(disk.partition);
+        if node.level(resource).0.total == 0 {
+            return Lines::NEVER;
+        }
+        let mut budget = budget(resource);
+        if disk.running_walk().is_some() && disk.need != Need::Routine {
+            // Nothing more can be learned until the walk ends, and its end wakes the daemon.
+            budget.wake = None;
+        }
+        budget.lines_from(start(resource, disk.count_then(resource)))
+    };
+    let memory = budget(Resource::Memory);
+    let freed = judgement.decisions().filter(|(_, decision)| decision.freed.contains(&key));
+    JobLines {
+        charged: memory.lines_from(start(Resource::Memory, job.memory.charged_then())),
+        held_on_node: memory.lines_from(0),
+        written: on_disk(Resource::Disk),
+        files: on_disk(Resource::Inodes),
+        partition: job.disk.as_ref().map_or(JobLines::ANY_PARTITION, |disk| disk.partition as u64),
+        freed_on: freed.map(|(resource, _)| resource.target().bit()).sum(),
+    }
+}
+
+/// The limit of such a job would only stop it again at once.
+fn is_let_go(job: JobKey, decision: &Decision) -> bool {
+    decision.unlimited.contains(&job)
+        || decision.waiting.iter().any(|waiting| waiting.job == job && waiting.has_waited_enough)
+}

@@ -1,0 +1,11 @@
+//! What to do about the evidence and the policy's decisions, and when.
+
+mod budget;
+pub mod cadence;
+pub mod discovery;
+pub mod escalation;
+pub mod lines;
+pub mod measurements;
+pub mod pauses;
+pub mod verdicts;
+pub mod walks;

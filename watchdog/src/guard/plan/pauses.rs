@@ -1,0 +1,157 @@
+//! Takes in what the probes have stopped, and freezes, throttles or resumes each such job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crate::guard::effect::Effect;
+use crate::guard::events;
+use crate::guard::jobs::{Job, Paused, Roster, ThrottleChange};
+use crate::guard::node::Node;
+use crate::guard::snapshot::Judgement;
+use crate::model::{CgroupId, JobKey, Resource, Stopped};
+
+/// A stopped job is frozen if no measurement has cleared it by then.
+const FREEZE_AFTER: Duration = Duration::from_millis(50);
+const SWEEP_EVERY: Duration = Duration::from_secs(30);
+
+/// The cgroups in which there is something to undo. Each is resumed unless its job stays paused,
+/// so none is left behind when it changes hands, or turns out to be no job's.
+pub struct PausedCgroups {
+    cgroups: BTreeSet<CgroupId>,
+    swept: Instant,
+}
+
+/// Why a job stays paused. The gravest reason that applies counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ground {
+    /// It lacks room on a partition, or a figure for one, which says nothing about its memory.
+    Disk,
+    Memory,
+    /// It has a verdict, or would have one but for the limit on verdicts.
+    Offence,
+}
+
+impl PausedCgroups {
+    pub fn new(now: Instant) -> Self {
+        Self { cgroups: BTreeSet::new(), swept: now }
+    }
+
+    /// Returns the jobs that were running until now.
+    pub fn take_stops(
+        &mut self,
+        roster: &mut Roster,
+        stopped: &Stopped,
+        now: Instant,
+    ) -> Vec<JobKey> {
+        let mut newly_paused = Vec::new();
+        for &(cgroup, resource) in &stopped.processes {
+            self.cgroups.insert(cgroup);
+            let Some(key) = roster.key_of(cgroup) else { continue };
+            let Some(job) = roster.jobs.get_mut(&key) else { continue };
+            if job.paused.is_none() {
+                newly_paused.push(key);
+            }
+            job.pause(now).resources.insert(resource);
+        }
+        let mut calls_by_job = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for &(thread, call) in &stopped.calls {
+            calls_by_job.entry(roster.key_of(CgroupId(call.job))).or_default().insert(thread, call);
+        }
+        for (&key, job) in &mut roster.jobs {
+            if let Some(paused) = &mut job.paused {
+                paused.take_calls(calls_by_job.remove(&Some(key)).unwrap_or_default(), now);
+            }
+        }
+        newly_paused
+    }
+
+    /// `began` is the step's time, and `now` the time at which its effects are carried out.
+    pub fn pause_and_resume(
+        &mut self,
+        node: &mut Node,
+        judgement: &Judgement,
+        began: Instant,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let grounds = if node.enforces() { grounds(judgement) } else { BTreeMap::new() };
+        // A throttle would push a job that may swap into swap.
+        let may_throttle = !node.config.memory.job_swap;
+        let mut to_resume = std::mem::take(&mut self.cgroups);
+        let mut resumed = Vec::new();
+        for (&key, job) in node.roster.jobs.iter_mut().filter(|(_, job)| !job.cgroups.is_empty()) {
+            let is_condemned = job.life.pending_verdict().is_some();
+            let ground =
+                if is_condemned { Some(Ground::Offence) } else { grounds.get(&key).copied() };
+            let Some(ground) = ground else {
+                resumed.extend(job.paused.take().map(|paused| (key, paused)));
+                continue;
+            };
+            let paused = job.pause(began);
+            if ground == Ground::Offence
+                || now - paused.since >= FREEZE_AFTER
+                || is_measured(key, judgement)
+            {
+                paused.is_frozen = true;
+                effects.extend(job.cgroups.list().into_iter().map(Effect::Freeze));
+            }
+            throttle(job, may_throttle && ground != Ground::Disk, effects);
+            for cgroup in job.cgroups.ids() {
+                to_resume.remove(&cgroup);
+                self.cgroups.insert(cgroup);
+            }
+        }
+        effects.extend(to_resume.into_iter().map(Effect::Resume));
+        for (key, paused) in resumed {
+            effects.push(events::resume(node, &node.roster.jobs[&key], &paused, now).into());
+        }
+        for job in node.roster.jobs.values_mut().filter(|job| job.cgroups.is_empty()) {
+            job.paused = None;
+        }
+        if now - self.swept > SWEEP_EVERY {
+            self.swept = now;
+            effects.push(Effect::SweepGate);
+        }
+    }
+}
+
+fn grounds(judgement: &Judgement) -> BTreeMap<JobKey, Ground> {
+    let mut grounds = BTreeMap::new();
+    let mut add = |job, ground: Ground| {
+        let known = grounds.entry(job).or_insert(ground);
+        *known = ground.max(*known);
+    };
+    for (resource, decision) in judgement.decisions() {
+        for &job in &decision.keep_paused {
+            add(job, if resource == Resource::Memory { Ground::Memory } else { Ground::Disk });
+        }
+        for waiting in decision.waiting.iter().filter(|waiting| !waiting.has_waited_enough) {
+            add(waiting.job, Ground::Offence);
+        }
+    }
+    grounds
+}
+
+/// Whether a fresh figure has failed to clear the job.
+fn is_measured(job: JobKey, judgement: &Judgement) -> bool {
+    let mut usages = judgement.0.iter().filter_map(|(supply, _)| supply.usage_of(job));
+    usages.any(|usage| usage.pause.is_some() && usage.is_fresh)
+}
+
+fn throttle(job: &mut Job, is_allowed: bool, effects: &mut Vec<Effect>) {
+    let Some(Paused { throttle, .. }) = job.paused.as_deref_mut() else { return };
+    let change = if is_allowed {
+        job.memory.amount().and_then(|memory| throttle.follow(memory))
+    } else {
+        throttle.reset()
+    };
+    match change {
+        Some(ThrottleChange::Add(stage)) => {
+            effects.extend(
+                job.cgroups.list().into_iter().map(|cgroup| Effect::Throttle(cgroup, stage)),
+            );
+        }
+        Some(ThrottleChange::Lift) => effects.extend(job.cgroups.ids().map(Effect::Unthrottle)),
+        None => {}
+    }
+}

@@ -1,0 +1,210 @@
+//! Decides when the slow disk measurements run beside the loop.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Instant;
+
+use super::budget::Budget;
+use crate::guard::effect::Effect;
+use crate::guard::evidence::{DiskAccount, Need};
+use crate::guard::jobs::Job;
+use crate::guard::node::Node;
+use crate::guard::policy::Shortages;
+use crate::model::{JobKey, Resource, WalkId, WalkReport, WalkRequest};
+
+const MOST_ROUTINE_WALKS: usize = 4;
+const MOST_WALKS: usize = 32;
+
+#[derive(Default)]
+pub struct Walks {
+    started: u64,
+    /// The routine walks that are due, but wait for a running one to end.
+    waiting: VecDeque<JobKey>,
+}
+
+/// What is going on at one partition.
+struct Trouble {
+    /// For bytes or inodes, whichever ran short first.
+    short_since: Option<Instant>,
+    /// When a job was last paused for it, or had a further call held.
+    last_pause: Option<Instant>,
+    paused_for: BTreeSet<Resource>,
+}
+
+impl Walks {
+    /// Starts what is due, and returns when more will be.
+    pub fn start_those_due(
+        &mut self,
+        node: &mut Node,
+        shortages: &Shortages,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> Option<Instant> {
+        let troubles: Vec<_> = (0..node.partitions.list.len())
+            .map(|partition| Trouble::at(node, shortages, partition))
+            .collect();
+        settle(node, &troubles, now, effects);
+        renew_needs(node, &troubles);
+
+        let (mut running, mut due, mut next) = (0, Vec::new(), None::<Instant>);
+        for (&key, job) in &node.roster.jobs {
+            let Some(disk) = &job.disk else { continue };
+            let is_running = disk.running_walk().is_some();
+            running += usize::from(is_running);
+            match disk.next_walk(&job.counts, now).filter(|_| !job.life.is_leaving()) {
+                Some(at) if at <= now => due.push((Reverse(disk.need), at, key, is_running)),
+                Some(at) => next = Some(next.map_or(at, |earliest| earliest.min(at))),
+                None => {}
+            }
+        }
+        due.sort_unstable();
+
+        self.waiting.clear();
+        for (Reverse(need), _, key, replaces_one) in due {
+            let most = if need == Need::Routine { MOST_ROUTINE_WALKS } else { MOST_WALKS };
+            if replaces_one || running < most {
+                running += usize::from(!replaces_one);
+                self.start(node, key, now, effects);
+            } else if need == Need::Routine && running == MOST_ROUTINE_WALKS {
+                self.waiting.push_back(key);
+            }
+        }
+        next
+    }
+
+    /// Returns how much the walk was needed.
+    pub fn take_report(
+        &mut self,
+        node: &mut Node,
+        id: WalkId,
+        report: WalkReport,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> Need {
+        let is_last = report.is_last();
+        let is_wanted =
+            |job: &&mut Job| job.disk.as_ref().and_then(DiskAccount::running_walk) == Some(id);
+        let Some(job) = node.roster.jobs.get_mut(&id.job).filter(is_wanted) else {
+            effects.push(Effect::AbandonWalk(id));
+            return Need::Routine;
+        };
+        let before = job.holding();
+        let need = job.disk.as_mut().map_or(Need::Routine, |disk| {
+            disk.take_report(id, report, now);
+            disk.need
+        });
+        node.outside.note_drops(before, Some(job.holding()));
+        // The next takes its place with no step in between.
+        if is_last && let Some(next) = self.waiting.pop_front() {
+            self.start(node, next, now, effects);
+        }
+        need
+    }
+
+    fn start(&mut self, node: &mut Node, key: JobKey, now: Instant, effects: &mut Vec<Effect>) {
+        let Some(job) = node.roster.jobs.get_mut(&key) else { return };
+        let Some(disk) = &mut job.disk else { return };
+        effects.extend(disk.running_walk().map(Effect::AbandonWalk));
+        self.started += 1;
+        let id = WalkId { job: key, serial: self.started };
+        disk.start_walk(id, job.counts, now);
+        effects.push(Effect::StartWalk(WalkRequest {
+            id,
+            scratch: disk.path.clone(),
+            filesystem: node.partitions.list[disk.partition].filesystem.kind.clone(),
+            cgroups: job.cgroups.list(),
+            sought: job
+                .paused
+                .as_ref()
+                .map(|paused| paused.files_on(disk.partition))
+                .unwrap_or_default(),
+        }));
+    }
+}
+
+impl Trouble {
+    fn at(node: &Node, shortages: &Shortages, partition: usize) -> Self {
+        let resources = node.partitions.list[partition].resources(partition);
+        let short_since = resources.filter_map(|resource| shortages.since(resource)).min();
+        let mut trouble = Self {
+            short_since: short_since.map(|uptime| node.started + uptime),
+            last_pause: None,
+            paused_for: BTreeSet::new(),
+        };
+        let pauses = node.roster.jobs.values().filter_map(|job| job.paused.as_ref());
+        for paused in pauses.filter(|paused| paused.is_for(partition)) {
+            trouble.last_pause = trouble.last_pause.max(Some(paused.changed));
+            trouble.paused_for.extend(&paused.resources);
+        }
+        trouble
+    }
+
+    /// A figure from before this time is no ground for a verdict on the job.
+    ///
+    /// Another job's pause starts the trouble only if nothing else has. Otherwise a stream of such
+    /// pauses would outdate each slow walk before it had found anything.
+    fn since_for(&self, job: &Job, partition: usize) -> Option<Instant> {
+        let own_pause = job.paused.as_ref().filter(|paused| paused.is_for(partition));
+        self.short_since.max(own_pause.map(|paused| paused.changed)).or(self.last_pause)
+    }
+}
+
+fn renew_needs(node: &mut Node, troubles: &[Trouble]) {
+    let need_of = |(&key, job): (&JobKey, &Job)| {
+        let partition = job.disk.as_ref()?.partition;
+        let trouble = &troubles[partition];
+        let resources = node.partitions.list[partition].resources(partition);
+        let need = resources.map(|resource| need(node, trouble, key, job, resource)).max()?;
+        Some((need, trouble.since_for(job, partition)))
+    };
+    let needs: Vec<_> = node.roster.jobs.iter().map(need_of).collect();
+    for (job, need) in node.roster.jobs.values_mut().zip(needs) {
+        if let Some((disk, need)) = job.disk.as_mut().zip(need) {
+            (disk.need, disk.trouble_since) = need;
+        }
+    }
+}
+
+fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resource) -> Need {
+    let (Some(terms), Some(disk)) = (node.terms(job, resource), job.disk_on(resource)) else {
+        return Need::Routine;
+    };
+    if job.is_exempt {
+        return Need::Routine;
+    }
+    let (level, reserve) = node.level(resource);
+    let is_known_to_exceed = |line: u64| disk.amount(resource).is_some_and(|amount| amount > line);
+    let is_contested = level.free < reserve.recovered() || trouble.paused_for.contains(&resource);
+    let is_paused = job.paused.as_ref().is_some_and(|paused| paused.resources.contains(&resource));
+    let has_overstayed =
+        node.decisions.get(&resource).is_some_and(|last| last.overstayers.contains(&key));
+    if is_paused
+        || has_overstayed
+        || terms.limit.is_some_and(is_known_to_exceed)
+        || (is_contested && is_known_to_exceed(terms.allowance))
+        || reserve.floor_is_reached(level.free)
+    {
+        return Need::Verdict;
+    }
+    let wake = Budget::for_job(resource, disk.amount(resource).unwrap_or_default(), &terms).wake;
+    let is_half_way =
+        wake.is_some_and(|wake| disk.added_since(resource, &job.counts) as i64 > wake);
+    if is_contested || is_half_way || reserve.is_near(level.free) {
+        Need::Urgent
+    } else {
+        Need::Routine
+    }
+}
+
+fn settle(node: &mut Node, troubles: &[Trouble], now: Instant, effects: &mut Vec<Effect>) {
+    for (index, trouble) in troubles.iter().enumerate() {
+        let is_wanted = trouble.last_pause.is_some() || node.is_tight(Resource::Inodes(index));
+        let partition = &mut node.partitions.list[index];
+        if partition.start_settling(is_wanted, now) {
+            effects.push(Effect::Settle {
+                partition: index,
+                filesystem: partition.filesystem.clone(),
+            });
+        }
+    }
+}

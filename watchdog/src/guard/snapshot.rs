@@ -1,0 +1,163 @@
+//! Puts the node's state into the policy's terms, and keeps the policy's answer beside it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::evidence::DiskAccount;
+use super::jobs::{Job, Paused};
+use super::node::Node;
+use super::plan::discovery::Discovery;
+use crate::model::{
+    Ask, Decision, JobKey, JobSummary, Moment, Pause, Resource, Snapshot, Supply, Usage,
+};
+
+/// With every job that is not leaving, whether or not it can be judged.
+pub fn take(node: &Node, discovery: &Discovery, now: Instant) -> Snapshot {
+    let scheduler_would_act = discovery.obstacle().is_none() || !node.enforces();
+    let supply = |resource| {
+        let (level, reserve) = node.level(resource);
+        let (mut lingering, mut arriving, mut users) = (0, 0, Vec::new());
+        for (&key, job) in &node.roster.jobs {
+            if job.life.is_leaving() {
+                lingering += job.lingering(resource, now);
+                arriving += job.arriving(resource, now);
+            } else {
+                users.extend(usage(node, key, job, resource, now));
+            }
+        }
+        Supply {
+            resource,
+            headroom: level.free,
+            reserve,
+            is_settled: node.partition(resource).is_none_or(|partition| partition.is_settled(now)),
+            is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
+            may_evict: scheduler_would_act && lingering <= reserve.floor(),
+            arriving,
+            outside_growth: node.outside.growth(resource, now),
+            outside_rate: node.outside.rate(resource),
+            users,
+        }
+    };
+    Snapshot {
+        time: node.uptime(now),
+        supplies: node.resources().into_iter().map(supply).collect(),
+    }
+}
+
+pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
+    let keys_of = |is_meant: fn(&Job) -> bool| -> BTreeSet<JobKey> {
+        node.roster.jobs.iter().filter(|(_, job)| is_meant(job)).map(|(key, _)| *key).collect()
+    };
+    let (exempt, reported) = (keys_of(|job| job.is_exempt), keys_of(|job| job.life.is_reported()));
+    for supply in &mut snapshot.supplies {
+        supply.users.retain(|user| !exempt.contains(&user.job));
+        // An observed victim runs on, where a real one would have made room.
+        supply.count_as_leaving(&reported);
+    }
+}
+
+pub fn moment(node: &Node, everyone: &Snapshot) -> Moment {
+    let summary = |job: &Job| JobSummary {
+        name: job.name(),
+        claim: job.claim.clone(),
+        is_exempt: job.is_exempt,
+        has_verdict: job.life.is_reported() || job.life.pending_verdict().is_some(),
+    };
+    let size = |supply: &Supply| (node.level(supply.resource).0.total, node.cores(supply.resource));
+    Moment {
+        clock: node.clock,
+        jobs: node.roster.jobs.iter().map(|(key, job)| (*key, summary(job))).collect(),
+        snapshot: everyone.clone(),
+        sizes: everyone.supplies.iter().map(size).collect(),
+    }
+}
+
+fn usage(node: &Node, key: JobKey, job: &Job, resource: Resource, now: Instant) -> Option<Usage> {
+    let unmeasured = Usage {
+        job: key,
+        amount: 0,
+        is_fresh: false,
+        // The probes' count is the only bound on a job that cannot be measured yet.
+        ceiling: Some(job.count(resource)),
+        is_awaited: job.awaits_request(now),
+        growth: job.growth(resource, now),
+        rate: job.steady_rate(resource),
+        terms: node.terms(job, resource),
+        pause: job.paused.as_ref().and_then(|paused| pause(paused, job, resource, now)),
+    };
+    let measured = match job.amount(resource) {
+        Some(amount) => Usage { amount, ceiling: Some(amount), ..unmeasured },
+        None => unmeasured,
+    };
+    if resource == Resource::Memory {
+        let is_fresh = job.memory.figure().begun() == Some(now);
+        return (!job.cgroups.is_empty()).then_some(Usage { is_fresh, ..measured });
+    }
+    match (job.disk_on(resource), &job.disk) {
+        (Some(disk), _) => Some(Usage {
+            is_fresh: disk.is_fresh(resource, &job.counts, now),
+            ceiling: disk.ceiling(resource, &job.counts),
+            is_awaited: disk.is_awaited(now),
+            ..measured
+        }),
+        // Its scratch is on another partition, so it matters only if it was braked at this one's floor.
+        (None, Some(own)) => {
+            let terms = node.terms(job, Resource::Disk(own.partition))?.for_a_visitor();
+            let visitor =
+                Usage { is_fresh: true, ceiling: Some(0), terms: Some(terms), ..measured };
+            visitor.pause.is_some().then_some(visitor)
+        }
+        // Nobody knows yet where its scratch is, so all that it wrote may be here.
+        (None, None) => Some(measured),
+    }
+}
+
+fn pause(paused: &Paused, job: &Job, resource: Resource, now: Instant) -> Option<Pause> {
+    let pause = paused.on(resource, now)?;
+    let Some(disk) = job.disk_on(resource) else { return Some(pause) };
+    Some(Pause { ask: ask_beyond_use(paused, job, disk, resource, now), ..pause })
+}
+
+/// The policy adds the ask to the job's use, so no block may be in both.
+fn ask_beyond_use(
+    paused: &Paused,
+    job: &Job,
+    disk: &DiskAccount,
+    resource: Resource,
+    now: Instant,
+) -> Ask {
+    if let Some(walk) = disk.found_since(paused.changed) {
+        return paused.ask_beyond(resource, walk);
+    }
+    let ask = paused.ask(resource);
+    if disk.is_awaited(now) {
+        return Ask { at_least: 0, ..ask };
+    }
+    match disk.amount(resource) {
+        // The walk is slow or has failed, and what an earlier one counted may hold the same file.
+        Some(counted) if disk.is_fresh(resource, &job.counts, now) => {
+            Ask { at_least: ask.at_least.saturating_sub(counted), ..ask }
+        }
+        _ => ask,
+    }
+}
+
+/// Each resource as the policy saw it, with what it decided.
+pub struct Judgement(pub Vec<(Supply, Decision)>);
+
+impl Judgement {
+    pub fn decisions(&self) -> impl Iterator<Item = (Resource, &Decision)> + Clone {
+        self.0.iter().map(|(supply, decision)| (supply.resource, decision))
+    }
+
+    /// Whether a resource that is tight is about to get room back.
+    pub fn is_space_on_its_way(&self) -> bool {
+        self.0
+            .iter()
+            .any(|(supply, _)| supply.reserve.is_near(supply.headroom) && supply.arriving > 0)
+    }
+
+    pub fn into_decisions(self) -> BTreeMap<Resource, Decision> {
+        self.0.into_iter().map(|(supply, decision)| (supply.resource, decision)).collect()
+    }
+}

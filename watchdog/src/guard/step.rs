@@ -1,0 +1,192 @@
+//! One step: read, decide, renew the lines, act.
+//!
+//! Each reading depends on the one before it, so a step is a chain of inputs. The functions here
+//! are in the order of that chain.
+
+use std::time::Instant;
+
+use super::effect::{Effect, Read};
+use super::input::SiteSurvey;
+use super::plan::{lines, measurements, verdicts};
+use super::snapshot::{self, Judgement};
+use super::{Guard, Step, events};
+use crate::model::{
+    ActivityReading, CgroupListing, JobReadings, LargestProcesses, NodeReading, Stopped,
+};
+
+impl Guard {
+    pub(super) fn wake(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        if self.cadence.step_is_due(now) {
+            effects.push(Effect::Read(Read::Stops));
+        } else if self.cadence.glance_is_due(now) {
+            effects.push(Effect::Read(Read::Glance(self.node.partitions.filesystems())));
+        }
+    }
+
+    pub(super) fn take_glance(
+        &mut self,
+        reading: &NodeReading,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        self.node.take_reading(reading, now);
+        self.cadence.take_glance(&self.node, now);
+        self.report_alive(effects);
+    }
+
+    pub(super) fn begin_step(&mut self, stopped: Stopped, now: Instant, effects: &mut Vec<Effect>) {
+        self.rearm_if_due(now, effects);
+        let roster = &self.node.roster;
+        let has_stranger =
+            stopped.processes.iter().any(|(cgroup, _)| roster.key_of(*cgroup).is_none());
+        let have_exemptions_changed = self.node.apply_exemptions(now);
+        if has_stranger || have_exemptions_changed {
+            self.discovery.expect_changes();
+        }
+        self.step = Step { stopped: Some(stopped), ..Step::new(now) };
+        if self.discovery.listing_is_due(&self.node, now) {
+            effects.push(Effect::Read(Read::Cgroups(self.discovery.base.clone())));
+        } else {
+            self.ask_for_the_node(effects);
+        }
+    }
+
+    /// A survey ends outside any step, and has the cgroups listed too.
+    pub(super) fn take_survey(
+        &mut self,
+        began: Instant,
+        outcome: Result<SiteSurvey, String>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        if self.discovery.problem().is_some() {
+            // After a start or an outage, the probes are waiting to be told the partitions.
+            self.cadence.step_at_once();
+        } else {
+            self.cadence.step_soon();
+        }
+        self.discovery.take_survey(&mut self.node, began, outcome, now, effects);
+    }
+
+    pub(super) fn take_cgroups(
+        &mut self,
+        listing: Option<CgroupListing>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        self.discovery.take_listing(&mut self.node, listing, now, effects);
+        if self.step.stopped.is_some() {
+            self.ask_for_the_node(effects);
+        } else if let Some(census_began) = self.discovery.apply_census(&mut self.node, now) {
+            self.escalation.follow_up(&mut self.node, &self.discovery, census_began, now, effects);
+        }
+    }
+
+    fn ask_for_the_node(&mut self, effects: &mut Vec<Effect>) {
+        let now = self.step.began;
+        let stopped = self.step.stopped.take().unwrap_or_default();
+        self.step.newly_paused =
+            self.paused_cgroups.take_stops(&mut self.node.roster, &stopped, now);
+        effects.push(Effect::Read(measurements::of_the_node(&self.node, now)));
+    }
+
+    pub(super) fn take_node(
+        &mut self,
+        reading: &NodeReading,
+        activity: ActivityReading,
+        effects: &mut Vec<Effect>,
+    ) {
+        let now = self.step.began;
+        self.node.take_reading(reading, now);
+        self.discovery.take_activity(&mut self.node, &activity);
+        self.node.take_activity(activity, now);
+        for resource in self.node.resources() {
+            let (level, reserve) = self.node.level(resource);
+            self.policy.shortages.observe(resource, level.free, reserve, self.node.uptime(now));
+        }
+        effects.push(Effect::Read(measurements::of_the_jobs(&self.node, now)));
+    }
+
+    pub(super) fn take_jobs(
+        &mut self,
+        readings: JobReadings,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let began = self.step.began;
+        self.node.take_job_readings(readings, began);
+        self.step.deadlines = [
+            self.discovery.survey_if_due(&self.node, began, effects),
+            self.walks.start_those_due(&mut self.node, &self.policy.shortages, began, effects),
+        ];
+
+        let judgement = self.judge(effects);
+        // The new lines must be in place first, or a resumed job stops again at once.
+        lines::draw(&mut self.node, &judgement, &self.discovery.base, effects);
+        verdicts::freeze_victims(&self.node, &judgement, effects);
+        let names_an_outsider = judgement
+            .decisions()
+            .any(|(resource, decision)| self.alarms.would_name_a_process(resource, decision));
+        let processes = verdicts::processes_to_name(&self.node, &judgement, names_an_outsider);
+        self.step.judgement = Some(judgement);
+        match processes {
+            Some(read) => effects.push(Effect::Read(read)),
+            None => self.end_step(LargestProcesses::default(), now, effects),
+        }
+    }
+
+    fn judge(&mut self, effects: &mut Vec<Effect>) -> Judgement {
+        let mut snapshot = snapshot::take(&self.node, &self.discovery, self.step.began);
+        let moment = self.is_recorded.then(|| snapshot::moment(&self.node, &snapshot));
+        snapshot::keep_those_in_play(&mut snapshot, &self.node);
+        let decisions = self.policy.decide(&snapshot);
+        if let Some(moment) = moment {
+            effects.push(Effect::Record(Box::new(moment), decisions.clone()));
+        }
+        Judgement(snapshot.supplies.into_iter().zip(decisions).collect())
+    }
+
+    pub(super) fn end_step(
+        &mut self,
+        mut processes: LargestProcesses,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(judgement) = self.step.judgement.take() else { return };
+        let (node, began) = (&mut self.node, self.step.began);
+        let newly_paused =
+            self.step.newly_paused.iter().filter_map(|key| node.roster.jobs.get(key));
+        effects.extend(newly_paused.filter_map(|job| events::pause(node, job)).map(Effect::from));
+
+        let mut cases = Vec::new();
+        for (supply, decision) in &judgement.0 {
+            self.alarms.announce(node, supply, decision, processes.outside.as_ref(), effects);
+            for &verdict in &decision.verdicts {
+                let named = processes.of_jobs.remove(&verdict.job).unwrap_or_default();
+                cases
+                    .extend(verdicts::pass(node, supply, decision, verdict, named, began, effects));
+            }
+        }
+        self.paused_cgroups.pause_and_resume(node, &judgement, began, now, effects);
+        let is_space_on_its_way = judgement.is_space_on_its_way();
+        node.decisions = judgement.into_decisions();
+
+        let ad = self.health.machine_ad(node, &self.discovery, began);
+        self.escalation.press(node, &self.discovery, ad, began, effects);
+        effects.extend(cases.into_iter().map(|case| Effect::Explain(Box::new(case))));
+
+        let is_troubled = self.health.is_troubled();
+        self.cadence.take_step(node, is_troubled, is_space_on_its_way, began, now);
+        for deadline in self.step.deadlines.into_iter().flatten() {
+            self.cadence.step_by(deadline);
+        }
+        self.report_alive(effects);
+    }
+
+    /// Whatever starts after this service must find the partitions guarded, if they can be known.
+    fn report_alive(&self, effects: &mut Vec<Effect>) {
+        if self.discovery.has_surveyed() {
+            effects.push(Effect::ReportAlive);
+        }
+    }
+}

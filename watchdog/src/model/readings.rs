@@ -1,0 +1,116 @@
+//! What the daemon reads from the node when a step asks for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use watchdog_ebpf::{Call, Counts, NodeCounts};
+
+use super::{
+    Cgroup, CgroupId, DiskUse, Filesystem, FilesystemKind, JobKey, Largest, LargestFew, NodeMemory,
+    Paging, Resource, Space,
+};
+
+/// What the probes have stopped.
+#[derive(Debug, Default)]
+pub struct Stopped {
+    /// One for each stopped process, with the resource that it was stopped for.
+    pub processes: Vec<(CgroupId, Resource)>,
+    /// The calls that are held at the gate, by thread.
+    pub calls: Vec<(u32, Call)>,
+}
+
+#[derive(Debug)]
+pub struct CgroupListing {
+    /// The job cgroups that exist.
+    pub found: BTreeMap<CgroupId, Cgroup>,
+    /// Those that the probes followed just before.
+    pub enrolled: BTreeSet<CgroupId>,
+}
+
+/// The node as a whole. The counts are read first, so that no write falls between them and a level.
+#[derive(Debug)]
+pub struct NodeReading {
+    pub clock: SystemTime,
+    pub counts: NodeCounts,
+    /// One for each partition, unless it could not be measured.
+    pub spaces: Vec<Option<Space>>,
+    pub memory: NodeMemory,
+}
+
+/// What a step needs beyond the node's own figures. Each list is in the order of the request.
+#[derive(Debug)]
+pub struct ActivityReading {
+    /// `None` for a cgroup that the probes do not follow.
+    pub counts: Vec<Option<Counts>>,
+    pub execute_modified: Vec<Option<SystemTime>>,
+    pub paging: Option<Paging>,
+    /// Whether anything is there to take a verdict to the scheduler.
+    pub scheduler_listens: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct JobReadings {
+    pub memory: BTreeMap<JobKey, MemoryReading>,
+    /// The mount that each scratch directory is on, or `None` if the directory is missing.
+    pub scratch_mounts: BTreeMap<JobKey, Option<MountId>>,
+}
+
+#[derive(Debug)]
+pub struct MemoryReading {
+    /// One for each of the job's cgroups, unless it is gone or has no memory controller.
+    pub amounts: Vec<Option<u64>>,
+    /// Read after the amounts, so that a job in mid-exit is not taken for a small one.
+    pub is_populated: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct LargestProcesses {
+    pub of_jobs: BTreeMap<JobKey, LargestFew>,
+    pub outside: Option<Largest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MountId(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct ExecuteDirectory {
+    pub mount: MountId,
+    /// Its `path` is the directory's.
+    pub filesystem: Filesystem,
+    pub space: Space,
+}
+
+/// Tells a walk's reports from those of one that was given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WalkId {
+    pub job: JobKey,
+    pub serial: u64,
+}
+
+#[derive(Debug)]
+pub struct WalkRequest {
+    pub id: WalkId,
+    pub scratch: PathBuf,
+    pub filesystem: FilesystemKind,
+    /// Their processes may have deleted files open.
+    pub cgroups: Vec<Cgroup>,
+    /// The inode numbers of the files that the job's held calls would fill.
+    pub sought: BTreeSet<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum WalkReport {
+    /// What it has found so far. It goes on.
+    Progress(DiskUse),
+    Complete(DiskUse),
+    /// It has ended, but could not read everything.
+    CutShort(DiskUse),
+    Failed,
+}
+
+impl WalkReport {
+    pub fn is_last(&self) -> bool {
+        !matches!(self, Self::Progress(_))
+    }
+}

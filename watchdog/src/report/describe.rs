@@ -1,0 +1,108 @@
+//! Describes the guard's state for `status`.
+
+use std::time::Instant;
+
+use watchdog_ebpf::Counts;
+
+use super::status::{Activity, JobStatus, ResourceStatus, Status, UseStatus};
+use crate::guard::{Guard, Job, Node};
+use crate::model::{Outlook, Resource};
+
+pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Status {
+    let node = guard.node();
+    let (mut problems, mut unguarded_jobs) = (guard.problems(now), Vec::new());
+    for job in node.roster.present() {
+        if let Some(cause) = job.why_unguarded(now) {
+            problems.push(format!("job {} is not guarded: {cause}", job.name()));
+            unguarded_jobs.push(job.name());
+        }
+    }
+    Status {
+        guarding: problems.is_empty(),
+        problems,
+        unguarded_jobs,
+        mode: node.config.mode,
+        disarmed_until: node.end_of_disarmament(now),
+        config_error: guard.config_error().map(String::from),
+        journal_error,
+        gate: node.gate_is_live,
+        gate_switched_off: !node.config.gate,
+        admission_closed: node.closes_admission(),
+        resources: resources(guard),
+        jobs: node.roster.present().map(|present| job(node, present)).collect(),
+        dropped_events: node.counts.dropped_events,
+        dropped_entries: node.counts.dropped_entries,
+    }
+}
+
+pub fn resources(guard: &Guard) -> Vec<ResourceStatus> {
+    let node = guard.node();
+    let describe = |resource| {
+        let ((level, reserve), outlook) = (node.level(resource), outlook(node, resource));
+        ResourceStatus {
+            resource: resource.name().into(),
+            path: node
+                .partition(resource)
+                .map(|partition| partition.filesystem.path.display().to_string()),
+            headroom: level.free,
+            reserve: reserve.0,
+            floor: reserve.floor(),
+            short: guard.is_short(resource),
+            seconds_to_reserve: outlook.time_left.map(|left| left.as_secs()),
+            warning: outlook.is_warned,
+        }
+    };
+    node.resources().into_iter().map(describe).collect()
+}
+
+pub fn job(node: &Node, job: &Job) -> JobStatus {
+    let use_of = |resource| {
+        let terms = node.terms(job, resource);
+        UseStatus {
+            used: job.amount(resource),
+            requested: terms.map(|terms| terms.requested),
+            allowance: terms.map(|terms| terms.allowance),
+            limit: terms.and_then(|terms| terms.limit),
+            growth_per_second: job.steady_rate(resource) as u64,
+        }
+    };
+    let [memory, disk, inodes] =
+        job.resources().map(|resource| resource.map(use_of).unwrap_or_default());
+    let resources = job.resources().into_iter().flatten();
+    JobStatus {
+        job: job.name(),
+        slot: job.slot(),
+        owner: job.owner(),
+        state: job.state(),
+        exempt: job.is_exempt,
+        memory,
+        disk,
+        inodes,
+        counts: activity(job.counts),
+        per_second: activity(job.rates.per_second),
+        seconds_left: resources.filter_map(|resource| seconds_left(node, job, resource)).min(),
+    }
+}
+
+fn activity(
+    Counts { minor_faults, major_faults, charged, written, files, .. }: Counts,
+) -> Activity {
+    Activity { minor_faults, major_faults, charged, written, files }
+}
+
+fn outlook(node: &Node, resource: Resource) -> Outlook {
+    node.decisions.get(&resource).map(|decision| decision.outlook).unwrap_or_default()
+}
+
+/// A shortage costs a job only once it is over.
+fn seconds_left(node: &Node, job: &Job, resource: Resource) -> Option<u64> {
+    let rate = job.steady_rate(resource);
+    if rate <= 0.0 || job.is_exempt {
+        return None;
+    }
+    let (used, terms) = (job.amount(resource)?, node.terms(job, resource)?);
+    let until = |line: u64| (line.saturating_sub(used) as f64 / rate) as u64;
+    let until_short = outlook(node, resource).time_left.map(|left| left.as_secs());
+    let until_short_and_over = until_short.map(|seconds| seconds.max(until(terms.allowance)));
+    terms.limit.map(until).into_iter().chain(until_short_and_over).min()
+}

@@ -1,0 +1,107 @@
+//! Gathers what `explain` shows of one job.
+
+use std::time::Instant;
+
+use super::explanation::{Explanation, Fix, Histories, Item, Point, Rival, Ruling, is_meant};
+use super::{describe, remedy};
+use crate::guard::policy::grounds::{self, Ranked};
+use crate::guard::{Case, Guard, Job, Node};
+use crate::measure::job_memory;
+use crate::model::{JobKey, LargestFew, Supply};
+
+const MOST_RIVALS: usize = 8;
+const MOST_RUNNING_JOBS: usize = 32;
+
+/// A job with a verdict has its saved explanation instead.
+pub fn running_jobs(guard: &Guard, typed: &str, now: Instant) -> Vec<Explanation> {
+    let snapshot = guard.snapshot(now);
+    let is_wanted = |(_, job): &(&JobKey, &Job)| {
+        !job.life.is_leaving()
+            && !job.life.is_reported()
+            && is_meant(typed, &job.name(), job.slot().as_ref())
+    };
+    let explain_running = |(&key, job): (&JobKey, &Job)| {
+        let permille_of_allowance = |supply: &&Supply| {
+            let usage = supply.usage_of(key)?;
+            Some((1000.0 * usage.amount as f64 / usage.terms?.allowance as f64) as u64)
+        };
+        // Among equals the last wins, which is to be memory.
+        let supply = snapshot.supplies.iter().rev().max_by_key(permille_of_allowance)?;
+        explain(
+            guard,
+            key,
+            supply,
+            None,
+            &job_memory::largest_processes_in(&job.cgroups.list()),
+            now,
+        )
+    };
+    let jobs = guard.node().roster.jobs.iter().filter(is_wanted).take(MOST_RUNNING_JOBS);
+    jobs.filter_map(explain_running).collect()
+}
+
+pub fn verdict(guard: &Guard, case: &Case, now: Instant) -> Option<Explanation> {
+    explain(guard, case.verdict.job, &case.supply, Some(case), &case.processes, now)
+}
+
+fn explain(
+    guard: &Guard,
+    key: JobKey,
+    supply: &Supply,
+    case: Option<&Case>,
+    processes: &LargestFew,
+    now: Instant,
+) -> Option<Explanation> {
+    let node = guard.node();
+    let job = node.roster.jobs.get(&key)?;
+    let verdict = case.map(|case| case.verdict);
+    let ranking = grounds::ranking(supply, case.map_or(&[], |case| &case.verdicts));
+    let listed = ranking
+        .iter()
+        .enumerate()
+        .filter(|(place, ranked)| *place < MOST_RIVALS || ranked.usage.job == key);
+    let rivals: Vec<_> = listed.filter_map(|(_, ranked)| rival(node, ranked)).collect();
+    let fix = supply.usage_of(key).and_then(|usage| {
+        let is_growing =
+            job.latest_rate(supply.resource, now).is_some() && usage.ask().at_least == 0;
+        remedy::suggest(node, job, (supply.resource, usage), verdict, is_growing)
+    });
+    let [memory, disk, inodes] = job.histories.each_ref().map(|history| {
+        history.points(now).map(|(seconds_before, used)| Point { seconds_before, used }).collect()
+    });
+    Some(Explanation {
+        time: humantime::format_rfc3339_millis(node.clock).to_string(),
+        status: describe::job(node, job),
+        resources: describe::resources(guard),
+        resource: supply.resource.name().into(),
+        history: Histories { memory, disk, inodes },
+        why: grounds::why(supply, &ranking, key, verdict.map(|verdict| verdict.cause)),
+        verdict: case.map(|case| Ruling {
+            action: case.verdict.action,
+            cause: case.verdict.cause,
+            enforced: node.enforces(),
+            reason: case.reason.clone(),
+        }),
+        jobs_not_listed: ranking.len() - rivals.len(),
+        ranking: rivals,
+        largest_files: job.largest_files().map(Item::list).unwrap_or_default(),
+        largest_processes: Item::list(processes),
+        fix: fix.unwrap_or_else(|| Fix { advice: "Nothing.".into(), ..Fix::default() }),
+    })
+}
+
+fn rival(node: &Node, &Ranked { usage, standing, excess_per_core }: &Ranked) -> Option<Rival> {
+    let job = node.roster.jobs.get(&usage.job)?;
+    let own_terms = usage.terms.filter(|terms| !terms.are_a_visitors());
+    Some(Rival {
+        job: job.name(),
+        owner: job.owner(),
+        standing,
+        used: usage.amount,
+        asked: usage.ask().at_least,
+        allowance: own_terms.map(|terms| terms.allowance),
+        excess_per_core,
+        cores: usage.terms.map(|terms| terms.cores),
+        run_seconds: usage.terms.map(|terms| terms.run_time.as_secs()),
+    })
+}

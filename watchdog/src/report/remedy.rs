@@ -1,0 +1,56 @@
+//! What the owner of a job that is over should request.
+
+use super::explanation::Fix;
+use crate::config::SchedulerKind;
+use crate::guard::{Job, Node};
+use crate::model::{Action, Bytes, Cause, Claim, Resource, Usage, Verdict};
+use crate::scheduler::htcondor;
+
+pub fn suggest(
+    node: &Node,
+    job: &Job,
+    (resource, usage): (Resource, &Usage),
+    verdict: Option<Verdict>,
+    is_growing: bool,
+) -> Option<Fix> {
+    let (claim, terms) = (job.claim.as_ref()?, usage.terms?);
+    let only = |advice: &str| Some(Fix { advice: advice.into(), ..Fix::default() });
+    let needed = usage.amount.saturating_add(usage.ask().at_least);
+    if verdict.is_some_and(|verdict| verdict.cause == Cause::Overcommitted) {
+        return only("Nothing: the job did no wrong, and runs again as it is.");
+    } else if verdict.is_none() && needed <= terms.allowance.min(terms.limit.unwrap_or(u64::MAX)) {
+        return only("Nothing: its request covers it.");
+    } else if let Resource::Inodes(_) = resource {
+        return only("No request buys more files: keep fewer, for example in an archive.");
+    }
+
+    let (request, margin) = if is_growing {
+        (needed.saturating_mul(2), "twice what it had, as it was still growing")
+    } else {
+        (needed.saturating_add(needed / 5), "a fifth more than it needed")
+    };
+    let request = Bytes::mib(request.div_ceil(Bytes::mib(1).0));
+    let capacity = node.capacity(resource);
+    let raised = Claim { memory: request, disk: request, ..claim.clone() };
+    let limit = node.config.terms(&raised, resource, capacity, node.clock).limit;
+    let name = resource.name();
+    if let Some(limit) = limit.filter(|&limit| limit < needed) {
+        let limit = Bytes(limit);
+        return only(&format!(
+            "No request helps on this node, which allows the job {limit} of {name}: it has to use \
+             less, or the admin has to raise {name}.job_limit."
+        ));
+    }
+    let mut advice = format!("Unless it has a bug, request {request} of {name}: {margin}.");
+    if request.0 > capacity.usable {
+        advice += " That is more than this node has.";
+    }
+    let is_held = node.enforces() && verdict.is_some_and(|verdict| verdict.action == Action::Hold);
+    let commands = match node.config.scheduler.kind {
+        SchedulerKind::Htcondor => {
+            htcondor::commands_to_raise(claim.name.as_str(), resource, request, is_held)
+        }
+        SchedulerKind::Cgroup => Vec::new(),
+    };
+    Some(Fix { advice, request: Some(request.0), commands })
+}

@@ -1,0 +1,59 @@
+//! Notes the verdicts that have yet to be carried out, so that the next daemon can finish them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::ClockId;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::htcondor::WrittenOrder;
+use crate::model::{InheritedOrder, Order};
+use crate::state::{self, RUN_DIRECTORY};
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    order: WrittenOrder,
+    /// Since boot.
+    passed: Duration,
+}
+
+pub struct SavedVerdicts(Vec<Note>);
+
+fn path() -> PathBuf {
+    Path::new(RUN_DIRECTORY).join("verdicts.json")
+}
+
+fn since_boot() -> Duration {
+    ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default()
+}
+
+impl SavedVerdicts {
+    pub fn open() -> Self {
+        let notes = fs::read(path()).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        Self(notes.unwrap_or_default())
+    }
+
+    pub fn inherited(&self) -> Vec<InheritedOrder> {
+        let inherit = |note: &Note| InheritedOrder {
+            order: note.order.clone().into(),
+            age: since_boot().saturating_sub(note.passed),
+        };
+        self.0.iter().map(inherit).collect()
+    }
+
+    /// An order that is noted already keeps its time.
+    pub fn save(&mut self, orders: Vec<Order>) {
+        let note = |order: WrittenOrder| {
+            let known = self.0.iter().find(|note| note.order == order);
+            Note { passed: known.map_or_else(since_boot, |note| note.passed), order }
+        };
+        self.0 = orders.into_iter().map(WrittenOrder::from).map(note).collect();
+        if let Err(error) = state::save(&path(), &self.0) {
+            warn!("a restart would forget the pending verdicts: {}: {error}", path().display());
+            // An old note must not bring back a verdict that has been withdrawn.
+            let _ = fs::remove_file(path());
+        }
+    }
+}
