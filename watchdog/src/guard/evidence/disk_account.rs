@@ -50,6 +50,8 @@ struct Origin {
     /// A write is counted at its start, so a walk can come before most of its bytes. This is the
     /// last sign of one, which may since have ended or only stalled.
     long_write_seen: Option<Instant>,
+    /// The bytes and the inodes that the job is taken to have held when the walk began.
+    presumed: [u64; 2],
 }
 
 /// Every walk since `since` has failed, or was cut short.
@@ -98,9 +100,13 @@ impl DiskAccount {
         }
     }
 
-    /// For a job that has moved to a new cgroup, whose counts start from zero.
-    pub fn with_new_counts(mut self) -> Self {
+    /// For a job whose counts have started anew, and stand at `counts` now. The last walk may have
+    /// found all of those, and an honest job must not be braked for the same blocks twice.
+    pub fn with_new_counts(mut self, counts: &Counts) -> Self {
         if let Some(origin) = &mut self.origin {
+            let [bytes, inodes] = origin.presumed;
+            origin.presumed =
+                [bytes.saturating_sub(counts.written), inodes.saturating_sub(counts.files)];
             origin.walk.counts = Counts::ZERO;
         }
         Self { running: None, is_suspect: true, ..self }
@@ -126,6 +132,13 @@ impl DiskAccount {
     /// The probes' count when the figure's walk began. With no figure, all that they counted is new.
     pub fn count_then(&self, resource: Resource) -> u64 {
         self.origin.as_ref().map_or(0, |origin| count_of(resource, &origin.walk.counts))
+    }
+
+    /// What the job's lines take it to have held at `count_then`. A part of a walk is too little
+    /// for that, so the last complete figure and the counts since stand in for the rest.
+    pub fn presumed_then(&self, resource: Resource) -> u64 {
+        let index = usize::from(matches!(resource, Resource::Inodes(_)));
+        self.origin.as_ref().map_or(0, |origin| origin.presumed[index])
     }
 
     pub fn added_since(&self, resource: Resource, counts: &Counts) -> u64 {
@@ -186,7 +199,7 @@ impl DiskAccount {
     }
 
     fn rest_after(&self, origin: &Origin, counts: &Counts) -> Option<Duration> {
-        let Origin { walk, arrived, long_write_seen } = origin;
+        let Origin { walk, arrived, long_write_seen, .. } = origin;
         let took = *arrived - walk.begun;
         let has_written =
             (walk.counts.written, walk.counts.files) != (counts.written, counts.files);
@@ -245,7 +258,15 @@ impl DiskAccount {
         self.bytes.record(now, found.bytes as i64);
         self.inodes.record(now, found.inodes as i64);
         let long_write_seen = self.long_write_seen(&walk.counts, found, now);
-        (self.figure, self.origin) = (figure, Some(Origin { walk, arrived: now, long_write_seen }));
+        let presumed =
+            [Resource::Disk(self.partition), Resource::Inodes(self.partition)].map(|resource| {
+                let by_count =
+                    self.presumed_then(resource) + self.added_since(resource, &walk.counts);
+                let amount = amount_in(found, resource);
+                if figure.is_complete() { amount } else { amount.max(by_count) }
+            });
+        self.origin = Some(Origin { walk, arrived: now, long_write_seen, presumed });
+        self.figure = figure;
     }
 
     fn long_write_seen(&self, counts: &Counts, found: &DiskUse, now: Instant) -> Option<Instant> {

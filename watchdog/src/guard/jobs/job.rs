@@ -114,7 +114,7 @@ impl Job {
         self.is_exempt = is_exempt;
         self.cgroups.forget_counts();
         self.counts = Counts::ZERO;
-        self.disk = self.disk.take().map(DiskAccount::with_new_counts);
+        self.disk = self.disk.take().map(|disk| disk.with_new_counts(&Counts::ZERO));
         self.forget_verdict();
     }
 

@@ -7,7 +7,7 @@ use watchdog_ebpf::JobLines;
 
 use super::cgroups::Member;
 use super::job::Job;
-use crate::guard::evidence::{DiskAccount, Partitions};
+use crate::guard::evidence::Partitions;
 use crate::model::{Cgroup, CgroupId, Claim, JobKey, MountId};
 
 #[derive(Default)]
@@ -169,7 +169,7 @@ impl Roster {
         if let Some(verdict) = earlier.life.pending_verdict() {
             job.condemn(verdict.order.clone(), now);
         }
-        job.disk = earlier.disk.map(DiskAccount::with_new_counts);
+        job.disk = earlier.disk.map(|disk| disk.with_new_counts(&job.counts));
     }
 
     fn move_cgroup(&mut self, cgroup: CgroupId, from: JobKey, to: JobKey, now: Instant) {

@@ -80,18 +80,14 @@ fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
 
 /// The lines for one of the job's cgroups, which has counted `own`.
 fn for_job(node: &Node, key: JobKey, job: &Job, own: &Counts, judgement: &Judgement) -> JobLines {
-    let budget = |resource| {
-        let has_no_limit = job.life.is_reported()
-            || judgement
-                .decisions()
-                .any(|(on, decision)| on == resource && is_let_go(key, decision));
-        match node.terms(job, resource).filter(|_| !has_no_limit) {
-            // An unknown use may be none, and then the probes' count is the whole of it.
-            Some(terms) => {
-                Budget::for_job(resource, job.amount(resource).unwrap_or_default(), &terms)
-            }
-            None => Budget::SPENT,
+    let budget = |resource, used| {
+        let Some(mut terms) = node.terms(job, resource).filter(|_| !job.life.is_reported()) else {
+            return Budget::SPENT;
+        };
+        if judgement.decisions().any(|(on, decision)| on == resource && is_let_go(key, decision)) {
+            terms.limit = None;
         }
+        Budget::for_job(resource, used, &terms)
     };
     // The probes compare this cgroup's count alone, so what the others have counted comes off.
     let start = |resource, count_then: u64| {
@@ -103,14 +99,14 @@ fn for_job(node: &Node, key: JobKey, job: &Job, own: &Counts, judgement: &Judgem
         if node.level(resource).0.total == 0 {
             return Lines::NEVER;
         }
-        let mut budget = budget(resource);
+        let mut budget = budget(resource, disk.presumed_then(resource));
         if disk.running_walk().is_some() && disk.need != Need::Routine {
             // Nothing more can be learned until the walk ends, and its end wakes the daemon.
             budget.wake = None;
         }
         budget.lines_from(start(resource, disk.count_then(resource)))
     };
-    let memory = budget(Resource::Memory);
+    let memory = job.memory.amount().map_or(Budget::SPENT, |used| budget(Resource::Memory, used));
     let freed = judgement.decisions().filter(|(_, decision)| decision.freed.contains(&key));
     JobLines {
         charged: memory.lines_from(start(Resource::Memory, job.memory.charged_then())),

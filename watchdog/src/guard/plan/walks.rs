@@ -186,7 +186,7 @@ fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resour
     {
         return Need::Verdict;
     }
-    let wake = Budget::for_job(resource, disk.amount(resource).unwrap_or_default(), &terms).wake;
+    let wake = Budget::for_job(resource, disk.presumed_then(resource), &terms).wake;
     let is_half_way =
         wake.is_some_and(|wake| disk.added_since(resource, &job.counts) as i64 > wake);
     if is_contested || is_half_way || reserve.is_near(level.free) {

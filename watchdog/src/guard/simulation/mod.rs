@@ -1,1 +1,48 @@
+//! Random nodes, each followed through time with the real `Guard` in charge.
+//!
+//! The promises are checked against the node's true state, not the guard's view of it. A story
+//! that breaks one is shrunk until nothing more can be left out, and is then printed.
 
+mod daemon;
+mod job;
+mod kernel;
+mod promises;
+mod scheduler;
+mod story;
+mod walks;
+mod world;
+
+use std::cell::RefCell;
+
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+
+use promises::Seen;
+
+/// Time advances by this many milliseconds at once. Every time in a story is a multiple of it.
+const TICK: u64 = 100;
+const USUAL_NODES: u32 = 2000;
+
+fn number_from(variable: &str) -> Option<u32> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number")))
+}
+
+#[test]
+fn the_promises_hold_on_random_nodes() {
+    let nodes = number_from("SIMULATED_NODES").unwrap_or(USUAL_NODES);
+    let mut config = Config { max_shrink_iters: 4000, ..crate::seeded(nodes) };
+    if let Some(seed) = number_from("SIMULATION_SEED") {
+        config.rng_seed = RngSeed::Fixed(seed.into());
+    }
+    let seen = RefCell::new(Seen::default());
+    let outcome = TestRunner::new(config).run(&story::any(), |story| {
+        daemon::live(&story, &mut seen.borrow_mut()).map_err(TestCaseError::fail)
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+    // A guard that never acts, or a node on which nothing goes wrong, would keep every promise.
+    let seen = seen.into_inner();
+    println!("{nodes} nodes: {seen:?}");
+    assert!(seen.least() >= u64::from(nodes / 500).max(1), "too little happened: {seen:?}");
+}

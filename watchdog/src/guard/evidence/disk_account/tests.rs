@@ -107,6 +107,16 @@ fn a_partial_walk_can_convict_but_not_acquit() {
 }
 
 #[test]
+fn a_part_of_a_walk_does_not_hide_what_the_probes_have_counted() {
+    let now = Instant::now();
+    let mut account = measured(now);
+    account.walk(wrote(500), WalkReport::CutShort(bytes(150)), now);
+    assert_eq!((account.amount(DISK), account.presumed_then(DISK)), (Some(150), 600));
+    account.walk(wrote(500), WalkReport::Complete(bytes(200)), now);
+    assert_eq!(account.presumed_then(DISK), 200);
+}
+
+#[test]
 fn a_long_walk_from_before_the_shortage_convicts_nobody_and_is_begun_anew() {
     let now = Instant::now();
     let (mut account, later) = (walked(now, WalkReport::Progress(bytes(100))), now + 5 * FRESH_FOR);

@@ -1,0 +1,252 @@
+//! Stands in for the real daemon: it hands the guard its inputs, and carries its effects out.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant, SystemTime};
+
+use watchdog_ebpf::{Counts, NodeLines};
+
+use super::job::{Phase, TrueJob};
+use super::kernel::Kernel;
+use super::promises::{Promises, Seen};
+use super::scheduler::{self, Scheduler};
+use super::story::{Fault, Story};
+use super::walks::Walker;
+use super::world::World;
+use crate::config::{Config, Limit, Period, Size, SizeOrShare};
+use crate::guard::{Effect, Guard, Input, Read, Setup};
+use crate::model::{
+    ActivityReading, Bytes, CgroupListing, InheritedOrder, JobReadings, LargestProcesses,
+    MemoryReading, MountId, NodeMemory, NodeReading, Order, Resource,
+};
+
+struct Daemon<'a> {
+    world: World<'a>,
+    promises: Promises<'a>,
+    scheduler: Scheduler,
+    walker: Walker,
+    config: Config,
+    /// `None` while the daemon is down.
+    guard: Option<Guard>,
+    epoch: Instant,
+    wake_at: Instant,
+    saved_verdicts: Vec<Order>,
+}
+
+/// Returns the first promise that is broken, with its time.
+pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
+    let (world, config, epoch) = (World::new(story), config(story), Instant::now());
+    let mut daemon = Daemon {
+        promises: Promises::new(&world, &config, seen),
+        world,
+        scheduler: Scheduler::default(),
+        walker: Walker::default(),
+        config,
+        guard: None,
+        epoch,
+        wake_at: epoch,
+        saved_verdicts: Vec::new(),
+    };
+    while daemon.world.time < story.lasts {
+        daemon.tick().map_err(|broken| format!("at {} ms, {broken}", daemon.world.time))?;
+    }
+    Ok(())
+}
+
+fn config(story: &Story) -> Config {
+    let reserve = |resource| Some(SizeOrShare::Size(Size(Bytes(World::reserve(resource).0))));
+    let limit = story.job_limit.map(|times| Limit::Multiple(times as f64));
+    let mut config =
+        Config { max_pause: Period(Duration::from_millis(story.max_pause)), ..Config::default() };
+    (config.memory.reserve, config.memory.job_limit) = (reserve(Resource::Memory), limit);
+    (config.disk.reserve, config.disk.job_limit) = (reserve(Resource::Disk(0)), limit);
+    config.disk.per_core = Some(Size(Bytes::mib(1)));
+    config
+}
+
+impl Daemon<'_> {
+    fn now(&self) -> Instant {
+        self.epoch + Duration::from_millis(self.world.time)
+    }
+
+    fn tick(&mut self) -> Result<(), String> {
+        match (self.world.has(Fault::DaemonIsDown), self.guard.is_some()) {
+            (true, true) => self.crash(),
+            (false, false) => self.start(),
+            _ => {}
+        }
+        if self.guard.is_some() {
+            self.take_news()?;
+        }
+        self.promises.after_tick(&self.world)?;
+        self.scheduler.end_jobs(&mut self.world);
+        self.world.tick(&mut |world, look| self.promises.look(world, &look))
+    }
+
+    fn start(&mut self) {
+        self.world.kernel.draw(Box::new(NodeLines::IDLE), false);
+        let inherit = |order: &Order| InheritedOrder { order: order.clone(), age: Duration::ZERO };
+        let NodeReading { memory, clock, .. } = *self.read_node(0);
+        let setup = Setup {
+            config: self.config.clone(),
+            memory,
+            clock,
+            scheduler: scheduler::PROFILE,
+            base: scheduler::base(),
+            gate_is_live: true,
+            inherited: self.saved_verdicts.iter().map(inherit).collect(),
+            is_recorded: false,
+        };
+        (self.guard, self.wake_at) = (Some(Guard::new(setup, self.now()).unwrap()), self.now());
+    }
+
+    fn crash(&mut self) {
+        (self.guard, self.walker, self.world.kernel) = (None, Walker::default(), Kernel::default());
+        self.scheduler.forget_the_question();
+        self.promises.daemon_crashed();
+    }
+
+    fn take_news(&mut self) -> Result<(), String> {
+        if std::mem::take(&mut self.world.kernel.jobs_changed) {
+            self.tell(Input::JobsChanged)?;
+        }
+        if std::mem::take(&mut self.world.kernel.line_crossed) {
+            self.tell(Input::LineCrossed)?;
+        }
+        if let Some((began, survey)) = self.scheduler.answer(&self.world) {
+            self.promises.survey(&self.world, &survey);
+            self.tell(Input::Survey { began, outcome: Ok(survey) })?;
+        }
+        for (job, id, report) in self.walker.reports(&self.world) {
+            self.promises.walk(job, &report);
+            self.tell(Input::Walk(id, report))?;
+        }
+        // A glance can call for a step, and that step for another. More would be a busy loop.
+        for _ in 0..4 {
+            if self.wake_at > self.now() {
+                return Ok(());
+            }
+            self.tell(Input::Timer)?;
+        }
+        Err("the guard never rests".into())
+    }
+
+    fn tell(&mut self, input: Input) -> Result<(), String> {
+        let (mut inputs, now) = (VecDeque::from([input]), self.now());
+        while let Some(input) = inputs.pop_front() {
+            for effect in self.guard.as_mut().unwrap().handle(input, now) {
+                self.promises.effect(&self.world, &effect)?;
+                inputs.extend(self.carry_out(effect));
+            }
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> Option<Input> {
+        let kernel = &mut self.world.kernel;
+        match effect {
+            Effect::WakeAt(time) => self.wake_at = time,
+            Effect::Read(read) => return Some(self.read(read)),
+            Effect::Enrol(cgroup) => _ = kernel.job_counts.entry(cgroup).or_insert(Counts::ZERO),
+            Effect::Dismiss(cgroup) => {
+                _ = (kernel.job_counts.remove(&cgroup), kernel.job_lines.remove(&cgroup))
+            }
+            Effect::DrawJobLines(lines) => {
+                kernel.job_lines.extend(lines);
+                return Some(Input::JobLinesRefused(Vec::new()));
+            }
+            Effect::DrawNodeLines { lines, may_brake, .. } => kernel.draw(lines, may_brake),
+            Effect::Freeze(cgroup) => kernel.freeze(cgroup.id),
+            Effect::Resume(cgroup) => kernel.resume(cgroup),
+            Effect::Throttle(cgroup, _) => {
+                kernel.restraints.entry(cgroup.id).or_default().is_throttled = true
+            }
+            Effect::Unthrottle(cgroup) => {
+                kernel.restraints.entry(cgroup).or_default().is_throttled = false
+            }
+            Effect::Survey(cgroups) => self.scheduler.ask(&cgroups, self.now(), &self.world),
+            Effect::Publish { pending, .. } => self.scheduler.publish(&pending, &self.world),
+            Effect::SaveVerdicts(orders) => self.saved_verdicts = orders,
+            Effect::ForceOut { claim, .. } => self.world.kill(TrueJob::named(&claim.run)),
+            Effect::Kill { job, claim, .. } => {
+                self.world.kill(TrueJob::named(&claim.run));
+                return Some(Input::KillTried { job, was_killed: true });
+            }
+            Effect::StartWalk(request) => self.walker.start(&request, &self.world),
+            Effect::AbandonWalk(walk) => self.walker.abandon(walk),
+            // The rest change nothing on the node.
+            _ => {}
+        }
+        None
+    }
+
+    fn read(&self, read: Read) -> Input {
+        let World { kernel, jobs, .. } = &self.world;
+        match read {
+            Read::Stops => Input::Stops(kernel.stopped()),
+            Read::Cgroups(_) => {
+                let cgroups =
+                    jobs.iter().filter(|job| job.is_on_the_node()).flat_map(TrueJob::cgroups);
+                Input::Cgroups(Some(CgroupListing {
+                    found: cgroups.map(|cgroup| (cgroup.id, cgroup)).collect(),
+                    enrolled: kernel.job_counts.keys().copied().collect(),
+                }))
+            }
+            Read::Glance(partitions) => Input::Glance(self.read_node(partitions.len())),
+            Read::Node { partitions, cgroups, execute, .. } => {
+                let changes = jobs.iter().map(|job| {
+                    u64::from(job.phase != Phase::Queued) + u64::from(job.phase == Phase::Gone)
+                });
+                let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(changes.sum());
+                let activity = ActivityReading {
+                    counts: cgroups
+                        .iter()
+                        .map(|cgroup| kernel.job_counts.get(cgroup).copied())
+                        .collect(),
+                    execute_modified: vec![Some(modified); execute.len()],
+                    paging: None,
+                    scheduler_listens: !self.world.has(Fault::SchedulerIsDown),
+                };
+                Input::Node(self.read_node(partitions.len()), activity)
+            }
+            Read::Jobs { memory, scratches } => {
+                let mut readings = JobReadings::default();
+                for (key, cgroups) in memory {
+                    let job = &jobs[TrueJob::owner_of(cgroups[0].id)];
+                    let amounts = cgroups
+                        .iter()
+                        .map(|cgroup| job.is_on_the_node().then(|| job.memory_in(cgroup.id)));
+                    let is_populated = job.phase == Phase::Running;
+                    readings
+                        .memory
+                        .insert(key, MemoryReading { amounts: amounts.collect(), is_populated });
+                }
+                for (key, path) in scratches {
+                    let job = &jobs[TrueJob::named(path.to_str().unwrap())];
+                    readings
+                        .scratch_mounts
+                        .insert(key, job.is_on_the_node().then_some(MountId(job.partition as u64)));
+                }
+                Input::Jobs(readings)
+            }
+            Read::Processes { .. } => Input::Processes(LargestProcesses::default()),
+        }
+    }
+
+    fn read_node(&self, partitions: usize) -> Box<NodeReading> {
+        let pages = self.world.pages();
+        Box::new(NodeReading {
+            clock: SystemTime::UNIX_EPOCH + Duration::from_millis(self.world.time),
+            counts: self.world.kernel.counts,
+            spaces: (0..partitions)
+                .map(|index| Some(scheduler::space(&self.world, index)))
+                .collect(),
+            memory: NodeMemory {
+                total: Bytes(World::total(Resource::Memory)),
+                available: Bytes(pages.available),
+                gauge: pages.available as i64,
+                held: pages.held,
+                low_watermark: Bytes(0),
+            },
+        })
+    }
+}

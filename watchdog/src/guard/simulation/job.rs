@@ -1,0 +1,143 @@
+//! One job as it really is.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::story::{Act, JobPlan, Kind};
+use crate::model::{Bytes, Cgroup, CgroupId, Claim, Resource, SlotName, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Queued,
+    Running,
+    /// Its processes are gone, and its cgroups and files are not.
+    Dead {
+        since: u64,
+    },
+    Gone,
+}
+
+pub struct TrueJob<'a> {
+    pub plan: &'a JobPlan,
+    pub index: usize,
+    pub partition: usize,
+    pub phase: Phase,
+    /// By `Kind`, in bytes or inodes.
+    pub used: [u64; 3],
+    /// The part of its memory that its second cgroup pays for.
+    pub memory_of_second: u64,
+    pub next_act: usize,
+    /// How far it is with that act.
+    pub progress: u64,
+    /// What its long call has yet to take.
+    pub still_to_lock: u64,
+}
+
+impl<'a> TrueJob<'a> {
+    pub fn new(plan: &'a JobPlan, index: usize, partitions: usize) -> Self {
+        Self {
+            plan,
+            index,
+            partition: plan.partition % partitions,
+            phase: Phase::Queued,
+            used: [0; 3],
+            memory_of_second: 0,
+            next_act: 0,
+            progress: 0,
+            still_to_lock: 0,
+        }
+    }
+
+    /// The index of the job that has this cgroup.
+    pub fn owner_of(cgroup: CgroupId) -> usize {
+        (cgroup.0 as usize - 1) / 2
+    }
+
+    /// The index of the job that has this name, run or scratch directory.
+    pub fn named(name: &str) -> usize {
+        name.parse().unwrap()
+    }
+
+    pub fn first_cgroup(&self) -> CgroupId {
+        CgroupId(2 * self.index as u64 + 1)
+    }
+
+    pub fn cgroup_ids(&self) -> impl Iterator<Item = CgroupId> + use<> {
+        let first = self.first_cgroup().0;
+        (first..=first + u64::from(self.plan.has_second_cgroup)).map(CgroupId)
+    }
+
+    pub fn cgroups(&self) -> impl Iterator<Item = Cgroup> + use<> {
+        self.cgroup_ids().map(|id| Cgroup { id, path: PathBuf::new() })
+    }
+
+    /// A job with two cgroups works in them by turns.
+    pub fn acting_cgroup(&self) -> CgroupId {
+        CgroupId(
+            self.first_cgroup().0
+                + u64::from(self.plan.has_second_cgroup && self.next_act % 2 == 1),
+        )
+    }
+
+    pub fn act(&self) -> Option<Act> {
+        self.plan.acts.get(self.next_act).copied()
+    }
+
+    pub fn finish_act(&mut self) {
+        (self.next_act, self.progress) = (self.next_act + 1, 0);
+    }
+
+    pub fn is_on_the_node(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Dead { .. })
+    }
+
+    pub fn draws_on(&self, resource: Resource) -> bool {
+        resource.partition().is_none_or(|partition| partition == self.partition)
+    }
+
+    pub fn uses(&self, resource: Resource) -> u64 {
+        if self.draws_on(resource) { self.used[Kind::of(resource) as usize] } else { 0 }
+    }
+
+    pub fn memory_in(&self, cgroup: CgroupId) -> u64 {
+        if cgroup == self.first_cgroup() {
+            self.uses(Resource::Memory) - self.memory_of_second
+        } else {
+            self.memory_of_second
+        }
+    }
+
+    pub fn add(&mut self, cgroup: CgroupId, kind: Kind, amount: u64) {
+        self.used[kind as usize] += amount;
+        if kind == Kind::Memory && cgroup != self.first_cgroup() {
+            self.memory_of_second += amount;
+        }
+    }
+
+    pub fn free(&mut self, kind: Kind, percent: u64) {
+        let rest = |amount: u64| amount * (100 - percent) / 100;
+        self.used[kind as usize] = rest(self.used[kind as usize]);
+        if kind == Kind::Memory {
+            self.memory_of_second = rest(self.memory_of_second);
+        }
+    }
+
+    pub fn claim(&self, cgroups: Vec<CgroupId>) -> Claim {
+        let name = self.index.to_string();
+        Claim {
+            name: Text::new(&name),
+            owner: None,
+            group: None,
+            slot: SlotName(name.clone()),
+            cgroups,
+            scratch: Some(name.clone().into()),
+            run: name,
+            cores: 1,
+            memory: Bytes::mib(self.plan.request),
+            disk: Bytes::mib(self.plan.request),
+            started: SystemTime::UNIX_EPOCH + Duration::from_millis(self.plan.starts_at),
+            starts: None,
+            has_process: self.phase == Phase::Running,
+        }
+    }
+}

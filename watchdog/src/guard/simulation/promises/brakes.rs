@@ -1,0 +1,87 @@
+//! The lines in the kernel stop the jobs that they must, and no others.
+
+use super::{Promises, require};
+use crate::guard::evidence::count_of;
+use crate::guard::simulation::story::Kind;
+use crate::guard::simulation::world::{Look, World};
+use crate::model::Resource;
+
+/// All that the probes have counted of this resource.
+pub fn count(world: &World, resource: Resource) -> u64 {
+    let counts = &world.kernel.counts;
+    match resource {
+        Resource::Memory => counts.total.charged,
+        Resource::Disk(index) => counts.partitions[index].written,
+        Resource::Inodes(index) => counts.partitions[index].files,
+    }
+}
+
+impl Promises<'_> {
+    pub fn look(&mut self, world: &World, look: &Look) -> Result<(), String> {
+        let (job, kind) = (&world.jobs[look.job], Kind::of(look.resource));
+        let record = &mut self.jobs[look.job];
+        record.view.was_stopped_for_memory |= look.was_stopped && kind == Kind::Memory;
+        let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
+        let counted = counted.map(|counts| count_of(look.resource, counts)).sum::<u64>();
+        record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
+        if !self.resources.contains_key(&look.resource) {
+            // No daemon has drawn lines for it yet.
+            return Ok(());
+        }
+        if look.was_stopped {
+            self.stop_was_right(world, look, counted)
+        } else {
+            self.pass_was_right(world, look)
+        }
+    }
+
+    fn stop_was_right(&self, world: &World, look: &Look, counted: u64) -> Result<(), String> {
+        let (record, resource) = (&self.jobs[look.job], &self.resources[&look.resource]);
+        let kind = Kind::of(look.resource) as usize;
+        let (terms, reserve) = (record.terms[kind], World::reserve(look.resource));
+        // The counts know nothing of what has been freed since the last step.
+        let taken_since = count(world, look.resource) - resource.count_at_step + look.asked;
+        let headroom = resource.headroom_at_step.saturating_sub(taken_since);
+        let was_adopted =
+            self.counts_disk_since.is_none_or(|since| world.jobs[look.job].plan.starts_at <= since);
+        let most = counted + look.asked + if was_adopted { record.peak[kind] } else { 0 };
+        if terms.limit.is_some_and(|limit| most > limit) {
+            return Ok(());
+        }
+        require(reserve.is_reached(headroom), || {
+            format!("P3: job {} was stopped with room to spare", look.job)
+        })?;
+        let is_known_to_be_honest = record.view.knew_request && most <= terms.allowance;
+        require(!is_known_to_be_honest || headroom <= reserve.floor(), || {
+            format!("P2: job {} is within its request, and was stopped above the floor", look.job)
+        })
+    }
+
+    fn pass_was_right(&self, world: &World, look: &Look) -> Result<(), String> {
+        let (job, record) = (&world.jobs[look.job], &self.jobs[look.job]);
+        let (kind, reserve) = (Kind::of(look.resource), World::reserve(look.resource));
+        let short_since = self.resources[&look.resource].short_since;
+        if record.view.expired_at.zip(short_since).is_some_and(|(expired, since)| expired >= since)
+        {
+            return Ok(());
+        }
+        let headroom = world.headroom(look.resource).saturating_sub(look.asked);
+        require(headroom >= reserve.floor(), || {
+            format!(
+                "P1: job {} took {:?} below the floor, though no pause of its own had run out",
+                look.job, look.resource
+            )
+        })?;
+
+        // The use of a job that is older than the counts is known only once it has been measured.
+        let is_counted_whole =
+            self.counts_disk_since.is_some_and(|since| job.plan.starts_at > since);
+        let can_be_known =
+            kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
+        let used = record.view.used[kind as usize].min(job.uses(look.resource));
+        let is_over = used > record.terms[kind as usize].allowance + 2 * kind.unit();
+        require(!(can_be_known && is_over && headroom < reserve.0), || {
+            format!("P1: job {} is over, and took {:?} below the reserve", look.job, look.resource)
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! A pause has a cause and an end, and slows nothing that it need not.
+
+use super::{Promises, require};
+use crate::guard::simulation::TICK;
+use crate::guard::simulation::job::Phase;
+use crate::guard::simulation::story::Kind;
+use crate::guard::simulation::world::World;
+
+/// If its event is lost, a stop is found by the next step of a node at rest.
+const LONGEST_UNSEEN: u64 = 10_000 + TICK;
+
+impl Promises<'_> {
+    pub(super) fn pauses_end(&mut self, world: &World) -> Result<(), String> {
+        let has_room = world.resources().all(|resource| {
+            let asked: u64 = world.jobs.iter().map(|job| world.asked(job, resource)).sum();
+            !World::reserve(resource).is_reached(world.headroom(resource).saturating_sub(asked))
+        });
+        let has_just_stepped = self.steps.is_some_and(|(_, last)| last == world.time);
+        for (job, record) in world.jobs.iter().zip(&mut self.jobs) {
+            if job.phase != Phase::Running || !world.is_paused(job) || record.view.is_condemned {
+                record.paused_since = None;
+                continue;
+            }
+            let (index, since) = (job.index, *record.paused_since.get_or_insert(world.time));
+            match record.view.pause_seen_at {
+                Some(seen) => require(world.time - seen <= world.story.max_pause, || {
+                    format!("P4: job {index} stays paused past max_pause")
+                })?,
+                None => require(world.time - since <= LONGEST_UNSEEN, || {
+                    format!("P6: job {index} was left paused")
+                })?,
+            }
+            require(!(has_just_stepped && has_room && world.story.job_limit.is_none()), || {
+                format!("P3: job {index} is kept paused with room to spare")
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn throttled(&mut self, job: usize) -> Result<(), String> {
+        self.seen.throttles += 1;
+        let view = &self.jobs[job].view;
+        require(view.is_condemned || view.was_stopped_for_memory, || {
+            format!("P4: job {job} was throttled, though it is paused only for a partition")
+        })
+    }
+
+    pub(super) fn resumed(&mut self, world: &World, index: usize) -> Result<(), String> {
+        let (job, record) = (&world.jobs[index], &mut self.jobs[index]);
+        require(job.phase != Phase::Running || !record.view.is_condemned, || {
+            format!("P1: job {index} was resumed in spite of its verdict")
+        })?;
+        record.view.was_stopped_for_memory = false;
+        let lasted = record.view.pause_seen_at.take().map(|seen| world.time - seen);
+        if job.phase != Phase::Running || lasted.is_none_or(|lasted| lasted < world.story.max_pause)
+        {
+            return Ok(());
+        }
+        record.view.expired_at = Some(world.time);
+        self.seen.expired_pauses += 1;
+
+        // Where nothing is slow or goes wrong, the first pause to run out is never an offender's.
+        let story = world.story;
+        let is_smooth = story.mishaps.is_empty()
+            && story.max_pause >= 6000
+            && story.jobs.iter().all(|plan| plan.walk_takes < 1000 && plan.starts_at >= 1500)
+            && self.jobs.iter().all(|record| {
+                record.verdict_at.is_none()
+                    && record.view.expired_at.is_none_or(|at| at == world.time)
+            });
+        let escapes_on = Kind::ALL.into_iter().find(|&kind| {
+            let resource = kind.on(job.partition);
+            job.uses(resource) > self.jobs[index].terms[kind as usize].allowance
+                && self.resources[&resource]
+                    .short_since
+                    .is_some_and(|since| world.time - since >= story.max_pause)
+        });
+        require(!is_smooth || escapes_on.is_none(), || {
+            format!(
+                "P1: job {index} is over on {escapes_on:?} in a shortage, and was let go with no verdict"
+            )
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! A verdict falls on the right job, once, with its reason, and is carried out.
+
+use super::{Promises, require};
+use crate::guard::PendingOrder;
+use crate::guard::simulation::job::{Phase, TrueJob};
+use crate::guard::simulation::story::{Fault, Kind};
+use crate::guard::simulation::world::World;
+use crate::model::{Action, Cause, Entry, EntryKind, Resource};
+
+/// A walk's figure may convict for this long after the walk's end.
+const FRESH_FOR: u64 = 2000;
+const OVERDUE_AFTER: u64 = 30_000;
+/// A verdict is forced once it is overdue, and the scheduler has been answering for a while.
+const CARRIED_OUT_WITHIN: u64 = OVERDUE_AFTER + 10_000;
+
+impl Promises<'_> {
+    pub(super) fn entry(&mut self, world: &World, entry: &Entry) -> Result<(), String> {
+        if entry.kind == EntryKind::Notice && entry.message.contains("from before the restart") {
+            let index = TrueJob::named(entry.job.as_ref().unwrap().as_str());
+            let record = &mut self.jobs[index];
+            require(record.verdict_at.is_some(), || {
+                format!("P2: job {index} inherited another's verdict")
+            })?;
+            (record.verdict_at, record.view.is_condemned) = (Some(world.time), true);
+            self.seen.inherited_verdicts += 1;
+        }
+        if entry.kind != EntryKind::Verdict {
+            return Ok(());
+        }
+        let job = &world.jobs[TrueJob::named(entry.job.as_ref().unwrap().as_str())];
+        let is_named = |resource: &Resource| entry.resource.as_deref() == Some(resource.name());
+        let resource =
+            Kind::ALL.map(|kind| kind.on(job.partition)).into_iter().find(is_named).unwrap();
+        require(!self.jobs[job.index].view.is_condemned, || {
+            format!("P5: job {} got a second verdict", job.index)
+        })?;
+        match entry.cause.unwrap() {
+            Cause::Overcommitted => {
+                require(entry.action == Some(Action::Evict), || {
+                    "P2: an honest job was held".into()
+                })?;
+                self.eviction_is_right(world, job, resource)?;
+                self.seen.evictions += 1;
+            }
+            cause => {
+                self.hold_is_right(world, job, resource, cause)?;
+                self.seen.holds[Kind::of(resource) as usize] += 1;
+            }
+        }
+        let record = &mut self.jobs[job.index];
+        (record.verdict_at, record.view.is_condemned) = (Some(world.time), true);
+        Ok(())
+    }
+
+    fn hold_is_right(
+        &self,
+        world: &World,
+        job: &TrueJob,
+        resource: Resource,
+        cause: Cause,
+    ) -> Result<(), String> {
+        let (index, kind) = (job.index, Kind::of(resource));
+        let record = &self.jobs[index];
+        // Memory is read in the step itself. A walk takes its time.
+        let age = if kind == Kind::Memory { 0 } else { job.plan.walk_takes + FRESH_FOR + 100 };
+        let oldest_figure = world.time.saturating_sub(age);
+        if cause == Cause::JobLimit {
+            let was_past =
+                record.last_past_limit[kind as usize].is_some_and(|at| at >= oldest_figure);
+            return require(was_past, || {
+                format!("P3: job {index} was held for a limit that it is within")
+            });
+        }
+        let short_since = self.resources[&resource].short_since;
+        let asked: u64 = world.jobs.iter().map(|job| world.asked(job, resource)).sum();
+        let (headroom, reserve) = (world.headroom(resource), World::reserve(resource));
+        require(
+            short_since.is_some() || reserve.is_reached(headroom.saturating_sub(asked)),
+            || format!("P3: job {index} was held on a node with room"),
+        )?;
+        // A partition's trouble begins when its bytes or its inodes run short.
+        let of_the_partition =
+            self.resources.iter().filter(|(other, _)| other.partition() == resource.partition());
+        let trouble_since = of_the_partition.filter_map(|(_, record)| record.short_since).min();
+        let since = trouble_since.map_or(oldest_figure, |since| since.max(oldest_figure));
+        require(record.last_over[kind as usize].is_some_and(|at| at >= since), || {
+            format!(
+                "P2: job {index} was held for {resource:?}, though it has not been over in this shortage"
+            )
+        })?;
+
+        let leaving = world.jobs.iter().filter(|job| {
+            let record = &self.jobs[job.index];
+            record.view.is_condemned && record.verdict_at.is_some_and(|at| world.time - at < 60_000)
+        });
+        let arriving: u64 = leaving.map(|job| job.uses(resource)).sum();
+        require(kind != Kind::Memory || headroom + arriving < reserve.recovered() + asked, || {
+            format!("P2: job {index} went too, though earlier victims end the shortage")
+        })
+    }
+
+    fn eviction_is_right(
+        &self,
+        world: &World,
+        job: &TrueJob,
+        resource: Resource,
+    ) -> Result<(), String> {
+        let (index, reserve) = (job.index, World::reserve(resource));
+        require(reserve.floor_is_reached(world.headroom(resource)), || {
+            format!("P2: job {index} was evicted above the floor")
+        })?;
+        let is_to_blame = |other: &&TrueJob| {
+            let record = &self.jobs[other.index];
+            // A job whose request is not known yet is passed over if it holds a trifle.
+            let trifle = if record.view.knew_request { 0 } else { reserve.floor() };
+            other.phase == Phase::Running
+                && !record.view.is_condemned
+                && other.uses(resource)
+                    > record.terms[Kind::of(resource) as usize].allowance.max(trifle)
+        };
+        match world.jobs.iter().find(is_to_blame) {
+            Some(other) => {
+                Err(format!("P2: job {index} was evicted while job {} is over", other.index))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn published(&self, world: &World, pending: &[PendingOrder]) -> Result<(), String> {
+        let is_published =
+            |index| pending.iter().any(|pending| TrueJob::named(&pending.order.run) == index);
+        for PendingOrder { order, .. } in pending {
+            let index = TrueJob::named(&order.run);
+            require(
+                self.jobs[index].view.is_condemned
+                    && order.reason.starts_with("condor-watchdog: job "),
+                || format!("P5: job {index} is to be preempted, and the journal does not say why"),
+            )?;
+        }
+        for job in world.jobs.iter().filter(|job| job.phase == Phase::Running) {
+            require(!self.jobs[job.index].view.is_condemned || is_published(job.index), || {
+                format!("P5: the verdict on job {} was dropped", job.index)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn forced_out(&mut self, world: &World, index: usize) -> Result<(), String> {
+        self.seen.forced_out += 1;
+        require(
+            self.jobs[index].verdict_at.is_some_and(|at| world.time - at >= OVERDUE_AFTER),
+            || format!("P5: job {index} was forced out before the scheduler had had its chance"),
+        )
+    }
+
+    pub(super) fn verdicts_are_carried_out(&self, world: &World) -> Result<(), String> {
+        let outages =
+            world.story.mishaps.iter().filter(|mishap| mishap.fault == Fault::SchedulerIsDown);
+        let back_at = outages.map(|outage| outage.from + outage.lasts).max().unwrap_or_default();
+        for (job, record) in world.jobs.iter().zip(&self.jobs) {
+            let Some(verdict_at) = record.verdict_at.filter(|_| record.view.is_condemned) else {
+                continue;
+            };
+            require(
+                job.phase != Phase::Running
+                    || world.time < verdict_at.max(back_at) + CARRIED_OUT_WITHIN,
+                || format!("P6: job {} is still frozen long after its verdict", job.index),
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! What happens on one node. Times are in milliseconds, and sizes in MiB or in 16 inodes.
+
+use std::fmt;
+
+use proptest::prelude::*;
+
+use super::TICK;
+use crate::model::Resource;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Memory,
+    Disk,
+    Inodes,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Memory, Self::Disk, Self::Inodes];
+
+    pub fn on(self, partition: usize) -> Resource {
+        match self {
+            Self::Memory => Resource::Memory,
+            Self::Disk => Resource::Disk(partition),
+            Self::Inodes => Resource::Inodes(partition),
+        }
+    }
+
+    pub fn of(resource: Resource) -> Self {
+        match resource {
+            Resource::Memory => Self::Memory,
+            Resource::Disk(_) => Self::Disk,
+            Resource::Inodes(_) => Self::Inodes,
+        }
+    }
+
+    /// What a size of 1 in a story stands for.
+    pub fn unit(self) -> u64 {
+        if self == Self::Inodes { 16 } else { 1 << 20 }
+    }
+}
+
+/// A job does these in turn, and then idles.
+#[derive(Clone, Copy, Debug)]
+pub enum Act {
+    Take {
+        kind: Kind,
+        size: u64,
+        per_tick: u64,
+    },
+    /// In one call, which the gate can hold.
+    TakeAtOnce {
+        kind: Kind,
+        size: u64,
+    },
+    /// Another thread starts to take memory inside one call, which only a throttle slows.
+    Lock {
+        size: u64,
+    },
+    Free {
+        kind: Kind,
+        percent: u64,
+    },
+    Rest {
+        time: u64,
+    },
+    Exit,
+}
+
+#[derive(Clone, Debug)]
+pub struct JobPlan {
+    pub starts_at: u64,
+    pub partition: usize,
+    pub has_second_cgroup: bool,
+    /// Of memory and of disk alike.
+    pub request: u64,
+    pub walk_takes: u64,
+    /// How long its cgroup and files outlast its processes.
+    pub lingers_for: u64,
+    pub acts: Vec<Act>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    WalksFail,
+    WalksAreCutShort,
+    EventsAreLost,
+    SchedulerIsDown,
+    VerdictsAreLost,
+    DaemonIsDown,
+    /// Something that is no job takes this much each tick, on the first partition.
+    OutsideTakes(Kind, u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mishap {
+    pub fault: Fault,
+    pub from: u64,
+    pub lasts: u64,
+}
+
+#[derive(Clone)]
+pub struct Story {
+    pub lasts: u64,
+    pub max_pause: u64,
+    /// As a multiple of the request.
+    pub job_limit: Option<u64>,
+    pub partitions: usize,
+    /// How much of each resource is in use before the story begins, in percent.
+    pub used_outside: u64,
+    pub survey_takes: u64,
+    pub verdict_takes: u64,
+    pub jobs: Vec<JobPlan>,
+    pub mishaps: Vec<Mishap>,
+}
+
+impl Story {
+    pub fn faults_at(&self, time: u64) -> impl Iterator<Item = Fault> {
+        let is_on =
+            move |mishap: &&Mishap| (mishap.from..mishap.from + mishap.lasts).contains(&time);
+        self.mishaps.iter().filter(is_on).map(|mishap| mishap.fault)
+    }
+
+    pub fn has(&self, fault: Fault, time: u64) -> bool {
+        self.faults_at(time).any(|present| present == fault)
+    }
+}
+
+/// One line for the node, and one for each job and each mishap.
+impl fmt::Debug for Story {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            lasts,
+            max_pause,
+            job_limit,
+            partitions,
+            used_outside,
+            survey_takes,
+            verdict_takes,
+            ..
+        } = self;
+        writeln!(
+            f,
+            "{lasts} ms on a node with {partitions} partitions, {used_outside}% used outside the \
+             jobs; max_pause {max_pause}, job_limit {job_limit:?}; a survey takes {survey_takes}, \
+             and a verdict {verdict_takes}"
+        )?;
+        for (index, job) in self.jobs.iter().enumerate() {
+            writeln!(f, "  job {index}: {job:?}")?;
+        }
+        self.mishaps.iter().try_for_each(|mishap| writeln!(f, "  {mishap:?}"))
+    }
+}
+
+fn time(least: u64, most: u64) -> impl Strategy<Value = u64> + Clone {
+    (least / TICK..=most / TICK).prop_map(|ticks| ticks * TICK)
+}
+
+fn any_kind() -> impl Strategy<Value = Kind> {
+    prop_oneof![2 => Just(Kind::Memory), 4 => Just(Kind::Disk), 1 => Just(Kind::Inodes)]
+}
+
+fn any_act() -> impl Strategy<Value = Act> {
+    let size = || prop_oneof![2 => 1..200_u64, 3 => 200..700_u64, 1 => 700..3000_u64];
+    let gated_kind = prop_oneof![Just(Kind::Memory), Just(Kind::Disk)];
+    prop_oneof![
+        2 => time(0, 4000).prop_map(|time| Act::Rest { time }),
+        8 => (any_kind(), size(), 2..60_u64).prop_map(|(kind, size, per_tick)| Act::Take { kind, size, per_tick }),
+        1 => (gated_kind, size()).prop_map(|(kind, size)| Act::TakeAtOnce { kind, size }),
+        1 => (1..300_u64).prop_map(|size| Act::Lock { size }),
+        3 => (any_kind(), 50..=100_u64).prop_map(|(kind, percent)| Act::Free { kind, percent }),
+        1 => Just(Act::Exit),
+    ]
+}
+
+fn any_job() -> impl Strategy<Value = JobPlan> {
+    let walk_takes = prop_oneof![2 => time(0, 300), 1 => time(1000, 9000)];
+    let partition = prop_oneof![4 => Just(0), 1 => Just(1)];
+    let acts = prop::collection::vec(any_act(), 1..6);
+    (
+        time(0, 4000),
+        partition,
+        prop::bool::weighted(0.15),
+        20..900_u64,
+        walk_takes,
+        time(0, 3000),
+        acts,
+    )
+        .prop_map(
+            |(starts_at, partition, has_second_cgroup, request, walk_takes, lingers_for, acts)| {
+                JobPlan {
+                    starts_at,
+                    partition,
+                    has_second_cgroup,
+                    request,
+                    walk_takes,
+                    lingers_for,
+                    acts,
+                }
+            },
+        )
+}
+
+fn any_mishap() -> impl Strategy<Value = Mishap> {
+    let fault = prop_oneof![
+        Just(Fault::WalksFail),
+        Just(Fault::WalksAreCutShort),
+        Just(Fault::EventsAreLost),
+        Just(Fault::SchedulerIsDown),
+        Just(Fault::VerdictsAreLost),
+        Just(Fault::DaemonIsDown),
+        (any_kind(), 1..30_u64).prop_map(|(kind, per_tick)| Fault::OutsideTakes(kind, per_tick)),
+    ];
+    let lasts = prop_oneof![3 => time(TICK, 8000), 1 => time(8000, 100_000)];
+    (fault, time(0, 10_000), lasts).prop_map(|(fault, from, lasts)| Mishap { fault, from, lasts })
+}
+
+pub fn any() -> impl Strategy<Value = Story> {
+    // Few stories need to be long enough for a verdict to become overdue, and those are slow.
+    let lasts = prop_oneof![15 => time(1000, 20_000), 1 => time(60_000, 90_000)];
+    let node =
+        (lasts, time(1000, 8000), prop::option::weighted(0.2, 1..4_u64), 1..=2_usize, 0..70_u64);
+    let delays = (time(TICK, 1000), prop_oneof![3 => time(TICK, 5000), 1 => time(5000, 100_000)]);
+    let (jobs, mishaps) =
+        (prop::collection::vec(any_job(), 1..6), prop::collection::vec(any_mishap(), 0..3));
+    (node, delays, jobs, mishaps).prop_map(
+        |(node, (survey_takes, verdict_takes), jobs, mishaps)| {
+            let (lasts, max_pause, job_limit, partitions, used_outside) = node;
+            Story {
+                lasts,
+                max_pause,
+                job_limit,
+                partitions,
+                used_outside,
+                survey_takes,
+                verdict_takes,
+                jobs,
+                mishaps,
+            }
+        },
+    )
+}

@@ -1,0 +1,224 @@
+//! The node as it really is, and what its jobs do in one tick.
+
+use super::TICK;
+use super::job::{Phase, TrueJob};
+use super::kernel::{Kernel, Pages};
+use super::story::{Act, Fault, Kind, Story};
+use crate::model::{CgroupId, Level, Reserve, Resource};
+
+/// Sizes are in a story's units.
+const MEMORY: u64 = 2048;
+const PARTITION: u64 = 1024;
+/// The probes look at their lines once for this much.
+const BATCH: u64 = 2;
+const LOCKED_PER_TICK: u64 = 10;
+
+/// One look of the probes at a job's lines, for the promises to judge.
+pub struct Look {
+    pub job: usize,
+    pub resource: Resource,
+    /// What a call at the gate asks for, on top of what the job has.
+    pub asked: u64,
+    pub was_stopped: bool,
+}
+
+pub struct World<'a> {
+    pub story: &'a Story,
+    pub time: u64,
+    pub jobs: Vec<TrueJob<'a>>,
+    pub kernel: Kernel,
+    /// By `Kind`: what `Fault::OutsideTakes` has added.
+    outside: [u64; 3],
+}
+
+/// Is told of each look, and may find that it broke a promise.
+pub type Witness<'w> = dyn FnMut(&World, Look) -> Result<(), String> + 'w;
+
+impl<'a> World<'a> {
+    pub fn new(story: &'a Story) -> Self {
+        let plans = story.jobs.iter().enumerate();
+        let jobs = plans.map(|(index, plan)| TrueJob::new(plan, index, story.partitions)).collect();
+        Self { story, time: 0, jobs, kernel: Kernel::default(), outside: [0; 3] }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.story.has(fault, self.time)
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = Resource> + use<> {
+        let on_disk = (0..self.story.partitions)
+            .flat_map(|index| [Resource::Disk(index), Resource::Inodes(index)]);
+        [Resource::Memory].into_iter().chain(on_disk)
+    }
+
+    pub fn total(resource: Resource) -> u64 {
+        Kind::of(resource).unit() * if resource == Resource::Memory { MEMORY } else { PARTITION }
+    }
+
+    /// The daemon's configuration says the same.
+    pub fn reserve(resource: Resource) -> Reserve {
+        Reserve(Self::total(resource) / 8)
+    }
+
+    pub fn level(&self, resource: Resource) -> Level {
+        let total = Self::total(resource);
+        let mut used = total * self.story.used_outside / 100;
+        if resource.partition().is_none_or(|partition| partition == 0) {
+            used += self.outside[Kind::of(resource) as usize];
+        }
+        used += self.jobs.iter().map(|job| job.uses(resource)).sum::<u64>();
+        Level { total, free: total - used }
+    }
+
+    pub fn headroom(&self, resource: Resource) -> u64 {
+        self.level(resource).free
+    }
+
+    pub fn pages(&self) -> Pages {
+        let Level { total, free } = self.level(Resource::Memory);
+        Pages { available: free, held: total - free }
+    }
+
+    pub fn is_paused(&self, job: &TrueJob) -> bool {
+        job.cgroup_ids().any(|cgroup| self.kernel.is_paused(cgroup))
+    }
+
+    /// What the job's call at the gate asks of this resource.
+    pub fn asked(&self, job: &TrueJob, resource: Resource) -> u64 {
+        let calls = job.cgroup_ids().filter_map(|cgroup| self.kernel.held_call(cgroup));
+        calls.filter(|call| call.target == resource.target()).map(|call| call.length).sum()
+    }
+
+    pub fn kill(&mut self, index: usize) {
+        let job = &mut self.jobs[index];
+        if job.phase == Phase::Running {
+            job.phase = Phase::Dead { since: self.time };
+            job.free(Kind::Memory, 100);
+            job.cgroup_ids().for_each(|cgroup| self.kernel.end_threads(cgroup));
+        }
+    }
+
+    pub fn tick(&mut self, witness: &mut Witness) -> Result<(), String> {
+        self.time += TICK;
+        self.kernel.loses_events = self.has(Fault::EventsAreLost);
+        for fault in self.story.faults_at(self.time) {
+            if let Fault::OutsideTakes(kind, size) = fault {
+                let amount = (size * kind.unit()).min(self.headroom(kind.on(0)));
+                self.outside[kind as usize] += amount;
+                self.kernel.count(None, kind.on(0), amount);
+                self.kernel.is_due(None, kind.on(0), 0, self.pages());
+            }
+        }
+        for index in 0..self.jobs.len() {
+            let job = &mut self.jobs[index];
+            match job.phase {
+                Phase::Queued if self.time >= job.plan.starts_at => {
+                    job.phase = Phase::Running;
+                    for cgroup in job.cgroup_ids() {
+                        self.kernel.make_cgroup(cgroup);
+                        // No process starts without a page.
+                        self.kernel.count(Some(cgroup), Resource::Memory, 4096);
+                    }
+                }
+                Phase::Running => self.run(index, witness)?,
+                Phase::Dead { since } if self.time >= since + job.plan.lingers_for => {
+                    (job.phase, job.used) = (Phase::Gone, [0; 3]);
+                    job.cgroup_ids().for_each(|cgroup| self.kernel.remove_cgroup(cgroup));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, index: usize, witness: &mut Witness) -> Result<(), String> {
+        let job = &mut self.jobs[index];
+        let (first, cgroup) = (job.first_cgroup(), job.acting_cgroup());
+        if job.still_to_lock > 0 && !self.kernel.is_throttled(first) {
+            let size = job.still_to_lock.min(LOCKED_PER_TICK);
+            job.still_to_lock -= size;
+            self.take_batch(index, first, Kind::Memory, size, witness)?;
+        }
+        let job = &mut self.jobs[index];
+        let Some(act) = job.act().filter(|_| !self.kernel.is_paused(cgroup)) else { return Ok(()) };
+        let is_done = match act {
+            Act::Take { kind, size, per_tick } => {
+                let goal = size.min(job.progress + per_tick);
+                while self.jobs[index].progress < goal && !self.kernel.is_paused(cgroup) {
+                    let batch = BATCH.min(goal - self.jobs[index].progress);
+                    self.jobs[index].progress += batch;
+                    self.take_batch(index, cgroup, kind, batch, witness)?;
+                }
+                self.jobs[index].progress == size
+            }
+            Act::TakeAtOnce { kind, size } => self.call(index, cgroup, kind, size, witness)?,
+            Act::Lock { size } => {
+                job.still_to_lock += size;
+                true
+            }
+            Act::Free { kind, percent } => {
+                job.free(kind, percent);
+                true
+            }
+            Act::Rest { time } => {
+                job.progress += TICK;
+                job.progress >= time
+            }
+            Act::Exit => {
+                self.kill(index);
+                true
+            }
+        };
+        if is_done {
+            self.jobs[index].finish_act();
+        }
+        Ok(())
+    }
+
+    /// The job gets no more than there is. As in the kernel, all that it asked for is counted.
+    fn give(&mut self, index: usize, cgroup: CgroupId, kind: Kind, size: u64) -> Resource {
+        let (resource, amount) = (kind.on(self.jobs[index].partition), size * kind.unit());
+        let headroom = self.headroom(resource);
+        self.jobs[index].add(cgroup, kind, amount.min(headroom));
+        self.kernel.count(Some(cgroup), resource, amount);
+        resource
+    }
+
+    fn take_batch(
+        &mut self,
+        job: usize,
+        cgroup: CgroupId,
+        kind: Kind,
+        size: u64,
+        witness: &mut Witness,
+    ) -> Result<(), String> {
+        let resource = self.give(job, cgroup, kind, size);
+        let was_stopped = self.kernel.is_due(Some(cgroup), resource, 0, self.pages());
+        if was_stopped {
+            self.kernel.stop(cgroup, resource);
+        }
+        witness(self, Look { job, resource, asked: 0, was_stopped })
+    }
+
+    /// Returns whether the call ran.
+    fn call(
+        &mut self,
+        job: usize,
+        cgroup: CgroupId,
+        kind: Kind,
+        size: u64,
+        witness: &mut Witness,
+    ) -> Result<bool, String> {
+        let (resource, asked) = (kind.on(self.jobs[job].partition), size * kind.unit());
+        if !self.kernel.take_pass(cgroup) {
+            let was_stopped = self.kernel.is_due(Some(cgroup), resource, asked, self.pages());
+            witness(self, Look { job, resource, asked, was_stopped })?;
+            if was_stopped {
+                self.kernel.hold_call(cgroup, resource, asked);
+                return Ok(false);
+            }
+        }
+        self.give(job, cgroup, kind, size);
+        Ok(true)
+    }
+}
