@@ -192,7 +192,7 @@ impl Guard {
 
     /// The node as the policy would see it now.
     pub fn snapshot(&self, now: Instant) -> Snapshot {
-        let mut snapshot = snapshot::take(&self.node, &self.discovery, now);
+        let mut snapshot = snapshot::take(&self.node, self.discovery.obstacle().is_none(), now);
         snapshot::keep_those_in_play(&mut snapshot, &self.node);
         snapshot
     }

@@ -6,14 +6,13 @@ use std::time::Instant;
 use super::evidence::DiskAccount;
 use super::jobs::{Job, Paused};
 use super::node::Node;
-use super::plan::discovery::Discovery;
 use crate::model::{
     Ask, Decision, JobKey, JobSummary, Moment, Pause, Resource, Snapshot, Supply, Usage,
 };
 
 /// With every job that is not leaving, whether or not it can be judged.
-pub fn take(node: &Node, discovery: &Discovery, now: Instant) -> Snapshot {
-    let scheduler_would_act = discovery.obstacle().is_none() || !node.enforces();
+pub fn take(node: &Node, scheduler_listens: bool, now: Instant) -> Snapshot {
+    let scheduler_would_act = scheduler_listens || !node.enforces();
     let supply = |resource| {
         let (level, reserve) = node.level(resource);
         let (mut lingering, mut arriving, mut users) = (0, 0, Vec::new());

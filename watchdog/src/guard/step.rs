@@ -136,7 +136,8 @@ impl Guard {
     }
 
     fn judge(&mut self, effects: &mut Vec<Effect>) -> Judgement {
-        let mut snapshot = snapshot::take(&self.node, &self.discovery, self.step.began);
+        let mut snapshot =
+            snapshot::take(&self.node, self.discovery.obstacle().is_none(), self.step.began);
         let moment = self.is_recorded.then(|| snapshot::moment(&self.node, &snapshot));
         snapshot::keep_those_in_play(&mut snapshot, &self.node);
         let decisions = self.policy.decide(&snapshot);

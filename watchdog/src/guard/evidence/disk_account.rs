@@ -1,13 +1,15 @@
 //! What is known of one job's scratch directory, and when it is worth walking again.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use watchdog_ebpf::Counts;
 
 use super::rates::count_of;
 use super::trend::Trend;
-use crate::model::{Bytes, DiskUse, Figure, Resource, WalkId, WalkReport};
+use crate::model::{Bytes, CgroupId, DiskUse, Figure, Resource, WalkId, WalkReport};
 
 /// A walk's result may convict for this long.
 const FRESH_FOR: Duration = Duration::from_secs(2);
@@ -35,12 +37,16 @@ pub enum Need {
     Verdict,
 }
 
-#[derive(Clone, Copy)]
+/// The counts of the cgroups that are not yet known to be any claim's.
+pub type UnclaimedCounts = Rc<BTreeMap<CgroupId, Counts>>;
+
+#[derive(Clone)]
 struct Walk {
     id: WalkId,
     begun: Instant,
-    /// The probes' counts at that time.
+    /// These two are as of that time.
     counts: Counts,
+    unclaimed: UnclaimedCounts,
 }
 
 /// How the present figure came about.
@@ -50,8 +56,13 @@ struct Origin {
     /// A write is counted at its start, so a walk can come before most of its bytes. This is the
     /// last sign of one, which may since have ended or only stalled.
     long_write_seen: Option<Instant>,
-    /// The bytes and the inodes that the job is taken to have held when the walk began.
-    presumed: [u64; 2],
+}
+
+/// The last walk that was complete, and what it found.
+struct Basis {
+    walk: Walk,
+    bytes: u64,
+    inodes: u64,
 }
 
 /// Every walk since `since` has failed, or was cut short.
@@ -67,6 +78,7 @@ pub struct DiskAccount {
     pub partition: usize,
     figure: Figure<DiskUse>,
     origin: Option<Origin>,
+    basis: Option<Basis>,
     running: Option<Walk>,
     failures: Option<Failures>,
     /// As of the last step.
@@ -90,6 +102,7 @@ impl DiskAccount {
             partition,
             figure: Figure::Unknown,
             origin: None,
+            basis: None,
             running: None,
             failures: None,
             need: Need::Routine,
@@ -100,16 +113,27 @@ impl DiskAccount {
         }
     }
 
-    /// For a job whose counts have started anew, and stand at `counts` now. The last walk may have
-    /// found all of those, and an honest job must not be braked for the same blocks twice.
-    pub fn with_new_counts(mut self, counts: &Counts) -> Self {
-        if let Some(origin) = &mut self.origin {
-            let [bytes, inodes] = origin.presumed;
-            origin.presumed =
-                [bytes.saturating_sub(counts.written), inodes.saturating_sub(counts.files)];
-            origin.walk.counts = Counts::ZERO;
+    /// For a job whose counts start again from zero.
+    pub fn restart_counts(&mut self) {
+        self.walks().for_each(|walk| walk.counts = Counts::ZERO);
+        (self.running, self.is_suspect) = (None, true);
+    }
+
+    /// For a cgroup that has turned out to be the job's. What it wrote before a walk began is in that
+    /// walk's figure, and an honest job must not be braked for the same blocks twice.
+    pub fn take_in(&mut self, cgroup: CgroupId) {
+        for walk in self.walks() {
+            if let Some(counts) = walk.unclaimed.get(&cgroup) {
+                walk.counts.written += counts.written;
+                walk.counts.files += counts.files;
+            }
         }
-        Self { running: None, is_suspect: true, ..self }
+    }
+
+    fn walks(&mut self) -> impl Iterator<Item = &mut Walk> {
+        let origin = self.origin.iter_mut().map(|origin| &mut origin.walk);
+        let basis = self.basis.iter_mut().map(|basis| &mut basis.walk);
+        origin.chain(basis).chain(&mut self.running)
     }
 
     pub fn figure(&self) -> &Figure<DiskUse> {
@@ -137,8 +161,14 @@ impl DiskAccount {
     /// What the job's lines take it to have held at `count_then`. A part of a walk is too little
     /// for that, so the last complete figure and the counts since stand in for the rest.
     pub fn presumed_then(&self, resource: Resource) -> u64 {
-        let index = usize::from(matches!(resource, Resource::Inodes(_)));
-        self.origin.as_ref().map_or(0, |origin| origin.presumed[index])
+        let by_count = match &self.basis {
+            Some(Basis { walk, bytes, inodes }) => {
+                let found = if let Resource::Inodes(_) = resource { inodes } else { bytes };
+                found + self.count_then(resource).saturating_sub(count_of(resource, &walk.counts))
+            }
+            None => self.count_then(resource),
+        };
+        self.amount(resource).map_or(by_count, |amount| amount.max(by_count))
     }
 
     pub fn added_since(&self, resource: Resource, counts: &Counts) -> u64 {
@@ -169,11 +199,11 @@ impl DiskAccount {
     }
 
     pub fn is_awaited(&self, now: Instant) -> bool {
-        self.running.is_some_and(|walk| now - walk.begun < PATIENCE)
+        self.running.as_ref().is_some_and(|walk| now - walk.begun < PATIENCE)
     }
 
     pub fn running_walk(&self) -> Option<WalkId> {
-        self.running.map(|walk| walk.id)
+        self.running.as_ref().map(|walk| walk.id)
     }
 
     pub fn keeps_failing(&self, now: Instant) -> bool {
@@ -199,7 +229,7 @@ impl DiskAccount {
     }
 
     fn rest_after(&self, origin: &Origin, counts: &Counts) -> Option<Duration> {
-        let Origin { walk, arrived, long_write_seen, .. } = origin;
+        let Origin { walk, arrived, long_write_seen } = origin;
         let took = *arrived - walk.begun;
         let has_written =
             (walk.counts.written, walk.counts.files) != (counts.written, counts.files);
@@ -217,26 +247,33 @@ impl DiskAccount {
         }
     }
 
-    pub fn start_walk(&mut self, id: WalkId, counts: Counts, now: Instant) {
-        self.running = Some(Walk { id, begun: now, counts });
+    pub fn start_walk(
+        &mut self,
+        id: WalkId,
+        counts: Counts,
+        unclaimed: UnclaimedCounts,
+        now: Instant,
+    ) {
+        self.running = Some(Walk { id, begun: now, counts, unclaimed });
         self.is_suspect = false;
     }
 
     /// A failed walk leaves the last figure as it is, to grow stale.
     pub fn take_report(&mut self, id: WalkId, report: WalkReport, now: Instant) {
-        let Some(walk) = self.running.filter(|walk| walk.id == id) else { return };
+        let Some(walk) = self.running.clone().filter(|walk| walk.id == id) else { return };
         if report.is_last() {
             self.running = None;
             let since = self.failures.map_or(now, |failures| failures.since);
             let failures = Failures { since, last_ended: now, last_took: now - walk.begun };
             self.failures = (!matches!(report, WalkReport::Complete(_))).then_some(failures);
         }
+        let begun = walk.begun;
         match report {
             WalkReport::Complete(found) => {
-                self.adopt(walk, Figure::Complete { found, begun: walk.begun }, now);
+                self.adopt(walk, Figure::Complete { found, begun }, now);
             }
             WalkReport::Progress(found) | WalkReport::CutShort(found) if self.is_news(&found) => {
-                self.adopt(walk, Figure::Partial { found, begun: walk.begun }, now);
+                self.adopt(walk, Figure::Partial { found, begun }, now);
             }
             _ => {}
         }
@@ -258,14 +295,11 @@ impl DiskAccount {
         self.bytes.record(now, found.bytes as i64);
         self.inodes.record(now, found.inodes as i64);
         let long_write_seen = self.long_write_seen(&walk.counts, found, now);
-        let presumed =
-            [Resource::Disk(self.partition), Resource::Inodes(self.partition)].map(|resource| {
-                let by_count =
-                    self.presumed_then(resource) + self.added_since(resource, &walk.counts);
-                let amount = amount_in(found, resource);
-                if figure.is_complete() { amount } else { amount.max(by_count) }
-            });
-        self.origin = Some(Origin { walk, arrived: now, long_write_seen, presumed });
+        if figure.is_complete() {
+            self.basis =
+                Some(Basis { walk: walk.clone(), bytes: found.bytes, inodes: found.inodes });
+        }
+        self.origin = Some(Origin { walk, arrived: now, long_write_seen });
         self.figure = figure;
     }
 

@@ -12,7 +12,7 @@ mod thrashing;
 mod trend;
 mod xfs_loans;
 
-pub use disk_account::{DiskAccount, Need};
+pub use disk_account::{DiskAccount, Need, UnclaimedCounts};
 pub use history::History;
 pub use memory_account::MemoryAccount;
 pub use outside::{Holding, Outside};

@@ -64,9 +64,12 @@ impl Cgroups {
         Some(member)
     }
 
-    /// Takes one reading for each member, and returns the job's counts.
-    pub fn take_counts(&mut self, readings: &mut impl Iterator<Item = Option<Counts>>) -> Counts {
-        let mut total = self.of_former_members;
+    pub fn counts(&self) -> Counts {
+        self.members.iter().map(|member| member.counts).fold(self.of_former_members, sum)
+    }
+
+    /// Takes one reading for each member.
+    pub fn take_counts(&mut self, readings: &mut impl Iterator<Item = Option<Counts>>) {
         for member in &mut self.members {
             let reading = readings.next().flatten();
             member.is_counted = reading.is_some();
@@ -75,9 +78,7 @@ impl Cgroups {
                 member.lines = None;
             }
             member.counts = reading.unwrap_or(member.counts);
-            total = sum(total, member.counts);
         }
-        total
     }
 
     /// For when the probes drop the job, or take it up again from nothing.

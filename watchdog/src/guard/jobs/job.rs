@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use watchdog_ebpf::Counts;
 
-use super::cgroups::Cgroups;
+use super::cgroups::{Cgroups, Member};
 use super::life::Life;
 use super::paused::Paused;
 use crate::guard::evidence::{
@@ -87,6 +87,14 @@ impl Job {
         }
     }
 
+    pub fn add_cgroup(&mut self, member: Member) {
+        if let Some(disk) = &mut self.disk {
+            disk.take_in(member.cgroup.id);
+        }
+        self.cgroups.add(member);
+        self.counts = self.cgroups.counts();
+    }
+
     pub fn take_claim(&mut self, claim: Claim, as_of: Instant) {
         if claim.has_process && claim.cgroups.is_empty() {
             self.without_cgroup_since.get_or_insert(as_of);
@@ -114,7 +122,7 @@ impl Job {
         self.is_exempt = is_exempt;
         self.cgroups.forget_counts();
         self.counts = Counts::ZERO;
-        self.disk = self.disk.take().map(|disk| disk.with_new_counts(&Counts::ZERO));
+        self.disk.iter_mut().for_each(DiskAccount::restart_counts);
         self.forget_verdict();
     }
 
@@ -241,7 +249,8 @@ impl Job {
         readings: &mut impl Iterator<Item = Option<Counts>>,
         now: Instant,
     ) {
-        self.counts = self.cgroups.take_counts(readings);
+        self.cgroups.take_counts(readings);
+        self.counts = self.cgroups.counts();
         self.rates.follow(self.counts, now);
     }
 

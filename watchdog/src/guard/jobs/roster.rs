@@ -7,7 +7,7 @@ use watchdog_ebpf::JobLines;
 
 use super::cgroups::Member;
 use super::job::Job;
-use crate::guard::evidence::Partitions;
+use crate::guard::evidence::{Partitions, UnclaimedCounts};
 use crate::model::{Cgroup, CgroupId, Claim, JobKey, MountId};
 
 #[derive(Default)]
@@ -32,6 +32,13 @@ impl Roster {
     /// Those that still have a process, or have yet to get one.
     pub fn present(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values().filter(|job| !job.life.has_ended())
+    }
+
+    pub fn unclaimed_counts(&self) -> UnclaimedCounts {
+        let unclaimed = self.jobs.values().filter(|job| job.claim.is_none());
+        let members = unclaimed.flat_map(|job| &job.cgroups.members);
+        let writers = members.filter(|member| member.counts.written + member.counts.files > 0);
+        UnclaimedCounts::new(writers.map(|member| (member.cgroup.id, member.counts)).collect())
     }
 
     fn member(&mut self, cgroup: CgroupId) -> Option<&mut Member> {
@@ -71,7 +78,7 @@ impl Roster {
     fn give(&mut self, member: Member, key: JobKey) {
         if let Some(job) = self.jobs.get_mut(&key) {
             self.owners.insert(member.cgroup.id, key);
-            job.cgroups.add(member);
+            job.add_cgroup(member);
         }
     }
 
@@ -139,37 +146,16 @@ impl Roster {
         // If a cgroup went while the question was out, the claim may be its successor's.
         let owners: Vec<_> =
             claim.cgroups.iter().map(|&id| self.key_of(id)).collect::<Option<_>>()?;
-        let holder = match same_run.filter(|key| owners.contains(key)) {
-            Some(holder) => holder,
-            None => {
-                let unclaimed = owners.iter().copied().find(|key| self.jobs[key].claim.is_none());
-                // Otherwise a cgroup with an unkillable process in it has passed to the slot's next job.
-                let holder = unclaimed.unwrap_or_else(|| self.add(Job::new(false, now)));
-                if let Some(earlier) = same_run {
-                    self.carry_over(earlier, holder, now);
-                }
-                holder
-            }
-        };
+        // The run may be known already: from its input, or from before a checkpoint. If each owner
+        // has another claim, a cgroup with an unkillable process has passed to the slot's next job.
+        let unclaimed = owners.iter().copied().find(|key| self.jobs[key].claim.is_none());
+        let holder = same_run.or(unclaimed).unwrap_or_else(|| self.add(Job::new(false, now)));
         for (&cgroup, owner) in claim.cgroups.iter().zip(owners) {
             if owner != holder {
                 self.move_cgroup(cgroup, owner, holder, now);
             }
         }
         Some(holder)
-    }
-
-    /// The run was known before it had these cgroups: from its input, or before a checkpoint.
-    fn carry_over(&mut self, earlier: JobKey, holder: JobKey, now: Instant) {
-        let Some(earlier) = self.jobs.remove(&earlier) else { return };
-        for member in earlier.cgroups.members {
-            self.give(member, holder);
-        }
-        let Some(job) = self.jobs.get_mut(&holder) else { return };
-        if let Some(verdict) = earlier.life.pending_verdict() {
-            job.condemn(verdict.order.clone(), now);
-        }
-        job.disk = earlier.disk.map(|disk| disk.with_new_counts(&job.counts));
     }
 
     fn move_cgroup(&mut self, cgroup: CgroupId, from: JobKey, to: JobKey, now: Instant) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::budget::Budget;
 use crate::guard::effect::Effect;
-use crate::guard::evidence::{DiskAccount, Need};
+use crate::guard::evidence::{DiskAccount, Need, UnclaimedCounts};
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
@@ -20,6 +20,8 @@ pub struct Walks {
     started: u64,
     /// The routine walks that are due, but wait for a running one to end.
     waiting: VecDeque<JobKey>,
+    /// As of the last step that started a walk.
+    unclaimed: UnclaimedCounts,
 }
 
 /// What is going on at one partition.
@@ -59,6 +61,9 @@ impl Walks {
         }
         due.sort_unstable();
 
+        if !due.is_empty() {
+            self.unclaimed = node.roster.unclaimed_counts();
+        }
         self.waiting.clear();
         for (Reverse(need), _, key, replaces_one) in due {
             let most = if need == Need::Routine { MOST_ROUTINE_WALKS } else { MOST_WALKS };
@@ -107,7 +112,7 @@ impl Walks {
         effects.extend(disk.running_walk().map(Effect::AbandonWalk));
         self.started += 1;
         let id = WalkId { job: key, serial: self.started };
-        disk.start_walk(id, job.counts, now);
+        disk.start_walk(id, job.counts, self.unclaimed.clone(), now);
         effects.push(Effect::StartWalk(WalkRequest {
             id,
             scratch: disk.path.clone(),

@@ -47,7 +47,9 @@ impl Promises<'_> {
 
     pub(super) fn resumed(&mut self, world: &World, index: usize) -> Result<(), String> {
         let (job, record) = (&world.jobs[index], &mut self.jobs[index]);
-        require(job.phase != Phase::Running || !record.view.is_condemned, || {
+        // A job can be condemned for its scratch directory before its cgroup has been matched.
+        let must_stay = record.view.is_condemned && record.view.has_request;
+        require(job.phase != Phase::Running || !must_stay, || {
             format!("P1: job {index} was resumed in spite of its verdict")
         })?;
         record.view.was_stopped_for_memory = false;
