@@ -200,6 +200,23 @@ fn any_job() -> impl Strategy<Value = JobPlan> {
         )
 }
 
+/// One job is slow to walk, and has deleted its large temporary files by the time the other grows.
+/// Random acts would seldom line up like that.
+fn tidy_job_and_late_grower() -> impl Strategy<Value = Vec<JobPlan>> {
+    let sizes = (200..500_u64, 500..900_u64);
+    (any_job(), any_job(), sizes, time(3000, 9000), time(500, 3000)).prop_map(
+        |(tidy, grower, (temporary, kept), walk_takes, rest)| {
+            let take = |size| Act::Take { kind: Kind::Disk, size, per_tick: 60 };
+            let delete = Act::Free { kind: Kind::Disk, percent: 100 };
+            let acts = vec![take(temporary), Act::Rest { time: rest }, delete];
+            let tidy = JobPlan { request: 100, walk_takes, acts, ..tidy };
+            let acts = vec![Act::Rest { time: rest + 500 }, take(kept)];
+            let (starts_at, partition) = (tidy.starts_at, tidy.partition);
+            vec![tidy, JobPlan { starts_at, partition, request: kept, acts, ..grower }]
+        },
+    )
+}
+
 fn any_mishap() -> impl Strategy<Value = Mishap> {
     let fault = prop_oneof![
         Just(Fault::WalksFail),
@@ -220,8 +237,8 @@ pub fn any() -> impl Strategy<Value = Story> {
     let node =
         (lasts, time(1000, 8000), prop::option::weighted(0.2, 1..4_u64), 1..=2_usize, 0..70_u64);
     let delays = (time(TICK, 1000), prop_oneof![3 => time(TICK, 5000), 1 => time(5000, 100_000)]);
-    let (jobs, mishaps) =
-        (prop::collection::vec(any_job(), 1..6), prop::collection::vec(any_mishap(), 0..3));
+    let jobs = prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];
+    let mishaps = prop::collection::vec(any_mishap(), 0..3);
     (node, delays, jobs, mishaps).prop_map(
         |(node, (survey_takes, verdict_takes), jobs, mishaps)| {
             let (lasts, max_pause, job_limit, partitions, used_outside) = node;
