@@ -44,6 +44,9 @@ impl Reader {
                 let is_job = |cgroup: &Cgroup| scheduler.is_job(cgroup);
                 Input::Cgroups(self.job_cgroups.list(base, counters.enrolled(), is_job))
             }
+            Read::Counts(job, cgroups) => {
+                Input::Counts(job, cgroups.into_iter().map(|cgroup| counters.job(cgroup)).collect())
+            }
             Read::Glance(partitions) => Input::Glance(self.node(&partitions, counters)?),
             Read::Node { partitions, cgroups, execute, with_paging } => {
                 let node = self.node(&partitions, counters)?;

@@ -86,6 +86,8 @@ pub enum Effect {
 pub enum Read {
     Stops,
     Cgroups(Base),
+    /// Those of one job's cgroups.
+    Counts(JobKey, Vec<CgroupId>),
     /// The node's own figures alone.
     Glance(Vec<Filesystem>),
     Node {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use watchdog_ebpf::Counts;
+
 use crate::config::Config;
 use crate::model::{
     ActivityReading, Base, Census, CgroupId, CgroupListing, ExecuteDirectory, JobKey, JobReadings,
@@ -23,6 +25,7 @@ pub enum Input {
     Stops(Stopped),
     /// `None` if a listing failed, which must not pass for the end of every job.
     Cgroups(Option<CgroupListing>),
+    Counts(JobKey, Vec<Option<Counts>>),
     Glance(Box<NodeReading>),
     Node(Box<NodeReading>, ActivityReading),
     Jobs(JobReadings),

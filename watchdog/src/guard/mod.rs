@@ -28,6 +28,7 @@ use crate::model::{
 };
 pub use effect::{Case, Effect, PendingOrder, Read};
 use events::RaisedAlarms;
+use evidence::Need;
 use health::HealthWatch;
 pub use input::{Input, SiteSurvey};
 pub use jobs::Job;
@@ -155,9 +156,12 @@ impl Guard {
             Input::Survey { began, outcome } => self.take_survey(began, outcome, now, effects),
             Input::Walk(id, report) => {
                 match self.walks.take_report(&mut self.node, id, report, now, effects) {
-                    evidence::Need::Routine => self.cadence.step_soon(),
+                    Need::Routine => self.cadence.step_soon(),
                     _ => self.cadence.step_at_once(),
                 }
+            }
+            Input::Counts(job, counts) => {
+                self.walks.start_waiting(&mut self.node, job, counts, now, effects)
             }
             Input::Settled { partition, space, written } => {
                 if let Some(partition) = self.node.partitions.list.get_mut(partition) {

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
+use watchdog_ebpf::Counts;
+
 use super::budget::Budget;
-use crate::guard::effect::Effect;
+use crate::guard::effect::{Effect, Read};
 use crate::guard::evidence::{DiskAccount, Need, UnclaimedCounts};
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
@@ -100,10 +102,29 @@ impl Walks {
         });
         node.outside.note_drops(before, Some(job.holding()));
         // The next takes its place with no step in between.
-        if is_last && let Some(next) = self.waiting.pop_front() {
-            self.start(node, next, now, effects);
+        if is_last
+            && let Some(key) = self.waiting.pop_front()
+            && let Some(next) = node.roster.jobs.get(&key)
+        {
+            effects.push(Effect::Read(Read::Counts(key, next.cgroups.ids().collect())));
         }
         need
+    }
+
+    /// With the last step's counts, what the job has written since would be in both the walk's
+    /// figure and the counts after it.
+    pub fn start_waiting(
+        &mut self,
+        node: &mut Node,
+        key: JobKey,
+        counts: Vec<Option<Counts>>,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        if let Some(job) = node.roster.jobs.get_mut(&key) {
+            job.take_counts(&mut counts.into_iter(), now);
+        }
+        self.start(node, key, now, effects);
     }
 
     fn start(&mut self, node: &mut Node, key: JobKey, now: Instant, effects: &mut Vec<Effect>) {

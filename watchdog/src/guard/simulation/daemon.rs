@@ -191,6 +191,10 @@ impl Daemon<'_> {
                     enrolled: kernel.job_counts.keys().copied().collect(),
                 }))
             }
+            Read::Counts(job, cgroups) => Input::Counts(
+                job,
+                cgroups.iter().map(|cgroup| kernel.job_counts.get(cgroup).copied()).collect(),
+            ),
             Read::Glance(partitions) => Input::Glance(self.read_node(partitions.len())),
             Read::Node { partitions, cgroups, execute, .. } => {
                 let changes = jobs.iter().map(|job| {

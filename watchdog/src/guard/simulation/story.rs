@@ -237,7 +237,8 @@ pub fn any() -> impl Strategy<Value = Story> {
     let node =
         (lasts, time(1000, 8000), prop::option::weighted(0.2, 1..4_u64), 1..=2_usize, 0..70_u64);
     let delays = (time(TICK, 1000), prop_oneof![3 => time(TICK, 5000), 1 => time(5000, 100_000)]);
-    let jobs = prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];
+    let jobs =
+        prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];
     let mishaps = prop::collection::vec(any_mishap(), 0..3);
     (node, delays, jobs, mishaps).prop_map(
         |(node, (survey_takes, verdict_takes), jobs, mishaps)| {
