@@ -12,7 +12,10 @@ const LONGEST_UNSEEN: u64 = 10_000 + TICK;
 impl Promises<'_> {
     pub(super) fn pauses_end(&mut self, world: &World) -> Result<(), String> {
         let has_room = world.resources().all(|resource| {
-            let asked: u64 = world.jobs.iter().map(|job| world.asked(job, resource)).sum();
+            // A call that has just been given its pass is about to take its room too.
+            let calls = world.kernel.restraints.values().filter_map(|restraints| restraints.call);
+            let asked: u64 =
+                calls.filter(|call| call.target == resource.target()).map(|call| call.length).sum();
             !World::reserve(resource).is_reached(world.headroom(resource).saturating_sub(asked))
         });
         let has_just_stepped = self.steps.is_some_and(|(_, last)| last == world.time);
