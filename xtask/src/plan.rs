@@ -37,45 +37,56 @@ pub fn all() -> Vec<Plan> {
     let systemd = Guest { has_systemd: true, ..reference };
     let plan = |guest, usual, further| Plan { guest, usual, further };
     let kernel = |kernel, usual| {
-        plan(Guest { kernel, ..reference }, usual, "probes_ check_ gate_re f4_asks m d")
+        plan(
+            Guest { kernel, ..reference },
+            usual,
+            "probes_ check_ gate_re innocent_asks memory_ disk_",
+        )
     };
     let filesystem = |filesystem, usual| {
-        plan(Guest { filesystem, ..reference }, usual, "check_ gate_counts d f5_w f6 f8")
+        let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
+                       innocent_hard_links innocent_appends";
+        plan(Guest { filesystem, ..reference }, usual, further)
     };
     vec![
         plan(
             reference,
-            "condor_starts condor_memory condor_disk condor_five condor_brake_memory_known view_explain_fixes",
-            "condor_ m2_mlock_until v4_a_late d5 d6 d7_too view_pool",
+            "condor_starts condor_memory condor_disk condor_five
+             condor_brake_memory_known view_explain_fixes",
+            "condor_ memory_huge_call_mlock_until verdict_that_is_late disk_private_tmp
+             disk_several_partitions disk_too_much_input view_pool",
         ),
         plan(
             systemd,
             "service_is_killed_a_few service_installs_up",
-            "service_installs service_r2 service_holds",
+            "service_installs service_resumes service_holds",
         ),
         plan(systemd, "", "service_is_killed_200"),
         plan(reference, "", "site_"),
-        plan(reference, "", "startd_ r2_ r3_ r6_forges r7_names r8_"),
+        plan(reference, "", "startd_ outage_ hostile_ads hostile_names"),
         plan(
             reference,
-            "commands_refuse probes_ gate_restarts_f gate_reads m1_eight_t m2_map m3_tmpfs d1_io d1_shared d2 d3 f6_s f7_writes_much v2",
-            "commands_ release_ pause_ gate_ brake_ m d",
+            "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
+             memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
+             disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds",
+            "commands_ release_ pause_ gate_ brake_ memory_ disk_",
         ),
         plan(
             Guest { root: Root::Condor25, ..reference },
             "condor_memory",
-            "condor_ startd_ r3_the_startd_lacks r8_ site_caps_j site_is_s site_ev site_ret view_pool view_explain_fixes",
+            "condor_ startd_ site_caps_jobs site_is_safe site_evicts site_retries view_pool
+             view_explain_fixes",
         ),
         plan(
             reference,
-            "check_ admin_dis admin_re r6_sends view_top view_replay_a view_dash",
-            "admin_ r1_ r4_ r5_ r6_ r7_ view_",
+            "check_ admin_dis admin_re hostile_job_sends view_top view_replay_a view_dash",
+            "admin_ fault_ hostile_ view_",
         ),
-        plan(reference, "", "f v limit_ overcommit_ warning_"),
-        kernel(Kernel::V5_10, "m1_small d1_writev m2_map d1_io"),
-        kernel(Kernel::V6_1, "m2_tmpfs d2_fallocate"),
-        kernel(Kernel::Newest, "m1_huge d1_shared"),
-        filesystem(Filesystem::Xfs, "d1_o_direct gate_counts_nothing"),
-        filesystem(Filesystem::Btrfs, "d1_cp"),
+        plan(reference, "", "innocent_ verdict_ harmless_ limit_ overcommit_ warning_"),
+        kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
+        kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),
+        kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping"),
+        filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing"),
+        filesystem(Filesystem::Btrfs, "disk_cp"),
     ]
 }

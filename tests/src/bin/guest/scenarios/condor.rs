@@ -38,16 +38,16 @@ pub const ALL: &[Scenario] = &[
     ("condor_release_after_a_crash", |it| pausing::after_a_crash(Stage::condor(it)?, false)),
     ("condor_evicts", evicts),
     ("condor_ignores_a_forged_verdict", forged_verdict),
-    ("m2_mlock_until_htcondor_acts", |it| {
+    ("memory_huge_call_mlock_until_htcondor_acts", |it| {
         Memory.catches(&mut Stage::condor(it)?, &Spec::new("runaway", "wait mlock:1536 work"), &[])
     }),
-    ("v4_a_late_verdict_misses_the_next_job", late_verdict),
-    ("d5_private_tmp", |it| {
+    ("verdict_that_is_late_misses_the_next_job", late_verdict),
+    ("disk_private_tmp", |it| {
         let runaway = Spec::shell("runaway", "exec dd if=/dev/zero of=/tmp/out bs=1M");
         Disk.catches(&mut Stage::condor(it)?, &runaway, &["Largest file: out, "])
     }),
-    ("d7_too_much_input", too_much_input),
-    ("d6_several_partitions", several_partitions),
+    ("disk_too_much_input", too_much_input),
+    ("disk_several_partitions", several_partitions),
 ];
 
 fn slot_of(job: &Job) -> Result<String> {

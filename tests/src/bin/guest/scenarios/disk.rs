@@ -12,30 +12,32 @@ use crate::machine::{DATA, EXECUTE, Filesystem, Machine, sh};
 use crate::stage::{Setup, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
-    ("d1_write", |it| Disk.catches_the_usual_runaway(Stage::plain(it, "")?)),
-    ("d1_one_huge_write", |it| {
+    ("disk_write", |it| Disk.catches_the_usual_runaway(Stage::plain(it, "")?)),
+    ("disk_one_huge_write", |it| {
         catches(it, "write-at-once:1536", &["and asked for 1.5 GiB more at once"])
     }),
-    ("d1_writev", |it| catches_fio(it, "--ioengine=vsync --iodepth=32 --iodepth_batch=32")),
-    ("d1_o_direct", |it| catches_tool(it, "dd if=/dev/zero of=out bs=1M oflag=direct")),
-    ("d1_io_uring", |it| catches_fio(it, "--ioengine=io_uring --iodepth=8")),
-    ("d1_aio", |it| catches_fio(it, "--ioengine=libaio --iodepth=8 --direct=1")),
-    ("d1_splice", |it| catches_fio(it, "--ioengine=splice")),
-    ("d1_copy_file_range", |it| catches(it, "copy-range", &["Largest file: copy, "])),
-    ("d1_shared_mapping", |it| catches(it, "write-mapped", &["Largest file: mapped, "])),
-    ("d1_cp", |it| {
+    ("disk_writev", |it| catches_fio(it, "--ioengine=vsync --iodepth=32 --iodepth_batch=32")),
+    ("disk_o_direct", |it| catches_tool(it, "dd if=/dev/zero of=out bs=1M oflag=direct")),
+    ("disk_io_uring", |it| catches_fio(it, "--ioengine=io_uring --iodepth=8")),
+    ("disk_aio", |it| catches_fio(it, "--ioengine=libaio --iodepth=8 --direct=1")),
+    ("disk_splice", |it| catches_fio(it, "--ioengine=splice")),
+    ("disk_copy_file_range", |it| catches(it, "copy-range", &["Largest file: copy, "])),
+    ("disk_shared_mapping", |it| catches(it, "write-mapped", &["Largest file: mapped, "])),
+    ("disk_cp", |it| {
         catches_tool(it, &format!("truncate -s 2G {DATA}/in; cp --sparse=never {DATA}/in out"))
     }),
-    ("d1_tar", |it| {
+    ("disk_tar", |it| {
         catches_tool(it, &format!("truncate -s 2G {DATA}/out; tar -C {DATA} -c out | tar -x"))
     }),
-    ("d2_fallocate", |it| catches(it, "fallocate:2048", &["and asked for 2.0 GiB more at once"])),
-    ("d2_io_uring_fallocate", uring_fallocate),
-    ("d3_deleted_file", |it| catches(it, "write-deleted", &["Largest file: hidden (deleted), "])),
-    ("d7_neighbours_wait_at_the_floor", neighbours_wait),
-    ("d1_beside_the_system", beside_the_system),
-    ("d4_empty_files", |it| exhausts_inodes(it, "create-files:1000000")),
-    ("d4_directories", |it| exhausts_inodes(it, "create-directories:1000000")),
+    ("disk_fallocate_at_once", |it| {
+        catches(it, "fallocate:2048", &["and asked for 2.0 GiB more at once"])
+    }),
+    ("disk_fallocate_through_io_uring", uring_fallocate),
+    ("disk_deleted_file", |it| catches(it, "write-deleted", &["Largest file: hidden (deleted), "])),
+    ("disk_neighbours_wait_at_the_floor", neighbours_wait),
+    ("disk_shared_with_the_system", beside_the_system),
+    ("disk_inodes_by_empty_files", |it| exhausts_inodes(it, "create-files:1000000")),
+    ("disk_inodes_by_directories", |it| exhausts_inodes(it, "create-directories:1000000")),
 ];
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {

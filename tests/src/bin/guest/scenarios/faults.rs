@@ -22,13 +22,13 @@ use crate::stage::watchdog::{self, STATE};
 use crate::stage::{PARENT, Spec, Stage};
 
 pub const ALL: &[Scenario] = &[
-    ("r1_the_lines_lapse", lines_lapse),
-    ("r4_the_ring_buffer_overflows", ring_overflows),
-    ("r4_a_map_is_full", map_is_full),
-    ("r4_cgroups_vanish", cgroups_vanish),
-    ("r4_the_clock_steps", clock_steps),
-    ("r4_memory_stat_gains_fields", stat_gains_fields),
-    ("r5_the_journals_partition_is_full", journal_is_full),
+    ("fault_the_lines_lapse", lines_lapse),
+    ("fault_the_ring_buffer_overflows", ring_overflows),
+    ("fault_a_map_is_full", map_is_full),
+    ("fault_cgroups_vanish", cgroups_vanish),
+    ("fault_the_clock_steps", clock_steps),
+    ("fault_memory_stat_gains_fields", stat_gains_fields),
+    ("fault_the_journals_partition_is_full", journal_is_full),
 ];
 
 /// A daemon that hangs with nobody to restart it stops no more jobs.

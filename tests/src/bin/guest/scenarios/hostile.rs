@@ -14,11 +14,11 @@ use crate::stage::{Setup, Spec, Stage, watchdog};
 const TAMED_NAME: &str = "Largest file: a??WatchdogHold = false?- x?[2J?$(X)', 1.0 MiB.";
 
 pub const PLAIN: &[Scenario] = &[
-    ("r6_sends_sigcont_in_a_loop", |it| {
+    ("hostile_job_sends_sigcont_in_a_loop", |it| {
         let line = "workload hold-small & while kill -CONT $!; do :; done";
         Memory.catches(&mut Stage::quick(it)?, &Spec::shell("runaway", line), &[])
     }),
-    ("r6_hides_in_subgroups_and_namespaces", |it| {
+    ("hostile_job_hides_in_subgroups_and_namespaces", |it| {
         let steps =
             format!("wait {} exec unshare -Upf workload hold", "subgroup:below ".repeat(12));
         Memory.catches(
@@ -27,15 +27,15 @@ pub const PLAIN: &[Scenario] = &[
             &["process: workload"],
         )
     }),
-    ("r7_plants_traps_in_a_deep_tree", deep_tree),
+    ("hostile_job_plants_traps_in_a_deep_tree", deep_tree),
 ];
 
 pub const WITH_HTCONDOR: &[Scenario] = &[
-    ("r6_forges_its_ads", |it| {
+    ("hostile_ads_are_forged", |it| {
         let runaway = Spec::new("runaway", "forge-ads wait append");
         Disk.catches(&mut Stage::condor(it)?, &runaway, &[])
     }),
-    ("r7_names_stay_text_in_a_hold", |it| is_held_despite_traps(&mut Stage::condor(it)?, 0)),
+    ("hostile_names_stay_text_in_a_hold", |it| is_held_despite_traps(&mut Stage::condor(it)?, 0)),
 ];
 
 fn is_held_despite_traps(stage: &mut Stage, depth: u64) -> Result<()> {

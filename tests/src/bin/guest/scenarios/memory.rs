@@ -16,31 +16,31 @@ const STRESS: &str = "exec stress-ng --vm 1 --vm-bytes 1500M --vm-keep --vm-meth
 const ASKED: &str = "and asked for 1.5 GiB more at once";
 
 pub const ALL: &[Scenario] = &[
-    ("m1_small_pages", |it| Memory.catches_the_usual_runaway(Stage::plain(it, "")?)),
-    ("m1_huge_pages", |it| catches(it, "hold", &[])),
-    ("m1_eight_threads", |it| catches(it, "threads:8:hold", &[])),
-    ("m1_eighty_processes", eighty_processes),
-    ("m1_stress_ng", |it| {
+    ("memory_small_pages", |it| Memory.catches_the_usual_runaway(Stage::plain(it, "")?)),
+    ("memory_huge_pages", |it| catches(it, "hold", &[])),
+    ("memory_eight_threads", |it| catches(it, "threads:8:hold", &[])),
+    ("memory_eighty_processes", eighty_processes),
+    ("memory_stress_ng", |it| {
         let runaway = Spec::shell("runaway", STRESS);
         Memory.catches(&mut Stage::quick(it)?, &runaway, &["Largest process: stress-ng"])
     }),
-    ("m2_map_populate", |it| catches(it, "populate:1536", &[ASKED])),
-    ("m2_tmpfs_fallocate", |it| catches(it, "shm-fallocate:1536", &[ASKED])),
-    ("m2_mlock", |it| catches(it, "mlock:1536", &[])),
-    ("m2_huge_read", |it| catches(it, "read-into-memory:1536", &[])),
-    ("m3_tmpfs", |it| catches(it, "shm-fill", &[])),
-    ("m3_memfd", |it| catches(it, "memfd-fill", &[])),
-    ("m4_slow_leak", slow_leak),
-    ("m5_twenty_a_little_over", twenty_a_little_over),
-    ("m6_plenty_of_swap", |it| catches(it, "hold-small", &[])),
-    ("m6_zram", |it| {
+    ("memory_huge_call_map_populate", |it| catches(it, "populate:1536", &[ASKED])),
+    ("memory_huge_call_tmpfs_fallocate", |it| catches(it, "shm-fallocate:1536", &[ASKED])),
+    ("memory_huge_call_mlock", |it| catches(it, "mlock:1536", &[])),
+    ("memory_huge_call_read", |it| catches(it, "read-into-memory:1536", &[])),
+    ("memory_in_tmpfs", |it| catches(it, "shm-fill", &[])),
+    ("memory_in_memfd", |it| catches(it, "memfd-fill", &[])),
+    ("memory_slow_leak", slow_leak),
+    ("memory_twenty_jobs_a_little_over", twenty_a_little_over),
+    ("memory_with_plenty_of_swap", |it| catches(it, "hold-small", &[])),
+    ("memory_with_zram", |it| {
         let zram = "modprobe zram; echo 2G > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0";
         with_other_swap(it, zram)
     }),
-    ("m6_no_swap", |it| with_other_swap(it, "true")),
-    ("m6_full_page_cache", |it| full_page_cache(it, 60)),
-    ("m6_full_page_cache_swappiness_0", |it| full_page_cache(it, 0)),
-    ("m7_thrashing", thrashing),
+    ("memory_with_no_swap", |it| with_other_swap(it, "true")),
+    ("memory_with_a_full_page_cache", |it| full_page_cache(it, 60)),
+    ("memory_with_a_full_page_cache_and_swappiness_0", |it| full_page_cache(it, 0)),
+    ("memory_thrashing", thrashing),
 ];
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {

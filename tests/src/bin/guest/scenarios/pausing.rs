@@ -33,10 +33,8 @@ pub const ALL: &[Scenario] = &[
     ("release_after_a_crash", |it| after_a_crash(Stage::plain(it, "")?, false)),
     ("release_by_the_next_daemon", |it| after_a_crash(Stage::plain(it, "")?, true)),
     ("pause_in_a_container", in_a_container),
-    ("v5_eight_threads_paused_a_thousand_times", |it| {
-        a_thousand_pauses(it, "threads:8:checksum-writes")
-    }),
-    ("v5_io_uring_paused_a_thousand_times", |it| a_thousand_pauses(it, "checksum-uring")),
+    ("harmless_pauses_of_eight_threads", |it| a_thousand_pauses(it, "threads:8:checksum-writes")),
+    ("harmless_pauses_of_io_uring", |it| a_thousand_pauses(it, "checksum-uring")),
 ];
 
 /// Takes up the rest with `BALLAST`.

@@ -17,8 +17,8 @@ pub const CONFIG: &str = "/etc/condor-watchdog/config.toml";
 const UNIT_CGROUP: &str = "/sys/fs/cgroup/system.slice/condor-watchdog.service";
 
 pub const ALL: &[Scenario] = &[
-    ("service_r2_is_killed", |it| fails_with_a_job_paused(it, true)),
-    ("service_r2_hangs", |it| fails_with_a_job_paused(it, false)),
+    ("service_resumes_jobs_when_killed", |it| fails_with_a_job_paused(it, true)),
+    ("service_resumes_jobs_when_hung", |it| fails_with_a_job_paused(it, false)),
     ("service_is_killed_a_few_times", |it| killed_at_random(it, 5)),
     ("service_is_killed_200_times", |it| killed_at_random(it, 200)),
 ];

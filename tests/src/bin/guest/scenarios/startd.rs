@@ -24,14 +24,14 @@ pub const ALL: &[Scenario] = &[
     ("startd_admits_no_job_while_short", admission),
     ("startd_names_an_exempt_group", exempt_group),
     ("startd_acts_between_its_polls", acts_between_polls),
-    ("r2_the_next_daemon_finishes_a_verdict", finishes_a_verdict),
-    ("r3_the_startd_hangs", hangs),
-    ("r3_a_long_call_blocks_the_procd", blocked_procd),
-    ("r3_the_relay_is_stuck", relay_is_stuck),
-    ("r3_the_startd_is_reconfigured_and_restarted", restarts),
-    ("r8_htcondor_suspends_a_paused_job", suspends_a_paused_job),
-    ("r8_a_suspended_job_is_held", suspended_offender),
-    ("r3_the_startd_lacks_the_drop_in", lacks_the_drop_in),
+    ("outage_of_the_daemon_during_a_verdict", finishes_a_verdict),
+    ("outage_of_a_hung_startd", hangs),
+    ("outage_of_a_procd_blocked_by_a_long_call", blocked_procd),
+    ("outage_of_a_stuck_relay", relay_is_stuck),
+    ("outage_of_a_reconfigured_and_restarted_startd", restarts),
+    ("startd_suspends_a_paused_job", suspends_a_paused_job),
+    ("startd_holds_a_suspended_job", suspended_offender),
+    ("startd_lacks_the_drop_in", lacks_the_drop_in),
 ];
 
 /// An honest job, and an offender that has yet to make its one huge call.

@@ -14,12 +14,12 @@ use crate::machine::Machine;
 use crate::stage::{Job, Outcome, Setup, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
-    ("v1_the_largest_job_is_within_its_request", largest_is_honest),
-    ("v2_the_offender_has_stopped_growing", offender_has_stopped),
-    ("v3_slow_to_free_its_disk", |it| slow_victim(it, Disk)),
-    ("v3_slow_to_free_its_memory", |it| slow_victim(it, Memory)),
-    ("v4_a_new_job_takes_the_offenders_place", new_job_in_its_place),
-    ("v6_the_small_job_goes_before_the_pilot", small_before_pilot),
+    ("verdict_spares_the_largest_job_within_its_request", largest_is_honest),
+    ("verdict_finds_an_offender_that_has_stopped_growing", offender_has_stopped),
+    ("verdict_waits_for_a_victim_to_free_its_disk", |it| slow_victim(it, Disk)),
+    ("verdict_waits_for_a_victim_to_free_its_memory", |it| slow_victim(it, Memory)),
+    ("verdict_spares_a_new_job_in_the_offenders_place", new_job_in_its_place),
+    ("verdict_takes_the_small_job_before_the_pilot", small_before_pilot),
     ("limit_on_memory", |it| job_limit(it, Memory)),
     ("limit_on_disk", |it| job_limit(it, Disk)),
     ("overcommit_evicts_the_youngest", overcommit),
