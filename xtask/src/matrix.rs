@@ -20,7 +20,7 @@ the guests and the scenarios.
 pub enum Status {
     Passed,
     Failed,
-    CannotHold,
+    NotApplicable,
 }
 
 pub struct Report {
@@ -38,7 +38,7 @@ impl Report {
         let status = match fields.next()? {
             "ok" => Status::Passed,
             "failed" => Status::Failed,
-            "n/a" => Status::CannotHold,
+            "n/a" => Status::NotApplicable,
             _ => return None,
         };
         let (scenario, seconds) = (fields.next()?.into(), fields.next()?.parse().ok()?);
@@ -55,21 +55,11 @@ impl Report {
         }
     }
 
-    /// For a run without the watchdog, where a scenario that passes proves nothing.
-    pub fn inverted(self) -> Self {
-        let (status, remarks) = match self.status {
-            Status::Passed => (Status::Failed, "it passes without the watchdog".into()),
-            Status::Failed => (Status::Passed, format!("fails, as it should: {}", self.remarks)),
-            Status::CannotHold => return self,
-        };
-        Self { status, remarks, ..self }
-    }
-
     fn word(&self) -> &'static str {
         match self.status {
             Status::Passed => "ok",
             Status::Failed => "FAILED",
-            Status::CannotHold => "n/a",
+            Status::NotApplicable => "n/a",
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct Options {
     /// Run the whole matrix of kernels and filesystems, and rewrite docs/matrix.md
     #[arg(long)]
     all: bool,
-    /// Run each scenario with no watchdog, and expect it to fail
+    /// Run each scenario with no watchdog, and demand the harm that it is about
     #[arg(long)]
     without_watchdog: bool,
     /// Skip the scenarios that have already passed with this very binary
@@ -52,8 +52,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     let shell = host.shell()?;
     if !options.scenarios_only {
         let filter = &options.filter;
-        cmd!(shell, "cargo test --locked --workspace --exclude watchdog-tests -- {filter...}")
-            .run()?;
+        cmd!(shell, "cargo test --locked --workspace -- {filter...}").run()?;
     }
     let installed = options.from_crates.then(|| packages::install_from_crates(host)).transpose()?;
     let payload = Payload::build(host, installed.or(options.binary.clone()))?;
@@ -99,7 +98,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     println!(
         "scenarios: {} passed, {failed} failed, {} skipped",
         count(Status::Passed),
-        count(Status::CannotHold)
+        count(Status::NotApplicable)
     );
     ensure!(failed == 0, "the guests' logs are in {}", host.target().join("logs").display());
     Ok(())
@@ -154,7 +153,6 @@ fn run_boot(
                 {
                     println!("{guest}: cannot note the result: {error:#}");
                 }
-                let report = if options.without_watchdog { report.inverted() } else { report };
                 println!("{report}");
                 reports.push(report);
             }

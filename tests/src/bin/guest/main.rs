@@ -3,6 +3,7 @@
 mod bench;
 mod boot;
 mod demo;
+mod harm;
 mod machine;
 mod scenarios;
 mod stage;
@@ -13,6 +14,7 @@ use std::{env, fs, process};
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
+use harm::NotApplicable;
 use machine::{Filesystem, Machine};
 
 #[derive(Parser)]
@@ -48,7 +50,7 @@ fn main() -> Result<()> {
             matches!(task, Task::List),
             "this runs only as the init of a guest: use cargo xtask"
         );
-        scenarios::all().for_each(|(name, _)| println!("{name}"));
+        scenarios::all().for_each(|(name, ..)| println!("{name}"));
         return Ok(());
     }
     let line = fs::read_to_string("/arguments")?;
@@ -72,11 +74,19 @@ fn main() -> Result<()> {
 /// Prints one line for each scenario: its result, name, seconds and remarks, between tabs.
 fn run(machine: &mut Machine, names: &[String], with_watchdog: bool) -> Result<()> {
     machine.with_watchdog = with_watchdog;
-    for (name, scenario) in scenarios::all().filter(|(name, _)| names.iter().any(|it| it == name)) {
+    for (name, harms, play) in scenarios::all() {
+        if !names.iter().any(|wanted| wanted == name) {
+            continue;
+        }
         let start = Instant::now();
-        let (result, remarks) = match scenario(machine) {
-            Ok(()) => ("ok", machine.notes.join("; ")),
-            Err(error) if error.is::<scenarios::CannotHold>() => ("n/a", error.to_string()),
+        let outcome = if with_watchdog {
+            play(machine).map(|()| machine.notes.join("; "))
+        } else {
+            harm::demand(harms, || play(machine))
+        };
+        let (result, remarks) = match outcome {
+            Ok(remarks) => ("ok", remarks),
+            Err(error) if error.is::<NotApplicable>() => ("n/a", error.to_string()),
             Err(error) => {
                 machine.spare_watchdog = None;
                 machine.keep_logs(name)?;

@@ -12,16 +12,18 @@ use super::commands::fails;
 use super::pausing::{BALLAST, waits_at_the_gate};
 use super::runaway::Resource::{Disk, Memory};
 use super::runaway::canary_is_caught;
+use crate::harm::Harm::{CanaryNotCaught, OffenderRanOn};
+use crate::harm::NO_HARM;
 use crate::machine::{LOGS, Machine, sh};
 use crate::stage::watchdog::{self, has_event};
 use crate::stage::{Outcome, PARENT, Spec, Stage};
 
 pub const ALL: &[Scenario] = &[
-    ("admin_disarms", disarms),
-    ("admin_reloads", reloads),
-    ("admin_reloads_a_limit_onto_an_idle_job", limits_an_idle_job),
-    ("admin_exempts_a_user", exempts),
-    ("admin_limits_the_verdicts", limits_verdicts),
+    ("admin_disarms", NO_HARM, disarms),
+    ("admin_reloads", NO_HARM, reloads),
+    ("admin_reloads_a_limit_onto_an_idle_job", &[OffenderRanOn], limits_an_idle_job),
+    ("admin_exempts_a_user", &[CanaryNotCaught], exempts),
+    ("admin_limits_the_verdicts", &[OffenderRanOn], limits_verdicts),
 ];
 
 fn swap_limit() -> Result<String> {

@@ -8,6 +8,7 @@ use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::runaway::canary_is_caught;
+use crate::harm::Harm::{CanaryNotCaught, PartitionFull};
 use crate::machine::{EXECUTE, Machine, sh};
 use crate::stage::{Outcome, Spec, Stage};
 
@@ -17,14 +18,16 @@ const ALLOCATE: &str = "fallocate -l 300M shared";
 const SETTINGS: &str = "max_pause = '5s'\ndisk.job_limit = '1.2x'";
 
 pub const ALL: &[Scenario] = &[
-    ("gate_counts_a_shared_range_once", |it| ranks_complete(it, ALLOCATE, "true")),
-    ("gate_counts_a_range_that_is_filled_meanwhile_once", |it| {
+    ("gate_counts_a_shared_range_once", &[PartitionFull], |it| {
+        ranks_complete(it, ALLOCATE, "true")
+    }),
+    ("gate_counts_a_range_that_is_filled_meanwhile_once", &[PartitionFull], |it| {
         ranks_complete(it, ALLOCATE, ALLOCATE)
     }),
-    ("gate_counts_writes_to_one_range_once", |it| {
+    ("gate_counts_writes_to_one_range_once", &[PartitionFull], |it| {
         ranks_complete(it, "workload pwrite-at-once:300", "true")
     }),
-    ("gate_counts_nothing_that_the_file_has", reuses_its_space),
+    ("gate_counts_nothing_that_the_file_has", &[CanaryNotCaught], reuses_its_space),
 ];
 
 /// The daemon is stopped until every rank is held, and there is room for the file. `meanwhile`

@@ -9,15 +9,16 @@ use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::runaway::canary_is_caught;
+use crate::harm::NO_HARM;
 use crate::machine::{DATA, LOGS, Machine, sh};
 use crate::stage::watchdog::{self, Watchdog};
 use crate::stage::{PARENT, Spec, Stage, as_owner};
 
 pub const ALL: &[Scenario] = &[
-    ("commands_refuse_an_unfit_node", refusals),
-    ("commands_are_for_root_only", socket_is_private),
-    ("commands_observe_mode_touches_nothing", observes),
-    ("probes_all_fire", probes_fire),
+    ("commands_refuse_an_unfit_node", NO_HARM, refusals),
+    ("commands_are_for_root_only", NO_HARM, socket_is_private),
+    ("commands_observe_mode_touches_nothing", NO_HARM, observes),
+    ("probes_all_fire", NO_HARM, probes_fire),
 ];
 
 /// It must fail, with one line that has each of `phrases`.

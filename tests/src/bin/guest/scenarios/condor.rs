@@ -11,6 +11,8 @@ use watchdog_tests::MIB;
 use super::runaway::Resource::{Disk, Memory};
 use super::runaway::{self, canary_is_caught};
 use super::{Scenario, commands, pausing};
+use crate::harm::Harm::{CanaryNotCaught, MemoryExhausted, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{DATA, LOGS, Machine, SECOND_EXECUTE, sh};
 use crate::stage::{Job, Kind, Outcome, Setup, Spec, Stage, as_owner, watchdog};
 
@@ -18,36 +20,44 @@ use crate::stage::{Job, Kind, Outcome, Setup, Spec, Stage, as_owner, watchdog};
 const LONG_ENOUGH_TO_BE_HIT: Duration = Duration::from_secs(12);
 
 pub const ALL: &[Scenario] = &[
-    ("condor_starts_after_the_watchdog", starts_later),
-    ("condor_memory_runaway", |it| Memory.catches_the_usual_runaway(Stage::condor(it)?)),
-    ("condor_disk_runaway", |it| Disk.catches_the_usual_runaway(Stage::condor(it)?)),
-    ("condor_five_times_over", |it| {
+    ("condor_starts_after_the_watchdog", &[CanaryNotCaught], starts_later),
+    ("condor_memory_runaway", &[MemoryExhausted], |it| {
+        Memory.catches_the_usual_runaway(Stage::condor(it)?)
+    }),
+    ("condor_disk_runaway", &[PartitionFull], |it| {
+        Disk.catches_the_usual_runaway(Stage::condor(it)?)
+    }),
+    ("condor_five_times_over", &[CanaryNotCaught], |it| {
         runaway::leaves_alone_five_times_the_request(Stage::condor(it)?)
     }),
-    ("condor_brake_memory_known", |it| {
+    ("condor_brake_memory_known", &[MemoryExhausted], |it| {
         Memory.kernel_alone_holds_the_line(Stage::condor(it)?, true, 1)
     }),
-    ("condor_brake_memory_unknown", |it| {
+    ("condor_brake_memory_unknown", &[MemoryExhausted], |it| {
         Memory.kernel_alone_holds_the_line(Stage::condor(it)?, false, 1)
     }),
-    ("condor_brake_disk_known", |it| Disk.kernel_alone_holds_the_line(Stage::condor(it)?, true, 1)),
-    ("condor_brake_disk_unknown", |it| {
+    ("condor_brake_disk_known", &[PartitionFull], |it| {
+        Disk.kernel_alone_holds_the_line(Stage::condor(it)?, true, 1)
+    }),
+    ("condor_brake_disk_unknown", &[PartitionFull], |it| {
         Disk.kernel_alone_holds_the_line(Stage::condor(it)?, false, 1)
     }),
-    ("condor_held_job_runs_again", runs_again),
-    ("condor_release_after_a_crash", |it| pausing::after_a_crash(Stage::condor(it)?, false)),
-    ("condor_evicts", evicts),
-    ("condor_ignores_a_forged_verdict", forged_verdict),
-    ("memory_huge_call_mlock_until_htcondor_acts", |it| {
+    ("condor_held_job_runs_again", &[PartitionFull], runs_again),
+    ("condor_release_after_a_crash", NO_HARM, |it| {
+        pausing::after_a_crash(Stage::condor(it)?, false)
+    }),
+    ("condor_evicts", &[PartitionFull], evicts),
+    ("condor_ignores_a_forged_verdict", &[CanaryNotCaught], forged_verdict),
+    ("memory_huge_call_mlock_until_htcondor_acts", &[MemoryExhausted], |it| {
         Memory.catches(&mut Stage::condor(it)?, &Spec::new("runaway", "wait mlock:1536 work"), &[])
     }),
-    ("verdict_that_is_late_misses_the_next_job", late_verdict),
-    ("disk_private_tmp", |it| {
+    ("verdict_that_is_late_misses_the_next_job", NO_HARM, late_verdict),
+    ("disk_private_tmp", &[PartitionFull], |it| {
         let runaway = Spec::shell("runaway", "exec dd if=/dev/zero of=/tmp/out bs=1M");
         Disk.catches(&mut Stage::condor(it)?, &runaway, &["Largest file: out, "])
     }),
-    ("disk_too_much_input", too_much_input),
-    ("disk_several_partitions", several_partitions),
+    ("disk_too_much_input", &[PartitionFull], too_much_input),
+    ("disk_several_partitions", &[PartitionFull], several_partitions),
 ];
 
 fn slot_of(job: &Job) -> Result<String> {

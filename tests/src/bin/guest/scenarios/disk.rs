@@ -6,38 +6,54 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use watchdog_tests::MIB;
 
+use super::Scenario;
 use super::runaway::Resource::Disk;
-use super::{CannotHold, Scenario};
+use crate::harm::Harm::{InodesGone, PartitionFull};
+use crate::harm::NotApplicable;
 use crate::machine::{DATA, EXECUTE, Filesystem, Machine, sh};
 use crate::stage::{Setup, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
-    ("disk_write", |it| Disk.catches_the_usual_runaway(Stage::plain(it, "")?)),
-    ("disk_one_huge_write", |it| {
+    ("disk_write", &[PartitionFull], |it| Disk.catches_the_usual_runaway(Stage::plain(it, "")?)),
+    ("disk_one_huge_write", &[PartitionFull], |it| {
         catches(it, "write-at-once:1536", &["and asked for 1.5 GiB more at once"])
     }),
-    ("disk_writev", |it| catches_fio(it, "--ioengine=vsync --iodepth=32 --iodepth_batch=32")),
-    ("disk_o_direct", |it| catches_tool(it, "dd if=/dev/zero of=out bs=1M oflag=direct")),
-    ("disk_io_uring", |it| catches_fio(it, "--ioengine=io_uring --iodepth=8")),
-    ("disk_aio", |it| catches_fio(it, "--ioengine=libaio --iodepth=8 --direct=1")),
-    ("disk_splice", |it| catches_fio(it, "--ioengine=splice")),
-    ("disk_copy_file_range", |it| catches(it, "copy-range", &["Largest file: copy, "])),
-    ("disk_shared_mapping", |it| catches(it, "write-mapped", &["Largest file: mapped, "])),
-    ("disk_cp", |it| {
+    ("disk_writev", &[PartitionFull], |it| {
+        catches_fio(it, "--ioengine=vsync --iodepth=32 --iodepth_batch=32")
+    }),
+    ("disk_o_direct", &[PartitionFull], |it| {
+        catches_tool(it, "dd if=/dev/zero of=out bs=1M oflag=direct")
+    }),
+    ("disk_io_uring", &[PartitionFull], |it| catches_fio(it, "--ioengine=io_uring --iodepth=8")),
+    ("disk_aio", &[PartitionFull], |it| {
+        catches_fio(it, "--ioengine=libaio --iodepth=8 --direct=1")
+    }),
+    ("disk_splice", &[PartitionFull], |it| catches_fio(it, "--ioengine=splice")),
+    ("disk_copy_file_range", &[PartitionFull], |it| {
+        catches(it, "copy-range", &["Largest file: copy, "])
+    }),
+    ("disk_shared_mapping", &[PartitionFull], |it| {
+        catches(it, "write-mapped", &["Largest file: mapped, "])
+    }),
+    ("disk_cp", &[PartitionFull], |it| {
         catches_tool(it, &format!("truncate -s 2G {DATA}/in; cp --sparse=never {DATA}/in out"))
     }),
-    ("disk_tar", |it| {
+    ("disk_tar", &[PartitionFull], |it| {
         catches_tool(it, &format!("truncate -s 2G {DATA}/out; tar -C {DATA} -c out | tar -x"))
     }),
-    ("disk_fallocate_at_once", |it| {
+    ("disk_fallocate_at_once", &[PartitionFull], |it| {
         catches(it, "fallocate:2048", &["and asked for 2.0 GiB more at once"])
     }),
-    ("disk_fallocate_through_io_uring", uring_fallocate),
-    ("disk_deleted_file", |it| catches(it, "write-deleted", &["Largest file: hidden (deleted), "])),
-    ("disk_neighbours_wait_at_the_floor", neighbours_wait),
-    ("disk_shared_with_the_system", beside_the_system),
-    ("disk_inodes_by_empty_files", |it| exhausts_inodes(it, "create-files:1000000")),
-    ("disk_inodes_by_directories", |it| exhausts_inodes(it, "create-directories:1000000")),
+    ("disk_fallocate_through_io_uring", &[PartitionFull], uring_fallocate),
+    ("disk_deleted_file", &[PartitionFull], |it| {
+        catches(it, "write-deleted", &["Largest file: hidden (deleted), "])
+    }),
+    ("disk_neighbours_wait_at_the_floor", &[PartitionFull], neighbours_wait),
+    ("disk_shared_with_the_system", &[PartitionFull], beside_the_system),
+    ("disk_inodes_by_empty_files", &[InodesGone], |it| exhausts_inodes(it, "create-files:1000000")),
+    ("disk_inodes_by_directories", &[InodesGone], |it| {
+        exhausts_inodes(it, "create-directories:1000000")
+    }),
 ];
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {
@@ -110,7 +126,7 @@ fn exhausts_inodes(machine: &mut Machine, step: &str) -> Result<()> {
     let mkfs_options = match machine.filesystem {
         Filesystem::Ext4 => "-N 4096",
         Filesystem::Xfs => "-i maxpct=1",
-        Filesystem::Btrfs => bail!(CannotHold("btrfs has no limit on inodes to run out of")),
+        Filesystem::Btrfs => bail!(NotApplicable("btrfs has no limit on inodes to run out of")),
     };
     let mut stage = Stage::new(machine, &Setup { mkfs_options, ..Setup::default() })?;
     // A quarter of the reserve, which is a little over 6% here.

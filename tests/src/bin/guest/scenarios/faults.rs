@@ -17,18 +17,20 @@ use super::commands::fails;
 use super::pausing::waits_at_the_gate;
 use super::runaway::Resource::{Disk, Memory};
 use super::runaway::canary_is_caught;
+use crate::harm::Harm::{MemoryExhausted, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{LOGS, Machine, sh};
 use crate::stage::watchdog::{self, STATE};
 use crate::stage::{PARENT, Spec, Stage};
 
 pub const ALL: &[Scenario] = &[
-    ("fault_the_lines_lapse", lines_lapse),
-    ("fault_the_ring_buffer_overflows", ring_overflows),
-    ("fault_a_map_is_full", map_is_full),
-    ("fault_cgroups_vanish", cgroups_vanish),
-    ("fault_the_clock_steps", clock_steps),
-    ("fault_memory_stat_gains_fields", stat_gains_fields),
-    ("fault_the_journals_partition_is_full", journal_is_full),
+    ("fault_the_lines_lapse", NO_HARM, lines_lapse),
+    ("fault_the_ring_buffer_overflows", &[PartitionFull], ring_overflows),
+    ("fault_a_map_is_full", NO_HARM, map_is_full),
+    ("fault_cgroups_vanish", &[MemoryExhausted], cgroups_vanish),
+    ("fault_the_clock_steps", NO_HARM, clock_steps),
+    ("fault_memory_stat_gains_fields", &[MemoryExhausted], stat_gains_fields),
+    ("fault_the_journals_partition_is_full", &[PartitionFull], journal_is_full),
 ];
 
 /// A daemon that hangs with nobody to restart it stops no more jobs.

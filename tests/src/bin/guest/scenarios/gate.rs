@@ -12,17 +12,27 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::health::check_says;
 use super::runaway::Resource;
+use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{LOGS, Machine, sh};
 use crate::stage::{Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
-    ("gate_restarts_fallocate", |it| restarts(it, Resource::Disk, "fallocate:600")),
-    ("gate_restarts_write", |it| restarts(it, Resource::Disk, "write-at-once:600")),
-    ("gate_restarts_map_populate", |it| restarts(it, Resource::Memory, "populate:1200")),
-    ("gate_restarts_map_locked", |it| restarts(it, Resource::Memory, "map-locked:1200")),
-    ("gate_leaves_the_answer_to_the_kernel", kernels_own_answer),
-    ("gate_reads_each_kind_of_write", each_kind_of_write),
-    ("gate_can_be_switched_off", switched_off),
+    ("gate_restarts_fallocate", &[PartitionFull], |it| {
+        restarts(it, Resource::Disk, "fallocate:600")
+    }),
+    ("gate_restarts_write", &[PartitionFull], |it| {
+        restarts(it, Resource::Disk, "write-at-once:600")
+    }),
+    ("gate_restarts_map_populate", &[MemoryExhausted], |it| {
+        restarts(it, Resource::Memory, "populate:1200")
+    }),
+    ("gate_restarts_map_locked", &[MemoryExhausted], |it| {
+        restarts(it, Resource::Memory, "map-locked:1200")
+    }),
+    ("gate_leaves_the_answer_to_the_kernel", NO_HARM, kernels_own_answer),
+    ("gate_reads_each_kind_of_write", &[OffenderRanOn], each_kind_of_write),
+    ("gate_can_be_switched_off", &[PartitionFull], switched_off),
 ];
 
 /// Room is made while the daemon is stopped, so the kernel's budget is too small for the call, but

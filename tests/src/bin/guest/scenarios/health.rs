@@ -10,6 +10,7 @@ use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::runaway::canary_is_caught;
+use crate::harm::NO_HARM;
 use crate::machine::{EXECUTE, LOGS, Machine, sh};
 use crate::stage::{Spec, Stage};
 
@@ -17,8 +18,10 @@ const ALERTS: &str = include_str!("../../../../../watchdog/packaging/alerts.yml"
 const ALERT_TESTS: &str = include_str!("../../../../alerts.test.yml");
 pub const ADDRESS: &str = "127.0.0.1:9847";
 
-pub const ALL: &[Scenario] =
-    &[("check_proves_the_kernel", proves_the_kernel), ("admin_reads_the_metrics", metrics)];
+pub const ALL: &[Scenario] = &[
+    ("check_proves_the_kernel", NO_HARM, proves_the_kernel),
+    ("admin_reads_the_metrics", NO_HARM, metrics),
+];
 
 /// `line` runs `check`, which must exit with `code` and print each of `phrases`.
 pub fn check_says(line: &str, code: i32, phrases: &[&str]) -> Result<()> {

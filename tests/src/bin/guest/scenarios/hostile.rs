@@ -7,18 +7,20 @@ use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
+use crate::harm::Harm::{MemoryExhausted, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{LOGS, Machine, sh};
-use crate::stage::{Setup, Spec, Stage, watchdog};
+use crate::stage::{Job, Setup, Spec, Stage, watchdog};
 
 /// What becomes of the name that the step `plant-traps` gives its largest file.
 const TAMED_NAME: &str = "Largest file: a??WatchdogHold = false?- x?[2J?$(X)', 1.0 MiB.";
 
 pub const PLAIN: &[Scenario] = &[
-    ("hostile_job_sends_sigcont_in_a_loop", |it| {
+    ("hostile_job_sends_sigcont_in_a_loop", &[MemoryExhausted], |it| {
         let line = "workload hold-small & while kill -CONT $!; do :; done";
         Memory.catches(&mut Stage::quick(it)?, &Spec::shell("runaway", line), &[])
     }),
-    ("hostile_job_hides_in_subgroups_and_namespaces", |it| {
+    ("hostile_job_hides_in_subgroups_and_namespaces", &[MemoryExhausted], |it| {
         let steps =
             format!("wait {} exec unshare -Upf workload hold", "subgroup:below ".repeat(12));
         Memory.catches(
@@ -27,15 +29,17 @@ pub const PLAIN: &[Scenario] = &[
             &["process: workload"],
         )
     }),
-    ("hostile_job_plants_traps_in_a_deep_tree", deep_tree),
+    ("hostile_job_plants_traps_in_a_deep_tree", &[PartitionFull], deep_tree),
 ];
 
 pub const WITH_HTCONDOR: &[Scenario] = &[
-    ("hostile_ads_are_forged", |it| {
+    ("hostile_ads_are_forged", &[PartitionFull], |it| {
         let runaway = Spec::new("runaway", "forge-ads wait append");
         Disk.catches(&mut Stage::condor(it)?, &runaway, &[])
     }),
-    ("hostile_names_stay_text_in_a_hold", |it| is_held_despite_traps(&mut Stage::condor(it)?, 0)),
+    ("hostile_names_stay_text_in_a_hold", NO_HARM, |it| {
+        is_held_despite_traps(&mut Stage::condor(it)?, 0)
+    }),
 ];
 
 fn is_held_despite_traps(stage: &mut Stage, depth: u64) -> Result<()> {
@@ -43,20 +47,26 @@ fn is_held_despite_traps(stage: &mut Stage, depth: u64) -> Result<()> {
     let steps = format!("descend:{depth} plant-traps wait fallocate:2048");
     let runaway = stage.start(&Spec::new("runaway", &steps))?;
     stage.ready(&honest)?;
+    if stage.machine.with_watchdog {
+        tree_is_measured(stage, &runaway, depth)?;
+    }
+    runaway.go();
+    Disk.is_held(stage, &runaway, &[TAMED_NAME])?;
+    stage.finishes_untouched(&honest)
+}
+
+fn tree_is_measured(stage: &mut Stage, job: &Job, depth: u64) -> Result<()> {
     if depth > 0 {
         // After a slow walk the next routine one is minutes away, but a new daemon walks at once.
         stage.restart_watchdog()?;
-        stage.ready(&runaway)?;
+        stage.ready(job)?;
     }
     // The traps' links lead to far more than this.
     let size = depth * 4096 + MIB..depth * 4096 + 2 * MIB;
     stage.ask_until("the whole tree is measured", || {
-        let used = watchdog::job_status(&runaway.id)?["disk"]["used"].as_u64();
+        let used = watchdog::job_status(&job.id)?["disk"]["used"].as_u64();
         Ok(size.contains(&used.context("it is not measured at all")?))
-    })?;
-    runaway.go();
-    Disk.is_held(stage, &runaway, &[TAMED_NAME])?;
-    stage.finishes_untouched(&honest)
+    })
 }
 
 fn deep_tree(machine: &mut Machine) -> Result<()> {

@@ -9,6 +9,7 @@ use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::runaway::{self, Resource, canary_is_caught, nobody_was_signalled};
+use crate::harm::Harm::{CanaryNotCaught, MemoryExhausted, PartitionFull};
 use crate::machine::{DATA, Machine};
 use crate::stage::{Job, Outcome, Spec, Stage, watchdog};
 
@@ -18,68 +19,76 @@ const THREE_GIB_IN_ROUNDS: &str =
     "for round in $(seq 30); do dd if=/dev/zero of=file bs=1M count=100 status=none";
 
 pub const ALL: &[Scenario] = &[
-    ("innocent_page_cache", page_cache),
-    ("innocent_page_cache_on_a_short_node", |it| {
+    ("innocent_page_cache", &[CanaryNotCaught, MemoryExhausted], page_cache),
+    ("innocent_page_cache_on_a_short_node", &[CanaryNotCaught, MemoryExhausted], |it| {
         let line = format!(
             "truncate -s 2G {DATA}/in; cat {DATA}/in {DATA}/in > /dev/null; head -c 300M {DATA}/in > {DATA}/out"
         );
         on_a_short_node(it, Resource::Memory, Spec::shell("job", &line).memory(32))
     }),
-    ("innocent_dentry_cache", |it| {
+    ("innocent_dentry_cache", &[CanaryNotCaught, MemoryExhausted], |it| {
         on_a_short_node(
             it,
             Resource::Memory,
             Spec::new("job", "wait look-up-names:250000").memory(16),
         )
     }),
-    ("innocent_five_times_over", |it| {
+    ("innocent_five_times_over", &[CanaryNotCaught], |it| {
         runaway::leaves_alone_five_times_the_request(Stage::plain(it, NO_FAIR_SHARE)?)
     }),
-    ("innocent_maps_much_touches_little", |it| {
+    ("innocent_maps_much_touches_little", &[CanaryNotCaught], |it| {
         on_a_short_node(
             it,
             Resource::Memory,
             Spec::new("job", "wait map-sparsely:65536 map-and-unmap:2000").memory(64),
         )
     }),
-    ("innocent_asks_more_than_its_tmpfs_holds", |it| {
+    ("innocent_asks_more_than_its_tmpfs_holds", &[CanaryNotCaught], |it| {
         churns(it, "workload attempt-shm-fallocate:5000")
     }),
-    ("innocent_asks_more_than_it_may_lock", |it| {
+    ("innocent_asks_more_than_it_may_lock", &[CanaryNotCaught], |it| {
         churns(it, "ulimit -l 8192; workload attempt-map-locked:1900")
     }),
-    ("innocent_asks_in_ways_that_are_refused", |it| churns(it, "workload refused-calls")),
-    ("innocent_rewrites_one_file", |it| {
+    ("innocent_asks_in_ways_that_are_refused", &[CanaryNotCaught], |it| {
+        churns(it, "workload refused-calls")
+    }),
+    ("innocent_rewrites_one_file", &[CanaryNotCaught], |it| {
         churns(it, &format!("{THREE_GIB_IN_ROUNDS} conv=notrunc; done"))
     }),
-    ("innocent_writes_and_deletes", |it| {
+    ("innocent_writes_and_deletes", &[CanaryNotCaught], |it| {
         churns(it, &format!("{THREE_GIB_IN_ROUNDS}; rm file; done"))
     }),
-    ("innocent_sparse_file", |it| {
+    ("innocent_sparse_file", &[CanaryNotCaught], |it| {
         let line = "truncate -s 100G sparse; dd if=/dev/zero of=sparse bs=1M count=4 seek=50000 conv=notrunc; sleep 4";
         on_a_short_node(it, Resource::Disk, Spec::shell("job", line))
     }),
-    ("innocent_hard_links", |it| {
+    ("innocent_hard_links", &[CanaryNotCaught], |it| {
         on_a_short_node(
             it,
             Resource::Disk,
             Spec::new("job", "wait append:8 link:1000 exec sleep 4"),
         )
     }),
-    ("innocent_writes_elsewhere", |it| {
+    ("innocent_writes_elsewhere", &[CanaryNotCaught], |it| {
         let line = format!(
             "dd='dd if=/dev/zero bs=1M count=1100'; $dd of={DATA}/out; $dd of=/dev/null; $dd | cat > /dev/null"
         );
         on_a_short_node(it, Resource::Disk, Spec::shell("job", &line))
     }),
-    ("innocent_writes_much_to_a_device", |it| streams(it, "ln -s /dev/null at-once")),
-    ("innocent_writes_much_to_a_fifo", |it| {
+    ("innocent_writes_much_to_a_device", &[CanaryNotCaught], |it| {
+        streams(it, "ln -s /dev/null at-once")
+    }),
+    ("innocent_writes_much_to_a_fifo", &[CanaryNotCaught], |it| {
         streams(it, "mkfifo at-once; cat at-once > /dev/null &")
     }),
-    ("innocent_appends", appends),
-    ("innocent_while_the_outside_fills_the_partition", |it| outside_fills(it, Resource::Disk)),
-    ("innocent_while_the_outside_fills_the_memory", |it| outside_fills(it, Resource::Memory)),
-    ("innocent_many_cores_use_their_share", many_cores),
+    ("innocent_appends", &[CanaryNotCaught], appends),
+    ("innocent_while_the_outside_fills_the_partition", &[CanaryNotCaught], |it| {
+        outside_fills(it, Resource::Disk)
+    }),
+    ("innocent_while_the_outside_fills_the_memory", &[CanaryNotCaught], |it| {
+        outside_fills(it, Resource::Memory)
+    }),
+    ("innocent_many_cores_use_their_share", &[PartitionFull], many_cores),
 ];
 
 fn runs_untouched(stage: &mut Stage, spec: &Spec, neighbours: &[Job]) -> Result<()> {

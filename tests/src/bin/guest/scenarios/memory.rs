@@ -9,6 +9,7 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::runaway::Resource::Memory;
 use crate::boot::disk;
+use crate::harm::Harm::{MemoryExhausted, OffenderRanOn};
 use crate::machine::{DATA, Machine, sh};
 use crate::stage::{MEMORY_RESERVE, Outcome, Spec, Stage};
 
@@ -16,31 +17,39 @@ const STRESS: &str = "exec stress-ng --vm 1 --vm-bytes 1500M --vm-keep --vm-meth
 const ASKED: &str = "and asked for 1.5 GiB more at once";
 
 pub const ALL: &[Scenario] = &[
-    ("memory_small_pages", |it| Memory.catches_the_usual_runaway(Stage::plain(it, "")?)),
-    ("memory_huge_pages", |it| catches(it, "hold", &[])),
-    ("memory_eight_threads", |it| catches(it, "threads:8:hold", &[])),
-    ("memory_eighty_processes", eighty_processes),
-    ("memory_stress_ng", |it| {
+    ("memory_small_pages", &[MemoryExhausted], |it| {
+        Memory.catches_the_usual_runaway(Stage::plain(it, "")?)
+    }),
+    ("memory_huge_pages", &[MemoryExhausted], |it| catches(it, "hold", &[])),
+    ("memory_eight_threads", &[MemoryExhausted], |it| catches(it, "threads:8:hold", &[])),
+    ("memory_eighty_processes", &[MemoryExhausted], eighty_processes),
+    ("memory_stress_ng", &[MemoryExhausted], |it| {
         let runaway = Spec::shell("runaway", STRESS);
         Memory.catches(&mut Stage::quick(it)?, &runaway, &["Largest process: stress-ng"])
     }),
-    ("memory_huge_call_map_populate", |it| catches(it, "populate:1536", &[ASKED])),
-    ("memory_huge_call_tmpfs_fallocate", |it| catches(it, "shm-fallocate:1536", &[ASKED])),
-    ("memory_huge_call_mlock", |it| catches(it, "mlock:1536", &[])),
-    ("memory_huge_call_read", |it| catches(it, "read-into-memory:1536", &[])),
-    ("memory_in_tmpfs", |it| catches(it, "shm-fill", &[])),
-    ("memory_in_memfd", |it| catches(it, "memfd-fill", &[])),
-    ("memory_slow_leak", slow_leak),
-    ("memory_twenty_jobs_a_little_over", twenty_a_little_over),
-    ("memory_with_plenty_of_swap", |it| catches(it, "hold-small", &[])),
-    ("memory_with_zram", |it| {
+    ("memory_huge_call_map_populate", &[MemoryExhausted], |it| {
+        catches(it, "populate:1536", &[ASKED])
+    }),
+    ("memory_huge_call_tmpfs_fallocate", &[MemoryExhausted], |it| {
+        catches(it, "shm-fallocate:1536", &[ASKED])
+    }),
+    ("memory_huge_call_mlock", &[MemoryExhausted], |it| catches(it, "mlock:1536", &[])),
+    ("memory_huge_call_read", &[MemoryExhausted], |it| catches(it, "read-into-memory:1536", &[])),
+    ("memory_in_tmpfs", &[MemoryExhausted], |it| catches(it, "shm-fill", &[])),
+    ("memory_in_memfd", &[MemoryExhausted], |it| catches(it, "memfd-fill", &[])),
+    ("memory_slow_leak", &[MemoryExhausted], slow_leak),
+    ("memory_twenty_jobs_a_little_over", &[MemoryExhausted], twenty_a_little_over),
+    ("memory_with_plenty_of_swap", &[MemoryExhausted], |it| catches(it, "hold-small", &[])),
+    ("memory_with_zram", &[MemoryExhausted], |it| {
         let zram = "modprobe zram; echo 2G > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0";
         with_other_swap(it, zram)
     }),
-    ("memory_with_no_swap", |it| with_other_swap(it, "true")),
-    ("memory_with_a_full_page_cache", |it| full_page_cache(it, 60)),
-    ("memory_with_a_full_page_cache_and_swappiness_0", |it| full_page_cache(it, 0)),
-    ("memory_thrashing", thrashing),
+    ("memory_with_no_swap", &[MemoryExhausted], |it| with_other_swap(it, "true")),
+    ("memory_with_a_full_page_cache", &[MemoryExhausted], |it| full_page_cache(it, 60)),
+    ("memory_with_a_full_page_cache_and_swappiness_0", &[MemoryExhausted], |it| {
+        full_page_cache(it, 0)
+    }),
+    ("memory_thrashing", &[MemoryExhausted, OffenderRanOn], thrashing),
 ];
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {

@@ -20,13 +20,13 @@ mod startd;
 mod verdicts;
 mod views;
 
-use std::fmt;
-
 use anyhow::Result;
 
+use crate::harm::Harm;
 use crate::machine::Machine;
 
-type Scenario = (&'static str, fn(&mut Machine) -> Result<()>);
+/// Its name, the harms of which it must show one when it has no watchdog, and its story.
+type Scenario = (&'static str, &'static [Harm], fn(&mut Machine) -> Result<()>);
 
 /// Those that need the pool come last, so that it starts once.
 pub fn all() -> impl Iterator<Item = Scenario> {
@@ -55,15 +55,3 @@ pub fn all() -> impl Iterator<Item = Scenario> {
     ];
     groups.into_iter().flatten().copied()
 }
-
-/// Why a scenario has no meaning on this guest. It is reported, never skipped in silence.
-#[derive(Debug)]
-pub struct CannotHold(pub &'static str);
-
-impl fmt::Display for CannotHold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl std::error::Error for CannotHold {}

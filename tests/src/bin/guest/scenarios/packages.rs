@@ -8,6 +8,8 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
 use super::service::{CONFIG, install_deb, start_service};
+use crate::harm::Harm::CanaryNotCaught;
+use crate::harm::NO_HARM;
 use crate::machine::{DROP_IN, Machine, sh};
 use crate::stage::watchdog::{self, has_problem};
 use crate::stage::{Kind, Setup, Spec, Stage};
@@ -19,9 +21,9 @@ DOCKER_VOLUME_DIR_PROGRESS = /run/progress
 DOCKER_MOUNT_VOLUMES = PROGRESS";
 
 pub const ALL: &[Scenario] = &[
-    ("service_installs_from_the_rpm", rpm),
-    ("service_installs_upgrades_and_goes", deb),
-    ("service_holds_a_docker_job_for_disk", docker),
+    ("service_installs_from_the_rpm", &[CanaryNotCaught], rpm),
+    ("service_installs_upgrades_and_goes", NO_HARM, deb),
+    ("service_holds_a_docker_job_for_disk", NO_HARM, docker),
 ];
 
 fn rpm(machine: &mut Machine) -> Result<()> {
@@ -60,7 +62,7 @@ fn deb(machine: &mut Machine) -> Result<()> {
 
     let of_htcondor = || sh("find /etc/condor -type f | sort | xargs sha1sum");
     let before = of_htcondor()?;
-    let printed = install_deb(&stage)?;
+    let printed = install_deb()?;
     ensure!(of_htcondor()? == before, "the package changed HTCondor's configuration");
     ensure!(watchdog::status()?["mode"] == "observe", "the daemon does not observe");
     sh(
@@ -76,7 +78,7 @@ fn deb(machine: &mut Machine) -> Result<()> {
 
     let daemon = || sh("systemctl show --value --property=MainPID condor-watchdog");
     let before = daemon()?;
-    install_deb(&stage)?;
+    install_deb()?;
     ensure!(daemon()? != before, "the upgrade left the old daemon running");
     sh(&format!("grep -q '^mode = \"enforce\"' {CONFIG}"))?;
     stage.until_guarding()?;

@@ -8,6 +8,8 @@ use nix::sys::signal::Signal;
 
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
+use crate::harm::Harm::{MemoryExhausted, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
 use crate::stage::{Job, PARENT, Spec, Stage, TIGHT_LIMIT, watchdog};
 
@@ -17,24 +19,28 @@ const SMALL_SHARE: &str = "disk.per_core = '100M'";
 pub const BALLAST: &str = "/scratch/ballast";
 
 pub const ALL: &[Scenario] = &[
-    ("brake_memory_known", |it| Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 1)),
-    ("brake_memory_unknown", |it| {
+    ("brake_memory_known", &[MemoryExhausted], |it| {
+        Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 1)
+    }),
+    ("brake_memory_unknown", &[MemoryExhausted], |it| {
         Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, false, 1)
     }),
-    ("brake_memory_eight_threads", |it| {
+    ("brake_memory_eight_threads", &[MemoryExhausted], |it| {
         Memory.kernel_alone_holds_the_line(Stage::plain(it, "")?, true, 8)
     }),
-    ("brake_disk_known", |it| {
+    ("brake_disk_known", &[PartitionFull], |it| {
         Disk.kernel_alone_holds_the_line(Stage::plain(it, SMALL_SHARE)?, true, 1)
     }),
-    ("brake_disk_unknown", |it| {
+    ("brake_disk_unknown", &[PartitionFull], |it| {
         Disk.kernel_alone_holds_the_line(Stage::plain(it, SMALL_SHARE)?, false, 1)
     }),
-    ("release_after_a_crash", |it| after_a_crash(Stage::plain(it, "")?, false)),
-    ("release_by_the_next_daemon", |it| after_a_crash(Stage::plain(it, "")?, true)),
-    ("pause_in_a_container", in_a_container),
-    ("harmless_pauses_of_eight_threads", |it| a_thousand_pauses(it, "threads:8:checksum-writes")),
-    ("harmless_pauses_of_io_uring", |it| a_thousand_pauses(it, "checksum-uring")),
+    ("release_after_a_crash", NO_HARM, |it| after_a_crash(Stage::plain(it, "")?, false)),
+    ("release_by_the_next_daemon", NO_HARM, |it| after_a_crash(Stage::plain(it, "")?, true)),
+    ("pause_in_a_container", NO_HARM, in_a_container),
+    ("harmless_pauses_of_eight_threads", NO_HARM, |it| {
+        a_thousand_pauses(it, "threads:8:checksum-writes")
+    }),
+    ("harmless_pauses_of_io_uring", NO_HARM, |it| a_thousand_pauses(it, "checksum-uring")),
 ];
 
 /// Takes up the rest with `BALLAST`.

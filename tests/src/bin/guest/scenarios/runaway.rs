@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
+use crate::harm::Harm;
 use crate::stage::{DISK_RESERVE, Job, Kind, MEMORY_RESERVE, Outcome, Spec, Stage, watchdog};
 
 const DAEMON_STOPPED_FOR: Duration = Duration::from_secs(10);
@@ -120,7 +121,12 @@ impl Resource {
 /// Shows that the watchdog was on guard all along, in a scenario where it had to do nothing.
 pub fn canary_is_caught(stage: &mut Stage) -> Result<()> {
     let canary = stage.submit(&Spec::new("canary", "fallocate:100000"))?;
-    stage.ends(&canary, &Outcome::Preempted)
+    stage.ends(&canary, &Outcome::Preempted).map_err(|error| match Harm::behind(&error) {
+        Some(Harm::PartitionFull) => {
+            Harm::CanaryNotCaught.seen(format!("the canary was not caught: {error}")).into()
+        }
+        _ => error,
+    })
 }
 
 pub fn leaves_alone_five_times_the_request(mut stage: Stage) -> Result<()> {

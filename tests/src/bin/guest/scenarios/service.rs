@@ -10,6 +10,7 @@ use super::Scenario;
 use super::pausing::{BALLAST, waits_at_the_gate};
 use super::runaway::Resource::Disk;
 use super::runaway::canary_is_caught;
+use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
 use crate::stage::{Job, Outcome, PARENT, Setup, Spec, Stage};
 
@@ -17,24 +18,20 @@ pub const CONFIG: &str = "/etc/condor-watchdog/config.toml";
 const UNIT_CGROUP: &str = "/sys/fs/cgroup/system.slice/condor-watchdog.service";
 
 pub const ALL: &[Scenario] = &[
-    ("service_resumes_jobs_when_killed", |it| fails_with_a_job_paused(it, true)),
-    ("service_resumes_jobs_when_hung", |it| fails_with_a_job_paused(it, false)),
-    ("service_is_killed_a_few_times", |it| killed_at_random(it, 5)),
-    ("service_is_killed_200_times", |it| killed_at_random(it, 200)),
+    ("service_resumes_jobs_when_killed", NO_HARM, |it| fails_with_a_job_paused(it, true)),
+    ("service_resumes_jobs_when_hung", NO_HARM, |it| fails_with_a_job_paused(it, false)),
+    ("service_is_killed_a_few_times", NO_HARM, |it| killed_at_random(it, 5)),
+    ("service_is_killed_200_times", NO_HARM, |it| killed_at_random(it, 200)),
 ];
 
-/// In a run without the watchdog, this keeps the unit from starting.
-pub fn install_deb(stage: &Stage) -> Result<String> {
-    if !stage.machine.with_watchdog {
-        sh("systemctl mask --runtime condor-watchdog")?;
-    }
+pub fn install_deb() -> Result<String> {
     sh("dpkg --force-confold -i /mnt/*.deb")
 }
 
 pub fn start_service(stage: &mut Stage) -> Result<()> {
     fs::create_dir_all("/etc/condor-watchdog")?;
     fs::write(CONFIG, &stage.settings)?;
-    install_deb(stage)?;
+    install_deb()?;
     sh("systemctl is-active condor-watchdog")?;
     stage.has_service = true;
     stage.until_guarding()

@@ -11,6 +11,8 @@ use super::health::check_says;
 use super::pausing::{BALLAST, leave_free, waits_at_the_gate};
 use super::runaway::Resource::{Disk, Memory};
 use super::runaway::canary_is_caught;
+use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{DROP_IN, LOGS, Machine, sh};
 use crate::stage::condor::{Stalled, as_owner, slot_ads};
 use crate::stage::watchdog::{self, has_event, has_problem};
@@ -20,18 +22,18 @@ const RELAY: &str = "-U condor -x condor-watchdog";
 const SMALL_SHARE: &str = "disk.per_core = '1M'";
 
 pub const ALL: &[Scenario] = &[
-    ("startd_is_checked", is_checked),
-    ("startd_admits_no_job_while_short", admission),
-    ("startd_names_an_exempt_group", exempt_group),
-    ("startd_acts_between_its_polls", acts_between_polls),
-    ("outage_of_the_daemon_during_a_verdict", finishes_a_verdict),
-    ("outage_of_a_hung_startd", hangs),
-    ("outage_of_a_procd_blocked_by_a_long_call", blocked_procd),
-    ("outage_of_a_stuck_relay", relay_is_stuck),
-    ("outage_of_a_reconfigured_and_restarted_startd", restarts),
-    ("startd_suspends_a_paused_job", suspends_a_paused_job),
-    ("startd_holds_a_suspended_job", suspended_offender),
-    ("startd_lacks_the_drop_in", lacks_the_drop_in),
+    ("startd_is_checked", NO_HARM, is_checked),
+    ("startd_admits_no_job_while_short", NO_HARM, admission),
+    ("startd_names_an_exempt_group", &[OffenderRanOn], exempt_group),
+    ("startd_acts_between_its_polls", &[PartitionFull], acts_between_polls),
+    ("outage_of_the_daemon_during_a_verdict", NO_HARM, finishes_a_verdict),
+    ("outage_of_a_hung_startd", &[PartitionFull], hangs),
+    ("outage_of_a_procd_blocked_by_a_long_call", &[MemoryExhausted], blocked_procd),
+    ("outage_of_a_stuck_relay", NO_HARM, relay_is_stuck),
+    ("outage_of_a_reconfigured_and_restarted_startd", &[PartitionFull], restarts),
+    ("startd_suspends_a_paused_job", NO_HARM, suspends_a_paused_job),
+    ("startd_holds_a_suspended_job", &[OffenderRanOn], suspended_offender),
+    ("startd_lacks_the_drop_in", NO_HARM, lacks_the_drop_in),
 ];
 
 /// An honest job, and an offender that has yet to make its one huge call.

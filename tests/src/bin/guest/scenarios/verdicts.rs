@@ -10,19 +10,23 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::runaway::Resource::{self, Disk, Memory};
 use super::runaway::canary_is_caught;
+use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::Machine;
 use crate::stage::{Job, Outcome, Setup, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
-    ("verdict_spares_the_largest_job_within_its_request", largest_is_honest),
-    ("verdict_finds_an_offender_that_has_stopped_growing", offender_has_stopped),
-    ("verdict_waits_for_a_victim_to_free_its_disk", |it| slow_victim(it, Disk)),
-    ("verdict_waits_for_a_victim_to_free_its_memory", |it| slow_victim(it, Memory)),
-    ("verdict_spares_a_new_job_in_the_offenders_place", new_job_in_its_place),
-    ("verdict_takes_the_small_job_before_the_pilot", small_before_pilot),
-    ("limit_on_memory", |it| job_limit(it, Memory)),
-    ("limit_on_disk", |it| job_limit(it, Disk)),
-    ("overcommit_evicts_the_youngest", overcommit),
+    ("verdict_spares_the_largest_job_within_its_request", &[PartitionFull], largest_is_honest),
+    ("verdict_finds_an_offender_that_has_stopped_growing", &[OffenderRanOn], offender_has_stopped),
+    ("verdict_waits_for_a_victim_to_free_its_disk", &[PartitionFull], |it| slow_victim(it, Disk)),
+    ("verdict_waits_for_a_victim_to_free_its_memory", &[MemoryExhausted], |it| {
+        slow_victim(it, Memory)
+    }),
+    ("verdict_spares_a_new_job_in_the_offenders_place", NO_HARM, new_job_in_its_place),
+    ("verdict_takes_the_small_job_before_the_pilot", &[OffenderRanOn], small_before_pilot),
+    ("limit_on_memory", &[MemoryExhausted], |it| job_limit(it, Memory)),
+    ("limit_on_disk", &[PartitionFull], |it| job_limit(it, Disk)),
+    ("overcommit_evicts_the_youngest", &[MemoryExhausted], overcommit),
 ];
 
 /// An honest job that takes the node to its reserve.

@@ -97,6 +97,11 @@ impl Job {
         self.progress.waits_reached.load(Relaxed) > self.progress.waits_allowed.load(Relaxed)
     }
 
+    /// Whether it is at a `wait` or at work, as opposed to starting or taking what it needs.
+    pub fn is_ready(&self) -> bool {
+        self.is_waiting() || self.rounds() > 0
+    }
+
     /// Lets it past every `wait` that it has reached, or else past its next.
     pub fn go(&self) {
         let next = self.progress.waits_allowed.load(Relaxed) + 1;

@@ -9,12 +9,13 @@ pub mod watchdog;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
+use crate::harm::Harm::{InodesGone, MemoryExhausted, OffenderRanOn, PartitionFull};
 use crate::machine::{EXECUTE, LOGS, Machine, sh};
 pub use condor::as_owner;
 pub use job::{Job, Outcome, Spec};
@@ -43,6 +44,18 @@ fn output_of(job: &str) -> String {
     let output = fs::read_to_string(format!("{LOGS}/{job}.out")).unwrap_or_default();
     output.chars().take(300).collect()
 }
+
+/// The error of a wait that has reached its deadline.
+#[derive(Debug)]
+struct GaveUp(String);
+
+impl fmt::Display for GaveUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gave up waiting until {}", self.0)
+    }
+}
+
+impl std::error::Error for GaveUp {}
 
 /// A scenario fails at once if one of these is broken.
 pub struct Promises {
@@ -115,19 +128,33 @@ impl Stage<'_> {
 
     fn check_promises(&mut self) -> Result<()> {
         let (lowest, promised) = (self.monitor.lowest(), self.promises.lowest);
-        ensure!(self.monitor.oom_kills()? <= self.promises.oom_kills, "the OOM killer ran");
+        ensure!(
+            self.monitor.oom_kills()? <= self.promises.oom_kills,
+            MemoryExhausted.seen("the OOM killer ran")
+        );
         ensure!(
             lowest.memory >= promised.memory,
-            "available memory fell to {} MiB",
-            lowest.memory / MIB
+            MemoryExhausted.seen(format!("available memory fell to {} MiB", lowest.memory / MIB))
         );
-        ensure!(lowest.disk >= promised.disk, "free space fell to {} MiB", lowest.disk / MIB);
-        ensure!(lowest.inodes >= promised.inodes, "free inodes fell to {}", lowest.inodes);
+        ensure!(
+            lowest.disk >= promised.disk,
+            PartitionFull.seen(format!("free space fell to {} MiB", lowest.disk / MIB))
+        );
+        ensure!(
+            lowest.inodes >= promised.inodes,
+            InodesGone.seen(format!("free inodes fell to {}", lowest.inodes))
+        );
         let swapped = self.monitor.pages_swapped()?;
-        ensure!(swapped == 0 || !self.promises.no_swap_at_all, "{swapped} pages were swapped");
+        ensure!(
+            swapped == 0 || !self.promises.no_swap_at_all,
+            MemoryExhausted.seen(format!("{swapped} pages were swapped"))
+        );
         let is_suspect = swapped > 0 && !self.promises.jobs_may_swap;
         if let Some(job) = self.jobs.iter().find(|job| is_suspect && job.swapped() > 0) {
-            bail!("pages of {} were swapped", job.name);
+            bail!(MemoryExhausted.seen(format!("pages of {} were swapped", job.name)));
+        }
+        if !self.machine.with_watchdog {
+            self.check_no_job_lacked_space()?;
         }
         if let Some(watchdog) = &mut self.watchdog {
             ensure!(
@@ -135,6 +162,19 @@ impl Stage<'_> {
                 "the daemon exited: {}",
                 sh(&format!("tail -n 3 {LOGS}/daemon.log"))?
             );
+        }
+        Ok(())
+    }
+
+    /// The observer cannot tell this harm where a scenario lets the partition fill, nor on XFS,
+    /// which refuses a call that is too large without taking anything.
+    fn check_no_job_lacked_space(&self) -> Result<()> {
+        for job in &self.jobs {
+            if let Some(Outcome::Failed(output)) = self.outcome(job)
+                && output.contains("No space left on device")
+            {
+                bail!(PartitionFull.seen(format!("{} failed: {output}", job.name)));
+            }
         }
         Ok(())
     }
@@ -153,8 +193,26 @@ impl Stage<'_> {
             if is_done? {
                 return Ok(());
             }
-            ensure!(start.elapsed() < self.deadline, "gave up waiting until {what}");
+            ensure!(start.elapsed() < self.deadline, GaveUp(what.into()));
             thread::sleep(Duration::from_millis(40));
+        }
+    }
+
+    /// Waits for something to be done about an offender. Giving up is a harm only if the job got
+    /// through its steps, since one that never started has done nothing wrong.
+    pub fn until_caught(
+        &mut self,
+        offender: &Job,
+        what: &str,
+        holds: impl Fn(&Self) -> bool,
+    ) -> Result<()> {
+        let waited = self.until(&format!("{} {what}", offender.name), |stage| Ok(holds(stage)));
+        let runs_on = offender.is_ready() && self.outcome(offender).is_none();
+        match waited {
+            Err(error) if error.is::<GaveUp>() && runs_on => {
+                bail!(OffenderRanOn.seen(format!("{error}, and it still runs")))
+            }
+            other => other,
         }
     }
 
@@ -201,7 +259,7 @@ impl Stage<'_> {
 
     /// Waits until the job is at a `wait` or at work, and the watchdog knows its requests.
     pub fn ready(&mut self, job: &Job) -> Result<()> {
-        self.while_running(job, "is ready", || job.is_waiting() || job.rounds() > 0)?;
+        self.while_running(job, "is ready", || job.is_ready())?;
         if self.watchdog.is_none() && !self.has_service {
             return Ok(());
         }
@@ -224,7 +282,12 @@ impl Stage<'_> {
     }
 
     pub fn ends(&mut self, job: &Job, expected: &Outcome) -> Result<()> {
-        self.until(&format!("{} ends", job.name), |stage| Ok(stage.outcome(job).is_some()))?;
+        let has_ended = |stage: &Self| stage.outcome(job).is_some();
+        if *expected == Outcome::Preempted {
+            self.until_caught(job, "is preempted", has_ended)?;
+        } else {
+            self.until(&format!("{} ends", job.name), |stage| Ok(has_ended(stage)))?;
+        }
         let outcome = self.outcome(job).context("it has started again")?;
         ensure!(outcome == *expected, "{} should have {expected:?}, but {outcome:?}", job.name);
         Ok(())

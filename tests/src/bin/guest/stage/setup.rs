@@ -9,6 +9,9 @@ use super::{Batch, DISK_RESERVE, MEMORY_RESERVE, Promises, Stage, condor, job, p
 use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
 
 const DEADLINE: Duration = Duration::from_secs(240);
+/// A job that nobody stops fails as soon as the partition is full. Its files stay for this long,
+/// so that the observer does not miss them.
+const TIME_TO_SEE_A_HARM: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
@@ -72,7 +75,8 @@ impl<'a> Stage<'a> {
                 machine.format_execute(setup.mkfs_options)?;
             }
             let settings = format!("scheduler.kind = 'cgroup'\n{}", setup.settings);
-            (Box::new(plain::Plain::new(setup.lingers_for)?), settings)
+            let at_least = if machine.with_watchdog { Duration::ZERO } else { TIME_TO_SEE_A_HARM };
+            (Box::new(plain::Plain::new(setup.lingers_for.max(at_least))?), settings)
         };
         let stale = match spare {
             Some(_) => format!("{LOGS}/*.out {EXECUTE}/*"),

@@ -122,8 +122,9 @@ fn time_over(mut stage: Stage, resource: Resource) -> Result<()> {
     let since = Instant::now();
     honest.go();
     stage.deadline = Duration::from_secs(90);
-    stage
-        .until("it is taken off", |stage| Ok(over.is_frozen() || stage.outcome(&over).is_some()))?;
+    stage.until_caught(&over, "is taken off", |stage| {
+        over.is_frozen() || stage.outcome(&over).is_some()
+    })?;
     ensure!(since.elapsed() >= TIME_OVER, "it went after only {:?}", since.elapsed());
     resource.is_held(&mut stage, &over, &["had been over for 20s"])?;
     stage.finishes_untouched(&honest)

@@ -13,6 +13,8 @@ use std::fs;
 use anyhow::{Context, Result};
 
 use super::Scenario;
+use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, TooMuchAdmitted};
+use crate::harm::NO_HARM;
 use crate::machine::{DROP_IN, LOGS, Machine, sh};
 use crate::stage::Stage;
 
@@ -21,27 +23,27 @@ const RECIPE_FILE: &str = "/etc/condor/config.d/60-recipe.conf";
 
 /// Those that need a pool of their own come last.
 pub const WITH_HTCONDOR: &[Scenario] = &[
-    ("site_caps_jobs_in_the_kernel", limits::caps),
-    ("site_is_safe_with_a_dead_daemon", limits::dead_daemon),
-    ("site_limits_the_time_over", limits::memory_time_over),
-    ("site_evicts_holds_and_is_released", retries::by_hand),
-    ("site_releases_by_a_rule", retries::by_a_rule),
-    ("site_retries_with_more_memory", retries::by_htcondor),
-    ("site_limits_the_run_time", run_time::strict),
-    ("site_warns_of_a_leak", warnings::memory_leak),
-    ("site_lets_a_wave_grow", warnings::wave),
-    ("site_publishes_its_state", admission::machine_ad),
-    ("site_requires_headroom", admission::requires_headroom),
-    ("site_lacks_cores", utilisation::lacks_cores),
-    ("site_caps_one_core_jobs_on_a_node", multi_core::on_a_node),
-    ("site_caps_one_core_jobs_in_the_pool", multi_core::in_the_pool),
-    ("site_overcommits_twice", utilisation::overcommits),
+    ("site_caps_jobs_in_the_kernel", &[MemoryExhausted], limits::caps),
+    ("site_is_safe_with_a_dead_daemon", &[MemoryExhausted], limits::dead_daemon),
+    ("site_limits_the_time_over", &[OffenderRanOn], limits::memory_time_over),
+    ("site_evicts_holds_and_is_released", &[OffenderRanOn], retries::by_hand),
+    ("site_releases_by_a_rule", &[OffenderRanOn], retries::by_a_rule),
+    ("site_retries_with_more_memory", &[OffenderRanOn], retries::by_htcondor),
+    ("site_limits_the_run_time", &[TooMuchAdmitted], run_time::strict),
+    ("site_warns_of_a_leak", NO_HARM, warnings::memory_leak),
+    ("site_lets_a_wave_grow", NO_HARM, warnings::wave),
+    ("site_publishes_its_state", NO_HARM, admission::machine_ad),
+    ("site_requires_headroom", NO_HARM, admission::requires_headroom),
+    ("site_lacks_cores", NO_HARM, utilisation::lacks_cores),
+    ("site_caps_one_core_jobs_on_a_node", &[TooMuchAdmitted], multi_core::on_a_node),
+    ("site_caps_one_core_jobs_in_the_pool", &[TooMuchAdmitted], multi_core::in_the_pool),
+    ("site_overcommits_twice", NO_HARM, utilisation::overcommits),
 ];
 
 pub const PLAIN: &[Scenario] = &[
-    ("limit_counts_swap", limits::counts_swap),
-    ("limit_on_the_time_over_on_disk", limits::disk_time_over),
-    ("warning_of_a_disk_leak", warnings::disk_leak),
+    ("limit_counts_swap", &[OffenderRanOn], limits::counts_swap),
+    ("limit_on_the_time_over_on_disk", &[OffenderRanOn], limits::disk_time_over),
+    ("warning_of_a_disk_leak", NO_HARM, warnings::disk_leak),
 ];
 
 /// The block of the docs that starts with this comment. A run without the watchdog does without

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{Reconfigured, recipe};
+use crate::harm::Harm::TooMuchAdmitted;
 use crate::machine::Machine;
 use crate::stage::condor::event_log;
 use crate::stage::{Job, Spec, Stage};
@@ -40,7 +41,8 @@ fn in_a_flood(machine: &mut Machine, settings: &str) -> Result<()> {
     let flood = stage.submit(&flood)?;
     let ended = || event_log(&flood).matches("Job terminated.").count();
     let is_capped = || {
-        ensure!(most_at_once(&flood) <= CAP, "{} one-core jobs ran at once", most_at_once(&flood));
+        let most = most_at_once(&flood);
+        ensure!(most <= CAP, TooMuchAdmitted.seen(format!("{most} one-core jobs ran at once")));
         Ok(())
     };
     stage.until("the flood is under way", |_| is_capped().map(|()| ended() >= 2))?;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Reconfigured, recipe};
+use crate::harm::NotApplicable;
 use crate::machine::{Machine, sh};
-use crate::scenarios::CannotHold;
 use crate::stage::condor::event_log;
 use crate::stage::{Job, Spec, Stage, as_owner, watchdog};
 
@@ -30,7 +30,7 @@ pub fn by_hand(machine: &mut Machine) -> Result<()> {
     let settings = format!("action = 'evict'\nhold_after = 2\n{CAP}");
     let mut stage = Stage::condor_with(machine, "", &settings)?;
     let job = stage.submit(&hungry_job())?;
-    stage.until("the job is held", |_| Ok(event_log(&job).contains("Job was held")))?;
+    stage.until_caught(&job, "is held", |_| event_log(&job).contains("Job was held"))?;
     stage.is_held(&job, 102, &["This was start 2, so it is not retried."])?;
     let verdicts = watchdog::events("verdict")?;
     let actions: Vec<_> = verdicts.iter().map(|verdict| &verdict["action"]).collect();
@@ -50,7 +50,7 @@ fn with_lines(machine: &mut Machine, title: &str, request_mib: u64) -> Result<()
     let mut stage = Stage::condor_with(machine, "", CAP)?;
     let _pool = Reconfigured::new(&stage, "", "PERIODIC_EXPR_INTERVAL = 3")?;
     let job = stage.submit(&hungry_job().submit(&lines))?;
-    stage.until("the job is taken off", |_| Ok(event_log(&job).contains("condor-watchdog: ")))?;
+    stage.until_caught(&job, "is taken off", |_| event_log(&job).contains("condor-watchdog: "))?;
     completes(&mut stage, &job, request_mib)
 }
 
@@ -60,7 +60,7 @@ pub fn by_a_rule(machine: &mut Machine) -> Result<()> {
 
 pub fn by_htcondor(machine: &mut Machine) -> Result<()> {
     if sh("condor_version")?.contains("Version: 23.") {
-        bail!(CannotHold("`retry_request_memory` came with HTCondor 25"));
+        bail!(NotApplicable("`retry_request_memory` came with HTCondor 25"));
     }
     with_lines(machine, "Submit file: retry", 512)
 }

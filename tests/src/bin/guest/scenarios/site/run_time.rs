@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{Reconfigured, recipe};
+use crate::harm::Harm::TooMuchAdmitted;
 use crate::machine::{Machine, sh};
 use crate::stage::{Job, Outcome, Spec, Stage};
 
@@ -36,9 +37,11 @@ pub fn strict(machine: &mut Machine) -> Result<()> {
     ];
     let mut stage = Stage::condor(machine)?;
     let _pool = Reconfigured::new(&stage, "", &settings.concat())?;
-    let refusal = stage.submit(&asking_for("too_long", WEEK + 1)).err().map(|it| it.to_string());
-    let is_clear = |it: &String| it.contains("RequestRuntime must be from 1 to 604800 seconds.");
-    ensure!(refusal.as_ref().is_some_and(is_clear), "more than a week gave {refusal:?}");
+    let Err(refusal) = stage.submit(&asking_for("too_long", WEEK + 1)) else {
+        bail!(TooMuchAdmitted.seen("a job that asks for more than a week was accepted"));
+    };
+    let is_clear = refusal.to_string().contains("RequestRuntime must be from 1 to 604800 seconds.");
+    ensure!(is_clear, "more than a week gave {refusal}");
 
     let week = stage.submit(&asking_for("week", WEEK))?;
     let longer = stage.submit(&asking_for("longer", 45))?;

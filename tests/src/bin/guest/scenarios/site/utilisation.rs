@@ -77,12 +77,10 @@ pub fn overcommits(machine: &mut Machine) -> Result<()> {
     stage.deadline = Duration::from_secs(400);
     let jobs = padded_jobs(&mut stage, 0..6)?;
     let stock = fills_up(&mut stage, &jobs)?;
-    if stage.watchdog.is_some() {
-        jobs.iter().filter(|job| job.is_waiting()).try_for_each(|job| stage.ready(job))?;
-        let advice = advice()?;
-        let setting = advice["setting"].as_str().unwrap_or_default();
-        ensure!(advice["limited_by"] == "memory" && setting.contains("--overcommit"), "{advice}");
-    }
+    jobs.iter().filter(|job| job.is_waiting()).try_for_each(|job| stage.ready(job))?;
+    let advice = advice()?;
+    let setting = advice["setting"].as_str().unwrap_or_default();
+    ensure!(advice["limited_by"] == "memory" && setting.contains("--overcommit"), "{advice}");
 
     sh("condor_rm -all")?;
     let _pool = Reconfigured::new(&stage, "--lenient 3x --overcommit 2", "")?;

@@ -12,22 +12,23 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::Scenario;
+use crate::harm::NO_HARM;
 use crate::machine::{LOGS, sh};
 
 /// For a file of requests. It would retitle and clear a terminal.
 const HOSTILE_OWNER: &str = r#"owner = "e\u001b]0;x\u0007\u001b[2J\"\nve""#;
 
 pub const PLAIN: &[Scenario] = &[
-    ("view_top_in_a_terminal", top::in_a_terminal),
-    ("view_explain_a_shortage", explain::a_shortage),
-    ("view_replay_a_recording", replay::a_recording),
-    ("view_replay_up_to_a_full_disk", replay::up_to_a_full_disk),
-    ("view_dashboard_in_prometheus", dashboard::in_prometheus),
+    ("view_top_in_a_terminal", NO_HARM, top::in_a_terminal),
+    ("view_explain_a_shortage", NO_HARM, explain::a_shortage),
+    ("view_replay_a_recording", NO_HARM, replay::a_recording),
+    ("view_replay_up_to_a_full_disk", NO_HARM, replay::up_to_a_full_disk),
+    ("view_dashboard_in_prometheus", NO_HARM, dashboard::in_prometheus),
 ];
 
 pub const WITH_HTCONDOR: &[Scenario] = &[
-    ("view_explain_fixes_a_held_job", explain::fixes_a_held_job),
-    ("view_pool_of_2000_nodes", pool::of_2000_nodes),
+    ("view_explain_fixes_a_held_job", NO_HARM, explain::fixes_a_held_job),
+    ("view_pool_of_2000_nodes", NO_HARM, pool::of_2000_nodes),
 ];
 
 fn json(line: &str) -> Result<Value> {

@@ -22,9 +22,6 @@ fn stage(machine: &mut Machine) -> Result<Stage<'_>> {
 }
 
 fn record(stage: &mut Stage, file: &str) -> Result<()> {
-    if !stage.machine.with_watchdog {
-        return Ok(());
-    }
     stage.watchdog = Some(Watchdog::start_with(&stage.settings, &["--record", file])?);
     stage.until_guarding()
 }
