@@ -12,6 +12,7 @@ mod plan;
 mod qemu;
 mod results;
 mod setup;
+mod sources;
 mod test;
 
 use std::path::PathBuf;

@@ -10,9 +10,9 @@ const INTRODUCTION: &str = "\
 # Scenario results
 
 `cargo xtask test --all` writes this page, from the results of one binary. Each column is a guest:
-kernel, execute filesystem and HTCondor version. An empty cell is not part of the matrix. The figures
-are single runs in the first guest, under emulation unless KVM works. [testing.md](testing.md) describes
-the guests and the scenarios.
+kernel, execute filesystem and HTCondor version. An empty cell is not part of the matrix, and \"not run\"
+means that the scenario has no result since it was last edited. The figures are single runs in the first
+guest, under emulation unless KVM works. [testing.md](testing.md) describes the guests and the scenarios.
 
 ";
 
@@ -37,12 +37,17 @@ impl Report {
         let mut fields = line.splitn(4, '\t');
         let status = match fields.next()? {
             "ok" => Status::Passed,
-            "failed" => Status::Failed,
+            "FAILED" => Status::Failed,
             "n/a" => Status::NotApplicable,
             _ => return None,
         };
         let (scenario, seconds) = (fields.next()?.into(), fields.next()?.parse().ok()?);
         Some(Self { guest, scenario, status, seconds, remarks: fields.next().unwrap_or("").into() })
+    }
+
+    /// As the guest prints it, and as `parse` reads it.
+    pub fn line(&self) -> String {
+        format!("{}\t{}\t{}\t{}", self.word(), self.scenario, self.seconds, self.remarks)
     }
 
     pub fn lost(guest: Guest, scenario: &str, cause: &str) -> Self {
@@ -71,7 +76,7 @@ impl fmt::Display for Report {
     }
 }
 
-/// The table of every result that there is for the present binary.
+/// The table of every result that there is for the present binary and the present scenarios.
 pub fn page(scenarios: &[&str], results: &Results) -> String {
     let plans = plan::all();
     let mut guests: Vec<Guest> = Vec::new();

@@ -1,5 +1,9 @@
 //! `cargo xtask test`: the unit tests, then the scenarios in their guests.
+//!
+//! `libtest-mimic` does not fit here. It schedules independent tests one by one, whereas scenarios
+//! share a boot, so the plan, the queue of boots and the stored results would all stay.
 
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::thread;
@@ -12,6 +16,7 @@ use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
 use crate::matrix::{self, Report, Status};
 use crate::results::Results;
+use crate::sources::Sources;
 use crate::{packages, plan, setup};
 
 const TIME_TO_BOOT: Duration = Duration::from_mins(8);
@@ -26,7 +31,7 @@ pub struct Options {
     /// Run each scenario with no watchdog, and demand the harm that it is about
     #[arg(long)]
     without_watchdog: bool,
-    /// Skip the scenarios that have already passed with this very binary
+    /// Skip the scenarios that have already passed with this very binary, and are unedited since
     #[arg(long, conflicts_with = "without_watchdog")]
     resume: bool,
     /// Test this binary, such as one from `cargo install`, in place of a new build
@@ -55,10 +60,13 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         cmd!(shell, "cargo test --locked --workspace -- {filter...}").run()?;
     }
     let installed = options.from_crates.then(|| packages::install_from_crates(host)).transpose()?;
+    // Read before the build, so that an edit during the run is never taken as tested.
+    let sources = Sources::read(&host.checkout)?;
     let payload = Payload::build(host, installed.or(options.binary.clone()))?;
     let names = shell.cmd(payload.program("guest")).arg("list").read()?;
     let names: Vec<_> = names.lines().collect();
-    let results = Results::of(host, &payload)?;
+    let binary = fs::read(payload.program("condor-watchdog"))?;
+    let results = Results::of(&host.target(), &binary, sources)?;
     let mut boots = choose(&names, options)?;
     if boots.is_empty() {
         announce("No scenario matches the filter");
@@ -144,15 +152,18 @@ fn run_boot(
         ["run"].into_iter().chain(flags).chain(scenarios.iter().map(String::as_str)).collect();
     let limit = TIME_TO_BOOT + scenarios.iter().map(|name| plan::time_for(name)).sum();
     let logs = host.target().join(format!("logs/{guest}-from-{}", scenarios[0]));
+    let note = |report: &Report| {
+        if !options.without_watchdog
+            && let Err(error) = results.note(report)
+        {
+            println!("{guest}: cannot note the result: {error:#}");
+        }
+    };
     let mut reports = Vec::new();
     let finished =
         payload.run(host, *guest, &task, limit, &logs, |line| match Report::parse(*guest, line) {
             Some(report) => {
-                if !options.without_watchdog
-                    && let Err(error) = results.note(&report, line)
-                {
-                    println!("{guest}: cannot note the result: {error:#}");
-                }
+                note(&report);
                 println!("{report}");
                 reports.push(report);
             }
@@ -166,6 +177,6 @@ fn run_boot(
     if lost.is_empty() && !finished.unwrap_or(false) {
         lost.push("shutdown");
     }
-    reports.extend(lost.into_iter().map(|name| Report::lost(*guest, name, &cause)));
+    reports.extend(lost.into_iter().map(|name| Report::lost(*guest, name, &cause)).inspect(note));
     reports
 }

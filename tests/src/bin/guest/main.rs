@@ -90,7 +90,7 @@ fn run(machine: &mut Machine, names: &[String], with_watchdog: bool) -> Result<(
             Err(error) => {
                 machine.spare_watchdog = None;
                 machine.keep_logs(name)?;
-                ("failed", format!("{error:#}"))
+                ("FAILED", format!("{error:#}"))
             }
         };
         let remarks = remarks.replace(char::is_control, " ");
