@@ -1,4 +1,8 @@
 //! Packs the binary as a `.deb` and an `.rpm`, and installs it from the packaged crates.
+//!
+//! `cargo-deb` and `cargo-generate-rpm` do not fit. A fresh machine would have to compile some 70
+//! and 220 crates for them, and each wants its own list of files in place of the one in `lay_out`.
+//! The scripts would stay too, so there would be no less to keep.
 
 use std::path::{Path, PathBuf};
 
