@@ -79,7 +79,8 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(
             reference,
-            "check_ admin_dis admin_re hostile_job_sends view_top view_replay_a view_dash",
+            "check_ admin_dis admin_re hostile_job_sends view_top view_replay_a view_dash
+             compatible_",
             "admin_ fault_ hostile_ view_",
         ),
         plan(reference, "", "innocent_ verdict_ harmless_ limit_ overcommit_ warning_"),

@@ -52,8 +52,8 @@ pub struct Machine {
     pub notes: Vec<String>,
     /// Left running by one scenario for the next, since a start is slow under emulation.
     pub spare_watchdog: Option<Watchdog>,
-    /// The extra settings of the pool, while it runs.
-    pool: Option<String>,
+    /// The extra settings of the pool and its saved drop-in, while it runs.
+    pool: Option<(String, Option<String>)>,
 }
 
 /// Runs a command line, and returns its output.
@@ -127,14 +127,18 @@ impl Machine {
     }
 
     /// Leaves a pool alone that already runs with these settings.
-    pub fn start_pool(&mut self, extra: &str) -> Result<()> {
-        if self.pool.as_deref() == Some(extra) {
+    pub fn start_pool(&mut self, extra: &str, saved_drop_in: Option<&str>) -> Result<()> {
+        let wanted = Some((extra.into(), saved_drop_in.map(str::to_owned)));
+        if self.pool == wanted {
             return Ok(());
         }
         self.format_execute("")?;
         self.format("execute2", "/scratch2", "")?;
         self.configure_pool(extra)?;
-        self.pool = Some(extra.into());
+        if let Some(text) = saved_drop_in {
+            fs::write(DROP_IN, text)?;
+        }
+        self.pool = wanted;
         // Without systemd, HTCondor still gets a cgroup of its own.
         let by_hand = "cd /sys/fs/cgroup
             mkdir -p system.slice/condor.service

@@ -3,6 +3,7 @@
 mod admin;
 mod asks;
 mod commands;
+mod compatibility;
 mod condor;
 mod disk;
 mod faults;
@@ -45,6 +46,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         verdicts::ALL,
         site::PLAIN,
         views::PLAIN,
+        compatibility::PLAIN,
         service::ALL,
         packages::ALL,
         condor::ALL,
@@ -52,6 +54,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         hostile::WITH_HTCONDOR,
         startd::ALL,
         site::WITH_HTCONDOR,
+        compatibility::WITH_HTCONDOR,
     ];
     groups.into_iter().flatten().copied()
 }

@@ -28,6 +28,8 @@ pub struct Setup<'a> {
     /// The configuration file. Keys of `[scheduler]` must be written `scheduler.key`.
     pub settings: &'a str,
     pub pool_settings: &'a str,
+    /// A drop-in that was saved earlier, in place of the one that this build prints.
+    pub drop_in: Option<&'a str>,
     pub mkfs_options: &'a str,
     /// How long an ended job's cgroup and files stay, without HTCondor.
     pub lingers_for: Duration,
@@ -68,7 +70,7 @@ impl<'a> Stage<'a> {
     pub fn new(machine: &'a mut Machine, setup: &Setup) -> Result<Self> {
         let spare = machine.spare_watchdog.take().filter(|_| setup.kind == Kind::Quick);
         let (batch, settings): (Box<dyn Batch>, _) = if setup.kind == Kind::Condor {
-            machine.start_pool(setup.pool_settings)?;
+            machine.start_pool(setup.pool_settings, setup.drop_in)?;
             (Box::new(condor::Condor), setup.settings.into())
         } else {
             if !setup.keeps_partition {

@@ -49,7 +49,7 @@ const ROUNDS: [Round; 5] = [
 pub fn run(machine: &mut Machine) -> Result<()> {
     let mut rows = ROUNDS.map(|_| Vec::new());
     for contender in &CONTENDERS {
-        machine.start_pool(contender.pool_settings)?;
+        machine.start_pool(contender.pool_settings, None)?;
         sh(contender.start)?;
         // An emulator is slow on memory and code that it has not yet touched.
         play(machine, contender, &ROUNDS[0]).with_context(|| contender.name)?;
