@@ -169,11 +169,15 @@ impl Stage<'_> {
     /// The observer cannot tell this harm where a scenario lets the partition fill, nor on XFS,
     /// which refuses a call that is too large without taking anything.
     fn check_no_job_lacked_space(&self) -> Result<()> {
+        let has_been_full = self.monitor.lowest().disk < MIB;
         for job in &self.jobs {
-            if let Some(Outcome::Failed(output)) = self.outcome(job)
-                && output.contains("No space left on device")
-            {
+            let Some(Outcome::Failed(output)) = self.outcome(job) else { continue };
+            if output.contains("No space left on device") {
                 bail!(PartitionFull.seen(format!("{} failed: {output}", job.name)));
+            }
+            // Under HTCondor, a job's error message goes to the very partition that is full.
+            if output.is_empty() && has_been_full {
+                bail!(PartitionFull.seen(format!("{} failed on a full partition", job.name)));
             }
         }
         Ok(())
