@@ -10,9 +10,9 @@ const INTRODUCTION: &str = "\
 # Scenario results
 
 `cargo xtask test --all` writes this page, from the results of one binary. Each column is a guest:
-kernel, execute filesystem and HTCondor version. An empty cell is not part of the matrix. The figures
-are single runs in the first guest, under emulation unless KVM works. [testing.md](testing.md) describes
-the guests and the scenarios.
+kernel, execute filesystem and HTCondor version. An empty cell is not part of the matrix, and \"not run\"
+means that the scenario has no result since it was last edited. The figures are single runs in the first
+guest, under emulation unless KVM works. [testing.md](testing.md) describes the guests and the scenarios.
 
 ";
 
@@ -20,7 +20,7 @@ the guests and the scenarios.
 pub enum Status {
     Passed,
     Failed,
-    CannotHold,
+    NotApplicable,
 }
 
 pub struct Report {
@@ -37,12 +37,17 @@ impl Report {
         let mut fields = line.splitn(4, '\t');
         let status = match fields.next()? {
             "ok" => Status::Passed,
-            "failed" => Status::Failed,
-            "n/a" => Status::CannotHold,
+            "FAILED" => Status::Failed,
+            "n/a" => Status::NotApplicable,
             _ => return None,
         };
         let (scenario, seconds) = (fields.next()?.into(), fields.next()?.parse().ok()?);
         Some(Self { guest, scenario, status, seconds, remarks: fields.next().unwrap_or("").into() })
+    }
+
+    /// As the guest prints it, and as `parse` reads it.
+    pub fn line(&self) -> String {
+        format!("{}\t{}\t{}\t{}", self.word(), self.scenario, self.seconds, self.remarks)
     }
 
     pub fn lost(guest: Guest, scenario: &str, cause: &str) -> Self {
@@ -55,21 +60,11 @@ impl Report {
         }
     }
 
-    /// For a run without the watchdog, where a scenario that passes proves nothing.
-    pub fn inverted(self) -> Self {
-        let (status, remarks) = match self.status {
-            Status::Passed => (Status::Failed, "it passes without the watchdog".into()),
-            Status::Failed => (Status::Passed, format!("fails, as it should: {}", self.remarks)),
-            Status::CannotHold => return self,
-        };
-        Self { status, remarks, ..self }
-    }
-
     fn word(&self) -> &'static str {
         match self.status {
             Status::Passed => "ok",
             Status::Failed => "FAILED",
-            Status::CannotHold => "n/a",
+            Status::NotApplicable => "n/a",
         }
     }
 }
@@ -81,7 +76,7 @@ impl fmt::Display for Report {
     }
 }
 
-/// The table of every result that there is for the present binary.
+/// The table of every result that there is for the present binary and the present scenarios.
 pub fn page(scenarios: &[&str], results: &Results) -> String {
     let plans = plan::all();
     let mut guests: Vec<Guest> = Vec::new();

@@ -9,6 +9,9 @@ use super::{Batch, DISK_RESERVE, MEMORY_RESERVE, Promises, Stage, condor, job, p
 use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
 
 const DEADLINE: Duration = Duration::from_secs(240);
+/// A job that nobody stops fails as soon as the partition is full. Its files stay for this long,
+/// so that the observer does not miss them.
+const TIME_TO_SEE_A_HARM: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
@@ -25,6 +28,8 @@ pub struct Setup<'a> {
     /// The configuration file. Keys of `[scheduler]` must be written `scheduler.key`.
     pub settings: &'a str,
     pub pool_settings: &'a str,
+    /// A drop-in that was saved earlier, in place of the one that this build prints.
+    pub drop_in: Option<&'a str>,
     pub mkfs_options: &'a str,
     /// How long an ended job's cgroup and files stay, without HTCondor.
     pub lingers_for: Duration,
@@ -65,14 +70,15 @@ impl<'a> Stage<'a> {
     pub fn new(machine: &'a mut Machine, setup: &Setup) -> Result<Self> {
         let spare = machine.spare_watchdog.take().filter(|_| setup.kind == Kind::Quick);
         let (batch, settings): (Box<dyn Batch>, _) = if setup.kind == Kind::Condor {
-            machine.start_pool(setup.pool_settings)?;
+            machine.start_pool(setup.pool_settings, setup.drop_in)?;
             (Box::new(condor::Condor), setup.settings.into())
         } else {
             if !setup.keeps_partition {
                 machine.format_execute(setup.mkfs_options)?;
             }
             let settings = format!("scheduler.kind = 'cgroup'\n{}", setup.settings);
-            (Box::new(plain::Plain::new(setup.lingers_for)?), settings)
+            let at_least = if machine.with_watchdog { Duration::ZERO } else { TIME_TO_SEE_A_HARM };
+            (Box::new(plain::Plain::new(setup.lingers_for.max(at_least))?), settings)
         };
         let stale = match spare {
             Some(_) => format!("{LOGS}/*.out {EXECUTE}/*"),
