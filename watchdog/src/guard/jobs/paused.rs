@@ -34,6 +34,18 @@ impl Paused {
         }
     }
 
+    /// For the pause of a cgroup that has turned out to be the same job's.
+    pub fn absorb(&mut self, other: Self) {
+        self.since = self.since.min(other.since);
+        self.changed = self.changed.max(other.changed);
+        self.is_frozen |= other.is_frozen;
+        self.resources.extend(other.resources);
+        self.calls.extend(other.calls);
+        if other.throttle.is_on() {
+            self.throttle = other.throttle;
+        }
+    }
+
     /// Takes all that are held now.
     pub fn take_calls(&mut self, calls: BTreeMap<u32, Call>, now: Instant) {
         for (thread, call) in &calls {

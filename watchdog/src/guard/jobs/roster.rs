@@ -164,8 +164,8 @@ impl Roster {
         // A job with no claim only stood in for the one that the cgroup now belongs to.
         if self.jobs.get(&from).is_some_and(|job| job.claim.is_none()) {
             let paused = self.jobs.remove(&from).and_then(|stand_in| stand_in.paused);
-            if let Some(job) = self.jobs.get_mut(&to).filter(|job| job.paused.is_none()) {
-                job.paused = paused;
+            if let Some((job, paused)) = self.jobs.get_mut(&to).zip(paused) {
+                job.pause(paused.since).absorb(*paused);
             }
         }
     }

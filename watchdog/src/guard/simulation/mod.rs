@@ -7,6 +7,7 @@ mod daemon;
 mod job;
 mod kernel;
 mod promises;
+mod rare_stories;
 mod scheduler;
 mod story;
 mod walks;

@@ -181,6 +181,7 @@ impl<'a> Promises<'a> {
         {
             for kind in Kind::ALL {
                 let (resource, terms) = (kind.on(job.partition), record.terms[kind as usize]);
+                record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(resource));
                 let amount = job.uses(resource) + world.asked(job, resource);
                 if amount > terms.allowance {
                     record.last_over[kind as usize] = Some(world.time);

@@ -1,0 +1,45 @@
+//! Stories that the usual number of random nodes is unlikely to tell.
+
+use super::daemon;
+use super::promises::Seen;
+use super::story::Act::{self, Free, Lock, Take, TakeAtOnce};
+use super::story::Kind::{Disk, Memory};
+use super::story::{JobPlan, Story};
+
+fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
+    JobPlan {
+        starts_at,
+        partition: 0,
+        has_second_cgroup: false,
+        request,
+        walk_takes: 1000,
+        lingers_for: 0,
+        acts: acts.to_vec(),
+    }
+}
+
+fn node(survey_takes: u64, jobs: Vec<JobPlan>) -> Story {
+    Story {
+        lasts: 8000,
+        max_pause: 1500,
+        job_limit: None,
+        partitions: 1,
+        used_outside: 0,
+        survey_takes,
+        verdict_takes: 100,
+        jobs,
+        mishaps: Vec::new(),
+    }
+}
+
+fn keeps_the_promises(story: Story) {
+    assert_eq!(daemon::live(&story, &mut Seen::default()), Ok(()), "{story:?}");
+}
+
+#[test]
+fn two_cgroups_that_were_paused_apart_are_resumed_by_the_earlier_time() {
+    let both = job(2400, 20, &[Lock { size: 150 }, TakeAtOnce { kind: Disk, size: 456 }]);
+    let hog = [Free { kind: Memory, percent: 50 }, Take { kind: Memory, size: 754, per_tick: 29 }];
+    let jobs = vec![JobPlan { has_second_cgroup: true, ..both }, job(1200, 20, &hog)];
+    keeps_the_promises(Story { used_outside: 43, ..node(700, jobs) });
+}
