@@ -68,7 +68,8 @@ pub fn all() -> Vec<Plan> {
             reference,
             "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
              memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
-             disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds",
+             disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds
+             pause_that_runs_out_frees pause_yields",
             "commands_ release_ pause_ gate_ brake_ memory_ disk_",
         ),
         plan(

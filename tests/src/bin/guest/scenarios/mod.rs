@@ -2,6 +2,7 @@
 
 mod admin;
 mod asks;
+mod bystanders;
 mod commands;
 mod compatibility;
 mod condor;
@@ -38,6 +39,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         faults::ALL,
         hostile::PLAIN,
         pausing::ALL,
+        bystanders::ALL,
         memory::ALL,
         disk::ALL,
         gate::ALL,

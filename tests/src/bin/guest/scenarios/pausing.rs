@@ -49,7 +49,7 @@ pub fn leave_free(stage: &Stage, mib: u64) -> Result<()> {
 }
 
 /// Its call is within its request, but more than `waits_at_the_gate` leaves on the partition.
-fn large_caller(name: &str) -> Spec {
+pub fn large_caller(name: &str) -> Spec {
     Spec::new(name, "wait attempt-fallocate:300 remove:allocated work").disk(350)
 }
 
