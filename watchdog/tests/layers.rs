@@ -1,5 +1,7 @@
 //! The rules of the code's layout, checked on its imports.
 
+#![allow(clippy::unwrap_used, reason = "all of this file is test code")]
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -44,7 +44,7 @@ impl CgroupFiles for Cgroup {
 
     fn children(&self) -> io::Result<Vec<Self>> {
         let entries = fs::read_dir(&self.path)?.flatten();
-        let directories = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+        let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         Ok(directories
             .map(|entry| Self { id: CgroupId(entry.ino()), path: entry.path() })
             .collect())

@@ -20,7 +20,7 @@ pub fn read(cgroups: &[Cgroup]) -> MemoryReading {
 pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
     let resident = unreclaimable(&cgroup.read("memory.stat").ok()?)?;
     // The file is absent where the kernel keeps no account of swap.
-    let swapped = cgroup.read("memory.swap.current").ok().and_then(|it| it.parse().ok());
+    let swapped = cgroup.read("memory.swap.current").ok().and_then(|text| text.parse().ok());
     Some(Bytes(resident + swapped.unwrap_or(0)))
 }
 

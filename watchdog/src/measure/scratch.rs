@@ -171,7 +171,7 @@ impl Walk<'_> {
             if self.sought.contains(&file.stx_ino) {
                 let extent = Extent { size: file.stx_size, on_disk: bytes, cached: 0 };
                 let sighting = self.found.sighted.entry(file.stx_ino);
-                sighting.and_modify(|it| *it = None).or_insert(Some(extent));
+                sighting.and_modify(|seen| *seen = None).or_insert(Some(extent));
             }
         }
         Some(kind)

@@ -36,6 +36,6 @@ mod tests {
     fn only_the_five_largest_are_kept() {
         let mut few = LargestFew::default();
         [3, 9, 0, 1, 7, 2, 8, 4].into_iter().for_each(|size| few.offer("file", Bytes(size)));
-        assert_eq!(Vec::from_iter(few.0.iter().map(|it| it.size.0)), [9, 8, 7, 4, 3]);
+        assert_eq!(Vec::from_iter(few.0.iter().map(|item| item.size.0)), [9, 8, 7, 4, 3]);
     }
 }

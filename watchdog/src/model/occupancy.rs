@@ -32,9 +32,9 @@ impl Use {
     /// A sum with an unknown in it is unknown.
     pub fn total(uses: impl Iterator<Item = Self> + Clone) -> Self {
         Self {
-            cores: uses.clone().map(|it| it.cores).sum(),
-            memory: uses.clone().map(|it| it.memory).sum(),
-            disk: uses.map(|it| it.disk).sum(),
+            cores: uses.clone().map(|used| used.cores).sum(),
+            memory: uses.clone().map(|used| used.memory).sum(),
+            disk: uses.map(|used| used.disk).sum(),
         }
     }
 }

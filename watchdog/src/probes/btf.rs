@@ -36,7 +36,7 @@ fn words<const N: usize>(mut bytes: &[u8]) -> [u32; N] {
 
 impl<'a> Types<'a> {
     pub fn new(raw: &'a [u8]) -> Result<Self> {
-        let header = raw.get(..24).filter(|it| it.starts_with(&MAGIC.to_ne_bytes()));
+        let header = raw.get(..24).filter(|header| header.starts_with(&MAGIC.to_ne_bytes()));
         let [_, start, types_at, types_size, strings_at, strings_size] =
             words(header.context("it is not BTF")?).map(|word| word as usize);
         let section = |at, size| raw.get(start + at..start + at + size).context("it is cut short");
@@ -62,12 +62,12 @@ impl<'a> Types<'a> {
 
     fn spells(&self, offset: u32, name: &str) -> bool {
         let rest =
-            self.strings.get(offset as usize..).and_then(|it| it.strip_prefix(name.as_bytes()));
+            self.strings.get(offset as usize..).and_then(|rest| rest.strip_prefix(name.as_bytes()));
         rest.is_some_and(|rest| rest.first() == Some(&0))
     }
 
     fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = &Type<'a>> {
-        self.all.iter().filter(move |it| it.kind == kind && self.spells(it.name, name))
+        self.all.iter().filter(move |found| found.kind == kind && self.spells(found.name, name))
     }
 
     fn resolve(&self, id: u32) -> Option<&Type<'a>> {
@@ -102,7 +102,7 @@ impl<'a> Types<'a> {
 
     pub fn constant(&self, enumeration: &str, name: &str) -> Result<u64> {
         let mut values =
-            self.named(ENUM, enumeration).flat_map(|it| it.members.chunks(8).map(words));
+            self.named(ENUM, enumeration).flat_map(|found| found.members.chunks(8).map(words));
         let [_, value] =
             values.find(|[it, _]| self.spells(*it, name)).with_context(|| unsupported(name))?;
         Ok(value.into())

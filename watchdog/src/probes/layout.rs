@@ -82,7 +82,7 @@ fn addresses<const N: usize>(symbols: [&str; N]) -> Result<[u64; N]> {
     let addresses = symbols.map(|symbol| {
         let (before, _) = table.split_once(&format!(" {symbol}\n")).unwrap_or_default();
         let address = before.lines().next_back().and_then(|line| line.split(' ').next());
-        address.and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0)
+        address.and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0)
     });
     if addresses.contains(&0) {
         bail!(

@@ -87,7 +87,9 @@ mod tests {
         assert!(after_pages(true, &[[3000, 3100, 5000]; 2]));
         let (reads, rereads) = ([3000, 3100, 100_000], [3000, 10_000, 10_000]);
         let first_load = [3000, 200, 3000];
-        assert!(![reads, rereads, first_load].iter().any(|it| after_pages(true, &[*it; 5])));
+        assert!(
+            ![reads, rereads, first_load].iter().any(|paging| after_pages(true, &[*paging; 5]))
+        );
     }
 
     #[test]

@@ -46,8 +46,8 @@ pub struct Owner {
 
 pub fn advise(node: &Occupancy) -> Advice {
     let limited_by = bottleneck(node);
-    let claimed = Share::total(node.tenants.iter().map(|it| it.requested));
-    let used = Use::total(node.tenants.iter().map(|it| it.used));
+    let claimed = Share::total(node.tenants.iter().map(|tenant| tenant.requested));
+    let used = Use::total(node.tenants.iter().map(|tenant| tenant.used));
     let unclaimed = Share::total(node.vacancies.iter().copied());
     let offered = Share::total([claimed, unclaimed]);
     let stranded = match limited_by {
@@ -84,13 +84,14 @@ pub fn advise(node: &Occupancy) -> Advice {
 fn bottleneck(node: &Occupancy) -> Bottleneck {
     // Where the queue cannot be seen, the next job is taken to be like those that run.
     let requests = match node.waiting_requests.is_empty() {
-        true => node.tenants.iter().map(|it| it.requested).collect(),
+        true => node.tenants.iter().map(|tenant| tenant.requested).collect(),
         false => node.waiting_requests.clone(),
     };
     let lacks: Vec<_> = requests.iter().map(|request| lacking(request, &node.vacancies)).collect();
-    let blocked = |resource: &Bottleneck| lacks.iter().filter(|it| it.contains(resource)).count();
+    let blocked =
+        |resource: &Bottleneck| lacks.iter().filter(|lacking| lacking.contains(resource)).count();
     match () {
-        () if !lacks.is_empty() && lacks.iter().all(|it| !it.is_empty()) => {
+        () if !lacks.is_empty() && lacks.iter().all(|lacking| !lacking.is_empty()) => {
             // Of equals, the last wins.
             let resources = [Bottleneck::Disk, Bottleneck::Memory, Bottleneck::Cores];
             resources.into_iter().max_by_key(blocked).unwrap_or(Bottleneck::Cores)
@@ -173,7 +174,7 @@ fn for_memory(node: &Occupancy, offered: Share, claimed: Share, used: Use) -> Re
 
 fn for_disk(node: &Occupancy, claimed: Share, used: Use) -> Remedy {
     let is_padded = used.disk.and_then(|used| overcommit(claimed.disk, used as f64)).is_some();
-    match node.tenants.iter().filter_map(|it| it.used.disk).max().filter(|_| is_padded) {
+    match node.tenants.iter().filter_map(|tenant| tenant.used.disk).max().filter(|_| is_padded) {
         Some(most) => (
             Some(format!("request_disk = {} MiB", (most >> 20) * 3 / 2 + 1)),
             "The requests are padded: that is half as much again as any job here uses.",
@@ -184,12 +185,14 @@ fn for_disk(node: &Occupancy, claimed: Share, used: Use) -> Remedy {
 
 fn owners(tenants: &[Tenant]) -> Vec<Owner> {
     let mut by_name: BTreeMap<&str, Vec<&Tenant>> = BTreeMap::new();
-    tenants.iter().for_each(|it| by_name.entry(it.owner.as_str()).or_default().push(it));
+    tenants
+        .iter()
+        .for_each(|tenant| by_name.entry(tenant.owner.as_str()).or_default().push(tenant));
     let summary = |tenants: Vec<&Tenant>| Owner {
         owner: tenants[0].owner.clone(),
         jobs: tenants.len(),
-        requested: Share::total(tenants.iter().map(|it| it.requested)),
-        used: Use::total(tenants.iter().map(|it| it.used)),
+        requested: Share::total(tenants.iter().map(|tenant| tenant.requested)),
+        used: Use::total(tenants.iter().map(|tenant| tenant.used)),
     };
     by_name.into_values().map(summary).collect()
 }

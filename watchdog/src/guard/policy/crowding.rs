@@ -14,8 +14,8 @@ pub struct Crowding(BTreeMap<Resource, (Duration, u64)>);
 impl Crowding {
     pub fn lasts(&mut self, supply: &Supply, verdicts: &[Verdict], time: Duration) -> bool {
         let evictions = verdicts.iter().filter(|verdict| verdict.cause == Cause::Overcommitted);
-        let evicted =
-            evictions.filter_map(|it| supply.users.iter().find(|user| user.job == it.job));
+        let evicted = evictions
+            .filter_map(|verdict| supply.users.iter().find(|user| user.job == verdict.job));
         let needs = evicted.filter_map(|user| Some(user.terms?.requested.max(user.amount)));
         let earlier = self.0.remove(&supply.resource);
         let lasting = needs.min().map(|need| (time, need)).or(earlier).filter(|&(since, need)| {
@@ -23,7 +23,7 @@ impl Crowding {
                 && (!supply.users.is_empty() || supply.arriving > 0)
                 && supply.headroom < supply.reserve.recovered().saturating_add(need)
         });
-        self.0.extend(lasting.map(|it| (supply.resource, it)));
+        self.0.extend(lasting.map(|eviction| (supply.resource, eviction)));
         lasting.is_some()
     }
 }

@@ -113,7 +113,7 @@ mod tests {
             paces.sort_by(|a, b| a.1.total_cmp(&b.1));
             let grower = |(rate, seconds_to_go)| Grower { job: None, rate, seconds_to_go, is_leak: false };
             let growers: Vec<_> = paces.into_iter().map(grower).collect();
-            let taken = |seconds| growers.iter().map(|it| it.takes_within(seconds)).sum::<f64>();
+            let taken = |seconds| growers.iter().map(|grower| grower.takes_within(seconds)).sum::<f64>();
             match seconds_to_take(room, &growers) {
                 Some(seconds) => prop_assert!((taken(seconds) - room).abs() < 1e-6),
                 None => prop_assert!(taken(f64::INFINITY) < room),

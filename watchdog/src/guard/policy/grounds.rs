@@ -37,19 +37,24 @@ pub fn ranking<'a>(supply: &'a Supply, verdicts: &[Verdict]) -> Vec<Ranked<'a>> 
         Ranked { usage, standing, excess_per_core }
     };
     let mut ranking: Vec<_> = supply.users.iter().map(rank).collect();
-    ranking.sort_by_key(|it| {
-        Reverse((it.standing == Standing::Preempted, it.excess_per_core, it.usage.amount))
+    ranking.sort_by_key(|ranked| {
+        Reverse((
+            ranked.standing == Standing::Preempted,
+            ranked.excess_per_core,
+            ranked.usage.amount,
+        ))
     });
     ranking
 }
 
 pub fn why(supply: &Supply, ranking: &[Ranked], job: JobKey, cause: Option<Cause>) -> String {
     let name = supply.resource.name();
-    let Some(own) = ranking.iter().find(|it| it.usage.job == job) else {
+    let Some(own) = ranking.iter().find(|ranked| ranked.usage.job == job) else {
         return "It is not judged: it is exempt, or on its way out.".into();
     };
-    let over = ranking.iter().filter(|it| it.excess_per_core > 0);
-    let place = 1 + over.clone().filter(|it| it.excess_per_core > own.excess_per_core).count();
+    let over = ranking.iter().filter(|ranked| ranked.excess_per_core > 0);
+    let place =
+        1 + over.clone().filter(|other| other.excess_per_core > own.excess_per_core).count();
     let rank = match over.count() {
         1 => "the only job over".into(),
         count => format!("in place {place} of the {count} over"),
@@ -102,7 +107,8 @@ mod tests {
         let verdict = Verdict { job: JobKey(3), action: Action::Hold, cause: Cause::Shortage };
         let ranking = ranking(&supply, &[verdict]);
         use Standing::{Over, Preempted, Unknown, Within};
-        let standings = Vec::from_iter(ranking.iter().map(|it| (it.usage.job.0, it.standing)));
+        let standings =
+            Vec::from_iter(ranking.iter().map(|ranked| (ranked.usage.job.0, ranked.standing)));
         assert_eq!(standings, [(3, Preempted), (2, Over), (1, Within), (4, Unknown)]);
         let why = |job, cause| why(&supply, &ranking, JobKey(job), cause);
         assert!(

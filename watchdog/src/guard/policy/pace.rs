@@ -34,13 +34,15 @@ impl Pace {
         let is_unmeasured = |job: JobKey| {
             usage_of(job).is_some_and(|user| {
                 let is_contested = decision.is_short || user.pause.is_some();
-                let bound =
-                    user.terms.map_or(0, |it| it.allowance.min(it.limit.unwrap_or(u64::MAX)));
+                let bound = user
+                    .terms
+                    .map_or(0, |terms| terms.allowance.min(terms.limit.unwrap_or(u64::MAX)));
                 user.may_exceed(bound) && (!user.is_fresh || (is_contested && !supply.is_settled))
             })
         };
-        waiting_since
-            .retain(|&job, _| is_unmeasured(job) || deferred.iter().any(|it| it.job == job));
+        waiting_since.retain(|&job, _| {
+            is_unmeasured(job) || deferred.iter().any(|verdict| verdict.job == job)
+        });
         let mut new = Vec::new();
         for verdict in deferred.iter().filter(|verdict| verdict.cause != Cause::Overcommitted) {
             waiting_since.entry(verdict.job).or_insert_with(|| {

@@ -14,7 +14,7 @@ fn growing(user: Usage, rate: f64) -> Usage {
 #[test]
 fn an_offender_is_evicted_until_its_last_start() {
     let action = |starts| {
-        let offender = job(1, 900, 100).with(|it| it.starts = starts);
+        let offender = job(1, 900, 100).with(|terms| terms.starts = starts);
         under(RETRYING, &[node(400, [offender])]).verdicts[0].action
     };
     let expected = [Action::Evict, Action::Hold, Action::Hold, Action::Evict];
@@ -23,7 +23,7 @@ fn an_offender_is_evicted_until_its_last_start() {
 
 #[test]
 fn an_honest_job_is_never_held_however_often_it_has_started() {
-    let full = node(100, [job(1, 900, 900).with(|it| it.starts = Some(99))]);
+    let full = node(100, [job(1, 900, 900).with(|terms| terms.starts = Some(99))]);
     assert_eq!(under(RETRYING, &[full.clone(), full]).verdicts[0].action, Action::Evict);
 }
 
@@ -80,12 +80,17 @@ fn a_wave_into_its_requests_is_forecast_but_raises_no_warning() {
         after(&[node(left, [a, b, trickle])])
     };
     assert_eq!(wave(1455).outlook.time_left.unwrap().as_secs_f64().round(), 50.0);
-    assert!([1455, 9000].map(wave).iter().all(|it| !it.outlook.is_warned && !it.closes_admission));
+    assert!(
+        [1455, 9000]
+            .map(wave)
+            .iter()
+            .all(|decision| !decision.outlook.is_warned && !decision.closes_admission)
+    );
 }
 
 #[test]
 fn a_leak_that_its_limit_will_stop_is_no_danger_to_the_node() {
-    let capped = growing(job(1, 200, 100).with(|it| it.limit = Some(300)), 10.0);
+    let capped = growing(job(1, 200, 100).with(|terms| terms.limit = Some(300)), 10.0);
     assert_eq!(after(&[node(1450, [capped])]), Decision::default());
 }
 

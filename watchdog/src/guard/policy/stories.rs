@@ -96,7 +96,7 @@ fn a_job_far_over_runs_on_while_there_is_room() {
 
 #[test]
 fn a_job_past_its_limit_goes_however_much_room_there_is() {
-    let decision = after(&[node(9000, [job(1, 301, 110).with(|it| it.limit = Some(300))])]);
+    let decision = after(&[node(9000, [job(1, 301, 110).with(|terms| terms.limit = Some(300))])]);
     let verdict = Verdict { job: JobKey(1), action: Action::Hold, cause: Cause::JobLimit };
     assert_eq!(decision.verdicts, [verdict]);
 }
@@ -110,7 +110,7 @@ fn the_job_that_is_over_goes_and_not_the_largest() {
 
 #[test]
 fn excess_is_ranked_per_core() {
-    let pilot = job(1, 7400, 6400).with(|it| it.cores = 64);
+    let pilot = job(1, 7400, 6400).with(|terms| terms.cores = 64);
     assert_eq!(victims(&after(&[node(400, [pilot, job(2, 400, 100)])])), [2]);
 }
 
@@ -191,7 +191,7 @@ fn a_filesystem_must_have_settled_before_anyone_goes() {
 #[test]
 fn an_overcommitted_node_evicts_the_fewest_jobs_and_of_those_the_youngest() {
     let aged = |key, amount, seconds| {
-        job(key, amount, 1000).with(|it| it.run_time = Duration::from_secs(seconds))
+        job(key, amount, 1000).with(|terms| terms.run_time = Duration::from_secs(seconds))
     };
     let supply = node(100, [aged(1, 900, 500), aged(2, 600, 50), aged(3, 300, 1), aged(4, 300, 2)]);
     assert_eq!(victims(&after(std::slice::from_ref(&supply))), nobody(), "not for a moment's dip");
@@ -276,8 +276,10 @@ fn past_the_limit_on_verdicts_an_offender_waits_for_max_pause_and_then_for_its_t
     steps[0] = node(9000, [over(1), over(2)]);
     let at = |seconds: usize| {
         let decision = under(rules, &steps[..=seconds / 10]);
-        let waiting =
-            decision.waiting.first().map(|it| (it.job.0, it.is_new, it.has_waited_enough));
+        let waiting = decision
+            .waiting
+            .first()
+            .map(|waiting| (waiting.job.0, waiting.is_new, waiting.has_waited_enough));
         (victims(&decision), waiting)
     };
     assert_eq!(at(0), (vec![1], Some((2, true, false))));

@@ -22,8 +22,9 @@ pub fn may_be_over(user: &Usage) -> bool {
 }
 
 pub fn past_their_limits(supply: &Supply) -> Vec<JobKey> {
-    let is_past =
-        |user: &&Usage| user.terms.and_then(|it| it.limit).is_some_and(|it| user.proven() > it);
+    let is_past = |user: &&Usage| {
+        user.terms.and_then(|terms| terms.limit).is_some_and(|limit| user.proven() > limit)
+    };
     supply.users.iter().filter(is_past).map(|user| user.job).collect()
 }
 
