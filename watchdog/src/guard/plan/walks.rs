@@ -72,11 +72,20 @@ impl Walks {
             if replaces_one || running < most {
                 running += usize::from(!replaces_one);
                 self.start(node, key, now, effects);
-            } else if need == Need::Routine && running == MOST_ROUTINE_WALKS {
+            } else if need == Need::Routine
+                && running == MOST_ROUTINE_WALKS
+                && self.may_start_between_steps(&node.roster.jobs[&key])
+            {
                 self.waiting.push_back(key);
             }
         }
         next
+    }
+
+    /// Between steps, only the counts of the job's known cgroups are read anew. What another cgroup
+    /// has written would count twice, if that turned out to be the job's too.
+    fn may_start_between_steps(&self, job: &Job) -> bool {
+        !job.cgroups.is_empty() && self.unclaimed.is_empty()
     }
 
     /// Returns how much the walk was needed.

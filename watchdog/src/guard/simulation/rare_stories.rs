@@ -43,3 +43,19 @@ fn two_cgroups_that_were_paused_apart_are_resumed_by_the_earlier_time() {
     let jobs = vec![JobPlan { has_second_cgroup: true, ..both }, job(1200, 20, &hog)];
     keeps_the_promises(Story { used_outside: 43, ..node(700, jobs) });
 }
+
+#[test]
+fn a_walk_that_waited_its_turn_counts_nothing_twice() {
+    let quick =
+        |starts_at, request, acts| JobPlan { walk_takes: 0, ..job(starts_at, request, acts) };
+    let near_its_limit = quick(3300, 85, &[Take { kind: Disk, size: 253, per_tick: 12 }]);
+    let elsewhere = JobPlan { partition: 1, ..quick(3300, 20, &[]) };
+    let jobs = vec![
+        elsewhere,
+        quick(3300, 20, &[]),
+        quick(2300, 20, &[]),
+        quick(2300, 20, &[]),
+        near_its_limit,
+    ];
+    keeps_the_promises(Story { partitions: 2, job_limit: Some(3), ..node(600, jobs) });
+}
