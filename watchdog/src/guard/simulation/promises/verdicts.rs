@@ -91,7 +91,9 @@ impl Promises<'_> {
 
         let leaving = world.jobs.iter().filter(|job| {
             let record = &self.jobs[job.index];
-            record.view.is_condemned && record.verdict_at.is_some_and(|at| world.time - at < 60_000)
+            // Until its cgroup is matched, nobody can know that this memory is the victim's.
+            let is_known_victim = record.view.is_condemned && record.view.has_request;
+            is_known_victim && record.verdict_at.is_some_and(|at| world.time - at < 60_000)
         });
         let arriving: u64 = leaving.map(|job| job.uses(resource)).sum();
         require(kind != Kind::Memory || headroom + arriving < reserve.recovered() + asked, || {
