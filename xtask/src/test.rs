@@ -125,8 +125,14 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
             let matches = options.filter.iter().any(|filter| full_name.contains(filter));
             let is_taken =
                 |boot: &Boot| boot.guest == guest && boot.scenarios.iter().any(|it| it == *name);
-            // A scenario that is asked for by name runs even if the usual run leaves it out.
-            let all = options.all || (matches && (guest == Guest::REFERENCE || guest.has_systemd));
+            // A scenario that is asked for by name runs even if the usual run leaves it out. On any but
+            // its first guest, the filter has to name that guest too.
+            let names_the_guest = options
+                .filter
+                .iter()
+                .any(|filter| filter.contains('/') && full_name.contains(filter));
+            let is_first_guest = guest == Guest::REFERENCE || guest.has_systemd;
+            let all = options.all || names_the_guest || (matches && is_first_guest);
             plan.has(name, all)
                 && (matches || options.filter.is_empty())
                 && !boots.iter().any(is_taken)
