@@ -40,7 +40,7 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { kernel, ..reference },
             usual,
-            "probes_ check_ gate_re innocent_asks memory_ disk_",
+            "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of",
         )
     };
     let filesystem = |filesystem, usual| {
@@ -69,7 +69,7 @@ pub fn all() -> Vec<Plan> {
             "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
              memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
              disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds
-             pause_that_runs_out_frees pause_yields",
+             pause_that_runs_out_frees pause_yields use_leaves",
             "commands_ release_ pause_ gate_ brake_ memory_ disk_",
         ),
         plan(
@@ -84,7 +84,7 @@ pub fn all() -> Vec<Plan> {
              compatible_",
             "admin_ fault_ hostile_ view_",
         ),
-        plan(reference, "", "innocent_ verdict_ harmless_ limit_ overcommit_ warning_"),
+        plan(reference, "", "innocent_ use_ verdict_ harmless_ limit_ overcommit_ warning_"),
         kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
         kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),
         kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping"),

@@ -175,7 +175,7 @@ impl Rig {
         );
         let asked = stopped.calls.iter().map(|(_, call)| call.growth.at_most).sum();
         let used = match on {
-            Resource::Memory => job_memory::used(&trial.cgroup).context("no memory.stat")?.0,
+            Resource::Memory => job_memory::used(&trial.cgroup).context("no memory.stat")?.at_most,
             _ => {
                 let file = trial.file.metadata()?;
                 file.len().min(file.blocks() * 512)

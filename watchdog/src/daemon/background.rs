@@ -16,8 +16,8 @@ use tracing::{debug, warn};
 use crate::config::Source;
 use crate::disarmament::Disarmament;
 use crate::guard::{Input, SiteSurvey};
-use crate::measure::{filesystem, scratch};
-use crate::model::{Filesystem, JobKey, Space, WalkId, WalkReport, WalkRequest};
+use crate::measure::{filesystem, job_memory, scratch};
+use crate::model::{Cgroup, Filesystem, JobKey, Space, WalkId, WalkReport, WalkRequest};
 use crate::report::server;
 use crate::scheduler::Survey;
 
@@ -76,6 +76,14 @@ impl Background {
 
     pub fn keep_forcing_only(&mut self, is_pending: impl Fn(JobKey) -> bool) {
         self.forcing.retain(|&job, _| is_pending(job));
+    }
+
+    pub fn scan(&self, job: JobKey, cgroups: Vec<Cgroup>) {
+        let results = self.results.clone();
+        spawn_blocking(move || {
+            let used = job_memory::scan(&cgroups);
+            let _ = results.blocking_send(Finished::Input(Input::Scan { job, used }));
+        });
     }
 
     pub fn walk(&mut self, request: WalkRequest) {

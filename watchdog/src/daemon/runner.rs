@@ -112,6 +112,7 @@ impl Runner {
                 return Ok(Some(Input::KillTried { job, was_killed }));
             }
 
+            Effect::Scan { job, cgroups } => self.background.scan(job, cgroups),
             Effect::StartWalk(request) => self.background.walk(request),
             Effect::AbandonWalk(walk) => self.background.abandon(walk),
             Effect::Settle { partition, filesystem } => {

@@ -61,6 +61,11 @@ pub enum Effect {
         cgroups: Vec<Cgroup>,
     },
 
+    /// Reads the job's page tables, for what it has lazily freed.
+    Scan {
+        job: JobKey,
+        cgroups: Vec<Cgroup>,
+    },
     StartWalk(WalkRequest),
     AbandonWalk(WalkId),
     /// Has a filesystem give back now what it would give back when full.

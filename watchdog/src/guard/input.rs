@@ -49,6 +49,11 @@ pub enum Input {
         began: Instant,
         outcome: Result<SiteSurvey, String>,
     },
+    /// `used` is the job's whole use of memory, unless the scan failed.
+    Scan {
+        job: JobKey,
+        used: Option<u64>,
+    },
     Walk(WalkId, WalkReport),
     /// `written` is the partition's count as of now.
     Settled {

@@ -80,7 +80,7 @@ struct Step {
     stopped: Option<Stopped>,
     newly_paused: Vec<JobKey>,
     /// When more of the work beside the loop falls due.
-    deadlines: [Option<Instant>; 2],
+    deadlines: [Option<Instant>; 3],
     /// Kept until the processes that its reasons name have been read.
     judgement: Option<Judgement>,
 }
@@ -91,7 +91,7 @@ impl Step {
             began,
             stopped: None,
             newly_paused: Vec::new(),
-            deadlines: [None; 2],
+            deadlines: [None; 3],
             judgement: None,
         }
     }
@@ -163,6 +163,10 @@ impl Guard {
             Input::Counts(job, counts) => {
                 self.walks.start_waiting(&mut self.node, job, counts, now, effects)
             }
+            Input::Scan { job, used } => {
+                self.node.take_scan(job, used, now);
+                self.cadence.step_soon();
+            }
             Input::Settled { partition, space, written } => {
                 if let Some(partition) = self.node.partitions.list.get_mut(partition) {
                     partition.take_settling(space, written, now);
@@ -194,9 +198,18 @@ impl Guard {
         health::node_problems(&self.node, &self.discovery, now)
     }
 
+    fn memory_short_since(&self) -> Option<Instant> {
+        self.policy.shortages.since(Resource::Memory).map(|uptime| self.node.started + uptime)
+    }
+
+    fn snapshot_of_everyone(&self, now: Instant) -> Snapshot {
+        let scheduler_listens = self.discovery.obstacle().is_none();
+        snapshot::take(&self.node, scheduler_listens, self.memory_short_since(), now)
+    }
+
     /// The node as the policy would see it now.
     pub fn snapshot(&self, now: Instant) -> Snapshot {
-        let mut snapshot = snapshot::take(&self.node, self.discovery.obstacle().is_none(), now);
+        let mut snapshot = self.snapshot_of_everyone(now);
         snapshot::keep_those_in_play(&mut snapshot, &self.node);
         snapshot
     }

@@ -10,8 +10,8 @@ use super::evidence::{Outside, Partition, Partitions, ThrashingDetector};
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
-    ActivityReading, Decision, JobReadings, Level, NodeMemory, NodeReading, Reserve, Resource,
-    Terms,
+    ActivityReading, Decision, JobKey, JobReadings, Level, NodeMemory, NodeReading, Reserve,
+    Resource, Terms,
 };
 
 pub struct Node {
@@ -22,6 +22,8 @@ pub struct Node {
     pub partitions: Partitions,
     pub counts: NodeCounts,
     pub memory: NodeMemory,
+    /// What the jobs have lazily freed and written again. The kernel counts it as available.
+    pub rewritten: u64,
     memory_reserve: Reserve,
     pub thrashing: ThrashingDetector,
     pub outside: Outside,
@@ -50,6 +52,7 @@ impl Node {
             partitions: Partitions::default(),
             counts: NodeCounts::default(),
             memory,
+            rewritten: 0,
             thrashing: ThrashingDetector::default(),
             outside: Outside::default(),
             decisions: BTreeMap::new(),
@@ -89,8 +92,8 @@ impl Node {
         match self.partition(resource) {
             Some(partition) => partition.level(resource),
             None => {
-                let level = Level { total: self.memory.total.0, free: self.memory.available.0 };
-                (level, self.memory_reserve)
+                let free = self.memory.available.0.saturating_sub(self.rewritten);
+                (Level { total: self.memory.total.0, free }, self.memory_reserve)
             }
         }
     }
@@ -179,6 +182,12 @@ impl Node {
         }
     }
 
+    pub fn take_scan(&mut self, job: JobKey, used: Option<u64>, now: Instant) {
+        if let Some(job) = self.roster.jobs.get_mut(&job) {
+            job.memory.take_scan(used, now);
+        }
+    }
+
     pub fn take_job_readings(&mut self, mut readings: JobReadings, now: Instant) {
         let (outside, held_on_node) = (&mut self.outside, self.memory.held);
         self.roster.jobs.retain(|key, job| {
@@ -193,6 +202,7 @@ impl Node {
             outside.note_drops(before, stays.then(|| job.holding()));
             stays
         });
+        self.rewritten = self.roster.jobs.values().map(|job| job.memory.rewritten()).sum();
         for (key, mount) in readings.scratch_mounts {
             self.roster.locate_scratch(key, mount, &self.partitions, now);
         }

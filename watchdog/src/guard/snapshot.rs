@@ -11,7 +11,12 @@ use crate::model::{
 };
 
 /// With every job that is not leaving, whether or not it can be judged.
-pub fn take(node: &Node, scheduler_listens: bool, now: Instant) -> Snapshot {
+pub fn take(
+    node: &Node,
+    scheduler_listens: bool,
+    memory_short_since: Option<Instant>,
+    now: Instant,
+) -> Snapshot {
     let scheduler_would_act = scheduler_listens || !node.enforces();
     let supply = |resource| {
         let (level, reserve) = node.level(resource);
@@ -21,14 +26,17 @@ pub fn take(node: &Node, scheduler_listens: bool, now: Instant) -> Snapshot {
                 lingering += job.lingering(resource, now);
                 arriving += job.arriving(resource, now);
             } else {
-                users.extend(usage(node, key, job, resource, now));
+                users.extend(usage(node, key, job, resource, memory_short_since, now));
             }
         }
         Supply {
             resource,
             headroom: level.free,
             reserve,
-            is_settled: node.partition(resource).is_none_or(|partition| partition.is_settled(now)),
+            is_settled: match node.partition(resource) {
+                Some(partition) => partition.is_settled(now),
+                None => memory_short_since.is_none_or(|since| is_memory_settled(node, since)),
+            },
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
             may_evict: scheduler_would_act && lingering <= reserve.floor(),
             arriving,
@@ -41,6 +49,12 @@ pub fn take(node: &Node, scheduler_listens: bool, now: Instant) -> Snapshot {
         time: node.uptime(now),
         supplies: node.resources().into_iter().map(supply).collect(),
     }
+}
+
+/// The shortage may be no real one, if it rests on pages that a job has since given up again.
+fn is_memory_settled(node: &Node, short_since: Instant) -> bool {
+    let mut staying = node.roster.jobs.values().filter(|job| !job.life.is_leaving());
+    !staying.any(|job| job.memory.may_overstate_the_rewritten(short_since))
 }
 
 pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
@@ -71,7 +85,14 @@ pub fn moment(node: &Node, everyone: &Snapshot) -> Moment {
     }
 }
 
-fn usage(node: &Node, key: JobKey, job: &Job, resource: Resource, now: Instant) -> Option<Usage> {
+fn usage(
+    node: &Node,
+    key: JobKey,
+    job: &Job,
+    resource: Resource,
+    memory_short_since: Option<Instant>,
+    now: Instant,
+) -> Option<Usage> {
     let unmeasured = Usage {
         job: key,
         amount: 0,
@@ -90,7 +111,13 @@ fn usage(node: &Node, key: JobKey, job: &Job, resource: Resource, now: Instant) 
     };
     if resource == Resource::Memory {
         let is_fresh = job.memory.figure().begun() == Some(now);
-        return (!job.cgroups.is_empty()).then_some(Usage { is_fresh, ..measured });
+        let usage = match job.memory.proven(memory_short_since, now) {
+            Some(used) => {
+                Usage { is_fresh, amount: used.at_least, ceiling: Some(used.at_most), ..measured }
+            }
+            None => measured,
+        };
+        return (!job.cgroups.is_empty()).then_some(usage);
     }
     match (job.disk_on(resource), &job.disk) {
         (Some(disk), _) => Some(Usage {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::effect::{Effect, Read};
 use super::input::SiteSurvey;
-use super::plan::{lines, measurements, verdicts};
+use super::plan::{lines, measurements, scans, verdicts};
 use super::snapshot::{self, Judgement};
 use super::{Guard, Step, events};
 use crate::model::{
@@ -100,10 +100,6 @@ impl Guard {
         self.node.take_reading(reading, now);
         self.discovery.take_activity(&mut self.node, &activity);
         self.node.take_activity(activity, now);
-        for resource in self.node.resources() {
-            let (level, reserve) = self.node.level(resource);
-            self.policy.shortages.observe(resource, level.free, reserve, self.node.uptime(now));
-        }
         effects.push(Effect::Read(measurements::of_the_jobs(&self.node, now)));
     }
 
@@ -115,7 +111,13 @@ impl Guard {
     ) {
         let began = self.step.began;
         self.node.take_job_readings(readings, began);
+        for resource in self.node.resources() {
+            let (level, reserve) = self.node.level(resource);
+            self.policy.shortages.observe(resource, level.free, reserve, self.node.uptime(began));
+        }
+        let memory_short_since = self.memory_short_since();
         self.step.deadlines = [
+            scans::start_those_due(&mut self.node, memory_short_since, began, effects),
             self.discovery.survey_if_due(&self.node, began, effects),
             self.walks.start_those_due(&mut self.node, &self.policy.shortages, began, effects),
         ];
@@ -136,8 +138,7 @@ impl Guard {
     }
 
     fn judge(&mut self, effects: &mut Vec<Effect>) -> Judgement {
-        let mut snapshot =
-            snapshot::take(&self.node, self.discovery.obstacle().is_none(), self.step.began);
+        let mut snapshot = self.snapshot_of_everyone(self.step.began);
         let moment = self.is_recorded.then(|| snapshot::moment(&self.node, &snapshot));
         snapshot::keep_those_in_play(&mut snapshot, &self.node);
         let decisions = self.policy.decide(&snapshot);

@@ -1,15 +1,16 @@
 //! A job's memory use: what only swap or a kill could free.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use procfs::process::Process;
 
 use super::figures::{self, figure};
 use crate::measure::cgroup::{CgroupFiles, is_gone};
-use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading};
+use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading, MemoryUse};
 
 pub fn read(cgroups: &[Cgroup]) -> MemoryReading {
-    let amounts = cgroups.iter().map(|cgroup| used(cgroup).map(|used| used.0)).collect();
+    let amounts = cgroups.iter().map(used).collect();
     // A cgroup that cannot be read for any other reason than its removal may well have processes.
     let is_populated =
         |cgroup: &Cgroup| cgroup.is_populated().unwrap_or_else(|error| !is_gone(&error));
@@ -17,24 +18,82 @@ pub fn read(cgroups: &[Cgroup]) -> MemoryReading {
 }
 
 /// `None` if the cgroup is gone, or has no memory controller.
-pub fn used(cgroup: &Cgroup) -> Option<Bytes> {
-    let resident = unreclaimable(&cgroup.read("memory.stat").ok()?)?;
-    // The file is absent where the kernel keeps no account of swap.
-    let swapped = cgroup.read("memory.swap.current").ok().and_then(|text| text.parse().ok());
-    Some(Bytes(resident + swapped.unwrap_or(0)))
+pub fn used(cgroup: &Cgroup) -> Option<MemoryUse> {
+    Some(Parts::of(cgroup)?.bounds())
 }
 
-fn unreclaimable(stat: &str) -> Option<u64> {
-    let (anonymous, shared) = (figure(stat, "anon")?, figure(stat, "shmem")?);
-    // Older kernels lack some of these, and then charge nothing for them.
-    let sum = |names: &[&str]| figures::sum(stat, names);
-    let cache = sum(&["shmem", "active_file", "inactive_file"]);
-    let locked_files = sum(&["file"]).saturating_sub(cache).min(sum(&["unevictable"]));
-    let kernel = match figure(stat, "kernel") {
-        Some(kernel) => kernel.saturating_sub(sum(&["slab_reclaimable"])),
-        None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
-    };
-    Some(anonymous + shared + locked_files + kernel + sum(&["sock", "hugetlb"]))
+/// Reads every process's page tables, which is slow, and waits for calls that have them locked.
+///
+/// A process that cannot be read is left out, so the result never overstates the use.
+pub fn scan(cgroups: &[Cgroup]) -> Option<u64> {
+    let processes = cgroups.iter().flat_map(Cgroup::processes);
+    let mut used = processes.filter_map(written_anonymous_memory).sum();
+    for cgroup in cgroups {
+        let parts = Parts::of(cgroup)?;
+        used += parts.shared_and_locked + parts.elsewhere;
+    }
+    Some(used)
+}
+
+fn written_anonymous_memory(pid: i32) -> Option<u64> {
+    // Any thread will do, but the first may have ended before the others.
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+    let summary =
+        threads.find_map(|thread| fs::read_to_string(thread.path().join("smaps_rollup")).ok())?;
+    // `LazyFree` counts only the pages that are still clean.
+    Some(Bytes::kib(figure(&summary, "Pss_Anon")?.saturating_sub(figure(&summary, "LazyFree")?)).0)
+}
+
+/// A cgroup's own figures give its pages in two ways, and each misses something.
+#[derive(Debug, PartialEq, Eq)]
+struct Parts {
+    /// On the lists that only swap could reclaim from. They have the unmapped rest of a huge page,
+    /// but lose a lazily freed page even if it is written again.
+    listed: u64,
+    /// As mapped. That has every lazily freed page, and not the rest of a huge page.
+    anonymous: u64,
+    shared_and_locked: u64,
+    /// The kernel's own memory for the job, and what the job has in swap.
+    elsewhere: u64,
+}
+
+impl Parts {
+    fn of(cgroup: &Cgroup) -> Option<Self> {
+        let stat = cgroup.read("memory.stat").ok()?;
+        // The file is absent where the kernel keeps no account of swap.
+        let swapped = cgroup.read("memory.swap.current").ok().and_then(|text| text.parse().ok());
+        Self::parse(&stat, swapped.unwrap_or_default())
+    }
+
+    fn parse(stat: &str, swapped: u64) -> Option<Self> {
+        let known = |name| figure(stat, name);
+        let (shared, locked) = (known("shmem")?, known("unevictable")?);
+        // Older kernels lack some of the others, and then charge nothing for them.
+        let sum = |names: &[&str]| figures::sum(stat, names);
+        let cache = shared + sum(&["active_file", "inactive_file"]);
+        let locked_files = known("file")?.saturating_sub(cache).min(locked);
+        let kernel = match known("kernel") {
+            // What zswap keeps is a compressed copy of pages that count as swapped.
+            Some(kernel) => kernel.saturating_sub(sum(&["slab_reclaimable", "zswap"])),
+            None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
+        };
+        let only_in_swap =
+            if swapped == 0 { 0 } else { swapped.saturating_sub(sum(&["swapcached"])) };
+        Some(Self {
+            listed: known("active_anon")? + known("inactive_anon")? + locked,
+            anonymous: known("anon")?,
+            shared_and_locked: shared + locked_files,
+            elsewhere: kernel + sum(&["sock", "hugetlb"]) + only_in_swap,
+        })
+    }
+
+    fn bounds(&self) -> MemoryUse {
+        let mapped = self.anonymous + self.shared_and_locked;
+        MemoryUse {
+            at_least: self.listed + self.elsewhere,
+            at_most: self.listed.max(mapped) + self.elsewhere,
+        }
+    }
 }
 
 pub fn largest_processes_in(cgroups: &[Cgroup]) -> LargestFew {
@@ -61,21 +120,46 @@ fn largest_processes(pids: impl IntoIterator<Item = i32>) -> LargestFew {
 mod tests {
     use super::*;
 
+    /// The first line with a name counts, so `lines` override the zeros.
+    fn bounds(lines: &str, swapped: u64) -> (u64, u64) {
+        let zeros = "anon 0\nfile 0\nshmem 0\nunevictable 0\nactive_anon 0\ninactive_anon 0\n";
+        let used = Parts::parse(&format!("{lines}\n{zeros}"), swapped).unwrap().bounds();
+        (used.at_least, used.at_most)
+    }
+
     #[test]
     fn page_cache_and_reclaimable_slab_are_not_use() {
-        let stat = "anon 100\nfile 5020\nkernel 903\nshmem 20\nactive_file 2000\n\
-                    inactive_file 3000\nunevictable 0\nslab_reclaimable 900\nnew_field x\n";
-        assert_eq!(unreclaimable(stat), Some(123));
+        let stat = "anon 100\nfile 5020\nkernel 903\nshmem 20\nactive_anon 120\nactive_file 2000\n\
+                    inactive_file 3000\nslab_reclaimable 900\nnew_field x";
+        assert_eq!(bounds(stat, 0), (123, 123));
     }
 
     #[test]
     fn locked_memory_counts_once() {
-        let stat = "anon 100\nfile 50\nshmem 0\ninactive_file 10\nunevictable 140\npercpu 1\n";
-        assert_eq!(unreclaimable(stat), Some(141));
+        assert_eq!(
+            bounds("anon 100\nfile 50\ninactive_file 10\nunevictable 140\npercpu 1", 0),
+            (141, 141)
+        );
+    }
+
+    #[test]
+    fn the_unmapped_rest_of_a_huge_page_counts() {
+        assert_eq!(bounds("anon 4\ninactive_anon 2048", 0), (2048, 2048));
+    }
+
+    #[test]
+    fn lazily_freed_pages_are_in_doubt() {
+        assert_eq!(bounds("anon 700\nactive_anon 100\ninactive_file 600", 0), (100, 700));
+    }
+
+    #[test]
+    fn a_page_in_zswap_or_in_the_swap_cache_counts_once() {
+        assert_eq!(bounds("kernel 31\nzswap 30\nzswapped 90", 90), (91, 91));
+        assert_eq!(bounds("anon 10\ninactive_anon 50\nswapcached 40", 90), (100, 100));
     }
 
     #[test]
     fn a_missing_field_is_unknown_not_zero() {
-        assert_eq!(unreclaimable("file 5\n"), None);
+        assert_eq!(Parts::parse("file 5\n", 0), None);
     }
 }

@@ -20,6 +20,20 @@ pub struct NodeMemory {
     pub low_watermark: Bytes,
 }
 
+/// What only swap or a kill could free. Between the bounds lie the pages that the job has given up
+/// with `MADV_FREE`, and may have written again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemoryUse {
+    pub at_least: u64,
+    pub at_most: u64,
+}
+
+impl MemoryUse {
+    pub fn exactly(amount: u64) -> Self {
+        Self { at_least: amount, at_most: amount }
+    }
+}
+
 /// Totals since boot.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Paging {

@@ -24,7 +24,9 @@ pub use finding::{Finding, Severity};
 pub use job::{Claim, JobKey, JobState, SlotName, ThrottleStage};
 pub use largest::{Largest, LargestFew};
 pub use machine_ad::{Health, LastVerdict, MachineAd, RecentVerdicts, Room};
-pub use measurements::{DiskUse, Filesystem, FilesystemKind, Level, NodeMemory, Paging, Space};
+pub use measurements::{
+    DiskUse, Filesystem, FilesystemKind, Level, MemoryUse, NodeMemory, Paging, Space,
+};
 pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
 pub use readings::{

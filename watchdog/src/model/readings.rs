@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use watchdog_ebpf::{Call, Counts, NodeCounts};
 
 use super::{
-    Cgroup, CgroupId, DiskUse, Filesystem, FilesystemKind, JobKey, Largest, LargestFew, NodeMemory,
-    Paging, Resource, Space,
+    Cgroup, CgroupId, DiskUse, Filesystem, FilesystemKind, JobKey, Largest, LargestFew, MemoryUse,
+    NodeMemory, Paging, Resource, Space,
 };
 
 /// What the probes have stopped.
@@ -59,7 +59,7 @@ pub struct JobReadings {
 #[derive(Debug)]
 pub struct MemoryReading {
     /// One for each of the job's cgroups, unless it is gone or has no memory controller.
-    pub amounts: Vec<Option<u64>>,
+    pub amounts: Vec<Option<MemoryUse>>,
     /// Read after the amounts, so that a job in mid-exit is not taken for a small one.
     pub is_populated: bool,
 }

@@ -113,6 +113,9 @@ impl Job {
 
             "hold" => self.memory.grow(size()?, memory::Pages::Huge),
             "hold-small" => self.memory.grow(size()?, memory::Pages::Small),
+            "free-lazily" => self.memory.free_lazily(size()?),
+            "free-and-rewrite" => self.memory.free_and_rewrite(size()?),
+            "split-huge-pages" => self.memory.split_huge_pages(size()?),
             "populate" => self.memory.populate(size()?),
             "map-locked" => memory::map_locked(size()?),
             "mlock" => self.memory.lock(size()?),

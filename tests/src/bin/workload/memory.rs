@@ -13,6 +13,7 @@ use watchdog_tests::MIB;
 use crate::{disk, until_told_to_finish};
 
 const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 * MIB as usize;
 const CHUNK: u64 = 32 * MIB;
 const MARK: u8 = 0xa5;
 
@@ -53,6 +54,42 @@ impl Held {
         let mut marks =
             self.marked.get(self.next_to_verify).into_iter().flat_map(|it| it.iter().step_by(PAGE));
         ensure!(marks.all(|byte| *byte == MARK), "a page has lost its contents");
+        Ok(())
+    }
+
+    /// As an allocator does, which keeps the mapping for later.
+    pub fn free_lazily(&mut self, size: u64) -> Result<()> {
+        let area = self.unmarked.push_mut(touched(size, Pages::Small)?);
+        // SAFETY: nothing reads the pages again.
+        Ok(unsafe { area.unchecked_advise(UncheckedAdvice::Free) }?)
+    }
+
+    pub fn free_and_rewrite(&mut self, size: u64) -> Result<()> {
+        for start in (0..size).step_by(CHUNK as usize) {
+            let chunk = self.marked.push_mut(touched(CHUNK.min(size - start), Pages::Small)?);
+            // SAFETY: each page is written before it is read again.
+            unsafe { chunk.unchecked_advise(UncheckedAdvice::Free) }?;
+            chunk.iter_mut().step_by(PAGE).for_each(|byte| *byte = MARK);
+        }
+        Ok(())
+    }
+
+    /// Keeps one small page of each huge one. The kernel holds on to the rest until it is pressed.
+    pub fn split_huge_pages(&mut self, size: u64) -> Result<()> {
+        let area = self.unmarked.push_mut(MmapMut::map_anon(size as usize + HUGE_PAGE)?);
+        area.advise(Advice::HugePage)?;
+        let first = area.as_ptr().align_offset(HUGE_PAGE);
+        for start in (first..first + size as usize).step_by(HUGE_PAGE) {
+            area[start] = MARK;
+            // SAFETY: nothing reads the pages again.
+            unsafe {
+                area.unchecked_advise_range(
+                    UncheckedAdvice::DontNeed,
+                    start + PAGE,
+                    HUGE_PAGE - PAGE,
+                )
+            }?;
+        }
         Ok(())
     }
 

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use watchdog_ebpf::Counts;
 
+use super::lazy_pages::LazyPages;
 use super::trend::Trend;
-use crate::model::{Bytes, Figure, MemoryReading};
+use crate::model::{Bytes, Figure, MemoryReading, MemoryUse};
 
 /// No probe sees memory being freed. So a job with no new charges is measured this often, once
 /// the memory held on the node has moved by `NOTABLE_CHANGE`.
@@ -14,13 +15,14 @@ const NOTABLE_CHANGE: Bytes = Bytes::mib(4);
 
 pub struct MemoryAccount {
     /// It is partial if only some of the job's cgroups could be read.
-    figure: Figure<u64>,
+    figure: Figure<MemoryUse>,
     /// The probes' counts just before the last reading.
     charged_then: u64,
     ended_threads_then: u64,
     /// `None` if the job had just changed, as the kernel's figures can lag by a moment.
     held_on_node_then: Option<u64>,
     was_found_empty: bool,
+    lazy_pages: LazyPages,
     pub trend: Trend,
 }
 
@@ -32,16 +34,52 @@ impl MemoryAccount {
             ended_threads_then: 0,
             held_on_node_then: None,
             was_found_empty: false,
+            lazy_pages: LazyPages::default(),
             trend,
         }
     }
 
-    pub fn figure(&self) -> &Figure<u64> {
+    pub fn figure(&self) -> &Figure<MemoryUse> {
         &self.figure
     }
 
     pub fn amount(&self) -> Option<u64> {
-        self.figure.found().copied()
+        self.figure.found().map(|&bounds| self.lazy_pages.estimate(bounds))
+    }
+
+    /// What a verdict may rest on.
+    pub fn proven(&self, short_since: Option<Instant>, now: Instant) -> Option<MemoryUse> {
+        self.figure.found().map(|&bounds| self.lazy_pages.proven(bounds, short_since, now))
+    }
+
+    /// The pages that were freed and written again. The kernel counts them as available.
+    pub fn rewritten(&self) -> u64 {
+        self.figure.found().map_or(0, |&bounds| self.lazy_pages.estimate(bounds) - bounds.at_least)
+    }
+
+    pub fn may_overstate_the_rewritten(&self, short_since: Instant) -> bool {
+        self.figure
+            .found()
+            .is_some_and(|&bounds| self.lazy_pages.may_overstate(bounds, short_since))
+    }
+
+    pub fn next_scan(
+        &self,
+        is_near_a_verdict: bool,
+        short_since: Option<Instant>,
+        now: Instant,
+    ) -> Option<Instant> {
+        self.lazy_pages.next_scan(*self.figure.found()?, is_near_a_verdict, short_since, now)
+    }
+
+    pub fn start_scan(&mut self, now: Instant) {
+        if let Some(&bounds) = self.figure.found() {
+            self.lazy_pages.start_scan(bounds, now);
+        }
+    }
+
+    pub fn take_scan(&mut self, used: Option<u64>, now: Instant) {
+        self.lazy_pages.take_scan(used, now);
     }
 
     pub fn charged_then(&self) -> u64 {
@@ -80,7 +118,11 @@ impl MemoryAccount {
         self.held_on_node_then = self.has_rested(counts).then_some(held_on_node);
         (self.charged_then, self.ended_threads_then) = (counts.charged, counts.ended_threads);
         self.was_found_empty = !reading.is_populated;
-        let (found, begun) = (reading.amounts.iter().flatten().sum(), now);
+        let (mut found, begun) = (MemoryUse::default(), now);
+        for part in reading.amounts.iter().flatten() {
+            found.at_least += part.at_least;
+            found.at_most += part.at_most;
+        }
         self.figure = if reading.amounts.iter().all(Option::is_none) {
             Figure::Unknown
         } else if reading.amounts.contains(&None) {
@@ -93,6 +135,7 @@ impl MemoryAccount {
 
     /// The last figure holds at this time too.
     pub fn confirm(&mut self, now: Instant) {
+        self.lazy_pages.drop_a_result_that_cannot_be_renewed(now);
         if let Some(amount) = self.amount() {
             self.trend.record(now, amount as i64);
         }

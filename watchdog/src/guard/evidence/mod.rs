@@ -3,6 +3,7 @@
 mod disk_account;
 pub mod held_calls;
 mod history;
+mod lazy_pages;
 mod memory_account;
 mod outside;
 mod partition;

@@ -61,7 +61,10 @@ fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
             Resource::Memory => {
                 // The brake never comes so early that the policy would not yet call the node short.
                 let lead = FREE_MEMORY_STEP.0.min(supply.reserve.0 / 16) as i64;
-                let budget = Budget { soft: budget.soft.map(|left| left - lead), ..budget };
+                // Rewritten pages leave the kernel's figure as reclaim meets them. If the floor allowed
+                // for them too, that would stop honest jobs above it.
+                let hard = Budget::for_node(node.memory.available.0, supply.reserve).hard;
+                let budget = Budget { soft: budget.soft.map(|left| left - lead), hard, ..budget };
                 lines.memory = budget.lines_from(-node.memory.gauge);
             }
             Resource::Disk(index) => {

@@ -7,5 +7,6 @@ pub mod escalation;
 pub mod lines;
 pub mod measurements;
 pub mod pauses;
+pub mod scans;
 pub mod verdicts;
 pub mod walks;

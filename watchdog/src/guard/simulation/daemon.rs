@@ -24,6 +24,8 @@ struct Daemon<'a> {
     promises: Promises<'a>,
     scheduler: Scheduler,
     walker: Walker,
+    /// The results of the scans that were started at the last tick.
+    scans: Vec<Input>,
     config: Config,
     /// `None` while the daemon is down.
     guard: Option<Guard>,
@@ -40,6 +42,7 @@ pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
         world,
         scheduler: Scheduler::default(),
         walker: Walker::default(),
+        scans: Vec::new(),
         config,
         guard: None,
         epoch,
@@ -101,6 +104,7 @@ impl Daemon<'_> {
 
     fn crash(&mut self) {
         (self.guard, self.walker, self.world.kernel) = (None, Walker::default(), Kernel::default());
+        self.scans.clear();
         self.scheduler.forget_the_question();
         self.promises.daemon_crashed();
     }
@@ -119,6 +123,9 @@ impl Daemon<'_> {
         for (job, id, report) in self.walker.reports(&self.world) {
             self.promises.walk(job, &report);
             self.tell(Input::Walk(id, report))?;
+        }
+        for scan in std::mem::take(&mut self.scans) {
+            self.tell(scan)?;
         }
         // A glance can call for a step, and that step for another. More would be a busy loop.
         for _ in 0..4 {
@@ -170,6 +177,10 @@ impl Daemon<'_> {
             Effect::Kill { job, claim, .. } => {
                 self.world.kill(TrueJob::named(&claim.run));
                 return Some(Input::KillTried { job, was_killed: true });
+            }
+            Effect::Scan { job, cgroups } => {
+                let used = self.world.jobs[TrueJob::owner_of(cgroups[0].id)].uses(Resource::Memory);
+                self.scans.push(Input::Scan { job, used: Some(used) });
             }
             Effect::StartWalk(request) => self.walker.start(&request, &self.world),
             Effect::AbandonWalk(walk) => self.walker.abandon(walk),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::story::{Act, JobPlan, Kind};
-use crate::model::{Bytes, Cgroup, CgroupId, Claim, Resource, SlotName, Text};
+use crate::model::{Bytes, Cgroup, CgroupId, Claim, MemoryUse, Resource, SlotName, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -26,6 +26,8 @@ pub struct TrueJob<'a> {
     pub used: [u64; 3],
     /// The part of its memory that its second cgroup pays for.
     pub memory_of_second: u64,
+    /// It is still mapped, but is no longer use.
+    pub lazily_freed: u64,
     pub next_act: usize,
     /// How far it is with that act.
     pub progress: u64,
@@ -42,6 +44,7 @@ impl<'a> TrueJob<'a> {
             phase: Phase::Queued,
             used: [0; 3],
             memory_of_second: 0,
+            lazily_freed: 0,
             next_act: 0,
             progress: 0,
             still_to_lock: 0,
@@ -99,11 +102,12 @@ impl<'a> TrueJob<'a> {
         if self.draws_on(resource) { self.used[Kind::of(resource) as usize] } else { 0 }
     }
 
-    pub fn memory_in(&self, cgroup: CgroupId) -> u64 {
+    pub fn memory_in(&self, cgroup: CgroupId) -> MemoryUse {
         if cgroup == self.first_cgroup() {
-            self.uses(Resource::Memory) - self.memory_of_second
+            let used = self.uses(Resource::Memory) - self.memory_of_second;
+            MemoryUse { at_least: used, at_most: used + self.lazily_freed }
         } else {
-            self.memory_of_second
+            MemoryUse::exactly(self.memory_of_second)
         }
     }
 

@@ -60,6 +60,8 @@ pub enum Act {
         kind: Kind,
         percent: u64,
     },
+    /// It gives all of its memory up with `MADV_FREE`, and keeps the mappings.
+    FreeLazily,
     Rest {
         time: u64,
     },
@@ -168,6 +170,7 @@ fn any_act() -> impl Strategy<Value = Act> {
         1 => (gated_kind, size()).prop_map(|(kind, size)| Act::TakeAtOnce { kind, size }),
         1 => (1..300_u64).prop_map(|size| Act::Lock { size }),
         3 => (any_kind(), 50..=100_u64).prop_map(|(kind, percent)| Act::Free { kind, percent }),
+        1 => Just(Act::FreeLazily),
         1 => Just(Act::Exit),
     ]
 }

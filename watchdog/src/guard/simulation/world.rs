@@ -94,6 +94,7 @@ impl<'a> World<'a> {
         if job.phase == Phase::Running {
             job.phase = Phase::Dead { since: self.time };
             job.free(Kind::Memory, 100);
+            job.lazily_freed = 0;
             job.cgroup_ids().for_each(|cgroup| self.kernel.end_threads(cgroup));
         }
     }
@@ -158,6 +159,11 @@ impl<'a> World<'a> {
             }
             Act::Free { kind, percent } => {
                 job.free(kind, percent);
+                true
+            }
+            Act::FreeLazily => {
+                job.lazily_freed += job.uses(Resource::Memory);
+                job.free(Kind::Memory, 100);
                 true
             }
             Act::Rest { time } => {

@@ -13,6 +13,7 @@ mod health;
 mod hostile;
 mod innocent;
 mod memory;
+mod memory_use;
 mod packages;
 mod pausing;
 pub mod runaway;
@@ -41,6 +42,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         pausing::ALL,
         bystanders::ALL,
         memory::ALL,
+        memory_use::ALL,
         disk::ALL,
         gate::ALL,
         asks::ALL,
