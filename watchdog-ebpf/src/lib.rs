@@ -11,8 +11,8 @@ pub use growth::{Extent, Growth};
 pub use layout::KernelLayout;
 pub use lines::{JobLines, Lines, NodeLines, PartitionLines, Zone, available_memory, must_brake};
 pub use records::{
-    Call, CallState, Counts, Effect, Event, EventKind, NodeCounts, PartitionCounts, Place, Stop,
-    StopKey, Target,
+    Call, CallState, Counts, Effect, Event, EventKind, FileKey, FileNote, NodeCounts,
+    PartitionCounts, Place, Stop, StopKey, Target,
 };
 
 pub const MAX_JOBS: u32 = 8192;
@@ -31,4 +31,16 @@ macro_rules! plain_data {
 }
 
 #[cfg(feature = "daemon")]
-plain_data!(Call, Counts, Event, JobLines, KernelLayout, NodeCounts, NodeLines, Stop, StopKey);
+plain_data!(
+    Call,
+    Counts,
+    Event,
+    FileKey,
+    FileNote,
+    JobLines,
+    KernelLayout,
+    NodeCounts,
+    NodeLines,
+    Stop,
+    StopKey
+);

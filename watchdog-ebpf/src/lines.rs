@@ -90,7 +90,9 @@ pub struct PartitionLines {
     pub device: u32,
     /// Its place in the list. Read from here, it is one value to the verifier and not sixteen.
     pub index: u16,
-    pub copies_on_write: u16,
+    /// Whether an overwrite takes new blocks: in any file, or in one that has been cloned.
+    pub copies_on_write: u8,
+    pub copies_clones_on_write: u8,
     pub written: Lines,
     pub files: Lines,
 }
@@ -132,6 +134,7 @@ impl NodeLines {
             device: 0,
             index: 0,
             copies_on_write: 0,
+            copies_clones_on_write: 0,
             written: Lines::NEVER,
             files: Lines::NEVER,
         }; MAX_PARTITIONS],

@@ -118,6 +118,23 @@ impl CallState {
     pub const PASSED: Self = Self(3);
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct FileKey {
+    /// The superblock's device, in the kernel's own encoding.
+    pub device: u64,
+    pub number: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct FileNote {
+    /// The cgroup of the job that made the file, or 0.
+    pub maker: u64,
+    /// 1 if it has been the source or the target of a clone.
+    pub is_cloned: u64,
+}
+
 /// Where in a file a call starts to fill it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

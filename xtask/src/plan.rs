@@ -40,12 +40,13 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { kernel, ..reference },
             usual,
-            "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of",
+            "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
+             blocks_of_a_linked blocks_of_a_file",
         )
     };
     let filesystem = |filesystem, usual| {
         let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
-                       innocent_hard_links innocent_appends";
+                       innocent_hard_links innocent_appends blocks_";
         plan(Guest { filesystem, ..reference }, usual, further)
     };
     vec![
@@ -84,11 +85,16 @@ pub fn all() -> Vec<Plan> {
              compatible_",
             "admin_ fault_ hostile_ view_",
         ),
-        plan(reference, "", "innocent_ use_ verdict_ harmless_ limit_ overcommit_ warning_"),
+        plan(
+            reference,
+            "",
+            "innocent_ use_ blocks_of_a_linked blocks_of_a_file verdict_ harmless_ limit_
+             overcommit_ warning_",
+        ),
         kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
         kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),
         kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping"),
-        filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing"),
+        filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing blocks_of_clones"),
         filesystem(Filesystem::Btrfs, "disk_cp"),
     ]
 }

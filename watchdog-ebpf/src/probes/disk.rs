@@ -6,6 +6,7 @@ use aya_ebpf::programs::FEntryContext;
 use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, NodeLines, Target, Zone};
 
 use crate::brake::{self, Position};
+use crate::files;
 use crate::jobs::{NO_JOB, current_job};
 use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
 use crate::maps::{self, Batch, Batches, Tail, add};
@@ -46,7 +47,7 @@ fn examine_write(file: u64, position: u64, length: u64) -> bool {
         let partition = partition_on(typed_field(superblock, &LAYOUT.superblock_device))?;
         // An empty write would start no batch for the next to join.
         (length != 0).then_some(())?;
-        if position < typed_field(inode, &LAYOUT.inode_size) && !copies_on_write(partition) {
+        if position < typed_field(inode, &LAYOUT.inode_size) && !copies_on_write(partition, inode) {
             return count_and_brake(
                 partition,
                 write_growth(file, inode, position, length)?.at_most,
@@ -83,7 +84,7 @@ fn on_write_fault(ctx: &FEntryContext) -> Option<()> {
         }
     }
     let extent = kernel::extent(inode)?;
-    let overwrites = extent.on_disk >= extent.size && !copies_on_write(partition);
+    let overwrites = extent.on_disk >= extent.size && !copies_on_write(partition, inode);
     if overwrites { None } else { count_and_brake(partition, bytes) }
 }
 
@@ -98,6 +99,7 @@ fn create(ctx: FEntryContext) -> u32 {
 fn on_create(inode: u64) -> Option<()> {
     let partition = partition_of(inode)?;
     let job = current_job();
+    files::note_maker(inode, job);
     let node = maps::node_counts();
     add(&mut node.total.files, 1);
     add(&mut node.partitions[slot(partition)].files, 1);
@@ -127,8 +129,9 @@ fn slot(partition: u32) -> usize {
 }
 
 #[inline(always)]
-pub fn copies_on_write(partition: u32) -> bool {
-    maps::node_lines().partitions[slot(partition)].copies_on_write != 0
+pub fn copies_on_write(partition: u32, inode: u64) -> bool {
+    let lines = &maps::node_lines().partitions[slot(partition)];
+    lines.copies_on_write != 0 || (lines.copies_clones_on_write != 0 && files::is_cloned(inode))
 }
 
 #[inline(always)]

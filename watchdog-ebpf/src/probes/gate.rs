@@ -88,7 +88,7 @@ fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
     let target = target_of(inode)?;
     let length = length.min(LARGEST_WRITE).min(tmpfs_size(inode).unwrap_or(u64::MAX));
     let mut growth = disk::write_growth(file, inode, position, length)?;
-    if target.kind == Target::BYTES && disk::copies_on_write(target.partition) {
+    if target.kind == Target::BYTES && disk::copies_on_write(target.partition, inode) {
         growth.at_most = length;
     }
     let effect = if disk::appends(file)? { Effect::APPENDS } else { Effect::WRITES };

@@ -9,6 +9,7 @@
 mod brake;
 mod disk;
 mod faults;
+mod files;
 mod gate;
 mod jobs;
 mod kernel;

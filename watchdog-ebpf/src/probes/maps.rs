@@ -5,7 +5,8 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
 use watchdog_ebpf::{
-    Call, Counts, Event, EventKind, JobLines, MAX_JOBS, NodeCounts, NodeLines, Stop, StopKey,
+    Call, Counts, Event, EventKind, FileKey, FileNote, JobLines, MAX_JOBS, NodeCounts, NodeLines,
+    Stop, StopKey,
 };
 
 /// By cgroup id. A cgroup is a job if it is in here.
@@ -28,6 +29,9 @@ pub static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(4096, 0);
 /// The minor faults that a thread had when it was last met, by the address of its task.
 #[map]
 pub static FAULTS_SEEN: LruHashMap<u64, u64> = LruHashMap::with_max_entries(32768, 0);
+/// A file that has been forgotten is taken for an outsider's, which is the safe side.
+#[map]
+pub static FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(32768, 0);
 #[map]
 static BATCHES: PerCpuArray<Batches> = PerCpuArray::with_max_entries(1, 0);
 #[map]
@@ -97,6 +101,11 @@ pub fn call(thread: u32) -> Option<&'static mut Call> {
 #[inline(always)]
 pub fn faults_seen(task: u64) -> Option<&'static mut u64> {
     value(FAULTS_SEEN.get_ptr_mut(task))
+}
+
+#[inline(always)]
+pub fn file_note(key: FileKey) -> Option<&'static mut FileNote> {
+    value(FILES.get_ptr_mut(key))
 }
 
 #[inline(always)]

@@ -18,6 +18,7 @@ use crate::disarmament::Disarmament;
 use crate::guard::{Input, SiteSurvey};
 use crate::measure::{filesystem, job_memory, scratch};
 use crate::model::{Cgroup, Filesystem, JobKey, Space, WalkId, WalkReport, WalkRequest};
+use crate::probes::MadeFiles;
 use crate::report::server;
 use crate::scheduler::Survey;
 
@@ -33,6 +34,7 @@ pub enum Finished {
 /// A send fails only when the daemon is stopping, and then nobody needs the result.
 pub struct Background {
     results: Sender<Finished>,
+    made_files: Arc<MadeFiles>,
     /// The flag that makes each running walk give up.
     walks: BTreeMap<WalkId, Weak<AtomicBool>>,
     /// Dropping a set ends its task.
@@ -44,8 +46,13 @@ fn describe(error: anyhow::Error) -> String {
 }
 
 impl Background {
-    pub fn new(results: Sender<Finished>) -> Self {
-        Self { results, walks: BTreeMap::new(), forcing: BTreeMap::new() }
+    pub fn new(results: Sender<Finished>, made_files: MadeFiles) -> Self {
+        Self {
+            results,
+            made_files: Arc::new(made_files),
+            walks: BTreeMap::new(),
+            forcing: BTreeMap::new(),
+        }
     }
 
     pub fn survey(&self, survey: BoxFuture<'static, Result<Survey>>, began: Instant) {
@@ -90,12 +97,17 @@ impl Background {
         let (results, is_abandoned) = (self.results.clone(), Arc::new(AtomicBool::new(false)));
         self.walks.retain(|_, flag| flag.strong_count() > 0);
         self.walks.insert(request.id, Arc::downgrade(&is_abandoned));
+        let made_files = self.made_files.clone();
         spawn_blocking(move || {
+            let was_made_by_the_job = |number| {
+                let maker = made_files.maker_of(request.device, number);
+                request.cgroups.iter().any(|cgroup| Some(cgroup.id) == maker)
+            };
             let report = |report| {
                 results.blocking_send(Finished::Input(Input::Walk(request.id, report))).is_ok()
             };
-            let last = scratch::walk(&request, |found| {
-                !is_abandoned.load(Relaxed) && report(WalkReport::Progress(found.clone()))
+            let last = scratch::walk(&request, &was_made_by_the_job, |found| {
+                !is_abandoned.load(Relaxed) && report(WalkReport::Progress(found))
             });
             report(last);
         });

@@ -63,7 +63,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
     let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
     process::raise_limits()?;
-    let Probes { attachment, mut counters, events, stops, calls } =
+    let Probes { attachment, mut counters, events, stops, calls, made_files } =
         Probes::load(kernel, Notes::Pinned, config.gate)?;
     process::take_precedence();
     Server { inquirer, journal: journal.clone(), outbox }.start()?;
@@ -91,7 +91,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         enforcer: Enforcer::new(stops, calls)?,
         scheduler,
         saved_verdicts,
-        background: Background::new(results),
+        background: Background::new(results, made_files),
         journal,
         journal_writer: journal_writer.clone(),
         tally,

@@ -93,6 +93,12 @@ pub struct WalkRequest {
     pub id: WalkId,
     pub scratch: PathBuf,
     pub filesystem: FilesystemKind,
+    /// As in `Filesystem`.
+    pub device: u32,
+    /// Up to this figure, blocks that files share may count in full. `None` if there can be none.
+    pub clones_matter_above: Option<u64>,
+    /// All that the probes have counted for the job.
+    pub written: u64,
     /// Their processes may have deleted files open.
     pub cgroups: Vec<Cgroup>,
     /// The inode numbers of the files that the job's held calls would fill.

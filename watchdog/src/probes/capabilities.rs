@@ -24,6 +24,8 @@ pub enum Role {
     Essential,
     /// The gate is live only with all of these. None is attached under `gate = false`.
     Gate,
+    /// Its absence is logged.
+    Optional,
 }
 
 pub struct Capability {
@@ -106,6 +108,12 @@ pub const ALL: &[Capability] = &[
             trace("end_fallocate", "vfs_fallocate"),
             trace("mark_fallocate", "vfs_fallocate"),
         ])],
+    },
+    Capability {
+        name: "clones",
+        role: Role::Optional,
+        without_it: "nothing brakes a job that overwrites its clones on XFS",
+        candidates: &[with(&[trace("clone_range", "generic_remap_file_range_prep")])],
     },
     Capability {
         name: "gate_for_files",

@@ -5,6 +5,7 @@ mod btf;
 mod capabilities;
 mod counters;
 mod events;
+mod files;
 mod layout;
 mod overrides;
 mod stops;
@@ -22,6 +23,7 @@ use attach::Attacher;
 use capabilities::Role;
 pub use counters::Counters;
 pub use events::Events;
+pub use files::MadeFiles;
 pub use stops::{Calls, Stops};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
@@ -73,6 +75,7 @@ pub struct Probes {
     pub events: Events,
     pub stops: Stops,
     pub calls: Calls,
+    pub made_files: MadeFiles,
 }
 
 impl Probes {
@@ -95,6 +98,9 @@ impl Probes {
             Ok(links)
         };
         attach_all(Role::Essential)?;
+        if let Err(error) = attach_all(Role::Optional) {
+            warn!("{error:#}");
+        }
         let gate = if wants_gate { attach_all(Role::Gate) } else { Ok(Vec::new()) };
         let gate_error = gate.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(error) = &gate_error {
@@ -105,6 +111,7 @@ impl Probes {
             events: Events::take(&mut ebpf)?,
             stops: Stops(take_map(&mut ebpf, "STOPS")?),
             calls: Calls(take_map(&mut ebpf, "CALLS")?),
+            made_files: MadeFiles(take_map(&mut ebpf, "FILES")?),
             attachment: Attachment { _programs: ebpf, gate: gate.unwrap_or_default(), gate_error },
         })
     }

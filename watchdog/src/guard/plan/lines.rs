@@ -21,7 +21,14 @@ pub fn counting_only<'a>(
     let mut lines = NodeLines { gate_is_live: gate_is_live.into(), ..NodeLines::IDLE };
     for ((slot, filesystem), index) in lines.partitions.iter_mut().zip(partitions).zip(0..) {
         let copies_on_write = matches!(filesystem.kind, FilesystemKind::Btrfs(_)).into();
-        *slot = PartitionLines { device: filesystem.device, index, copies_on_write, ..*slot };
+        let copies_clones_on_write = (filesystem.kind == FilesystemKind::Xfs).into();
+        *slot = PartitionLines {
+            device: filesystem.device,
+            index,
+            copies_on_write,
+            copies_clones_on_write,
+            ..*slot
+        };
     }
     lines
 }

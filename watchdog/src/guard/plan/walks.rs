@@ -12,7 +12,7 @@ use crate::guard::evidence::{DiskAccount, Need, UnclaimedCounts};
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
-use crate::model::{JobKey, Resource, WalkId, WalkReport, WalkRequest};
+use crate::model::{FilesystemKind, JobKey, Resource, WalkId, WalkReport, WalkRequest};
 
 const MOST_ROUTINE_WALKS: usize = 4;
 const MOST_WALKS: usize = 32;
@@ -137,16 +137,22 @@ impl Walks {
     }
 
     fn start(&mut self, node: &mut Node, key: JobKey, now: Instant, effects: &mut Vec<Effect>) {
+        let clones_matter_above =
+            node.roster.jobs.get(&key).and_then(|job| clones_matter_above(node, job));
         let Some(job) = node.roster.jobs.get_mut(&key) else { return };
         let Some(disk) = &mut job.disk else { return };
         effects.extend(disk.running_walk().map(Effect::AbandonWalk));
         self.started += 1;
         let id = WalkId { job: key, serial: self.started };
         disk.start_walk(id, job.counts, self.unclaimed.clone(), now);
+        let filesystem = &node.partitions.list[disk.partition].filesystem;
         effects.push(Effect::StartWalk(WalkRequest {
             id,
             scratch: disk.path.clone(),
-            filesystem: node.partitions.list[disk.partition].filesystem.kind.clone(),
+            filesystem: filesystem.kind.clone(),
+            device: filesystem.device,
+            clones_matter_above,
+            written: job.counts.written,
             cgroups: job.cgroups.list(),
             sought: job
                 .paused
@@ -155,6 +161,20 @@ impl Walks {
                 .unwrap_or_default(),
         }));
     }
+}
+
+/// With less than this, clones and all, a job is far from its lines and from any verdict.
+fn clones_matter_above(node: &Node, job: &Job) -> Option<u64> {
+    let partition = job.disk.as_ref()?.partition;
+    if node.partitions.list[partition].filesystem.kind == FilesystemKind::Plain {
+        return None;
+    }
+    let resource = Resource::Disk(partition);
+    let (level, reserve) = node.level(resource);
+    // A held call counts on top of the figure, and at the floor any job may be evicted for its size.
+    let may_be_judged = job.paused.is_some() || reserve.floor_is_reached(level.free);
+    let terms = node.terms(job, resource).filter(|_| !may_be_judged);
+    Some(terms.map_or(0, |terms| terms.allowance.min(terms.limit.unwrap_or(u64::MAX)) / 2))
 }
 
 impl Trouble {

@@ -7,6 +7,7 @@ mod commands;
 mod compatibility;
 mod condor;
 mod disk;
+mod disk_use;
 mod faults;
 mod gate;
 mod health;
@@ -44,6 +45,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         memory::ALL,
         memory_use::ALL,
         disk::ALL,
+        disk_use::ALL,
         gate::ALL,
         asks::ALL,
         innocent::ALL,

@@ -1,9 +1,11 @@
-//! Adds up a job's scratch directory, trusting nothing in it.
+//! Goes through a job's scratch directory, trusting nothing in it.
 
-use std::collections::{BTreeSet, HashSet};
+mod clones;
+mod tally;
+
 use std::ffi::{CStr, CString};
 use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -14,64 +16,65 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 use tracing::debug;
-use watchdog_ebpf::Extent;
 
 use crate::measure::cgroup::CgroupFiles;
-use crate::model::{Bytes, Cgroup, DiskUse, FilesystemKind, WalkReport, WalkRequest};
+use crate::model::{Cgroup, DiskUse, WalkReport, WalkRequest};
+use tally::Tally;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-/// Files from this size on are remembered, so that one renamed during the walk counts once.
-const NOTABLE: u64 = Bytes::mib(1).0;
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Never asks a FUSE server, which a paused job may be.
 const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
 const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::MNT_ID);
-const XFS_PREALLOCATED: u32 = 0x2;
-
-// The argument is `struct fsxattr`, whose first word holds the flags.
-nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
 
 struct Walk<'a> {
-    sought: &'a BTreeSet<u64>,
     root: Statx,
-    lends_space: bool,
-    seen: HashSet<(u32, u64)>,
-    found: DiskUse,
+    tally: Tally<'a>,
     /// Why something that may be the job's was left out.
     omission: Option<Errno>,
 }
 
-/// Calls `report` every second, and gives up when that returns false.
-pub fn walk(request: &WalkRequest, report: impl FnMut(&DiskUse) -> bool) -> WalkReport {
+/// Calls `report` every second, and gives up when that returns false. `was_made_by_the_job` takes
+/// an inode number.
+pub fn walk(
+    request: &WalkRequest,
+    was_made_by_the_job: &dyn Fn(u64) -> bool,
+    mut report: impl FnMut(DiskUse) -> bool,
+) -> WalkReport {
     let path = &request.scratch;
-    let opened = openat(CWD, path, DIRECTORY, Mode::empty())
-        .and_then(|top| Ok((statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?, top)));
-    let Ok((root, top)) = opened.inspect_err(|error| debug!(?path, "no walk: {error}")) else {
-        return WalkReport::Failed;
+    let mut pass = |looks_for_clones| -> rustix::io::Result<Walk> {
+        let top = openat(CWD, path, DIRECTORY, Mode::empty())?;
+        let mut walk = Walk {
+            root: statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?,
+            tally: Tally::new(request, was_made_by_the_job, looks_for_clones),
+            omission: None,
+        };
+        for pid in request.cgroups.iter().flat_map(Cgroup::processes) {
+            walk.add_deleted_files(pid);
+        }
+        walk.add_tree(top, &mut report);
+        Ok(walk)
     };
-    let mut walk = Walk {
-        sought: &request.sought,
-        root,
-        lends_space: request.filesystem == FilesystemKind::Xfs,
-        seen: HashSet::new(),
-        found: DiskUse::default(),
-        omission: None,
+    // Looking for clones is slow, so the walk begins again with it only once it has found much.
+    let outcome = match pass(false) {
+        Ok(walk) if walk.tally.must_look_for_clones() => pass(true),
+        outcome => outcome,
     };
-    for pid in request.cgroups.iter().flat_map(Cgroup::processes) {
-        walk.add_deleted_files(pid);
-    }
-    walk.add_tree(top, report);
-    match walk.omission {
-        None => WalkReport::Complete(walk.found),
-        Some(error) => {
+    match outcome {
+        Ok(Walk { tally, omission: None, .. }) => WalkReport::Complete(tally.found()),
+        Ok(Walk { tally, omission: Some(error), .. }) => {
             debug!(?path, "the walk was cut short: {error}");
-            WalkReport::CutShort(walk.found)
+            WalkReport::CutShort(tally.found())
+        }
+        Err(error) => {
+            debug!(?path, "no walk: {error}");
+            WalkReport::Failed
         }
     }
 }
 
 impl Walk<'_> {
-    fn add_tree(&mut self, top: OwnedFd, mut report: impl FnMut(&DiskUse) -> bool) {
+    fn add_tree(&mut self, top: OwnedFd, mut report: impl FnMut(DiskUse) -> bool) {
         // A directory stays open only while it has children pending, so depth costs no descriptors.
         let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(Rc::new(top), c".".into())];
         let mut reported = Instant::now();
@@ -85,9 +88,12 @@ impl Walk<'_> {
                 if self.add_entry(&directory, entry.file_name()) == Some(FileType::Directory) {
                     pending.push((directory.clone(), entry.file_name().into()));
                 }
+                if self.tally.must_look_for_clones() {
+                    return;
+                }
                 if reported.elapsed() >= REPORT_EVERY {
                     reported = Instant::now();
-                    if !report(&self.found) {
+                    if !report(self.tally.found()) {
                         self.omission = Some(Errno::CANCELED);
                         return;
                     }
@@ -106,7 +112,7 @@ impl Walk<'_> {
         None
     }
 
-    /// Gives the entry's type, if it was counted.
+    /// Gives the entry's type, unless it is left out or has been met before.
     fn add_entry(&mut self, directory: &OwnedFd, name: &CStr) -> Option<FileType> {
         if name == c"." || name == c".." {
             return None;
@@ -127,7 +133,8 @@ impl Walk<'_> {
                 Mode::empty(),
             )
         };
-        self.add(&file, name.to_bytes(), handle)
+        let added = self.tally.add(&file, name.to_bytes(), handle);
+        self.unless_omitted(added)?.then(|| FileType::from_raw_mode(file.stx_mode.into()))
     }
 
     /// Files that have no name left, but that the process has open or mapped.
@@ -141,81 +148,43 @@ impl Walk<'_> {
             if file.stx_nlink == 0 && is_own {
                 let path = fs::read_link(&link).unwrap_or_default();
                 let handle = || openat(CWD, &link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-                self.add(&file, path.file_name().unwrap_or_default().as_bytes(), handle);
+                let added =
+                    self.tally.add(&file, path.file_name().unwrap_or_default().as_bytes(), handle);
+                self.unless_omitted(added);
             }
         }
     }
-
-    fn add(
-        &mut self,
-        file: &Statx,
-        name: &[u8],
-        handle: impl FnOnce() -> rustix::io::Result<OwnedFd>,
-    ) -> Option<FileType> {
-        let kind = FileType::from_raw_mode(file.stx_mode.into());
-        let mut bytes = file.stx_blocks * 512;
-        let may_recur = file.stx_nlink != 1 || kind == FileType::Directory || bytes >= NOTABLE;
-        // Each btrfs subvolume numbers its inodes anew, under a minor device number of its own.
-        if may_recur && !self.seen.insert((file.stx_dev_minor, file.stx_ino)) {
-            return None;
-        }
-        let needed = file.stx_size.next_multiple_of(4096);
-        if self.lends_space && kind == FileType::RegularFile && bytes > needed {
-            let is_on_purpose = handle().and_then(|handle| was_preallocated(&handle)) == Ok(true);
-            bytes = if is_on_purpose { bytes } else { needed };
-        }
-        self.found.bytes += bytes;
-        self.found.inodes += 1;
-        if kind == FileType::RegularFile {
-            self.found.largest.offer(name, Bytes(bytes));
-            if self.sought.contains(&file.stx_ino) {
-                let extent = Extent { size: file.stx_size, on_disk: bytes, cached: 0 };
-                let sighting = self.found.sighted.entry(file.stx_ino);
-                sighting.and_modify(|seen| *seen = None).or_insert(Some(extent));
-            }
-        }
-        Some(kind)
-    }
-}
-
-/// Whether the job asked XFS for the space past the file's end.
-fn was_preallocated(handle: &OwnedFd) -> rustix::io::Result<bool> {
-    // The name may have become a FIFO or a device since it was looked at.
-    if FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode) != FileType::RegularFile {
-        return Ok(false);
-    }
-    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    let file = openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-    let mut attributes = [0; 7];
-    // SAFETY: the descriptor is open, and the buffer has the size of `struct fsxattr`.
-    let answer = unsafe { extended_flags(file.as_raw_fd(), &mut attributes) };
-    Ok(answer.is_ok() && attributes[0] & XFS_PREALLOCATED != 0)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
-
+    use std::collections::BTreeSet;
+    use std::os::unix::fs::{MetadataExt, symlink};
     use std::path::Path;
 
     use super::*;
-    use crate::model::{JobKey, WalkId};
+    use crate::model::{FilesystemKind, JobKey, WalkId};
 
     const MIB: usize = 1 << 20;
 
-    fn report_on(scratch: &Path) -> WalkReport {
+    fn report_on(scratch: &Path, made_by_the_job: Option<u64>) -> WalkReport {
         let request = WalkRequest {
+            device: 0,
+            clones_matter_above: None,
+            written: 0,
             id: WalkId { job: JobKey(1), serial: 1 },
             scratch: scratch.into(),
             filesystem: FilesystemKind::Plain,
             cgroups: Vec::new(),
             sought: BTreeSet::new(),
         };
-        walk(&request, |_| true)
+        walk(&request, &|number| Some(number) == made_by_the_job, |_| true)
     }
 
     fn use_of(scratch: &Path) -> DiskUse {
-        let WalkReport::Complete(found) = report_on(scratch) else { panic!("it is not complete") };
+        let WalkReport::Complete(found) = report_on(scratch, None) else {
+            panic!("it is not complete")
+        };
         found
     }
 
@@ -233,6 +202,24 @@ mod tests {
     }
 
     #[test]
+    fn a_file_with_a_name_outside_counts_only_if_the_job_made_it() {
+        let partition = tempfile::tempdir().unwrap();
+        let (scratch, cached) = (partition.path().join("scratch"), partition.path().join("cached"));
+        fs::create_dir(&scratch).unwrap();
+        fs::write(&cached, vec![1; 2 * MIB]).unwrap();
+        for name in ["input", "again"] {
+            fs::hard_link(&cached, scratch.join(name)).unwrap();
+        }
+        assert_eq!(use_of(&scratch), DiskUse::default());
+
+        let number = fs::metadata(&cached).unwrap().ino();
+        let WalkReport::Complete(found) = report_on(&scratch, Some(number)) else {
+            panic!("it is not complete")
+        };
+        assert_eq!((found.bytes as usize / MIB, found.inodes), (2, 1));
+    }
+
+    #[test]
     fn symlinks_and_fifos_are_neither_followed_nor_opened() {
         let (scratch, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         fs::write(elsewhere.path().join("data"), vec![1; MIB]).unwrap();
@@ -242,7 +229,7 @@ mod tests {
         let found = use_of(scratch.path());
         assert_eq!((found.bytes as usize / MIB, found.inodes), (0, 3));
         let out = scratch.path().join("out");
-        assert!(matches!(report_on(&out), WalkReport::Failed));
+        assert!(matches!(report_on(&out, None), WalkReport::Failed));
     }
 
     #[test]

@@ -1,0 +1,144 @@
+//! Finds the blocks that a job's files share, and works out how many of them are the job's own.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::io::Errno;
+
+/// A job can make any number of extents, and each takes some of the daemon's memory.
+const MOST_RANGES: usize = 1 << 18;
+const EXTENTS_PER_CALL: usize = 64;
+const FLAG_SYNC: u32 = 0x1;
+const EXTENT_LAST: u32 = 0x1;
+const EXTENT_SHARED: u32 = 0x2000;
+
+/// `struct fiemap`, with room for its answer.
+#[repr(C)]
+struct Fiemap {
+    start: u64,
+    length: u64,
+    flags: u32,
+    filled: u32,
+    capacity: u32,
+    reserved: u32,
+    extents: [FiemapExtent; EXTENTS_PER_CALL],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct FiemapExtent {
+    logical: u64,
+    physical: u64,
+    length: u64,
+    reserved: [u64; 2],
+    flags: u32,
+    padding: [u32; 3],
+}
+
+nix::ioctl_readwrite_bad!(fiemap, nix::request_code_readwrite!(b'f', 11, 32), Fiemap);
+
+/// Calls `take` with the place on the disk of each shared extent, until that returns false.
+fn each_shared_extent(
+    file: &OwnedFd,
+    flags: u32,
+    mut take: impl FnMut(Range<u64>) -> bool,
+) -> rustix::io::Result<()> {
+    let mut start = 0;
+    loop {
+        let mut map = Fiemap {
+            start,
+            length: u64::MAX - start,
+            flags,
+            filled: 0,
+            capacity: EXTENTS_PER_CALL as u32,
+            reserved: 0,
+            extents: [FiemapExtent::default(); EXTENTS_PER_CALL],
+        };
+        // SAFETY: the descriptor is open, and `map` has room for `capacity` extents.
+        unsafe { fiemap(file.as_raw_fd(), &mut map) }
+            .map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
+        let extents = &map.extents[..map.filled as usize];
+        for extent in extents.iter().filter(|extent| extent.flags & EXTENT_SHARED != 0) {
+            if !take(extent.physical..extent.physical + extent.length) {
+                return Ok(());
+            }
+        }
+        match extents.last() {
+            Some(last) if last.flags & EXTENT_LAST == 0 => start = last.logical + last.length,
+            _ => return Ok(()),
+        }
+    }
+}
+
+/// How often each range of the disk has been met, by its start and end.
+#[derive(Default)]
+pub struct SharedRanges(BTreeMap<(u64, u64), u32>);
+
+impl SharedRanges {
+    /// Returns how many of the file's bytes are shared.
+    pub fn add_file(&mut self, file: &OwnedFd) -> rustix::io::Result<u64> {
+        let mut shares_any = false;
+        each_shared_extent(file, 0, |_| {
+            shares_any = true;
+            false
+        })?;
+        if !shares_any {
+            return Ok(0);
+        }
+        // A block that has been overwritten shows as shared until it is written back.
+        let (mut bytes, mut all_fit) = (0, true);
+        each_shared_extent(file, FLAG_SYNC, |range| {
+            bytes += range.end - range.start;
+            all_fit = self.add(range);
+            all_fit
+        })?;
+        if all_fit { Ok(bytes) } else { Err(Errno::TOOBIG) }
+    }
+
+    fn add(&mut self, range: Range<u64>) -> bool {
+        let fits = self.0.len() < MOST_RANGES;
+        if fits {
+            let times = self.0.entry((range.start, range.end)).or_default();
+            *times = times.saturating_add(1);
+        }
+        fits
+    }
+
+    /// The bytes that were met more than once. A shared block that was met only once belongs to a
+    /// file outside as well, and would stay without the job.
+    pub fn repeated_bytes(&self) -> u64 {
+        let (mut repeated, mut met_until, mut repeated_until) = (0, 0, 0);
+        for (&(start, end), &times) in &self.0 {
+            let repeats_until = if times > 1 { end } else { end.min(met_until) };
+            repeated += repeats_until.saturating_sub(start.max(repeated_until));
+            repeated_until = repeated_until.max(repeats_until);
+            met_until = met_until.max(end);
+        }
+        repeated
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn each_byte_that_is_met_twice_or_more_counts_once(
+            extents in prop::collection::vec((0..40_u64, 1..20_u64), 0..8),
+        ) {
+            let ranges: Vec<_> = extents.iter().map(|&(start, length)| start..start + length).collect();
+            let mut shared = SharedRanges::default();
+            for range in &ranges {
+                prop_assert!(shared.add(range.clone()));
+            }
+            let is_repeated = |byte: &u64| ranges.iter().filter(|range| range.contains(byte)).count() > 1;
+            prop_assert_eq!(shared.repeated_bytes(), (0..60).filter(is_repeated).count() as u64);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Decides how much of each file that a walk meets would be freed by ending the job.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, Statx, openat};
+use rustix::io::Result;
+use watchdog_ebpf::Extent;
+
+use super::clones::SharedRanges;
+use crate::model::{Bytes, DiskUse, FilesystemKind, WalkRequest};
+
+/// Files from this size on are remembered, so that one renamed during the walk counts once.
+const NOTABLE: u64 = Bytes::mib(1).0;
+const XFS_PREALLOCATED: u32 = 0x2;
+
+// The argument is `struct fsxattr`, whose first word holds the flags.
+nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
+
+/// Each btrfs subvolume numbers its inodes anew, under a minor device number of its own.
+type FileId = (u32, u64);
+
+pub struct Tally<'a> {
+    request: &'a WalkRequest,
+    /// Takes an inode number.
+    was_made_by_the_job: &'a dyn Fn(u64) -> bool,
+    seen: HashSet<FileId>,
+    /// For files that the job is not known to have made: how many of their names have yet to be met.
+    names_missing: HashMap<FileId, u32>,
+    /// `None` if shared blocks are not looked for, and count in full.
+    shared: Option<SharedRanges>,
+    /// Without the shared blocks.
+    found: DiskUse,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(
+        request: &'a WalkRequest,
+        was_made_by_the_job: &'a dyn Fn(u64) -> bool,
+        looks_for_clones: bool,
+    ) -> Self {
+        Self {
+            request,
+            was_made_by_the_job,
+            seen: HashSet::new(),
+            names_missing: HashMap::new(),
+            shared: looks_for_clones.then(SharedRanges::default),
+            found: DiskUse::default(),
+        }
+    }
+
+    /// Whether the figure has grown too large to be given with its clones counted in full.
+    pub fn must_look_for_clones(&self) -> bool {
+        self.shared.is_none()
+            && self.request.clones_matter_above.is_some_and(|line| self.found.bytes > line)
+    }
+
+    pub fn found(&self) -> DiskUse {
+        // The filesystem does not say whether a file outside has the repeated blocks too. They can
+        // be the job's own only as far as it has written that much.
+        let repeated = self.shared.as_ref().map_or(0, SharedRanges::repeated_bytes);
+        let own = repeated.min(self.request.written.saturating_sub(self.found.bytes));
+        DiskUse { bytes: self.found.bytes + own, ..self.found.clone() }
+    }
+
+    /// `handle` gives an `O_PATH` descriptor. Returns false if the file has been met before.
+    pub fn add(
+        &mut self,
+        file: &Statx,
+        name: &[u8],
+        handle: impl Fn() -> Result<OwnedFd>,
+    ) -> Result<bool> {
+        let kind = FileType::from_raw_mode(file.stx_mode.into());
+        let (id, blocks) = ((file.stx_dev_minor, file.stx_ino), file.stx_blocks * 512);
+        let may_recur = file.stx_nlink != 1 || kind == FileType::Directory || blocks >= NOTABLE;
+        let is_new = !may_recur || self.seen.insert(id);
+        let has_several_names = kind != FileType::Directory && file.stx_nlink > 1;
+        if is_new && has_several_names && !(self.was_made_by_the_job)(file.stx_ino) {
+            self.names_missing.insert(id, file.stx_nlink);
+        }
+        let counts_now = match self.names_missing.get_mut(&id) {
+            Some(missing @ 1..) => {
+                *missing -= 1;
+                *missing == 0
+            }
+            _ => is_new,
+        };
+        if !counts_now {
+            return Ok(is_new);
+        }
+        if kind == FileType::RegularFile {
+            let bytes = self.unshared_bytes(file, || open(&handle()?))?;
+            self.found.bytes += bytes;
+            self.found.largest.offer(name, Bytes(bytes));
+        } else {
+            self.found.bytes += blocks;
+        }
+        self.found.inodes += 1;
+        Ok(is_new)
+    }
+
+    fn unshared_bytes(&mut self, file: &Statx, open: impl Fn() -> Result<OwnedFd>) -> Result<u64> {
+        let (mut bytes, needed) = (file.stx_blocks * 512, file.stx_size.next_multiple_of(4096));
+        let may_be_on_loan = self.request.filesystem == FilesystemKind::Xfs && bytes > needed;
+        if may_be_on_loan && !open().is_ok_and(|opened| was_preallocated(&opened)) {
+            bytes = needed;
+        }
+        if self.request.sought.contains(&file.stx_ino) {
+            let extent = Extent { size: file.stx_size, on_disk: bytes, cached: 0 };
+            let sighting = self.found.sighted.entry(file.stx_ino);
+            sighting.and_modify(|seen| *seen = None).or_insert(Some(extent));
+        }
+        match &mut self.shared {
+            Some(shared) if bytes > 0 => Ok(bytes.saturating_sub(shared.add_file(&open()?)?)),
+            _ => Ok(bytes),
+        }
+    }
+}
+
+fn open(handle: &OwnedFd) -> Result<OwnedFd> {
+    // The name may have become a FIFO or a device since it was looked at.
+    if FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode) != FileType::RegularFile {
+        return Err(rustix::io::Errno::NOENT);
+    }
+    let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Whether the job asked XFS for the space past the file's end.
+fn was_preallocated(file: &OwnedFd) -> bool {
+    let mut attributes = [0; 7];
+    // SAFETY: the descriptor is open, and the buffer has the size of `struct fsxattr`.
+    let answer = unsafe { extended_flags(file.as_raw_fd(), &mut attributes) };
+    answer.is_ok() && attributes[0] & XFS_PREALLOCATED != 0
+}
