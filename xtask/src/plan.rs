@@ -64,7 +64,7 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(systemd, "", "service_is_killed_200"),
         plan(reference, "", "site_"),
-        plan(reference, "", "startd_ outage_ hostile_ads hostile_names"),
+        plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(
             reference,
             "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
@@ -76,7 +76,7 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { root: Root::Condor25, ..reference },
             "condor_memory",
-            "condor_ startd_ site_caps_jobs site_is_safe site_evicts site_retries view_pool
+            "condor_ startd_ shape_ site_caps_jobs site_is_safe site_evicts site_retries view_pool
              view_explain_fixes",
         ),
         plan(

@@ -17,7 +17,7 @@ pub struct SlotName(pub String);
 /// One run of one job, as its scheduler reports it. Nothing here comes from the job's own files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
-    /// Differs between any two runs, even of the same job on the same slot.
+    /// Differs between any two runs on one slot. The ranks of a parallel job share it.
     pub run: String,
     pub name: Text,
     pub owner: Option<Text>,
@@ -34,6 +34,13 @@ pub struct Claim {
     pub starts: Option<u32>,
     /// False while its files are still coming, or already going.
     pub has_process: bool,
+}
+
+impl Claim {
+    /// No other claim has the same, at any time.
+    pub fn identity(&self) -> (&SlotName, &str) {
+        (&self.slot, &self.run)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -112,11 +112,12 @@ impl Roster {
     }
 
     pub fn take_claims(&mut self, claims: Vec<Claim>, as_of: Instant, now: Instant) {
-        let is_running = |run: &str| claims.iter().any(|claim| claim.run == run);
+        let is_running =
+            |own: &Claim| claims.iter().any(|claim| claim.identity() == own.identity());
         for job in
             self.jobs.values_mut().filter(|job| job.cgroups.is_empty() && !job.life.has_ended())
         {
-            if job.claim.as_ref().is_some_and(|claim| !is_running(&claim.run)) {
+            if job.claim.as_ref().is_some_and(|claim| !is_running(claim)) {
                 job.end(now);
             }
         }
@@ -134,11 +135,12 @@ impl Roster {
     fn unchanged_holder_of(&self, claim: &Claim) -> Option<JobKey> {
         let key = self.key_of(*claim.cgroups.first()?)?;
         let earlier = self.jobs.get(&key)?.claim.as_ref()?;
-        (earlier.run == claim.run && earlier.cgroups == claim.cgroups).then_some(key)
+        (earlier.identity() == claim.identity() && earlier.cgroups == claim.cgroups).then_some(key)
     }
 
     fn new_holder_of(&mut self, claim: &Claim, now: Instant) -> Option<JobKey> {
-        let has_the_run = |job: &Job| job.claim.as_ref().is_some_and(|own| own.run == claim.run);
+        let has_the_run =
+            |job: &Job| job.claim.as_ref().is_some_and(|own| own.identity() == claim.identity());
         let same_run = self.jobs.iter().rfind(|(_, job)| has_the_run(job)).map(|(key, _)| *key);
         if claim.cgroups.is_empty() {
             return same_run.or_else(|| Some(self.add(Job::new(!self.has_had_census, now))));
@@ -240,6 +242,18 @@ mod tests {
         roster.take_claims(vec![claim("second", &[7])], now, now);
         assert_eq!(roster.owner_of(CgroupId(7)).unwrap().name(), Text::new("second"));
         assert!(roster.jobs.values().all(|job| job.life.pending_verdict().is_none()));
+    }
+
+    #[test]
+    fn the_ranks_of_a_parallel_job_are_each_a_job() {
+        let (mut roster, now) = (Roster::default(), Instant::now());
+        let rank =
+            |slot: &str, cgroup| Claim { slot: SlotName(slot.into()), ..claim("run", &[cgroup]) };
+        roster.take_cgroups(listing(&[7, 8]), now);
+        roster.take_claims(vec![rank("slot1", 7), rank("slot2", 8)], now, now);
+        let slots =
+            [7, 8].map(|id| roster.owner_of(CgroupId(id)).unwrap().claim.clone().unwrap().slot.0);
+        assert_eq!(slots, ["slot1", "slot2"]);
     }
 
     #[test]

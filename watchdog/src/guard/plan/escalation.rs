@@ -7,7 +7,7 @@ use crate::guard::effect::{Effect, PendingOrder};
 use crate::guard::events;
 use crate::guard::jobs::OVERDUE_AFTER;
 use crate::guard::node::Node;
-use crate::model::{InheritedOrder, MachineAd, Order};
+use crate::model::{Claim, InheritedOrder, MachineAd, Order};
 
 /// A scheduler that has just come back gets this long to act first, so the owner gets a reason.
 const CHANCE_TO_ACT: Duration = Duration::from_secs(15);
@@ -77,9 +77,11 @@ impl Escalation {
         for (&key, job) in
             node.roster.jobs.iter_mut().filter(|(_, job)| job.claim_as_of == census_began)
         {
-            let run = job.claim.as_ref().map(|claim| &claim.run);
+            let identity = job.claim.as_ref().map(Claim::identity);
+            let is_on_this_job =
+                |order: &Order| Some((&order.slot, order.run.as_str())) == identity;
             if let Some(inherited) =
-                inherited.iter().find(|inherited| Some(&inherited.order.run) == run)
+                inherited.iter().find(|inherited| is_on_this_job(&inherited.order))
                 && !job.life.is_leaving()
             {
                 job.condemn(inherited.order.clone(), now);

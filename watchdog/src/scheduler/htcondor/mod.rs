@@ -25,7 +25,7 @@ use tokio::process::Command;
 use super::{Scheduler, Survey};
 use crate::config::Mode;
 use crate::model::{
-    Base, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, SchedulerProfile, Site, Text,
+    Base, Census, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site, Text,
 };
 pub use orders::{WrittenOrder, commands_to_raise};
 pub use outbox::{Bulletin, Outbox};
@@ -117,15 +117,9 @@ async fn census(settings: &Settings, cgroups: &[Cgroup], outbox: &Outbox) -> Res
     let query = ["-direct", &address, "-json", "-attributes", slots::ATTRIBUTES];
     let ads = tool("condor_status", &query).await;
     let slots = slots::parse(&ads.context("HTCondor's startd does not answer: see its StartLog")?)?;
-    let provision = |slot: &slots::Slot| Provision {
-        execute: settings.execute_of(slot.id),
-        cores: slot.cores(),
-        memory: slot.memory(),
-        disk: slot.disk(),
-    };
     Ok(Census {
         claims: slots.iter().filter_map(|slot| slot.claim(cgroups, &scratches)).collect(),
-        slots: slots.iter().map(provision).collect(),
+        slots: slots::provisions(&slots, |id| settings.execute_of(id)),
         has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.
         service_user: Some(fs::metadata(&settings.startd_address_file)?.uid()),

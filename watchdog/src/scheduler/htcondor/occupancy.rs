@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{Settings, tool};
 use crate::model::{Bytes, Occupancy, Share, SlotName, Tenant, Text, Use};
 
-const ATTRIBUTES: &str =
-    "Name,State,Cpus,Memory,Disk,RemoteUser,CPUsUsage,DetectedCpus,DetectedMemory,WatchdogPressure";
+const ATTRIBUTES: &str = "Name,State,BackfillSlot,Cpus,Memory,Disk,RemoteUser,CPUsUsage,\
+    DetectedCpus,DetectedMemory,WatchdogPressure";
 /// Each access point is asked for at most this many idle jobs.
 const SAMPLE: &str = "200";
 
@@ -17,6 +17,8 @@ const SAMPLE: &str = "200";
 struct Slot {
     name: String,
     state: String,
+    #[serde(default)]
+    backfill_slot: Value,
     cpus: f64,
     memory: f64,
     disk: f64,
@@ -61,7 +63,8 @@ fn of_slots(ads: &str) -> Result<Occupancy> {
     let slots: Vec<Slot> =
         serde_json::from_str(ads).context("the startd's slot ads make no sense")?;
     let mut node = Occupancy::default();
-    for slot in slots {
+    // A backfill slot advertises once more what the others have.
+    for slot in slots.into_iter().filter(|slot| slot.backfill_slot != true) {
         node.detected_cores = slot.detected_cpus;
         node.detected_memory = Bytes::mib(slot.detected_memory).0;
         node.is_closed |= slot.watchdog_pressure == true;
@@ -96,6 +99,8 @@ mod tests {
     fn what_a_job_writes_into_its_ad_is_at_worst_unknown() {
         let ads = r#"[
             {"Name": "slot1@n", "State": "Unclaimed", "Cpus": 0, "Memory": 9, "Disk": 9, "DetectedCpus": 2},
+            {"Name": "slot2@n", "State": "Unclaimed", "Cpus": 2, "Memory": 9, "Disk": 9, "DetectedCpus": 2,
+             "BackfillSlot": true},
             {"Name": "slot1_1@n", "State": "Claimed", "Cpus": 1, "Memory": 1, "Disk": 1,
              "DetectedCpus": 2, "RemoteUser": "eve\u001b", "CPUsUsage": "much"}]"#;
         let node = of_slots(ads).unwrap();

@@ -1,15 +1,16 @@
 //! Turns the startd's slot ads into claims.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::starters::Scratch;
-use crate::model::{Bytes, Cgroup, Claim, SlotName, Text};
+use crate::model::{Bytes, Cgroup, Claim, Provision, SlotName, Text};
 
 pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
-    RemoteUser,AccountingGroup,NumShadowStarts,WatchdogHeartbeat";
+    RemoteUser,AccountingGroup,NumShadowStarts,BackfillSlot,WatchdogHeartbeat";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -17,7 +18,9 @@ pub struct Slot {
     name: String,
     /// A dynamic slot has its parent's.
     #[serde(rename = "SlotID")]
-    pub id: u32,
+    id: u32,
+    #[serde(default)]
+    backfill_slot: serde_json::Value,
     activity: Option<String>,
     cpus: f64,
     memory: f64,
@@ -40,16 +43,36 @@ pub fn parse(ads: &str) -> Result<Vec<Slot>> {
     serde_json::from_str(ads).context("the startd's slot ads make no sense")
 }
 
+/// A backfill slot advertises once more what the others have. Only a partition that it has to itself
+/// is its own.
+pub fn provisions(slots: &[Slot], execute_of: impl Fn(u32) -> PathBuf) -> Vec<Provision> {
+    let provision = |slot: &Slot| Provision {
+        execute: execute_of(slot.id),
+        cores: slot.cores(),
+        memory: if slot.is_backfill() { Bytes(0) } else { slot.memory() },
+        disk: slot.disk(),
+    };
+    let main: Vec<_> = slots.iter().filter(|slot| !slot.is_backfill()).map(provision).collect();
+    let is_apart = |backfill: &Provision| main.iter().all(|slot| slot.execute != backfill.execute);
+    let backfill = slots.iter().filter(|slot| slot.is_backfill()).map(provision);
+    let apart: Vec<_> = backfill.filter(is_apart).collect();
+    main.into_iter().chain(apart).collect()
+}
+
 impl Slot {
-    pub fn cores(&self) -> u32 {
+    fn is_backfill(&self) -> bool {
+        self.backfill_slot == true
+    }
+
+    fn cores(&self) -> u32 {
         self.cpus.ceil() as u32
     }
 
-    pub fn memory(&self) -> Bytes {
+    fn memory(&self) -> Bytes {
         Bytes::mib(self.memory as u64)
     }
 
-    pub fn disk(&self) -> Bytes {
+    fn disk(&self) -> Bytes {
         Bytes::kib(self.disk as u64)
     }
 
@@ -101,6 +124,19 @@ mod tests {
             |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into(), has_process: true };
         let (cgroups, scratches) = ([0, 1].map(cgroup), ["slot1_11", "slot1_1"].map(scratch));
         parse(ADS).unwrap().iter().filter_map(|slot| slot.claim(&cgroups, &scratches)).collect()
+    }
+
+    #[test]
+    fn a_backfill_slot_adds_nothing_but_a_partition_of_its_own() {
+        let ads = r#"[
+            {"Name": "slot1@n", "SlotID": 1, "Cpus": 4, "Memory": 9, "Disk": 9},
+            {"Name": "slot2@n", "SlotID": 2, "Cpus": 4, "Memory": 9, "Disk": 9, "BackfillSlot": true}]"#;
+        let sizes = |execute_of: fn(u32) -> PathBuf| -> Vec<_> {
+            let provisions = provisions(&parse(ads).unwrap(), execute_of);
+            provisions.iter().map(|slot| (slot.cores, slot.memory)).collect()
+        };
+        assert_eq!(sizes(|_| "execute".into()), [(4, Bytes::mib(9))]);
+        assert_eq!(sizes(|id| id.to_string().into()), [(4, Bytes::mib(9)), (4, Bytes(0))]);
     }
 
     #[test]

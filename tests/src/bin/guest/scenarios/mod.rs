@@ -20,6 +20,7 @@ mod pausing;
 pub mod runaway;
 mod service;
 mod site;
+mod slot_shapes;
 mod startd;
 mod verdicts;
 mod views;
@@ -59,6 +60,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         views::WITH_HTCONDOR,
         hostile::WITH_HTCONDOR,
         startd::ALL,
+        slot_shapes::ALL,
         site::WITH_HTCONDOR,
         compatibility::WITH_HTCONDOR,
     ];
