@@ -90,6 +90,7 @@ impl Runner {
                 }
             }
             Effect::Resume(cgroup) => self.enforcer.resume(cgroup),
+            Effect::WakeParents { is_last } => self.enforcer.wake_parents(is_last),
             Effect::Throttle(cgroup, stage) => self.enforcer.throttle(&cgroup, stage),
             Effect::Unthrottle(cgroup) => self.enforcer.unthrottle(cgroup),
             Effect::SetSwap { is_allowed } => {

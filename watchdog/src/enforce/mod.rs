@@ -3,6 +3,7 @@
 
 mod changes;
 mod freezer;
+mod parents;
 mod signals;
 mod throttle;
 
@@ -16,6 +17,7 @@ use crate::model::{Cgroup, CgroupId, Stopped, ThrottleStage};
 use crate::probes::{Calls, Stops};
 use changes::{SWAP_MAX, unless_gone, warn_unless_done};
 use freezer::Freezer;
+use parents::Parents;
 pub use signals::{kill, quit};
 use throttle::Throttle;
 
@@ -26,6 +28,8 @@ struct Restraints {
     notes: Vec<(StopKey, Stop)>,
     /// By thread.
     held_calls: Vec<(u32, Call)>,
+    /// Of the processes that have been handed to the freezer.
+    parents: Parents,
     throttle: Throttle,
     /// A failure is logged once in each pause.
     has_failed_to_freeze: bool,
@@ -36,6 +40,8 @@ pub struct Enforcer {
     calls: Calls,
     freezer: Freezer,
     restrained: BTreeMap<CgroupId, Restraints>,
+    /// Of the processes that have been resumed lately.
+    parents: Parents,
 }
 
 pub struct Released {
@@ -48,7 +54,7 @@ pub fn release() -> Result<Released> {
     let settings = changes::restore_all();
     let processes = Stops::pinned()?.map_or(0, |mut stops| {
         let notes = stops.list();
-        signals::resume(&mut stops, notes)
+        signals::resume(&mut stops, notes, &mut Parents::default())
     });
     Ok(Released { processes, settings: settings? })
 }
@@ -65,7 +71,13 @@ pub fn set_swap(base: &Cgroup, is_allowed: bool) {
 
 impl Enforcer {
     pub fn new(stops: Stops, calls: Calls) -> Result<Self> {
-        Ok(Self { stops, calls, freezer: Freezer::new()?, restrained: BTreeMap::new() })
+        Ok(Self {
+            stops,
+            calls,
+            freezer: Freezer::new()?,
+            restrained: BTreeMap::new(),
+            parents: Parents::default(),
+        })
     }
 
     pub fn calls(&mut self) -> &mut Calls {
@@ -107,7 +119,7 @@ impl Enforcer {
             restraints.has_failed_to_freeze = true;
             return false;
         }
-        signals::resume(&mut self.stops, restraints.notes.drain(..));
+        signals::resume(&mut self.stops, restraints.notes.drain(..), &mut restraints.parents);
         true
     }
 
@@ -129,9 +141,17 @@ impl Enforcer {
             }
         }
         restraints.throttle.lift();
-        signals::resume(&mut self.stops, restraints.notes);
+        signals::resume(&mut self.stops, restraints.notes, &mut restraints.parents);
+        self.parents.absorb(restraints.parents);
         if let Err(error) = self.freezer.thaw(cgroup) {
             warn!("cannot thaw cgroup {}: {error:#}", cgroup.0);
+        }
+    }
+
+    pub fn wake_parents(&mut self, is_last: bool) {
+        self.parents.wake();
+        if is_last {
+            self.parents = Parents::default();
         }
     }
 

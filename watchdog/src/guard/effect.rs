@@ -32,6 +32,10 @@ pub enum Effect {
     Freeze(Cgroup),
     /// Undoes every kind of pause and throttle, and gives each held call its pass.
     Resume(CgroupId),
+    /// Continues any parent of a resumed process that has stopped itself in answer to the pause.
+    WakeParents {
+        is_last: bool,
+    },
     Throttle(Cgroup, ThrottleStage),
     Unthrottle(CgroupId),
     /// Applies to the cgroups under which jobs appear.

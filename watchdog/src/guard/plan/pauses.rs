@@ -12,12 +12,18 @@ use crate::model::{CgroupId, JobKey, Resource, Stopped};
 
 /// A stopped job is frozen if no measurement has cleared it by then.
 const FREEZE_AFTER: Duration = Duration::from_millis(50);
+/// A parent that has seen its child stop may not have run yet when the child is resumed.
+const PARENTS_WATCHED_FOR: Duration = Duration::from_secs(5);
+const PARENTS_WOKEN_EVERY: Duration = Duration::from_millis(500);
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 /// The cgroups in which there is something to undo. Each is resumed unless its job stays paused,
 /// so none is left behind when it changes hands, or turns out to be no job's.
 pub struct PausedCgroups {
     cgroups: BTreeSet<CgroupId>,
+    /// `None` once that has been followed up for long enough.
+    last_resumed: Option<Instant>,
+    parents_woken: Instant,
     swept: Instant,
 }
 
@@ -33,7 +39,7 @@ enum Ground {
 
 impl PausedCgroups {
     pub fn new(now: Instant) -> Self {
-        Self { cgroups: BTreeSet::new(), swept: now }
+        Self { cgroups: BTreeSet::new(), last_resumed: None, parents_woken: now, swept: now }
     }
 
     /// Returns the jobs that were running until now.
@@ -101,6 +107,9 @@ impl PausedCgroups {
                 self.cgroups.insert(cgroup);
             }
         }
+        if !to_resume.is_empty() {
+            self.last_resumed = Some(now);
+        }
         effects.extend(to_resume.into_iter().map(Effect::Resume));
         for (key, paused) in resumed {
             effects.push(events::resume(node, &node.roster.jobs[&key], &paused, now).into());
@@ -112,6 +121,22 @@ impl PausedCgroups {
             self.swept = now;
             effects.push(Effect::SweepGate);
         }
+    }
+
+    /// Returns when it is due again.
+    pub fn wake_parents_if_due(
+        &mut self,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) -> Option<Instant> {
+        let last_resumed = self.last_resumed?;
+        if now - self.parents_woken >= PARENTS_WOKEN_EVERY {
+            let is_last = now - last_resumed >= PARENTS_WATCHED_FOR;
+            self.parents_woken = now;
+            self.last_resumed = (!is_last).then_some(last_resumed);
+            effects.push(Effect::WakeParents { is_last });
+        }
+        self.last_resumed.map(|_| self.parents_woken + PARENTS_WOKEN_EVERY)
     }
 }
 

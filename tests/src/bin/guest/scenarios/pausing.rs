@@ -40,6 +40,7 @@ pub const ALL: &[Scenario] = &[
     ("harmless_pauses_of_eight_threads", NO_HARM, |it| {
         a_thousand_pauses(it, "threads:8:checksum-writes")
     }),
+    ("harmless_pauses_under_script", NO_HARM, under_script),
     ("harmless_pauses_of_io_uring", NO_HARM, |it| a_thousand_pauses(it, "checksum-uring")),
 ];
 
@@ -92,6 +93,17 @@ pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
     stage.deadline = Duration::from_secs(30);
     stage.finishes(&frozen)?;
     stage.finishes(&stopped)
+}
+
+/// `script` stops itself whenever it sees its child stop.
+fn under_script(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, TIGHT_LIMIT)?;
+    let line = "exec script -qec 'exec workload checksum-writes' /dev/null";
+    let job = stage.start(&Spec::shell("job", line))?;
+    job.go();
+    stage.while_running(&job, "is at work", || job.rounds() > 0)?;
+    stage.deadline = Duration::from_secs(20);
+    pause_and_clear(&mut stage, &job, 100)
 }
 
 /// Stops the daemon until the kernel has stopped the job, then lets it clear the job.

@@ -1,0 +1,65 @@
+//! Wakes the processes that have stopped themselves because a child of theirs was stopped.
+//!
+//! `script` and `sudo` do that, so that a shell above them sees the stop. Nothing in a batch job
+//! would ever continue them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use procfs::process::Process;
+use rustix::process::Signal;
+
+use super::signals;
+use crate::model::{CGROUP_ROOT, CgroupId};
+
+/// A job can make a chain of any length.
+const MOST_GENERATIONS: usize = 32;
+
+/// Each is a pid, and its start time in ticks.
+#[derive(Default)]
+pub struct Parents(BTreeSet<(i32, u64)>);
+
+impl Parents {
+    /// Adds this process and its ancestors, as far as they are the job's.
+    pub fn add(&mut self, mut pid: i32, job: CgroupId) {
+        for _ in 0..MOST_GENERATIONS {
+            let process = Process::new(pid).ok().filter(|process| is_in(process, job));
+            let Some(Ok(stat)) = process.map(|process| process.stat()) else { return };
+            if !self.0.insert((pid, stat.starttime)) {
+                return;
+            }
+            pid = stat.ppid;
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Forgets those that have ended.
+    pub fn wake(&mut self) {
+        self.0.retain(|&(pid, started)| {
+            let own_stat =
+                |process: &Process| process.stat().ok().filter(|stat| stat.starttime == started);
+            let Some(stat) = Process::new(pid).ok().as_ref().and_then(own_stat) else {
+                return false;
+            };
+            if stat.state == 'T' {
+                signals::send(pid, Signal::CONT, |process| own_stat(process).is_some());
+            }
+            true
+        });
+    }
+}
+
+/// A cgroup's id is the inode number of its directory.
+fn is_in(process: &Process, job: CgroupId) -> bool {
+    let cgroups = process.cgroups().into_iter().flatten();
+    cgroups.filter(|cgroup| cgroup.hierarchy == 0).any(|cgroup| {
+        let path = Path::new(CGROUP_ROOT).join(cgroup.pathname.trim_start_matches('/'));
+        let mut above = path.ancestors().take_while(|directory| directory.starts_with(CGROUP_ROOT));
+        above.any(|directory| fs::metadata(directory).is_ok_and(|found| found.ino() == job.0))
+    })
+}
