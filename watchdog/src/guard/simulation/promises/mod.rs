@@ -16,7 +16,7 @@ use super::story::Kind;
 use super::world::World;
 use crate::config::{Capacity, Config};
 use crate::guard::{Effect, Read, SiteSurvey};
-use crate::model::{Resource, Terms, WalkReport};
+use crate::model::{CgroupId, Resource, Terms, WalkReport};
 
 /// How often each thing has happened, over all nodes.
 #[derive(Debug, Default)]
@@ -69,7 +69,8 @@ struct DaemonsView {
     knew_request: bool,
     used: [u64; 3],
     has_complete_walk: bool,
-    pause_seen_at: Option<u64>,
+    /// By cgroup, as each is a job of its own until it has been matched.
+    pause_seen_at: BTreeMap<CgroupId, u64>,
     was_stopped_for_memory: bool,
     /// When a pause of its own last ran out.
     expired_at: Option<u64>,
@@ -140,7 +141,7 @@ impl<'a> Promises<'a> {
             Effect::Journal(entry) => self.entry(world, entry)?,
             Effect::Publish { pending, .. } => self.published(world, pending)?,
             Effect::Throttle(cgroup, _) => self.throttled(TrueJob::owner_of(cgroup.id))?,
-            Effect::Resume(cgroup) => self.resumed(world, TrueJob::owner_of(*cgroup))?,
+            Effect::Resume(cgroup) => self.resumed(world, *cgroup)?,
             Effect::ForceOut { claim, .. } | Effect::Kill { claim, .. } => {
                 self.forced_out(world, TrueJob::named(&claim.run))?
             }
@@ -169,8 +170,8 @@ impl<'a> Promises<'a> {
         self.note_excesses(world);
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
             (view.used, view.knew_request) = (job.used, view.has_request);
-            if world.is_paused(job) {
-                view.pause_seen_at.get_or_insert(world.time);
+            for cgroup in job.cgroup_ids().filter(|&cgroup| world.kernel.is_paused(cgroup)) {
+                view.pause_seen_at.entry(cgroup).or_insert(world.time);
             }
         }
     }

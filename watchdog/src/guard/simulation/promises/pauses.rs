@@ -2,9 +2,10 @@
 
 use super::{Promises, require};
 use crate::guard::simulation::TICK;
-use crate::guard::simulation::job::Phase;
+use crate::guard::simulation::job::{Phase, TrueJob};
 use crate::guard::simulation::story::Kind;
 use crate::guard::simulation::world::World;
+use crate::model::CgroupId;
 
 /// If its event is lost, a stop is found by the next step of a node at rest.
 const LONGEST_UNSEEN: u64 = 10_000 + TICK;
@@ -25,7 +26,7 @@ impl Promises<'_> {
                 continue;
             }
             let (index, since) = (job.index, *record.paused_since.get_or_insert(world.time));
-            match record.view.pause_seen_at {
+            match record.view.pause_seen_at.values().min() {
                 Some(seen) => require(world.time - seen <= world.story.max_pause, || {
                     format!("P4: job {index} stays paused past max_pause")
                 })?,
@@ -48,7 +49,8 @@ impl Promises<'_> {
         })
     }
 
-    pub(super) fn resumed(&mut self, world: &World, index: usize) -> Result<(), String> {
+    pub(super) fn resumed(&mut self, world: &World, cgroup: CgroupId) -> Result<(), String> {
+        let index = TrueJob::owner_of(cgroup);
         let (job, record) = (&world.jobs[index], &mut self.jobs[index]);
         // A job can be condemned for its scratch directory before its cgroup has been matched.
         let must_stay = record.view.is_condemned && record.view.has_request;
@@ -56,7 +58,7 @@ impl Promises<'_> {
             format!("P1: job {index} was resumed in spite of its verdict")
         })?;
         record.view.was_stopped_for_memory = false;
-        let lasted = record.view.pause_seen_at.take().map(|seen| world.time - seen);
+        let lasted = record.view.pause_seen_at.remove(&cgroup).map(|seen| world.time - seen);
         if job.phase != Phase::Running || lasted.is_none_or(|lasted| lasted < world.story.max_pause)
         {
             return Ok(());
