@@ -84,6 +84,7 @@ fn is_spared(machine: &mut Machine, story: Story) -> Result<()> {
 
     // The job is walked again within this time, even if the node has room by then.
     stage.pass(Duration::from_secs(3))?;
+    stage.while_running(&job, "runs on", || true)?;
     let used =
         watchdog::job_status("job")?["disk"]["used"].as_u64().context("its use is unknown")? / MIB;
     ensure!(used.abs_diff(story.uses) <= 8, "it is said to use {used} MiB, not {}", story.uses);
