@@ -1,6 +1,7 @@
 //! Goes through a job's scratch directory, trusting nothing in it.
 
 mod clones;
+mod links;
 mod tally;
 
 use std::ffi::{CStr, CString};

@@ -1,6 +1,6 @@
 //! Decides how much of each file that a walk meets would be freed by ending the job.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, Statx, openat};
@@ -8,6 +8,7 @@ use rustix::io::Result;
 use watchdog_ebpf::Extent;
 
 use super::clones::SharedRanges;
+use super::links::{FileId, Links, NamesMet};
 use crate::model::{Bytes, DiskUse, FilesystemKind, WalkRequest};
 
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
@@ -17,16 +18,13 @@ const XFS_PREALLOCATED: u32 = 0x2;
 // The argument is `struct fsxattr`, whose first word holds the flags.
 nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
 
-/// Each btrfs subvolume numbers its inodes anew, under a minor device number of its own.
-type FileId = (u32, u64);
-
 pub struct Tally<'a> {
     request: &'a WalkRequest,
     /// Takes an inode number.
     was_made_by_the_job: &'a dyn Fn(u64) -> bool,
     seen: HashSet<FileId>,
-    /// For files that the job is not known to have made: how many of their names have yet to be met.
-    names_missing: HashMap<FileId, u32>,
+    /// For files with several names that the job is not known to have made.
+    names_met: NamesMet,
     /// `None` if shared blocks are not looked for, and count in full.
     shared: Option<SharedRanges>,
     /// Without the shared blocks.
@@ -43,7 +41,7 @@ impl<'a> Tally<'a> {
             request,
             was_made_by_the_job,
             seen: HashSet::new(),
-            names_missing: HashMap::new(),
+            names_met: NamesMet::default(),
             shared: looks_for_clones.then(SharedRanges::default),
             found: DiskUse::default(),
         }
@@ -75,16 +73,16 @@ impl<'a> Tally<'a> {
         let may_recur = file.stx_nlink != 1 || kind == FileType::Directory || blocks >= NOTABLE;
         let is_new = !may_recur || self.seen.insert(id);
         let has_several_names = kind != FileType::Directory && file.stx_nlink > 1;
-        if is_new && has_several_names && !(self.was_made_by_the_job)(file.stx_ino) {
-            self.names_missing.insert(id, file.stx_nlink);
-        }
-        let counts_now = match self.names_missing.get_mut(&id) {
-            Some(missing @ 1..) => {
-                *missing -= 1;
-                *missing == 0
-            }
-            _ => is_new,
+        let may_be_from_outside = if is_new {
+            has_several_names && !(self.was_made_by_the_job)(file.stx_ino)
+        } else {
+            self.names_met.is_following(id)
         };
+        let links = Links {
+            names: file.stx_nlink,
+            changed: (file.stx_ctime.tv_sec, file.stx_ctime.tv_nsec),
+        };
+        let counts_now = if may_be_from_outside { self.names_met.meet(id, links) } else { is_new };
         if !counts_now {
             return Ok(is_new);
         }
