@@ -10,7 +10,7 @@ use super::background::Finished;
 use super::runner::Runner;
 use crate::disarmament::Disarmament;
 use crate::guard::Input;
-use crate::probes::Events;
+use crate::probes::{Events, News};
 use crate::report::inquirer::Question;
 use crate::report::{describe, explain};
 
@@ -27,15 +27,7 @@ pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     loop {
         tokio::select! {
-            news = sources.events.drain() => {
-                let news = news?;
-                if news.jobs_changed {
-                    runner.tell(Input::JobsChanged)?;
-                }
-                if news.line_crossed {
-                    runner.tell(Input::LineCrossed)?;
-                }
-            }
+            news = sources.events.drain() => take_news(&mut runner, news?)?,
             Some(result) = sources.finished.recv() => take_result(&mut runner, result)?,
             Some(question) = sources.questions.recv() => answer(&mut runner, question)?,
             () = tokio::time::sleep_until(runner.wake_at.into()) => {}
@@ -43,12 +35,23 @@ pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<()> {
             _ = terminate.recv() => return Ok(()),
             _ = interrupt.recv() => return Ok(()),
         }
-        // One step takes in all that has finished.
+        // One step takes in all that has happened. A second would only keep a paused job waiting.
+        take_news(&mut runner, sources.events.drain_what_is_there()?)?;
         while let Ok(result) = sources.finished.try_recv() {
             take_result(&mut runner, result)?;
         }
         runner.tell(Input::Timer)?;
     }
+}
+
+fn take_news(runner: &mut Runner, news: News) -> Result<()> {
+    if news.jobs_changed {
+        runner.tell(Input::JobsChanged)?;
+    }
+    if news.line_crossed {
+        runner.tell(Input::LineCrossed)?;
+    }
+    Ok(())
 }
 
 fn take_result(runner: &mut Runner, result: Finished) -> Result<()> {

@@ -43,21 +43,32 @@ impl Events {
     /// Waits for events.
     pub async fn drain(&mut self) -> Result<News> {
         let mut ready = self.ring.readable_mut().await?;
-        let mut news = News::default();
-        for _ in 0..MOST_AT_ONCE {
-            let Some(event) = ready.get_inner_mut().next().map(|record| decode(&record)) else {
-                ready.clear_ready();
-                break;
-            };
-            let event = event?;
-            trace!(?event);
-            match event.kind {
-                EventKind::ENROLLED | EventKind::REMOVED => news.jobs_changed = true,
-                _ => news.line_crossed = true,
-            }
+        let (news, is_empty) = read(ready.get_inner_mut())?;
+        if is_empty {
+            ready.clear_ready();
         }
         Ok(news)
     }
+
+    /// Does not wait.
+    pub fn drain_what_is_there(&mut self) -> Result<News> {
+        Ok(read(self.ring.get_mut())?.0)
+    }
+}
+
+/// Also returns whether the ring is now empty.
+fn read(ring: &mut RingBuf<MapData>) -> Result<(News, bool)> {
+    let mut news = News::default();
+    for _ in 0..MOST_AT_ONCE {
+        let Some(record) = ring.next() else { return Ok((news, true)) };
+        let event = decode(&record)?;
+        trace!(?event);
+        match event.kind {
+            EventKind::ENROLLED | EventKind::REMOVED => news.jobs_changed = true,
+            _ => news.line_crossed = true,
+        }
+    }
+    Ok((news, false))
 }
 
 fn readable<T: AsRawFd>(ring: T) -> Result<AsyncFd<T>> {

@@ -22,7 +22,7 @@ use watchdog_ebpf::KernelLayout;
 use attach::Attacher;
 use capabilities::Role;
 pub use counters::Counters;
-pub use events::Events;
+pub use events::{Events, News};
 pub use files::MadeFiles;
 pub use stops::{Calls, Stops};
 
