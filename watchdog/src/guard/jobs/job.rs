@@ -15,6 +15,7 @@ use crate::model::{Claim, JobState, LargestFew, MemoryReading, Order, Resource, 
 /// Verdicts on other jobs wait no longer than this for a new job's request.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 
+/// The large parts are boxed, as the roster's map keeps about half of its places empty.
 pub struct Job {
     pub life: Life,
     pub paused: Option<Box<Paused>>,
@@ -31,12 +32,12 @@ pub struct Job {
     /// The sum over its cgroups.
     pub counts: Counts,
     pub rates: Rates,
-    pub memory: MemoryAccount,
-    pub disk: Option<DiskAccount>,
+    pub memory: Box<MemoryAccount>,
+    pub disk: Option<Box<DiskAccount>>,
     /// Its scratch directory is on a volume of its own, and cannot fill a partition.
     pub has_own_volume: bool,
     /// These two are in the order of `resources`.
-    slopes: [Slope; 3],
+    slopes: Box<[Slope; 3]>,
     pub histories: [History; 3],
 }
 
@@ -54,7 +55,7 @@ impl Job {
             is_exempt: false,
             counts: Counts::ZERO,
             rates: Rates::new(now),
-            memory: MemoryAccount::new(first_trend(is_adopted, now)),
+            memory: Box::new(MemoryAccount::new(first_trend(is_adopted, now))),
             disk: None,
             has_own_volume: false,
             slopes: Default::default(),
@@ -122,7 +123,7 @@ impl Job {
         self.is_exempt = is_exempt;
         self.cgroups.forget_counts();
         self.counts = Counts::ZERO;
-        self.disk.iter_mut().for_each(DiskAccount::restart_counts);
+        self.disk.iter_mut().for_each(|disk| disk.restart_counts());
         self.forget_verdict();
     }
 
@@ -162,7 +163,7 @@ impl Job {
     pub fn open_disk_account(&mut self, partition: usize) {
         let trend = || first_trend(self.is_adopted, self.first_seen);
         let scratch = self.claim.as_ref().and_then(|claim| claim.scratch.clone());
-        self.disk = scratch.map(|scratch| DiskAccount::new(scratch, partition, trend));
+        self.disk = scratch.map(|scratch| Box::new(DiskAccount::new(scratch, partition, trend)));
     }
 
     pub fn resources(&self) -> [Option<Resource>; 3] {
@@ -171,7 +172,7 @@ impl Job {
     }
 
     pub fn disk_on(&self, resource: Resource) -> Option<&DiskAccount> {
-        self.disk.as_ref().filter(|disk| Some(disk.partition) == resource.partition())
+        self.disk.as_deref().filter(|disk| Some(disk.partition) == resource.partition())
     }
 
     /// What the probes have counted of that kind of resource.

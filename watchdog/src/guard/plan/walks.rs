@@ -99,7 +99,7 @@ impl Walks {
     ) -> Need {
         let is_last = report.is_last();
         let is_wanted =
-            |job: &&mut Job| job.disk.as_ref().and_then(DiskAccount::running_walk) == Some(id);
+            |job: &&mut Job| job.disk.as_deref().and_then(DiskAccount::running_walk) == Some(id);
         let Some(job) = node.roster.jobs.get_mut(&id.job).filter(is_wanted) else {
             effects.push(Effect::AbandonWalk(id));
             return Need::Routine;
