@@ -177,7 +177,9 @@ impl Guard {
             Input::Reload(config) => self.reload(config, effects),
             Input::Disarm(length) => self.disarm(length, now, effects),
         }
-        effects.push(Effect::WakeAt(self.cadence.wake_at()));
+        let (step_or_glance, parents) =
+            (self.cadence.wake_at(), self.paused_cgroups.parents_due_at());
+        effects.push(Effect::WakeAt(parents.map_or(step_or_glance, |at| at.min(step_or_glance))));
         all_effects
     }
 

@@ -16,6 +16,7 @@ use crate::model::{
 
 impl Guard {
     pub(super) fn wake(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        self.paused_cgroups.wake_parents_if_due(now, effects);
         if self.cadence.step_is_due(now) {
             effects.push(Effect::Read(Read::Stops));
         } else if self.cadence.glance_is_due(now) {
@@ -170,7 +171,6 @@ impl Guard {
             }
         }
         self.paused_cgroups.pause_and_resume(node, &judgement, began, now, effects);
-        let parents_due = self.paused_cgroups.wake_parents_if_due(now, effects);
         let is_space_on_its_way = judgement.is_space_on_its_way();
         node.decisions = judgement.into_decisions();
 
@@ -180,7 +180,7 @@ impl Guard {
 
         let is_troubled = self.health.is_troubled();
         self.cadence.take_step(node, is_troubled, is_space_on_its_way, began, now);
-        for deadline in self.step.deadlines.into_iter().chain([parents_due]).flatten() {
+        for deadline in self.step.deadlines.into_iter().flatten() {
             self.cadence.step_by(deadline);
         }
         self.report_alive(effects);

@@ -123,20 +123,17 @@ impl PausedCgroups {
         }
     }
 
-    /// Returns when it is due again.
-    pub fn wake_parents_if_due(
-        &mut self,
-        now: Instant,
-        effects: &mut Vec<Effect>,
-    ) -> Option<Instant> {
-        let last_resumed = self.last_resumed?;
-        if now - self.parents_woken >= PARENTS_WOKEN_EVERY {
-            let is_last = now - last_resumed >= PARENTS_WATCHED_FOR;
-            self.parents_woken = now;
-            self.last_resumed = (!is_last).then_some(last_resumed);
-            effects.push(Effect::WakeParents { is_last });
-        }
+    pub fn parents_due_at(&self) -> Option<Instant> {
         self.last_resumed.map(|_| self.parents_woken + PARENTS_WOKEN_EVERY)
+    }
+
+    /// This takes no step, which on a full node would delay the next pause.
+    pub fn wake_parents_if_due(&mut self, now: Instant, effects: &mut Vec<Effect>) {
+        if self.parents_due_at().is_some_and(|due| now >= due) {
+            self.parents_woken = now;
+            self.last_resumed.take_if(|resumed| now - *resumed >= PARENTS_WATCHED_FOR);
+            effects.push(Effect::WakeParents { is_last: self.last_resumed.is_none() });
+        }
     }
 }
 
