@@ -88,8 +88,8 @@ impl Background {
     pub fn scan(&self, job: JobKey, cgroups: Vec<Cgroup>) {
         let results = self.results.clone();
         spawn_blocking(move || {
-            let used = job_memory::scan(&cgroups);
-            let _ = results.blocking_send(Finished::Input(Input::Scan { job, used }));
+            let found = job_memory::scan(&cgroups);
+            let _ = results.blocking_send(Finished::Input(Input::Scan { job, found }));
         });
     }
 

@@ -7,7 +7,7 @@ use watchdog_ebpf::Counts;
 use crate::config::Config;
 use crate::model::{
     ActivityReading, Base, Census, CgroupId, CgroupListing, ExecuteDirectory, JobKey, JobReadings,
-    LargestProcesses, NodeReading, Space, Stopped, WalkId, WalkReport,
+    LargestProcesses, MemoryScan, NodeReading, Space, Stopped, WalkId, WalkReport,
 };
 
 #[derive(Debug)]
@@ -49,10 +49,10 @@ pub enum Input {
         began: Instant,
         outcome: Result<SiteSurvey, String>,
     },
-    /// `used` is the job's whole use of memory, unless the scan failed.
+    /// `found` is `None` if the scan failed.
     Scan {
         job: JobKey,
-        used: Option<u64>,
+        found: Option<MemoryScan>,
     },
     Walk(WalkId, WalkReport),
     /// `written` is the partition's count as of now.

@@ -163,8 +163,8 @@ impl Guard {
             Input::Counts(job, counts) => {
                 self.walks.start_waiting(&mut self.node, job, counts, now, effects)
             }
-            Input::Scan { job, used } => {
-                self.node.take_scan(job, used, now);
+            Input::Scan { job, found } => {
+                self.node.take_scan(job, found, now);
                 self.cadence.step_soon();
             }
             Input::Settled { partition, space, written } => {

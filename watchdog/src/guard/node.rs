@@ -10,8 +10,8 @@ use super::evidence::{Outside, Partition, Partitions, ThrashingDetector};
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
-    ActivityReading, Decision, JobKey, JobReadings, Level, NodeMemory, NodeReading, Reserve,
-    Resource, Terms,
+    ActivityReading, Decision, JobKey, JobReadings, Level, MemoryScan, NodeMemory, NodeReading,
+    Reserve, Resource, Terms,
 };
 
 pub struct Node {
@@ -182,9 +182,9 @@ impl Node {
         }
     }
 
-    pub fn take_scan(&mut self, job: JobKey, used: Option<u64>, now: Instant) {
+    pub fn take_scan(&mut self, job: JobKey, found: Option<MemoryScan>, now: Instant) {
         if let Some(job) = self.roster.jobs.get_mut(&job) {
-            job.memory.take_scan(used, now);
+            job.memory.take_scan(found, now);
         }
     }
 

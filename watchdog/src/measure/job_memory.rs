@@ -7,7 +7,7 @@ use procfs::process::Process;
 
 use super::figures::{self, figure};
 use crate::measure::cgroup::{CgroupFiles, is_gone};
-use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading, MemoryUse};
+use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading, MemoryScan, MemoryUse};
 
 pub fn read(cgroups: &[Cgroup]) -> MemoryReading {
     let amounts = cgroups.iter().map(used).collect();
@@ -24,24 +24,35 @@ pub fn used(cgroup: &Cgroup) -> Option<MemoryUse> {
 
 /// Reads every process's page tables, which is slow, and waits for calls that have them locked.
 ///
-/// A process that cannot be read is left out, so the result never overstates the use.
-pub fn scan(cgroups: &[Cgroup]) -> Option<u64> {
-    let processes = cgroups.iter().flat_map(Cgroup::processes);
-    let mut used = processes.filter_map(written_anonymous_memory).sum();
-    for cgroup in cgroups {
-        let parts = Parts::of(cgroup)?;
-        used += parts.shared_and_locked + parts.elsewhere;
+/// A process that cannot be read is left out, so `used` is never too high.
+pub fn scan(cgroups: &[Cgroup]) -> Option<MemoryScan> {
+    let read_parts = || cgroups.iter().map(Parts::of).collect::<Option<Vec<_>>>();
+    let before = read_parts()?;
+    let (mut used, mut clean) = (0, 0);
+    for (anonymous, lazily_freed) in
+        cgroups.iter().flat_map(Cgroup::processes).filter_map(anonymous_memory)
+    {
+        used += anonymous.saturating_sub(lazily_freed);
+        clean += lazily_freed;
     }
-    Some(used)
+    let after = read_parts()?;
+    used += after.iter().map(|parts| parts.shared_and_locked + parts.elsewhere).sum::<u64>();
+    // The job runs on meanwhile, so only what was in doubt all along can have been rewritten.
+    let doubt = |parts: &[Parts]| -> u64 {
+        parts.iter().map(Parts::bounds).map(|bounds| bounds.at_most - bounds.at_least).sum()
+    };
+    let rewritten = doubt(&before).min(doubt(&after)).saturating_sub(clean);
+    Some(MemoryScan { used, rewritten })
 }
 
-fn written_anonymous_memory(pid: i32) -> Option<u64> {
+/// The process's share of its anonymous pages, and those that are lazily freed and still clean.
+fn anonymous_memory(pid: i32) -> Option<(u64, u64)> {
     // Any thread will do, but the first may have ended before the others.
     let mut threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
     let summary =
         threads.find_map(|thread| fs::read_to_string(thread.path().join("smaps_rollup")).ok())?;
-    // `LazyFree` counts only the pages that are still clean.
-    Some(Bytes::kib(figure(&summary, "Pss_Anon")?.saturating_sub(figure(&summary, "LazyFree")?)).0)
+    let size = |name| figure(&summary, name).map(|kib| Bytes::kib(kib).0);
+    size("Pss_Anon").zip(size("LazyFree"))
 }
 
 /// A cgroup's own figures give its pages in two ways, and each misses something.

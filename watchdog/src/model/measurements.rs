@@ -34,6 +34,14 @@ impl MemoryUse {
     }
 }
 
+/// What a job's page tables show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryScan {
+    pub used: u64,
+    /// The part of that which was given up with `MADV_FREE`, and has been written again.
+    pub rewritten: u64,
+}
+
 /// Totals since boot.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Paging {

@@ -25,7 +25,7 @@ pub use job::{Claim, JobKey, JobState, SlotName, ThrottleStage};
 pub use largest::{Largest, LargestFew};
 pub use machine_ad::{Health, LastVerdict, MachineAd, RecentVerdicts, Room};
 pub use measurements::{
-    DiskUse, Filesystem, FilesystemKind, Level, MemoryUse, NodeMemory, Paging, Space,
+    DiskUse, Filesystem, FilesystemKind, Level, MemoryScan, MemoryUse, NodeMemory, Paging, Space,
 };
 pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::{Bytes, MemoryUse};
+use crate::model::{Bytes, MemoryScan, MemoryUse};
 
 /// Less doubt than this is the lag of the kernel's own lists.
 const TRIFLE: Bytes = Bytes::mib(4);
@@ -22,8 +22,8 @@ const ROUTINE: Rest = (Duration::from_secs(5), 50);
 struct Scan {
     begun: Instant,
     ended: Instant,
-    /// The job's whole use. `None` if the scan failed.
-    used: Option<u64>,
+    /// `None` if the scan failed.
+    found: Option<MemoryScan>,
     /// How much was in doubt when it began.
     doubt: u64,
 }
@@ -42,8 +42,10 @@ fn doubt_in(bounds: MemoryUse) -> Option<u64> {
 impl LazyPages {
     /// The best figure that there is, within what the cgroups' own figures allow.
     pub fn estimate(&self, bounds: MemoryUse) -> u64 {
-        let scanned = self.last.and_then(|last| last.used).filter(|_| doubt_in(bounds).is_some());
-        scanned.map_or(bounds.at_least, |used| used.clamp(bounds.at_least, bounds.at_most))
+        let scanned = self.last.and_then(|last| last.found).filter(|_| doubt_in(bounds).is_some());
+        let Some(MemoryScan { used, rewritten }) = scanned else { return bounds.at_least };
+        // Since the scan, the job may have freed what it used, or taken more in place of the rewritten.
+        used.min(bounds.at_least + rewritten).clamp(bounds.at_least, bounds.at_most)
     }
 
     /// The bounds that a verdict may rest on. Only a fresh scan narrows them.
@@ -54,7 +56,7 @@ impl LazyPages {
         now: Instant,
     ) -> MemoryUse {
         let is_fresh = |last: Scan| {
-            last.used.is_some() && now - last.ended < FRESH_FOR && Some(last.begun) >= short_since
+            last.found.is_some() && now - last.ended < FRESH_FOR && Some(last.begun) >= short_since
         };
         if doubt_in(bounds).is_none() || self.last.is_some_and(is_fresh) {
             MemoryUse::exactly(self.estimate(bounds))
@@ -93,9 +95,9 @@ impl LazyPages {
         self.running = Some((now, bounds.at_most - bounds.at_least));
     }
 
-    pub fn take_scan(&mut self, used: Option<u64>, now: Instant) {
+    pub fn take_scan(&mut self, found: Option<MemoryScan>, now: Instant) {
         if let Some((begun, doubt)) = self.running.take() {
-            self.last = Some(Scan { begun, ended: now, used, doubt });
+            self.last = Some(Scan { begun, ended: now, found, doubt });
         }
     }
 
@@ -116,9 +118,10 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn scanned(used_mib: Option<u64>, now: Instant) -> LazyPages {
+        let scan = |used: u64| MemoryScan { used, rewritten: used.saturating_sub(BOUNDS.at_least) };
         let mut pages = LazyPages::default();
         pages.start_scan(BOUNDS, now);
-        pages.take_scan(used_mib.map(|mib| mib << 20), now);
+        pages.take_scan(used_mib.map(|mib| mib << 20).map(scan), now);
         pages
     }
 
@@ -133,6 +136,14 @@ mod tests {
                 MemoryUse::exactly(counted << 20)
             );
         }
+    }
+
+    #[test]
+    fn what_is_freed_or_taken_after_a_scan_is_not_added_to_it() {
+        let pages = scanned(Some(150), Instant::now());
+        let estimate =
+            |at_least: u64| pages.estimate(MemoryUse { at_least: at_least << 20, ..BOUNDS }) >> 20;
+        assert_eq!([0, 100, 140, 200].map(estimate), [50, 150, 150, 200]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use watchdog_ebpf::Counts;
 
 use super::lazy_pages::LazyPages;
 use super::trend::Trend;
-use crate::model::{Bytes, Figure, MemoryReading, MemoryUse};
+use crate::model::{Bytes, Figure, MemoryReading, MemoryScan, MemoryUse};
 
 /// No probe sees memory being freed. So a job with no new charges is measured this often, once
 /// the memory held on the node has moved by `NOTABLE_CHANGE`.
@@ -78,8 +78,8 @@ impl MemoryAccount {
         }
     }
 
-    pub fn take_scan(&mut self, used: Option<u64>, now: Instant) {
-        self.lazy_pages.take_scan(used, now);
+    pub fn take_scan(&mut self, found: Option<MemoryScan>, now: Instant) {
+        self.lazy_pages.take_scan(found, now);
     }
 
     pub fn charged_then(&self) -> u64 {

@@ -16,7 +16,7 @@ use crate::config::{Config, Limit, Period, Size, SizeOrShare};
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
     ActivityReading, Bytes, CgroupListing, InheritedOrder, JobReadings, LargestProcesses,
-    MemoryReading, MountId, NodeMemory, NodeReading, Order, Resource,
+    MemoryReading, MemoryScan, MountId, NodeMemory, NodeReading, Order, Resource,
 };
 
 struct Daemon<'a> {
@@ -179,8 +179,10 @@ impl Daemon<'_> {
                 return Some(Input::KillTried { job, was_killed: true });
             }
             Effect::Scan { job, cgroups } => {
-                let used = self.world.jobs[TrueJob::owner_of(cgroups[0].id)].uses(Resource::Memory);
-                self.scans.push(Input::Scan { job, used: Some(used) });
+                let owner = &self.world.jobs[TrueJob::owner_of(cgroups[0].id)];
+                let used = cgroups.iter().map(|cgroup| owner.memory_in(cgroup.id).at_least).sum();
+                self.scans
+                    .push(Input::Scan { job, found: Some(MemoryScan { used, rewritten: 0 }) });
             }
             Effect::StartWalk(request) => self.walker.start(&request, &self.world),
             Effect::AbandonWalk(walk) => self.walker.abandon(walk),
