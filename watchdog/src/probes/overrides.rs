@@ -18,11 +18,15 @@ use nix::libc;
 pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf, program: &str, at: &str) -> Result<OwnedFd> {
     let mut object = Object::parse(object)?;
     let maps = std::mem::take(&mut object.maps);
-    let descriptors = maps.iter().filter_map(|(name, definition)| {
-        Some((name.as_str(), descriptor(loaded.map(name)?)?, definition))
-    });
+    // A map that is left out here is silently replaced by another of its section.
+    let mut descriptors = Vec::new();
+    for (name, definition) in &maps {
+        let found = loaded.map(name).and_then(descriptor);
+        let found = found.with_context(|| format!("the map {name} cannot be given to the gate"))?;
+        descriptors.push((name.as_str(), found, definition));
+    }
     let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
-    object.relocate_maps(descriptors, &code_sections)?;
+    object.relocate_maps(descriptors.into_iter(), &code_sections)?;
     object.relocate_calls(&code_sections)?;
     let key = object.programs.get(program).context("the program is missing")?.function_key();
     let code = &object.functions.get(&key).context("the program has no code")?.instructions;
@@ -31,9 +35,11 @@ pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf, program: &str, at: &str) 
 
 fn descriptor(map: &Map) -> Option<RawFd> {
     match map {
-        Map::Array(data) | Map::HashMap(data) | Map::PerCpuArray(data) | Map::RingBuf(data) => {
-            Some(data.fd().as_fd().as_raw_fd())
-        }
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::RingBuf(data) => Some(data.fd().as_fd().as_raw_fd()),
         _ => None,
     }
 }
