@@ -38,9 +38,8 @@ pub fn scan(cgroups: &[Cgroup]) -> Option<MemoryScan> {
     let after = read_parts()?;
     used += after.iter().map(|parts| parts.shared_and_locked + parts.elsewhere).sum::<u64>();
     // The job runs on meanwhile, so only what was in doubt all along can have been rewritten.
-    let doubt = |parts: &[Parts]| -> u64 {
-        parts.iter().map(Parts::bounds).map(|bounds| bounds.at_most - bounds.at_least).sum()
-    };
+    let doubt =
+        |parts: &[Parts]| -> u64 { parts.iter().map(Parts::bounds).map(MemoryUse::in_doubt).sum() };
     let rewritten = doubt(&before).min(doubt(&after)).saturating_sub(clean);
     Some(MemoryScan { used, rewritten })
 }

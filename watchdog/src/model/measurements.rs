@@ -29,6 +29,10 @@ pub struct MemoryUse {
 }
 
 impl MemoryUse {
+    pub fn in_doubt(self) -> u64 {
+        self.at_most - self.at_least
+    }
+
     pub fn exactly(amount: u64) -> Self {
         Self { at_least: amount, at_most: amount }
     }

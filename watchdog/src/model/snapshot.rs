@@ -143,6 +143,11 @@ pub struct Terms {
 }
 
 impl Terms {
+    /// The allowance, or the limit if that is lower.
+    pub fn nearest_line(&self) -> u64 {
+        self.allowance.min(self.limit.unwrap_or(u64::MAX))
+    }
+
     /// On a partition that does not have the job's scratch directory, it is never over.
     pub fn for_a_visitor(self) -> Self {
         Self { requested: 0, allowance: u64::MAX, limit: None, ..self }

@@ -18,7 +18,7 @@ pub fn suggest(
     let needed = usage.amount.saturating_add(usage.ask().at_least);
     if verdict.is_some_and(|verdict| verdict.cause == Cause::Overcommitted) {
         return only("Nothing: the job did no wrong, and runs again as it is.");
-    } else if verdict.is_none() && needed <= terms.allowance.min(terms.limit.unwrap_or(u64::MAX)) {
+    } else if verdict.is_none() && needed <= terms.nearest_line() {
         return only("Nothing: its request covers it.");
     } else if let Resource::Inodes(_) = resource {
         return only("No request buys more files: keep fewer, for example in an archive.");

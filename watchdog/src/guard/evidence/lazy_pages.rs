@@ -36,7 +36,7 @@ pub struct LazyPages {
 }
 
 fn doubt_in(bounds: MemoryUse) -> Option<u64> {
-    Some(bounds.at_most - bounds.at_least).filter(|&doubt| doubt > TRIFLE.0)
+    Some(bounds.in_doubt()).filter(|&doubt| doubt > TRIFLE.0)
 }
 
 impl LazyPages {
@@ -92,7 +92,7 @@ impl LazyPages {
     }
 
     pub fn start_scan(&mut self, bounds: MemoryUse, now: Instant) {
-        self.running = Some((now, bounds.at_most - bounds.at_least));
+        self.running = Some((now, bounds.in_doubt()));
     }
 
     pub fn take_scan(&mut self, found: Option<MemoryScan>, now: Instant) {

@@ -14,19 +14,17 @@ pub fn start_those_due(
     effects: &mut Vec<Effect>,
 ) -> Option<Instant> {
     let is_tight = node.is_tight(Resource::Memory);
-    let (mut due, mut next) = (Vec::new(), None::<Instant>);
-    for (&key, job) in node.roster.jobs.iter().filter(|(_, job)| !job.life.is_leaving()) {
+    let mut next: Option<Instant> = None;
+    for (&key, job) in node.roster.jobs.iter_mut().filter(|(_, job)| !job.life.is_leaving()) {
         let is_near_a_verdict = is_tight || job.paused.is_some();
         match job.memory.next_scan(is_near_a_verdict, short_since, now) {
-            Some(at) if at <= now => due.push(key),
+            Some(at) if at <= now => {
+                job.memory.start_scan(now);
+                effects.push(Effect::Scan { job: key, cgroups: job.cgroups.list() });
+            }
             Some(at) => next = Some(next.map_or(at, |earliest| earliest.min(at))),
             None => {}
         }
-    }
-    for key in due {
-        let Some(job) = node.roster.jobs.get_mut(&key) else { continue };
-        job.memory.start_scan(now);
-        effects.push(Effect::Scan { job: key, cgroups: job.cgroups.list() });
     }
     next
 }

@@ -174,7 +174,7 @@ fn clones_matter_above(node: &Node, job: &Job) -> Option<u64> {
     // A held call counts on top of the figure, and at the floor any job may be evicted for its size.
     let may_be_judged = job.paused.is_some() || reserve.floor_is_reached(level.free);
     let terms = node.terms(job, resource).filter(|_| !may_be_judged);
-    Some(terms.map_or(0, |terms| terms.allowance.min(terms.limit.unwrap_or(u64::MAX)) / 2))
+    Some(terms.map_or(0, |terms| terms.nearest_line() / 2))
 }
 
 impl Trouble {

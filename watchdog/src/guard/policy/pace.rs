@@ -34,9 +34,7 @@ impl Pace {
         let is_unmeasured = |job: JobKey| {
             usage_of(job).is_some_and(|user| {
                 let is_contested = decision.is_short || user.pause.is_some();
-                let bound = user
-                    .terms
-                    .map_or(0, |terms| terms.allowance.min(terms.limit.unwrap_or(u64::MAX)));
+                let bound = user.terms.map_or(0, |terms| terms.nearest_line());
                 user.may_exceed(bound) && (!user.is_fresh || (is_contested && !supply.is_settled))
             })
         };
