@@ -90,10 +90,13 @@ impl Root {
             Self::Condor23 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
                  fio,stress-ng,bubblewrap,systemd,rpm,promtool,docker.io,docker-cli,\
-                 earlyoom,systemd-oomd,prometheus,tmux"
+                 earlyoom,systemd-oomd,prometheus,tmux,openssh-server,sudo,strace,gdb,\
+                 make,gcc,libc6-dev,xz-utils,sqlite3,python3-numpy,default-jre-headless,rhino,\
+                 gojq,mpich,libmpich-dev"
             }
             Self::Condor25 => {
-                "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs"
+                "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
+                 openssh-server"
             }
         }
     }
@@ -135,6 +138,6 @@ impl Root {
         // Made here first, so that it belongs to the user.
         File::create(image)?;
         let mke2fs = as_root(&shell, "mke2fs").args(["-q", "-t", "ext4", "-d"]);
-        Ok(mke2fs.arg(tree).arg(image).arg("3G").quiet().run()?)
+        Ok(mke2fs.arg(tree).arg(image).arg("5G").quiet().run()?)
     }
 }
