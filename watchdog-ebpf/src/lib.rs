@@ -6,14 +6,16 @@ mod growth;
 mod layout;
 mod lines;
 mod records;
+mod rule;
 
 pub use growth::{Extent, Growth};
 pub use layout::KernelLayout;
-pub use lines::{JobLines, Lines, NodeLines, PartitionLines, Zone, available_memory, must_brake};
+pub use lines::{JobLines, NodeLines, PartitionLines, available_memory};
 pub use records::{
-    Call, CallState, Counts, Effect, Event, EventKind, FileKey, FileNote, NodeCounts,
+    Alert, Call, CallState, Counts, Effect, Event, EventKind, FileKey, FileNote, NodeCounts,
     PartitionCounts, Place, Stop, StopKey, Target,
 };
+pub use rule::{Lines, Position, Response, SupplyLines, Zone};
 
 pub const MAX_JOBS: u32 = 8192;
 pub const MAX_PARTITIONS: usize = 16;
@@ -32,6 +34,7 @@ macro_rules! plain_data {
 
 #[cfg(feature = "daemon")]
 plain_data!(
+    Alert,
     Call,
     Counts,
     Event,

@@ -1,46 +1,6 @@
-//! The thresholds that the daemon draws, and the rule by which the probes brake at them.
+//! The lines that the daemon draws for the node and for each job.
 
-use crate::{BASE_NAME_BYTES, MAX_PARTITIONS, Target};
-
-/// Thresholds on one rising value.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lines {
-    pub wake: i64,
-    /// A node's reserve, or a job's allowance.
-    pub soft: i64,
-    /// A node's floor, or a job's limit.
-    pub hard: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Zone {
-    Clear,
-    Soft,
-    Hard,
-}
-
-impl Lines {
-    pub const NEVER: Self = Self { wake: i64::MAX, soft: i64::MAX, hard: i64::MAX };
-    /// For a job that is over, or whose request is unknown: it brakes at the node's reserve.
-    pub const SPENT: Self = Self { soft: i64::MIN, ..Self::NEVER };
-
-    #[inline(always)]
-    pub fn zone(&self, value: i64) -> Zone {
-        if value > self.hard {
-            Zone::Hard
-        } else if value > self.soft {
-            Zone::Soft
-        } else {
-            Zone::Clear
-        }
-    }
-}
-
-#[inline(always)]
-pub fn must_brake(node: Zone, job: Zone) -> bool {
-    matches!((node, job), (Zone::Hard, _) | (_, Zone::Hard) | (Zone::Soft, Zone::Soft))
-}
+use crate::{BASE_NAME_BYTES, Lines, MAX_PARTITIONS, SupplyLines, Target};
 
 /// `MemAvailable` as the kernel computes it, but for a constant that the daemon calibrates.
 #[inline(always)]
@@ -76,10 +36,9 @@ impl JobLines {
         freed_on: 0,
     };
 
-    /// The node's zone, as far as it concerns this job.
     #[inline(always)]
-    pub fn node_zone(&self, target: Target, zone: Zone) -> Zone {
-        if self.freed_on & target.bit() == 0 { zone } else { Zone::Clear }
+    pub fn is_freed_on(&self, target: Target) -> bool {
+        self.freed_on & target.bit() != 0
     }
 }
 
@@ -93,8 +52,8 @@ pub struct PartitionLines {
     /// Whether an overwrite takes new blocks: in any file, or in one that has been cloned.
     pub copies_on_write: u8,
     pub copies_clones_on_write: u8,
-    pub written: Lines,
-    pub files: Lines,
+    pub written: SupplyLines,
+    pub files: SupplyLines,
 }
 
 #[repr(C)]
@@ -115,7 +74,7 @@ pub struct NodeLines {
     /// The memory held on the whole node when these lines were drawn.
     pub held: u64,
     /// Lines on the negative of `available_memory`, so that this value rises like the others.
-    pub memory: Lines,
+    pub memory: SupplyLines,
     pub partitions: [PartitionLines; MAX_PARTITIONS],
 }
 
@@ -129,14 +88,14 @@ impl NodeLines {
         base_name: [0; BASE_NAME_BYTES / 8],
         low_watermark: 0,
         held: 0,
-        memory: Lines::NEVER,
+        memory: SupplyLines::NEVER,
         partitions: [PartitionLines {
             device: 0,
             index: 0,
             copies_on_write: 0,
             copies_clones_on_write: 0,
-            written: Lines::NEVER,
-            files: Lines::NEVER,
+            written: SupplyLines::NEVER,
+            files: SupplyLines::NEVER,
         }; MAX_PARTITIONS],
     };
 }
@@ -144,15 +103,6 @@ impl NodeLines {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_brake_needs_a_limit_a_floor_or_both_reserve_and_allowance() {
-        assert!(must_brake(Zone::Clear, Zone::Hard));
-        assert!(must_brake(Zone::Hard, Zone::Clear));
-        assert!(must_brake(Zone::Soft, Zone::Soft));
-        assert!(!must_brake(Zone::Soft, Zone::Clear));
-        assert!(!must_brake(Zone::Clear, Zone::Soft));
-    }
 
     #[test]
     fn a_job_that_is_freed_on_one_resource_is_still_braked_on_every_other() {
@@ -164,15 +114,8 @@ mod tests {
         for freed in targets.clone() {
             let lines = JobLines { freed_on: freed.bit(), ..JobLines::UNKNOWN };
             for target in targets.clone() {
-                assert_eq!(lines.node_zone(target, Zone::Hard) == Zone::Clear, target == freed);
+                assert_eq!(lines.is_freed_on(target), target == freed);
             }
         }
-    }
-
-    #[test]
-    fn a_value_on_a_line_has_not_crossed_it() {
-        let lines = Lines { wake: 5, soft: 10, hard: 20 };
-        let zones = [10, 11, 20, 21].map(|value| lines.zone(value));
-        assert_eq!(zones, [Zone::Clear, Zone::Soft, Zone::Soft, Zone::Hard]);
     }
 }

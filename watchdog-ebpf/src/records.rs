@@ -77,6 +77,7 @@ impl EventKind {
     pub const REMOVED: Self = Self(2);
     pub const HALF_WAY: Self = Self(3);
     pub const STOPPED: Self = Self(4);
+    pub const ALERTED: Self = Self(5);
 }
 
 /// Only a reason to look: the maps hold the facts, so a lost event loses nothing but time.
@@ -85,6 +86,14 @@ impl EventKind {
 pub struct Event {
     pub kind: EventKind,
     pub job: u64,
+}
+
+/// A job that is about to be stopped, unless the daemon freezes it first.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alert {
+    pub job: u64,
+    pub target: Target,
 }
 
 /// With the generation in the key, the daemon can delete the note of a process that it has resumed

@@ -41,12 +41,12 @@ pub fn all() -> Vec<Plan> {
             Guest { kernel, ..reference },
             usual,
             "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
-             blocks_of_a_linked blocks_of_a_file",
+             blocks_of_a_linked blocks_of_a_file unseen_ harmless_to real_",
         )
     };
     let filesystem = |filesystem, usual| {
         let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
-                       innocent_hard_links innocent_appends blocks_";
+                       innocent_hard_links innocent_appends blocks_ unseen_ real_";
         plan(Guest { filesystem, ..reference }, usual, further)
     };
     vec![
@@ -64,13 +64,14 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(systemd, "", "service_is_killed_200"),
         plan(reference, "", "site_"),
+        plan(reference, "real_sort", "real_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(
             reference,
             "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
              memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
              disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds
-             pause_that_runs_out_frees pause_yields use_leaves",
+             pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell",
             "commands_ release_ pause_ gate_ brake_ memory_ disk_",
         ),
         plan(
@@ -89,7 +90,7 @@ pub fn all() -> Vec<Plan> {
             reference,
             "",
             "innocent_ use_ blocks_of_a_linked blocks_of_a_file verdict_ harmless_ limit_
-             overcommit_ warning_",
+             unseen_ overcommit_ warning_",
         ),
         kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
         kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),

@@ -1,53 +1,54 @@
-//! Compares counts with lines, wakes the daemon, and stops the running task.
+//! Compares counts with lines, wakes or alerts the daemon, and stops the running task.
 
+use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_send_signal_thread};
-use watchdog_ebpf::{EventKind, Lines, Stop, StopKey, Target, Zone, must_brake};
+use watchdog_ebpf::{Alert, EventKind, Position, Response, Stop, StopKey, SupplyLines, Target};
 
 use crate::jobs::NO_JOB;
 use crate::kernel::{LAYOUT, current_task, field};
-use crate::maps::{self, STOPS};
+use crate::maps::{self, ALERTS, STOPS};
 use crate::{disk, memory};
 
 const SIGSTOP: u32 = 19;
 
-/// Where a value stands against its lines.
-#[derive(Clone, Copy)]
-pub struct Position {
-    pub zone: Zone,
-    pub wakes: bool,
+/// Where the node and one job stand on one resource.
+pub struct Standing {
+    pub supply: &'static mut SupplyLines,
+    /// The value that those lines are on.
+    pub level: i64,
+    pub own: Position,
 }
 
-impl Position {
-    pub const CLEAR: Self = Self { zone: Zone::Clear, wakes: false };
-    pub const SPENT: Self = Self { zone: Zone::Soft, wakes: false };
-
-    #[inline(always)]
-    pub fn of(value: i64, lines: &Lines) -> Self {
-        Self { zone: lines.zone(value), wakes: value > lines.wake }
-    }
-}
-
-/// Whether `job` has to stop before it takes `extra` more. Wakes the daemon if that is due.
+/// Whether `job` has to stop before it takes `extra` more. Wakes or alerts the daemon if that is due.
 #[inline(always)]
 pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
-    let lines = maps::node_lines();
-    let (node, own) = match target.kind {
-        Target::MEMORY => memory::positions(lines, job, extra as i64)?,
-        _ => disk::positions(lines, job, target, extra as i64)?,
+    let extra = extra as i64;
+    let Standing { supply, level, own } = match target.kind {
+        Target::MEMORY => memory::standing(job, extra)?,
+        _ => disk::standing(job, target, extra),
     };
-    let counts = maps::node_counts();
-    if (node.wakes || own.wakes) && counts.woken_generation != u64::from(lines.generation) {
+    let (lines, counts) = (maps::node_lines(), maps::node_counts());
+    let wakes = own.wakes || level + extra > supply.lines.wake;
+    if wakes && counts.woken_generation != u64::from(lines.generation) {
         counts.woken_generation = u64::from(lines.generation);
         maps::emit(EventKind::HALF_WAY, job);
     }
-    if job == NO_JOB || !must_brake(node.zone, own.zone) {
+    if job == NO_JOB || !supply.may_brake(level + extra, own) {
         return Some(false);
     }
-    // Only a job that is about to be stopped pays for this look-up.
-    let node_zone = maps::job_lines(job).map_or(node.zone, |own| own.node_zone(target, node.zone));
+    // Only a job that is about to be paused pays for the rest.
     // SAFETY: the helper has no preconditions.
-    let have_lapsed = unsafe { bpf_ktime_get_ns() } > lines.valid_until;
-    Some(must_brake(node_zone, own.zone) && !have_lapsed)
+    if unsafe { bpf_ktime_get_ns() } > lines.valid_until {
+        return Some(false);
+    }
+    let is_freed = maps::job_lines(job).is_some_and(|own| own.is_freed_on(target));
+    let response = if is_freed { own.response_alone() } else { supply.respond(level, extra, own) };
+    if response == Response::Alert
+        && ALERTS.insert(Alert { job, target }, 0, BPF_NOEXIST.into()).is_ok()
+    {
+        maps::emit(EventKind::ALERTED, job);
+    }
+    Some(response == Response::Stop)
 }
 
 #[inline(always)]

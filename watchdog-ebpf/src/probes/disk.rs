@@ -3,9 +3,9 @@
 use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_get_current_comm};
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, NodeLines, Target, Zone};
+use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, Position, Target};
 
-use crate::brake::{self, Position};
+use crate::brake::{self, Standing};
 use crate::files;
 use crate::jobs::{NO_JOB, current_job};
 use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
@@ -201,24 +201,19 @@ fn is_own(lines: &JobLines, partition: u32) -> bool {
     lines.partition == u64::from(partition) || lines.partition == JobLines::ANY_PARTITION
 }
 
-/// The partition's and the job's positions, by the counts.
+/// This goes by the counts.
 #[inline(always)]
-pub fn positions(
-    lines: &mut NodeLines,
-    job: u64,
-    target: Target,
-    extra: i64,
-) -> Option<(Position, Position)> {
+pub fn standing(job: u64, target: Target, extra: i64) -> Standing {
     let files = target.kind == Target::FILES;
-    let partition = &lines.partitions[slot(target.partition)];
+    let partition = &mut maps::node_lines().partitions[slot(target.partition)];
     let counts = &maps::node_counts().partitions[slot(target.partition)];
-    let node = if files {
-        Position::of(counts.files as i64, &partition.files)
+    let (supply, level) = if files {
+        (&mut partition.files, counts.files as i64)
     } else {
-        Position::of(counts.written as i64 + extra, &partition.written)
+        (&mut partition.written, counts.written as i64)
     };
-    if node.zone == Zone::Hard && extra == 0 {
-        lines.at_floor = 1;
+    if level > supply.lines.hard {
+        maps::node_lines().at_floor = 1;
     }
     let own = match (maps::job_lines(job), maps::job_counts(job)) {
         (Some(own), _) if !is_own(own, target.partition) => Position::CLEAR,
@@ -226,5 +221,5 @@ pub fn positions(
         (Some(own), Some(counts)) => Position::of(counts.written as i64 + extra, &own.written),
         _ => Position::SPENT,
     };
-    Some((node, own))
+    Standing { supply, level, own }
 }

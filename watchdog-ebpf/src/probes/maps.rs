@@ -5,8 +5,8 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
 use watchdog_ebpf::{
-    Call, Counts, Event, EventKind, FileKey, FileNote, JobLines, MAX_JOBS, NodeCounts, NodeLines,
-    Stop, StopKey,
+    Alert, Call, Counts, Event, EventKind, FileKey, FileNote, JobLines, MAX_JOBS, NodeCounts,
+    NodeLines, Stop, StopKey,
 };
 
 /// By cgroup id. A cgroup is a job if it is in here.
@@ -23,6 +23,9 @@ static mut NODE_COUNTS: NodeCounts = NodeCounts::ZERO;
 static mut NODE_LINES: NodeLines = NodeLines::IDLE;
 #[map]
 pub static STOPS: HashMap<StopKey, Stop> = HashMap::with_max_entries(16384, 0);
+/// A set: the values mean nothing.
+#[map]
+pub static ALERTS: HashMap<Alert, u8> = HashMap::with_max_entries(MAX_JOBS, 0);
 /// By thread id.
 #[map]
 pub static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(4096, 0);

@@ -2,9 +2,9 @@
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use watchdog_ebpf::{NodeLines, Target, available_memory};
+use watchdog_ebpf::{Position, Target, available_memory};
 
-use crate::brake::{self, Position};
+use crate::brake::{self, Standing};
 use crate::faults;
 use crate::jobs::{NO_JOB, current_job, job_of};
 use crate::kernel::{LAYOUT, field, loaded, read};
@@ -57,9 +57,10 @@ fn flush(batch: &mut Batch) {
     batch.bytes = 0;
 }
 
-/// The node's and the job's positions, by the kernel's own page counters.
+/// This goes by the kernel's own page counters.
 #[inline(always)]
-pub fn positions(lines: &NodeLines, job: u64, extra: i64) -> Option<(Position, Position)> {
+pub fn standing(job: u64, extra: i64) -> Option<Standing> {
+    let lines = maps::node_lines();
     let [active, inactive] = &LAYOUT.file_pages;
     let available = available_memory(
         bytes(&LAYOUT.free_pages)?,
@@ -67,16 +68,15 @@ pub fn positions(lines: &NodeLines, job: u64, extra: i64) -> Option<(Position, P
         bytes(&LAYOUT.reclaimable_slab_pages)?,
         lines.low_watermark,
     );
-    let node = Position::of(extra - available, &lines.memory);
+    let (supply, level) = (&mut lines.memory, -available);
     let Some(own) = maps::job_lines(job) else {
-        return Some((node, Position::SPENT));
+        return Some(Standing { supply, level, own: Position::SPENT });
     };
     let [a, b, c, d] = &LAYOUT.held_pages;
     let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
     let by_node = Position::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
     let by_count = Position::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
-    let zone = by_node.zone.min(by_count.zone);
-    Some((node, Position { zone, wakes: by_node.wakes && by_count.wakes }))
+    Some(Standing { supply, level, own: by_node.lesser(by_count) })
 }
 
 #[inline(always)]

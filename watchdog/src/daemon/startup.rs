@@ -63,7 +63,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
     let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
     process::raise_limits()?;
-    let Probes { attachment, mut counters, events, stops, calls, made_files } =
+    let Probes { attachment, mut counters, events, alerts, stops, calls, made_files } =
         Probes::load(kernel, Notes::Pinned, config.gate)?;
     process::take_precedence();
     Server { inquirer, journal: journal.clone(), outbox }.start()?;
@@ -88,7 +88,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         source,
         counters,
         reader: Reader::new(memory.low_watermark),
-        enforcer: Enforcer::new(stops, calls)?,
+        enforcer: Enforcer::new(alerts, stops, calls)?,
         scheduler,
         saved_verdicts,
         background: Background::new(results, made_files),

@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use tracing::warn;
-use watchdog_ebpf::{Call, CallState, Stop, StopKey};
+use watchdog_ebpf::{Alert, Call, CallState, Stop, StopKey};
 
 use crate::model::{Cgroup, CgroupId, Stopped, ThrottleStage};
-use crate::probes::{Calls, Stops};
+use crate::probes::{Alerts, Calls, Stops};
 use changes::{SWAP_MAX, unless_gone, warn_unless_done};
 use freezer::Freezer;
 use parents::Parents;
@@ -24,6 +24,8 @@ use throttle::Throttle;
 /// What there is to undo in one cgroup.
 #[derive(Default)]
 struct Restraints {
+    /// They stay in the kernel until the resume, so that each wakes the daemon only once.
+    alerts: Vec<Alert>,
     /// The probes' notes of the processes that they stopped, as last collected.
     notes: Vec<(StopKey, Stop)>,
     /// By thread.
@@ -36,6 +38,7 @@ struct Restraints {
 }
 
 pub struct Enforcer {
+    alerts: Alerts,
     stops: Stops,
     calls: Calls,
     freezer: Freezer,
@@ -70,8 +73,9 @@ pub fn set_swap(base: &Cgroup, is_allowed: bool) {
 }
 
 impl Enforcer {
-    pub fn new(stops: Stops, calls: Calls) -> Result<Self> {
+    pub fn new(alerts: Alerts, stops: Stops, calls: Calls) -> Result<Self> {
         Ok(Self {
+            alerts,
             stops,
             calls,
             freezer: Freezer::new()?,
@@ -88,8 +92,13 @@ impl Enforcer {
     pub fn collect(&mut self) -> Stopped {
         let mut stopped = Stopped::default();
         for restraints in self.restrained.values_mut() {
+            restraints.alerts.clear();
             restraints.notes.clear();
             restraints.held_calls.clear();
+        }
+        for alert in self.alerts.list() {
+            stopped.alerts.push((CgroupId(alert.job), alert.target.into()));
+            self.restrained.entry(CgroupId(alert.job)).or_default().alerts.push(alert);
         }
         for (key, stop) in self.stops.list() {
             stopped.processes.push((CgroupId(stop.job), stop.target.into()));
@@ -109,7 +118,7 @@ impl Enforcer {
         stopped
     }
 
-    /// Hands a cgroup from the signal to the freezer. Returns whether that worked.
+    /// Freezes a cgroup, and continues what a signal has stopped in it. Returns whether that worked.
     pub fn freeze(&mut self, cgroup: &Cgroup) -> bool {
         let restraints = self.restrained.entry(cgroup.id).or_default();
         if let Err(error) = self.freezer.freeze(cgroup) {
@@ -140,6 +149,7 @@ impl Enforcer {
                 warn!("cannot give thread {thread} its pass: {error:#}");
             }
         }
+        restraints.alerts.iter().for_each(|alert| self.alerts.remove(alert));
         restraints.throttle.lift();
         signals::resume(&mut self.stops, restraints.notes, &mut restraints.parents);
         self.parents.absorb(restraints.parents);

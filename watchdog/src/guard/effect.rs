@@ -28,7 +28,7 @@ pub enum Effect {
     /// Drops the gate's entries for threads that have ended.
     SweepGate,
 
-    /// Hands a job from the kernel's signal to the freezer, which it cannot undo.
+    /// A job can neither see nor undo this. It takes over from any signal of the kernel's.
     Freeze(Cgroup),
     /// Undoes every kind of pause and throttle, and gives each held call its pass.
     Resume(CgroupId),

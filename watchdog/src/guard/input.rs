@@ -16,7 +16,7 @@ pub enum Input {
     Timer,
     /// The probes have enrolled or dismissed a cgroup.
     JobsChanged,
-    /// A count has crossed a line, or the probes have stopped a process.
+    /// A count has crossed a line, or the probes have stopped a process or raised an alert.
     LineCrossed,
     /// Somebody is about to look at the guard's state, and wants it current.
     Question,

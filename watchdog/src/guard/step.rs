@@ -38,8 +38,7 @@ impl Guard {
     pub(super) fn begin_step(&mut self, stopped: Stopped, now: Instant, effects: &mut Vec<Effect>) {
         self.rearm_if_due(now, effects);
         let roster = &self.node.roster;
-        let has_stranger =
-            stopped.processes.iter().any(|(cgroup, _)| roster.key_of(*cgroup).is_none());
+        let has_stranger = stopped.causes().any(|(cgroup, _)| roster.key_of(cgroup).is_none());
         let have_exemptions_changed = self.node.apply_exemptions(now);
         if has_stranger || have_exemptions_changed {
             self.discovery.expect_changes();
@@ -88,6 +87,7 @@ impl Guard {
         let stopped = self.step.stopped.take().unwrap_or_default();
         self.step.newly_paused =
             self.paused_cgroups.take_stops(&mut self.node.roster, &stopped, now);
+        self.paused_cgroups.freeze_the_alerted(&mut self.node, &stopped, effects);
         effects.push(Effect::Read(measurements::of_the_node(&self.node, now)));
     }
 

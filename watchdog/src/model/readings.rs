@@ -11,13 +11,21 @@ use super::{
     NodeMemory, Paging, Resource, Space,
 };
 
-/// What the probes have stopped.
+/// What the probes have stopped, or are about to.
 #[derive(Debug, Default)]
 pub struct Stopped {
+    /// The cgroups that are to be frozen before they reach a line, with that line's resource.
+    pub alerts: Vec<(CgroupId, Resource)>,
     /// One for each stopped process, with the resource that it was stopped for.
     pub processes: Vec<(CgroupId, Resource)>,
     /// The calls that are held at the gate, by thread.
     pub calls: Vec<(u32, Call)>,
+}
+
+impl Stopped {
+    pub fn causes(&self) -> impl Iterator<Item = (CgroupId, Resource)> {
+        self.alerts.iter().chain(&self.processes).copied()
+    }
 }
 
 #[derive(Debug)]

@@ -148,6 +148,11 @@ impl Terms {
         self.allowance.min(self.limit.unwrap_or(u64::MAX))
     }
 
+    /// Within this much of its limit by the counts, a job is frozen until it has been measured.
+    pub fn margin_of_limit(&self) -> u64 {
+        self.limit.map_or(0, |limit| limit / 8)
+    }
+
     /// On a partition that does not have the job's scratch directory, it is never over.
     pub fn for_a_visitor(self) -> Self {
         Self { requested: 0, allowance: u64::MAX, limit: None, ..self }

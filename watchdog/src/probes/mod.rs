@@ -24,7 +24,7 @@ use capabilities::Role;
 pub use counters::Counters;
 pub use events::{Events, News};
 pub use files::MadeFiles;
-pub use stops::{Calls, Stops};
+pub use stops::{Alerts, Calls, Stops};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 
@@ -73,6 +73,7 @@ pub struct Probes {
     pub attachment: Attachment,
     pub counters: Counters,
     pub events: Events,
+    pub alerts: Alerts,
     pub stops: Stops,
     pub calls: Calls,
     pub made_files: MadeFiles,
@@ -109,6 +110,7 @@ impl Probes {
         Ok(Self {
             counters: Counters::take(&mut ebpf)?,
             events: Events::take(&mut ebpf)?,
+            alerts: Alerts(take_map(&mut ebpf, "ALERTS")?),
             stops: Stops(take_map(&mut ebpf, "STOPS")?),
             calls: Calls(take_map(&mut ebpf, "CALLS")?),
             made_files: MadeFiles(take_map(&mut ebpf, "FILES")?),

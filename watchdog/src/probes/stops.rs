@@ -1,4 +1,5 @@
-//! The probes' notes of the processes that they stopped, and of the calls that they hold.
+//! The probes' notes of the jobs that they want frozen, the processes that they stopped, and the
+//! calls that they hold.
 
 use std::fs;
 use std::path::Path;
@@ -7,13 +8,15 @@ use anyhow::{Context, Result};
 use aya::maps::{HashMap, Map, MapData};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use watchdog_ebpf::{Call, CallState, Effect, Growth, Place, Stop, StopKey, Target};
+use watchdog_ebpf::{Alert, Call, CallState, Effect, Growth, Place, Stop, StopKey, Target};
 
 const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
 const PIN: &str = "/sys/fs/bpf/condor-watchdog/stops_v1";
 
 /// Pinned, so that it outlives the daemon.
 pub struct Stops(pub(super) HashMap<MapData, StopKey, Stop>);
+
+pub struct Alerts(pub(super) HashMap<MapData, Alert, u8>);
 
 pub struct Calls(pub(super) HashMap<MapData, u32, Call>);
 
@@ -44,6 +47,17 @@ impl Stops {
     pub fn remove(&mut self, key: &StopKey) {
         // `release` may have got there first.
         let _ = self.0.remove(key);
+    }
+}
+
+impl Alerts {
+    pub fn list(&self) -> Vec<Alert> {
+        self.0.keys().map_while(Result::ok).collect()
+    }
+
+    pub fn remove(&mut self, alert: &Alert) {
+        // It is gone either way.
+        let _ = self.0.remove(alert);
     }
 }
 

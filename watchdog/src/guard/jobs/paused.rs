@@ -12,10 +12,11 @@ use crate::model::{Ask, DiskUse, Pause, Resource};
 pub struct Paused {
     /// Until then only the kernel's SIGSTOP holds it, which the job could undo.
     pub is_frozen: bool,
+    pub has_failed_to_freeze: bool,
     pub since: Instant,
     /// When the pause began, or a further call was held.
     pub changed: Instant,
-    /// Those that the probes stopped it for.
+    /// Those that the probes stopped it for, or raised an alert on.
     pub resources: BTreeSet<Resource>,
     /// By thread.
     calls: BTreeMap<u32, Call>,
@@ -26,6 +27,7 @@ impl Paused {
     pub fn new(now: Instant) -> Self {
         Self {
             is_frozen: false,
+            has_failed_to_freeze: false,
             since: now,
             changed: now,
             resources: BTreeSet::new(),

@@ -65,7 +65,7 @@ impl Roster {
 
     pub fn take_failed_freeze(&mut self, cgroup: CgroupId) {
         if let Some(paused) = self.owner_of(cgroup).and_then(|job| job.paused.as_mut()) {
-            paused.is_frozen = false;
+            (paused.is_frozen, paused.has_failed_to_freeze) = (false, true);
         }
     }
 

@@ -10,10 +10,12 @@ pub struct Budget {
     pub wake: Option<i64>,
     pub soft: Option<i64>,
     pub hard: Option<i64>,
+    /// How far ahead of `hard` the job is frozen.
+    pub hard_lead: i64,
 }
 
 impl Budget {
-    pub const UNLIMITED: Self = Self { wake: None, soft: None, hard: None };
+    pub const UNLIMITED: Self = Self { wake: None, soft: None, hard: None, hard_lead: 0 };
     /// For a job whose request is unknown.
     pub const SPENT: Self = Self { soft: Some(i64::MIN), ..Self::UNLIMITED };
 
@@ -21,7 +23,13 @@ impl Budget {
         let lines = [reserve.0, reserve.floor()].map(|line| distance(line, headroom));
         let [soft, hard] = lines.map(Some);
         let smallest_step = (reserve.0 / 32) as i64;
-        Self { wake: Some(half_way(lines).unwrap_or(0).max(smallest_step)), soft, hard }
+        // Below the floor every job is alerted anyway, so a longer lead only lengthens its grace.
+        let hard_lead = if headroom < reserve.floor() {
+            lead_within(reserve.floor() / 8).max(headroom as i64 / 2)
+        } else {
+            lead_within(reserve.floor() / 8)
+        };
+        Self { wake: Some(half_way(lines).unwrap_or(0).max(smallest_step)), soft, hard, hard_lead }
     }
 
     pub fn for_job(resource: Resource, used: u64, terms: &Terms) -> Self {
@@ -32,14 +40,25 @@ impl Budget {
             _ => i64::MIN,
         };
         let (soft, hard) = (until(terms.allowance), terms.limit.map(until));
-        Self { wake: half_way(hard.into_iter().chain([soft])), soft: Some(soft), hard }
+        // With at most half of what is left, a job that is cleared near its limit can still move.
+        let longest_lead = terms.margin_of_limit() as i64 + crumb;
+        let hard_lead = hard.map_or(0, |left| (left / 2).clamp(0, longest_lead));
+        let alert = hard.map(|left| left - hard_lead);
+        Self { wake: half_way(alert.into_iter().chain([soft])), soft: Some(soft), hard, hard_lead }
     }
 
     /// The same as thresholds on a count that stands at `count` now.
     pub fn lines_from(self, count: i64) -> Lines {
         let line = |left: Option<i64>| left.map_or(i64::MAX, |left| count.saturating_add(left));
-        Lines { wake: line(self.wake), soft: line(self.soft), hard: line(self.hard) }
+        let Self { wake, soft, hard, hard_lead } = self;
+        Lines { wake: line(wake), soft: line(soft), hard: line(hard), hard_lead }
     }
+}
+
+/// The policy takes a level as reached a little before it is. An alert lies inside that `band`, so
+/// a job that is frozen for it stays frozen, and none is paused that would not be otherwise.
+pub fn lead_within(band: u64) -> i64 {
+    (band / 4 * 3) as i64
 }
 
 fn distance(from: u64, to: u64) -> i64 {
@@ -57,8 +76,9 @@ mod tests {
     #[test]
     fn a_node_wakes_half_way_to_its_next_line() {
         let budget = |headroom| Budget::for_node(headroom, Reserve(320));
-        assert_eq!(budget(1320), Budget { wake: Some(500), soft: Some(1000), hard: Some(1240) });
-        assert_eq!(budget(280), Budget { wake: Some(100), soft: Some(-40), hard: Some(200) });
+        let distances = |Budget { wake, soft, hard, .. }| [wake, soft, hard].map(Option::unwrap);
+        assert_eq!(distances(budget(1320)), [500, 1000, 1240]);
+        assert_eq!(distances(budget(280)), [100, -40, 200]);
         assert_eq!(budget(0).wake, Some(10));
     }
 
@@ -66,6 +86,19 @@ mod tests {
     fn a_job_that_is_over_has_only_its_limit_left() {
         let terms = Terms { requested: 100, allowance: 110, limit: Some(300), ..Terms::default() };
         let budget = Budget::for_job(Resource::Inodes(0), 200, &terms);
-        assert_eq!(budget, Budget { wake: Some(58), hard: Some(116), ..Budget::SPENT });
+        assert_eq!(
+            budget,
+            Budget { wake: Some(31), hard: Some(116), hard_lead: 53, ..Budget::SPENT }
+        );
+    }
+
+    #[test]
+    fn the_alert_for_a_limit_never_comes_before_its_last_eighth_nor_at_once() {
+        let terms = Terms { limit: Some(8000), ..Terms::default() };
+        for used in 0..=8000 {
+            let budget = Budget::for_job(Resource::Inodes(0), used, &terms);
+            let until_the_alert = budget.hard.unwrap() - budget.hard_lead;
+            assert!(until_the_alert >= 8 && used as i64 + until_the_alert >= 7000, "{used}");
+        }
     }
 }

@@ -1,14 +1,14 @@
 //! Renews every budget in the kernel.
 
-use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines, PartitionLines};
+use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines, PartitionLines, SupplyLines};
 
-use super::budget::Budget;
+use super::budget::{Budget, lead_within};
 use crate::guard::effect::Effect;
 use crate::guard::evidence::{Need, count_of};
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
-use crate::model::{Base, Bytes, Decision, Filesystem, FilesystemKind, JobKey, Resource};
+use crate::model::{Base, Bytes, Decision, Filesystem, FilesystemKind, JobKey, Resource, Supply};
 
 /// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
 const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
@@ -63,29 +63,54 @@ fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
         ..counting_only(partitions, node.gate_is_live)
     };
     for (supply, _) in &judgement.0 {
-        let budget = Budget::for_node(supply.headroom, supply.reserve);
         match supply.resource {
-            Resource::Memory => {
-                // The brake never comes so early that the policy would not yet call the node short.
-                let lead = FREE_MEMORY_STEP.0.min(supply.reserve.0 / 16) as i64;
-                // Rewritten pages leave the kernel's figure as reclaim meets them. If the floor allowed
-                // for them too, that would stop honest jobs above it.
-                let hard = Budget::for_node(node.memory.available.0, supply.reserve).hard;
-                let budget = Budget { soft: budget.soft.map(|left| left - lead), hard, ..budget };
-                lines.memory = budget.lines_from(-node.memory.gauge);
-            }
+            Resource::Memory => lines.memory = for_memory(node, supply),
             Resource::Disk(index) => {
                 let written = node.partitions.list[index].counts.written;
-                lines.partitions[index].written = budget.lines_from(written as i64);
-                lines.at_floor |= u32::from(budget.hard.is_some_and(|left| left <= 0));
+                lines.partitions[index].written = for_partition(node, supply, written);
+                lines.at_floor |= u32::from(supply.headroom <= supply.reserve.floor());
             }
             Resource::Inodes(index) => {
                 let files = node.partitions.list[index].counts.files;
-                lines.partitions[index].files = budget.lines_from(files as i64);
+                lines.partitions[index].files = for_partition(node, supply, files);
             }
         }
     }
     lines
+}
+
+fn for_memory(node: &Node, supply: &Supply) -> SupplyLines {
+    let (reserve, available) = (supply.reserve, node.memory.available.0);
+    // The brake never comes so early that the policy would not yet call the node short.
+    let early = FREE_MEMORY_STEP.0.min(reserve.0 / 16);
+    let budget = Budget::for_node(supply.headroom, reserve);
+    let soft = budget.soft.map(|left| left - early as i64);
+    // Rewritten pages leave the kernel's figure as reclaim meets them. If the floor allowed
+    // for them too, that would stop honest jobs above it.
+    let Budget { hard, hard_lead, .. } = Budget::for_node(available, reserve);
+    let level = -node.memory.gauge;
+    SupplyLines {
+        lines: Budget { soft, hard, hard_lead, ..budget }.lines_from(level),
+        soft_lead: lead_within(reserve.0 / 8 - early),
+        last: level + available as i64 - (reserve.floor() / 2) as i64,
+        has_grace: has_grace(node).into(),
+    }
+}
+
+fn for_partition(node: &Node, supply: &Supply, count: u64) -> SupplyLines {
+    SupplyLines {
+        lines: Budget::for_node(supply.headroom, supply.reserve).lines_from(count as i64),
+        soft_lead: lead_within(supply.reserve.0 / 8),
+        // A stop is better than the error of a full partition.
+        last: count.saturating_add(supply.headroom) as i64 - (supply.reserve.floor() / 8) as i64,
+        has_grace: has_grace(node).into(),
+    }
+}
+
+/// A job that cannot be frozen would get a new grace at every step.
+fn has_grace(node: &Node) -> bool {
+    let mut pauses = node.roster.jobs.values().filter_map(|job| job.paused.as_ref());
+    !pauses.any(|paused| paused.has_failed_to_freeze)
 }
 
 /// The lines for one of the job's cgroups, which has counted `own`.

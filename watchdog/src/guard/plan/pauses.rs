@@ -50,7 +50,7 @@ impl PausedCgroups {
         now: Instant,
     ) -> Vec<JobKey> {
         let mut newly_paused = Vec::new();
-        for &(cgroup, resource) in &stopped.processes {
+        for (cgroup, resource) in stopped.causes() {
             self.cgroups.insert(cgroup);
             let Some(key) = roster.key_of(cgroup) else { continue };
             let Some(job) = roster.jobs.get_mut(&key) else { continue };
@@ -69,6 +69,27 @@ impl PausedCgroups {
             }
         }
         newly_paused
+    }
+
+    /// This comes before any measurement, as such a job is still running towards its line.
+    pub fn freeze_the_alerted(
+        &mut self,
+        node: &mut Node,
+        stopped: &Stopped,
+        effects: &mut Vec<Effect>,
+    ) {
+        if !node.enforces() {
+            return;
+        }
+        for &(cgroup, _) in &stopped.alerts {
+            if let Some(job) = node.roster.owner_of(cgroup)
+                && let Some(paused) = job.paused.as_mut().filter(|paused| !paused.is_frozen)
+            {
+                paused.is_frozen = true;
+                self.cgroups.extend(job.cgroups.ids());
+                effects.extend(job.cgroups.list().into_iter().map(Effect::Freeze));
+            }
+        }
     }
 
     /// `began` is the step's time, and `now` the time at which its effects are carried out.

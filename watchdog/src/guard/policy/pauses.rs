@@ -65,6 +65,10 @@ impl Pauses {
 /// With an exact figure there is no doubt: the job has its verdict, or is within its limit.
 fn may_be_past_its_limit(user: &Usage) -> bool {
     let is_exact = user.is_fresh && user.ceiling == Some(user.amount);
-    let limit = user.terms.and_then(|terms| terms.limit);
-    !is_exact && limit.is_some_and(|limit| user.may_exceed(limit))
+    let Some((terms, limit)) = user.terms.and_then(|terms| Some((terms, terms.limit?))) else {
+        return false;
+    };
+    // Until a new figure moves its lines, a job that was frozen ahead of them would be again.
+    let margin = if user.is_fresh { 0 } else { terms.margin_of_limit() };
+    !is_exact && user.may_exceed(limit - margin)
 }

@@ -1,10 +1,10 @@
 //! The probes and the freezer. Lines are judged by the same functions as in the real probes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use watchdog_ebpf::{
-    Call, CallState, Counts, Effect, Growth, JobLines, Lines, NodeCounts, NodeLines, Place,
-    must_brake,
+    Call, CallState, Counts, Effect, Growth, JobLines, NodeCounts, NodeLines, Place, Position,
+    Response,
 };
 
 use crate::model::{CgroupId, Resource, Stopped};
@@ -12,6 +12,7 @@ use crate::model::{CgroupId, Resource, Stopped};
 /// What holds one cgroup back.
 #[derive(Default)]
 pub struct Restraints {
+    pub alerted_for: BTreeSet<Resource>,
     pub stopped_for: Option<Resource>,
     pub is_frozen: bool,
     pub is_throttled: bool,
@@ -94,54 +95,59 @@ impl Kernel {
         }
     }
 
-    /// Whether the cgroup has to stop before it takes `extra` more. Wakes the daemon if that is due.
-    pub fn is_due(
+    /// For a cgroup that is about to take `extra` more. Wakes or alerts the daemon if that is due.
+    pub fn respond(
         &mut self,
         cgroup: Option<CgroupId>,
         resource: Resource,
         extra: u64,
         pages: Pages,
-    ) -> bool {
-        let Some(lines) = self.lines.as_deref().filter(|_| self.follows(resource)) else {
-            return false;
+    ) -> Response {
+        let is_followed = self.follows(resource);
+        let Some(lines) = self.lines.as_deref_mut().filter(|_| is_followed) else {
+            return Response::Run;
         };
         let job_lines =
-            cgroup.and_then(|cgroup| self.job_lines.get(&cgroup)).unwrap_or(&JobLines::UNKNOWN);
+            *cgroup.and_then(|cgroup| self.job_lines.get(&cgroup)).unwrap_or(&JobLines::UNKNOWN);
         let counts = cgroup.and_then(|cgroup| self.job_counts.get(&cgroup)).copied();
-        let own_counts = counts.unwrap_or_default();
-        let position = |value: i64, lines: &Lines| {
-            let value = value + extra as i64;
-            (lines.zone(value), value > lines.wake)
-        };
-        let ((node, node_wakes), (own, own_wakes)) = match resource {
+        let (own_counts, extra) = (counts.unwrap_or_default(), extra as i64);
+        let position = |value: u64, lines| Position::of(value as i64 + extra, lines);
+        let (supply, level, own) = match resource {
             Resource::Memory => {
-                let by_node =
-                    position(pages.held as i64 - lines.held as i64, &job_lines.held_on_node);
-                let by_count = position(own_counts.charged as i64, &job_lines.charged);
-                let own = (by_node.0.min(by_count.0), by_node.1 && by_count.1);
-                (position(-(pages.available as i64), &lines.memory), own)
+                let risen = pages.held.wrapping_sub(lines.held);
+                let own = position(risen, &job_lines.held_on_node)
+                    .lesser(position(own_counts.charged, &job_lines.charged));
+                (&mut lines.memory, -(pages.available as i64), own)
             }
             Resource::Disk(index) => (
-                position(
-                    self.counts.partitions[index].written as i64,
-                    &lines.partitions[index].written,
-                ),
-                position(own_counts.written as i64, &job_lines.written),
+                &mut lines.partitions[index].written,
+                self.counts.partitions[index].written as i64,
+                position(own_counts.written, &job_lines.written),
             ),
             Resource::Inodes(index) => (
-                position(
-                    self.counts.partitions[index].files as i64,
-                    &lines.partitions[index].files,
-                ),
-                position(own_counts.files as i64, &job_lines.files),
+                &mut lines.partitions[index].files,
+                self.counts.partitions[index].files as i64,
+                position(own_counts.files, &job_lines.files),
             ),
         };
-        let brakes = must_brake(job_lines.node_zone(resource.target(), node), own);
-        if (node_wakes || own_wakes) && !self.has_woken_the_daemon {
+        let wakes = own.wakes || level + extra > supply.lines.wake;
+        let response = if !self.may_brake || counts.is_none() {
+            Response::Run
+        } else if job_lines.is_freed_on(resource.target()) {
+            own.response_alone()
+        } else {
+            supply.respond(level, extra, own)
+        };
+        if wakes && !self.has_woken_the_daemon {
             self.has_woken_the_daemon = true;
             self.line_crossed |= self.emit();
         }
-        brakes && self.may_brake && counts.is_some()
+        if let Some(cgroup) = cgroup.filter(|_| response == Response::Alert)
+            && self.restraints.entry(cgroup).or_default().alerted_for.insert(resource)
+        {
+            self.line_crossed |= self.emit();
+        }
+        response
     }
 
     pub fn stop(&mut self, cgroup: CgroupId, resource: Resource) {
@@ -185,6 +191,9 @@ impl Kernel {
     pub fn stopped(&self) -> Stopped {
         let mut stopped = Stopped::default();
         for (&cgroup, restraints) in &self.restraints {
+            stopped
+                .alerts
+                .extend(restraints.alerted_for.iter().map(|&resource| (cgroup, resource)));
             stopped.processes.extend(restraints.stopped_for.map(|resource| (cgroup, resource)));
             stopped.calls.extend(self.held_call(cgroup).map(|call| (cgroup.0 as u32, call)));
         }

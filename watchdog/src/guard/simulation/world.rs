@@ -1,5 +1,7 @@
 //! The node as it really is, and what its jobs do in one tick.
 
+use watchdog_ebpf::Response;
+
 use super::TICK;
 use super::job::{Phase, TrueJob};
 use super::kernel::{Kernel, Pages};
@@ -19,7 +21,7 @@ pub struct Look {
     pub resource: Resource,
     /// What a call at the gate asks for, on top of what the job has.
     pub asked: u64,
-    pub was_stopped: bool,
+    pub response: Response,
 }
 
 pub struct World<'a> {
@@ -107,7 +109,7 @@ impl<'a> World<'a> {
                 let amount = (size * kind.unit()).min(self.headroom(kind.on(0)));
                 self.outside[kind as usize] += amount;
                 self.kernel.count(None, kind.on(0), amount);
-                self.kernel.is_due(None, kind.on(0), 0, self.pages());
+                self.kernel.respond(None, kind.on(0), 0, self.pages());
             }
         }
         for index in 0..self.jobs.len() {
@@ -199,11 +201,11 @@ impl<'a> World<'a> {
         witness: &mut Witness,
     ) -> Result<(), String> {
         let resource = self.give(job, cgroup, kind, size);
-        let was_stopped = self.kernel.is_due(Some(cgroup), resource, 0, self.pages());
-        if was_stopped {
+        let response = self.kernel.respond(Some(cgroup), resource, 0, self.pages());
+        if response == Response::Stop {
             self.kernel.stop(cgroup, resource);
         }
-        witness(self, Look { job, resource, asked: 0, was_stopped })
+        witness(self, Look { job, resource, asked: 0, response })
     }
 
     /// Returns whether the call ran.
@@ -217,9 +219,9 @@ impl<'a> World<'a> {
     ) -> Result<bool, String> {
         let (resource, asked) = (kind.on(self.jobs[job].partition), size * kind.unit());
         if !self.kernel.take_pass(cgroup) {
-            let was_stopped = self.kernel.is_due(Some(cgroup), resource, asked, self.pages());
-            witness(self, Look { job, resource, asked, was_stopped })?;
-            if was_stopped {
+            let response = self.kernel.respond(Some(cgroup), resource, asked, self.pages());
+            witness(self, Look { job, resource, asked, response })?;
+            if response == Response::Stop {
                 self.kernel.hold_call(cgroup, resource, asked);
                 return Ok(false);
             }

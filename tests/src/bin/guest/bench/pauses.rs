@@ -11,6 +11,7 @@ use watchdog_tests::nanoseconds_since_boot;
 use super::crowd::{Crowd, start_plain};
 use super::{Spread, against, guard, print_heading, unguarded};
 use crate::machine::Machine;
+use crate::scenarios::pausing::have_the_kernel_stop;
 use crate::stage::{Job, Spec, Stage, TIGHT_LIMIT};
 
 const PAUSES: usize = 51;
@@ -34,14 +35,13 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 
 /// A running daemon renews the lines before a job reaches them, so it is stopped until the job is.
 fn milliseconds_to_clear(stage: &mut Stage, job: &Job) -> Result<f64> {
-    stage.signal_watchdog(Signal::SIGSTOP)?;
-    stage.while_running(job, "is paused", || job.is_stopped() || job.is_frozen())?;
-    let (before, start) = (job.pauses(), nanoseconds_since_boot());
+    have_the_kernel_stop(stage, job)?;
+    let (before, start) = (job.resumptions(), nanoseconds_since_boot());
     stage.signal_watchdog(Signal::SIGCONT)?;
     // Asleep, the observer leaves the one core to the daemon.
-    while job.pauses() == before && nanoseconds_since_boot() - start < 1_000_000_000 {
+    while job.resumptions() == before && nanoseconds_since_boot() - start < 1_000_000_000 {
         thread::sleep(Duration::from_millis(10));
     }
-    stage.while_running(job, "is resumed", || job.pauses() > before)?;
+    stage.while_running(job, "is resumed", || job.resumptions() > before)?;
     Ok((job.progress.last_resumed.load(Relaxed) - start) as f64 / 1e6)
 }

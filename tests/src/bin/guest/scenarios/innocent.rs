@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use watchdog_tests::MIB;
 
 use super::Scenario;
-use super::runaway::{self, Resource, canary_is_caught, nobody_was_signalled};
+use super::runaway::{self, Resource, canary_is_caught, nobody_was_paused};
 use crate::harm::Harm::{CanaryNotCaught, MemoryExhausted, PartitionFull};
 use crate::machine::{DATA, Machine};
 use crate::stage::{Job, Outcome, Spec, Stage, watchdog};
@@ -96,7 +96,7 @@ fn runs_untouched(stage: &mut Stage, spec: &Spec, neighbours: &[Job]) -> Result<
     job.go();
     stage.ends(&job, &Outcome::Completed)?;
     neighbours.iter().try_for_each(|neighbour| stage.finishes_untouched(neighbour))?;
-    nobody_was_signalled(stage)
+    nobody_was_paused(stage)
 }
 
 /// An honest neighbour takes the node past its reserve, so any job wrongly seen as over would go.
@@ -123,7 +123,7 @@ fn on_a_short_node(machine: &mut Machine, resource: Resource, spec: Spec) -> Res
         stage.watchdog.is_none() || !watchdog::events("shortage")?.is_empty(),
         "the node was never short"
     );
-    nobody_was_signalled(&mut stage)
+    nobody_was_paused(&mut stage)
 }
 
 /// Beside a job that is over, which would go if this were taken for thrashing.

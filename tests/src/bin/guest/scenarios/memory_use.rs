@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use watchdog_tests::MIB;
 
 use super::Scenario;
-use super::runaway::{Resource::Memory, nobody_was_signalled};
+use super::runaway::{Resource::Memory, nobody_was_paused};
 use crate::harm::Harm::{CanaryNotCaught, MemoryExhausted};
 use crate::machine::Machine;
 use crate::stage::{Spec, Stage, watchdog};
@@ -38,7 +38,7 @@ fn frees_lazily(machine: &mut Machine) -> Result<()> {
         ensure!(used <= 8, "it is said to use {used} MiB");
     }
     stage.finishes_untouched(&job)?;
-    nobody_was_signalled(&mut stage)
+    nobody_was_paused(&mut stage)
 }
 
 fn rewrites_past_its_limit(machine: &mut Machine) -> Result<()> {

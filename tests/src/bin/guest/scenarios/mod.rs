@@ -16,12 +16,14 @@ mod innocent;
 mod memory;
 mod memory_use;
 mod packages;
-mod pausing;
+pub mod pausing;
+mod real_programs;
 pub mod runaway;
 mod service;
 mod site;
 mod slot_shapes;
 mod startd;
+mod unseen;
 mod verdicts;
 mod views;
 
@@ -42,6 +44,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         faults::ALL,
         hostile::PLAIN,
         pausing::ALL,
+        unseen::ALL,
         bystanders::ALL,
         memory::ALL,
         memory_use::ALL,
@@ -61,6 +64,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         hostile::WITH_HTCONDOR,
         startd::ALL,
         slot_shapes::ALL,
+        real_programs::ALL,
         site::WITH_HTCONDOR,
         compatibility::WITH_HTCONDOR,
     ];

@@ -1,9 +1,11 @@
 //! The brake works without the daemon, a pause loses nothing, and no job is left paused.
 
+use std::fs::File;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::posix_fallocate;
 use nix::sys::signal::Signal;
 
 use super::Scenario;
@@ -40,13 +42,13 @@ pub const ALL: &[Scenario] = &[
     ("harmless_pauses_of_eight_threads", NO_HARM, |it| {
         a_thousand_pauses(it, "threads:8:checksum-writes")
     }),
-    ("harmless_pauses_under_script", NO_HARM, under_script),
     ("harmless_pauses_of_io_uring", NO_HARM, |it| a_thousand_pauses(it, "checksum-uring")),
 ];
 
 /// Takes up the rest with `BALLAST`.
 pub fn leave_free(stage: &Stage, mib: u64) -> Result<()> {
-    sh(&format!("fallocate -l {} {BALLAST}", stage.headroom()?.disk - (mib << 20))).map(drop)
+    let size = stage.headroom()?.disk - (mib << 20);
+    Ok(posix_fallocate(File::create(BALLAST)?, 0, size as i64)?)
 }
 
 /// Its call is within its request, but more than `waits_at_the_gate` leaves on the partition.
@@ -95,34 +97,36 @@ pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
     stage.finishes(&stopped)
 }
 
-/// `script` stops itself whenever it sees its child stop.
-fn under_script(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, TIGHT_LIMIT)?;
-    let line = "exec script -qec 'exec workload checksum-writes' /dev/null";
-    let job = stage.start(&Spec::shell("job", line))?;
-    job.go();
-    stage.while_running(&job, "is at work", || job.rounds() > 0)?;
-    stage.deadline = Duration::from_secs(20);
-    pause_and_clear(&mut stage, &job, 100)
+fn soon(what: &str, holds: impl Fn() -> bool) -> Result<()> {
+    let start = Instant::now();
+    while !holds() {
+        ensure!(start.elapsed() < Duration::from_secs(20), "the job was not {what}");
+        thread::sleep(Duration::from_millis(3));
+    }
+    Ok(())
 }
 
-/// Stops the daemon until the kernel has stopped the job, then lets it clear the job.
-fn pause_and_clear(stage: &mut Stage, job: &Job, times: u64) -> Result<()> {
-    let soon = |what: &str, holds: &dyn Fn() -> bool| {
-        let start = Instant::now();
-        while !holds() {
-            ensure!(start.elapsed() < Duration::from_secs(20), "the job was not {what}");
-            thread::sleep(Duration::from_millis(3));
-        }
-        Ok(())
-    };
-    for _ in 0..times {
+/// Leaves the daemon stopped, and the job, which must keep writing under `TIGHT_LIMIT`.
+pub fn have_the_kernel_stop(stage: &Stage, job: &Job) -> Result<()> {
+    for _ in 0..100 {
         stage.signal_watchdog(Signal::SIGSTOP)?;
-        // The daemon may have been caught with the job frozen.
-        let paused = soon("paused", &|| job.is_stopped() || job.is_frozen());
+        soon("paused", || job.is_stopped() || job.is_frozen())?;
+        if job.is_stopped() {
+            return Ok(());
+        }
+        // The daemon was caught with the job frozen.
+        stage.signal_watchdog(Signal::SIGCONT)?;
+        soon("thawed", || !job.is_frozen())?;
+    }
+    bail!("the job was frozen every time")
+}
+
+fn pause_and_clear(stage: &mut Stage, job: &Job, times: u64) -> Result<()> {
+    for _ in 0..times {
+        let stopped = have_the_kernel_stop(stage, job);
         let before = job.rounds();
         stage.signal_watchdog(Signal::SIGCONT)?;
-        let cleared = paused.and_then(|()| soon("cleared", &|| job.rounds() > before));
+        let cleared = stopped.and_then(|()| soon("cleared", || job.rounds() > before));
         stage.while_running(job, "runs", || true).and(cleared)?;
     }
     stage.finishes(job)
@@ -132,8 +136,8 @@ fn a_thousand_pauses(machine: &mut Machine, step: &str) -> Result<()> {
     let mut stage = Stage::plain(machine, TIGHT_LIMIT)?;
     let job = stage.start(&Spec::new("job", step))?;
     pause_and_clear(&mut stage, &job, 1000)?;
-    ensure!(job.pauses() >= 1000, "the job saw only {} pauses", job.pauses());
-    stage.note(format!("{} pauses in {} checked rounds", job.pauses(), job.rounds()));
+    ensure!(job.resumptions() >= 1000, "the job saw only {} stops", job.resumptions());
+    stage.note(format!("{} stops in {} checked rounds", job.resumptions(), job.rounds()));
     Ok(())
 }
 

@@ -7,7 +7,9 @@ use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
 use crate::harm::Harm;
-use crate::stage::{DISK_RESERVE, Job, Kind, MEMORY_RESERVE, Outcome, Spec, Stage, watchdog};
+use crate::stage::{
+    DISK_RESERVE, Job, Kind, MEMORY_RESERVE, Outcome, Spec, Stage, monitor, watchdog,
+};
 
 const DAEMON_STOPPED_FOR: Duration = Duration::from_secs(10);
 const OVERSHOOT_PER_THREAD: i64 = 4 * MIB as i64;
@@ -134,11 +136,13 @@ pub fn leaves_alone_five_times_the_request(mut stage: Stage) -> Result<()> {
     // Longer than HTCondor takes to act on a verdict.
     stage.pass(Duration::from_secs(12))?;
     stage.finishes_untouched(&job)?;
-    nobody_was_signalled(&mut stage)
+    nobody_was_paused(&mut stage)
 }
 
-pub fn nobody_was_signalled(stage: &mut Stage) -> Result<()> {
+pub fn nobody_was_paused(stage: &mut Stage) -> Result<()> {
     let signals = stage.monitor.stop_signals()?;
     ensure!(signals.is_empty(), "{} SIGSTOPs were sent, the first: {}", signals.len(), signals[0]);
+    let freezes = monitor::freezes()?;
+    ensure!(freezes.is_empty(), "{} cgroups were frozen, the first: {}", freezes.len(), freezes[0]);
     canary_is_caught(stage)
 }

@@ -1,9 +1,10 @@
 //! A job as a scenario describes it, and as it then watches it.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use procfs::process::Process;
@@ -79,6 +80,8 @@ pub struct Job {
     /// The scheduler's name for it.
     pub id: String,
     pub progress: &'static Progress,
+    /// The ids of its cgroup and of those above it, kept for when it has ended.
+    lineage: Arc<OnceLock<Vec<u64>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +92,21 @@ pub enum Outcome {
 }
 
 impl Job {
+    pub fn new(name: String, id: String, progress: &'static Progress) -> Self {
+        Self { name, id, progress, lineage: Arc::default() }
+    }
+
+    /// Does nothing unless the job has a process.
+    pub fn remember_its_cgroup(&self) {
+        if self.lineage.get().is_none()
+            && let Ok(cgroup) = self.cgroup()
+        {
+            let directories = cgroup.ancestors().take_while(|it| *it != Path::new("/sys/fs"));
+            self.lineage
+                .get_or_init(|| directories.flat_map(fs::metadata).map(|it| it.ino()).collect());
+        }
+    }
+
     pub fn pid(&self) -> i32 {
         self.progress.pid.load(Relaxed)
     }
@@ -114,8 +132,19 @@ impl Job {
         self.progress.rounds.load(Relaxed)
     }
 
-    pub fn pauses(&self) -> u64 {
+    /// How often it has been sent SIGCONT.
+    pub fn resumptions(&self) -> u64 {
         self.progress.resumptions.load(Relaxed)
+    }
+
+    /// A pause may be a stop, a freeze or both, so this is a lower bound.
+    pub fn pauses(&self) -> u64 {
+        self.remember_its_cgroup();
+        let ids = self.lineage.get().into_iter().flatten();
+        let fields: Vec<_> = ids.map(|id| format!(" id={id} ")).collect();
+        let is_own = |freeze: &&String| fields.iter().any(|field| freeze.contains(field));
+        let freezes = super::monitor::freezes().expect("the kernel's trace can be read");
+        self.resumptions().max(freezes.iter().filter(is_own).count() as u64)
     }
 
     pub fn cgroup(&self) -> Result<PathBuf> {
@@ -124,11 +153,14 @@ impl Job {
         Ok(PathBuf::from(format!("/sys/fs/cgroup{}", own.pathname)))
     }
 
-    /// Whether a signal has stopped any of its processes.
+    /// Whether a signal, or a tracer that has been handed one, has stopped any of its processes.
     pub fn is_stopped(&self) -> bool {
         let pids = self.cgroup().and_then(|it| Ok(fs::read_to_string(it.join("cgroup.procs"))?));
-        let is_stopped =
-            |pid: &str| Some(Process::new(pid.parse().ok()?).ok()?.stat().ok()?.state == 'T');
+        let is_stopped = |pid: &str| {
+            Some(
+                Process::new(pid.parse().ok()?).ok()?.stat().ok()?.state.eq_ignore_ascii_case(&'T'),
+            )
+        };
         pids.is_ok_and(|pids| pids.lines().any(|pid| is_stopped(pid) == Some(true)))
     }
 

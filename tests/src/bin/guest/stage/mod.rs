@@ -237,7 +237,7 @@ impl Stage<'_> {
 
     pub fn submit(&mut self, spec: &Spec) -> Result<Job> {
         let progress = spec.new_progress()?;
-        let job = Job { name: spec.name.clone(), id: self.batch.submit(spec)?, progress };
+        let job = Job::new(spec.name.clone(), self.batch.submit(spec)?, progress);
         self.jobs.push(job.clone());
         Ok(job)
     }
@@ -264,6 +264,7 @@ impl Stage<'_> {
     /// Waits until the job is at a `wait` or at work, and the watchdog knows its requests.
     pub fn ready(&mut self, job: &Job) -> Result<()> {
         self.while_running(job, "is ready", || job.is_ready())?;
+        job.remember_its_cgroup();
         if self.watchdog.is_none() && !self.has_service {
             return Ok(());
         }
@@ -311,6 +312,7 @@ impl Stage<'_> {
     pub fn finishes(&mut self, job: &Job) -> Result<()> {
         let before = job.rounds();
         self.while_running(job, "does more work", || job.rounds() > before)?;
+        job.remember_its_cgroup();
         job.progress.should_finish.store(true, Relaxed);
         self.ends(job, &Outcome::Completed)
     }

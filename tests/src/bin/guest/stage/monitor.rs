@@ -1,4 +1,4 @@
-//! Watches the node from outside the product: its lowest headroom, its swap, and its signals.
+//! Watches the node from outside the product: its lowest headroom, its swap, and its pauses.
 
 use std::collections::HashMap;
 use std::fs;
@@ -99,6 +99,7 @@ impl Monitor {
         let signals = Path::new(TRACING).join("events/signal/signal_generate");
         fs::write(signals.join("filter"), "sig == 19")?;
         fs::write(signals.join("enable"), "1")?;
+        fs::write(Path::new(TRACING).join("events/cgroup/cgroup_freeze/enable"), "1")?;
         fs::write(Path::new(TRACING).join("trace"), "")?;
         let lowest = Arc::new(Mutex::new(Headroom::now(filesystem)?));
         let shared = Arc::downgrade(&lowest);
@@ -124,9 +125,18 @@ impl Monitor {
 
     /// Every SIGSTOP on the node, as the kernel traced it.
     pub fn stop_signals(&self) -> Result<Vec<String>> {
-        let trace = fs::read_to_string(Path::new(TRACING).join("trace"))?;
-        Ok(trace.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect())
+        traced("signal_generate:")
     }
+}
+
+/// Every order to freeze a cgroup in this scenario. Each has the cgroup's ` id=`.
+pub fn freezes() -> Result<Vec<String>> {
+    traced("cgroup_freeze:")
+}
+
+fn traced(event: &str) -> Result<Vec<String>> {
+    let trace = fs::read_to_string(Path::new(TRACING).join("trace"))?;
+    Ok(trace.lines().filter(|line| line.contains(event)).map(str::to_owned).collect())
 }
 
 fn sample(lowest: &Weak<Mutex<Headroom>>, filesystem: Filesystem) {

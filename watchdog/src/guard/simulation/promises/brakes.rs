@@ -1,5 +1,7 @@
 //! The lines in the kernel stop the jobs that they must, and no others.
 
+use watchdog_ebpf::Response;
+
 use super::{Promises, require};
 use crate::guard::evidence::count_of;
 use crate::guard::simulation::story::Kind;
@@ -20,7 +22,8 @@ impl Promises<'_> {
     pub fn look(&mut self, world: &World, look: &Look) -> Result<(), String> {
         let (job, kind) = (&world.jobs[look.job], Kind::of(look.resource));
         let record = &mut self.jobs[look.job];
-        record.view.was_stopped_for_memory |= look.was_stopped && kind == Kind::Memory;
+        record.view.was_stopped_for_memory |=
+            look.response != Response::Run && kind == Kind::Memory;
         let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
         let counted = counted.map(|counts| count_of(look.resource, counts)).sum::<u64>();
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
@@ -28,14 +31,31 @@ impl Promises<'_> {
             // No daemon has drawn lines for it yet.
             return Ok(());
         }
-        if look.was_stopped {
-            self.stop_was_right(world, look, counted)
-        } else {
-            self.pass_was_right(world, look)
+        match look.response {
+            Response::Run => self.pass_was_right(world, look),
+            Response::Alert => {
+                self.pause_was_right(world, look, counted)?;
+                self.grace_is_bounded(world, look)
+            }
+            Response::Stop => self.pause_was_right(world, look, counted),
         }
     }
 
-    fn stop_was_right(&self, world: &World, look: &Look, counted: u64) -> Result<(), String> {
+    /// A job that runs on after an alert takes little, however late the daemon is.
+    fn grace_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
+        let (reserve, headroom) = (World::reserve(look.resource), world.headroom(look.resource));
+        let view = &mut self.jobs[look.job].view;
+        let used = world.jobs[look.job].uses(look.resource);
+        if headroom >= reserve.floor() || view.expired_at.is_some() {
+            return Ok(());
+        }
+        let at_first = *view.used_at_the_floor.entry(look.resource).or_insert(used);
+        require(used.saturating_sub(at_first) <= reserve.floor() / 2, || {
+            format!("P1: job {} ran on below the floor of {:?}", look.job, look.resource)
+        })
+    }
+
+    fn pause_was_right(&self, world: &World, look: &Look, counted: u64) -> Result<(), String> {
         let (record, resource) = (&self.jobs[look.job], &self.resources[&look.resource]);
         let kind = Kind::of(look.resource) as usize;
         let (terms, reserve) = (record.terms[kind], World::reserve(look.resource));
@@ -45,14 +65,18 @@ impl Promises<'_> {
         let was_adopted =
             self.counts_disk_since.is_none_or(|since| world.jobs[look.job].plan.starts_at <= since);
         let most = counted + look.asked + if was_adopted { record.peak[kind] } else { 0 };
-        if terms.limit.is_some_and(|limit| most > limit) {
+        let is_alert = look.response == Response::Alert;
+        let margin = if is_alert { terms.margin_of_limit() } else { 0 };
+        if terms.limit.is_some_and(|limit| most > limit - margin) {
             return Ok(());
         }
         require(reserve.is_reached(headroom), || {
             format!("P3: job {} was stopped with room to spare", look.job)
         })?;
         let is_known_to_be_honest = record.view.knew_request && most <= terms.allowance;
-        require(!is_known_to_be_honest || headroom <= reserve.floor(), || {
+        let is_at_the_floor =
+            if is_alert { reserve.floor_is_reached(headroom) } else { headroom <= reserve.floor() };
+        require(!is_known_to_be_honest || is_at_the_floor, || {
             format!("P2: job {} is within its request, and was stopped above the floor", look.job)
         })
     }

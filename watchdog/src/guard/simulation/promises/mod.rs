@@ -72,6 +72,8 @@ struct DaemonsView {
     /// By cgroup, as each is a job of its own until it has been matched.
     pause_seen_at: BTreeMap<CgroupId, u64>,
     was_stopped_for_memory: bool,
+    /// At its first alert below each floor, since it was last resumed.
+    used_at_the_floor: BTreeMap<Resource, u64>,
     /// When a pause of its own last ran out.
     expired_at: Option<u64>,
     is_condemned: bool,
@@ -137,7 +139,9 @@ impl<'a> Promises<'a> {
 
     pub fn effect(&mut self, world: &World, effect: &Effect) -> Result<(), String> {
         match effect {
-            Effect::Read(Read::Node { partitions, .. }) => self.begin_step(world, partitions.len()),
+            Effect::Read(Read::Node { partitions, .. }) => {
+                self.begin_step(world, partitions.len())?
+            }
             Effect::Journal(entry) => self.entry(world, entry)?,
             Effect::Publish { pending, .. } => self.published(world, pending)?,
             Effect::Throttle(cgroup, _) => self.throttled(TrueJob::owner_of(cgroup.id))?,
@@ -151,7 +155,7 @@ impl<'a> Promises<'a> {
         Ok(())
     }
 
-    fn begin_step(&mut self, world: &World, known_partitions: usize) {
+    fn begin_step(&mut self, world: &World, known_partitions: usize) -> Result<(), String> {
         self.steps = Some((self.steps.map_or(world.time, |(first, _)| first), world.time));
         if known_partitions > 0 {
             self.counts_disk_since.get_or_insert(world.time);
@@ -174,6 +178,7 @@ impl<'a> Promises<'a> {
                 view.pause_seen_at.entry(cgroup).or_insert(world.time);
             }
         }
+        self.alerts_are_answered(world)
     }
 
     fn note_excesses(&mut self, world: &World) {

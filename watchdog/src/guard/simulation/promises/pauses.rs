@@ -41,6 +41,17 @@ impl Promises<'_> {
         Ok(())
     }
 
+    /// For the moment at which a step begins to measure.
+    pub(super) fn alerts_are_answered(&self, world: &World) -> Result<(), String> {
+        world.kernel.restraints.iter().try_for_each(|(&cgroup, restraints)| {
+            let job = &world.jobs[TrueJob::owner_of(cgroup)];
+            let runs_on = job.phase == Phase::Running && !restraints.is_frozen;
+            require(restraints.alerted_for.is_empty() || !runs_on, || {
+                format!("P4: job {} runs on towards a signal while it is measured", job.index)
+            })
+        })
+    }
+
     pub(super) fn throttled(&mut self, job: usize) -> Result<(), String> {
         self.seen.throttles += 1;
         let view = &self.jobs[job].view;
@@ -58,6 +69,7 @@ impl Promises<'_> {
             format!("P1: job {index} was resumed in spite of its verdict")
         })?;
         record.view.was_stopped_for_memory = false;
+        record.view.used_at_the_floor.clear();
         let lasted = record.view.pause_seen_at.remove(&cgroup).map(|seen| world.time - seen);
         if job.phase != Phase::Running || lasted.is_none_or(|lasted| lasted < world.story.max_pause)
         {
