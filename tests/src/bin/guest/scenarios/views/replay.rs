@@ -37,6 +37,14 @@ pub fn a_recording(machine: &mut Machine) -> Result<()> {
     let greedy = stage.start(&Spec::new("greedy", "append:200 work").submit(HOSTILE_OWNER))?;
     Memory.catches(&mut stage, &Memory.runaway(), &[])?;
     canary_is_caught(&mut stage)?;
+    // The daemon acts first and writes beside its loop, so a kill in that instant loses the entry.
+    let has_both = |file: &str, field: &str| {
+        fs::read_to_string(file).is_ok_and(|text| text.matches(field).count() >= 2)
+    };
+    let journal = format!("{}/events.jsonl", watchdog::STATE);
+    stage.until("both verdicts are stored", |_| {
+        Ok(has_both(&journal, r#""kind":"verdict""#) && has_both(&file, r#""verdicts""#))
+    })?;
     stage.watchdog.take().context("no daemon")?.crash()?;
 
     record(&mut stage, &file)?;
@@ -44,7 +52,9 @@ pub fn a_recording(machine: &mut Machine) -> Result<()> {
     let observed = stage.start(&Spec::new("observed", "hold:300 work"))?;
     fs::write(format!("{LOGS}/config.toml"), limited)?;
     stage.signal_watchdog(Signal::SIGHUP)?;
-    stage.ask_until("it is reported", || Ok(watchdog::events("verdict")?.len() == 3))?;
+    stage.ask_until("it is reported", || Ok(watchdog::verdict_on("observed").is_ok()))?;
+    let verdicts = watchdog::events("verdict")?;
+    ensure!(verdicts.len() == 3, "the verdicts are {verdicts:?}");
     let explained = says("condor-watchdog explain observed", &["it has a bug, request"])?;
     ensure!(explained.starts_with("Job observed would have been held"), "{explained}");
     stage.finishes_untouched(&observed)?;
