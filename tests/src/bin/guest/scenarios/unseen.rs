@@ -117,7 +117,10 @@ fn freeze_all(stage: &mut Stage, jobs: &[Job], time: Duration) -> Result<()> {
     jobs.iter().try_for_each(|job| stage.while_running(job, "is frozen", || job.is_frozen()))?;
     stage.pass(time)?;
     fs::remove_file(BALLAST)?;
-    all_work_on(stage, jobs)
+    all_work_on(stage, jobs)?;
+    // The probes see no deletion. Until the daemon has, the next ballast would count as filling
+    // the partition, at which they stop a writer at once.
+    stage.pass(Duration::from_millis(150))
 }
 
 fn job_control(machine: &mut Machine) -> Result<()> {

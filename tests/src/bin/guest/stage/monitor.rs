@@ -40,7 +40,7 @@ fn available_memory() -> Option<u64> {
 }
 
 /// Parsing all of such a file, many times a second, would slow an emulated guest down.
-fn figure(file: &str, name: &str) -> Option<u64> {
+pub fn figure(file: impl AsRef<Path>, name: &str) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
     text.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
