@@ -92,6 +92,9 @@ pub struct Metrics {
 pub struct Scheduler {
     #[serde(deserialize_with = "keyword")]
     pub kind: SchedulerKind,
+    /// The `CONDOR_CONFIG` of each further `condor_master` on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub further_configs: Vec<PathBuf>,
     pub parent: Option<PathBuf>,
     pub execute: Option<PathBuf>,
     pub request_memory: Option<Size>,
@@ -170,11 +173,20 @@ impl Scheduler {
     fn complete(&mut self) -> Result<()> {
         if self.kind == SchedulerKind::Htcondor {
             ensure!(
-                *self == Self::default(),
-                "with HTCondor, [scheduler] takes no other key: remove them, or set kind = \"cgroup\""
+                *self == Self { further_configs: self.further_configs.clone(), ..Self::default() },
+                "with HTCondor, [scheduler] takes only further_configs: remove the other keys, or \
+                 set kind = \"cgroup\""
+            );
+            ensure!(
+                self.further_configs.iter().all(|path| path.is_absolute()),
+                "scheduler.further_configs must be absolute paths"
             );
             return Ok(());
         }
+        ensure!(
+            self.further_configs.is_empty(),
+            "scheduler.further_configs is for HTCondor: remove it, or kind = \"cgroup\""
+        );
         let parent = self.parent.get_or_insert_with(|| "/sys/fs/cgroup/jobs".into());
         Base::at(parent).context("scheduler.parent")?;
         let execute = self.execute.get_or_insert_with(|| "/scratch/execute".into());

@@ -39,6 +39,7 @@ fn a_mistake_gets_its_line_and_its_cause() {
         ("\n[[override]]\nmemory.job_limit = '2x'", "line 2: an override names nobody"),
         ("[[override]]\nusers = ['ann']", "line 1: an override sets nothing"),
         ("[[override]]\nusers = ['ann']\nmemory.reserve = '1G'", "line 3: unknown field `reserve`"),
+        ("[scheduler]\nfurther_configs = [\"condor_config\"]", "absolute paths"),
         ("[scheduler]\nparent = \"/sys/fs/cgroup/a\"", "set kind = \"cgroup\""),
         ("[scheduler]\nkind = \"cgroup\"\nparent = \"/jobs\"", "below /sys/fs/cgroup"),
     ];

@@ -18,7 +18,7 @@ pub fn node_problems(node: &Node, discovery: &Discovery, now: Instant) -> Vec<St
     }
     let obstacle = discovery.obstacle().filter(|_| node.config.mode == Mode::Enforce);
     problems.extend(discovery.problem().or(obstacle).map(String::from));
-    problems.extend(node.partitions.problems.iter().cloned());
+    problems.extend(discovery.gaps.iter().chain(&node.partitions.problems).cloned());
     problems
 }
 

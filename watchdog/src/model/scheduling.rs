@@ -29,6 +29,8 @@ pub struct Census {
     pub has_echo: bool,
     /// The user, beside root, who may use the control socket.
     pub service_user: Option<u32>,
+    /// Why some of the node's slots are missing, as when one of several startds is down.
+    pub gaps: Vec<String>,
 }
 
 /// A verdict, ready for the scheduler.

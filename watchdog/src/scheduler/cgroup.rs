@@ -131,7 +131,13 @@ impl Scheduler for PlainCgroups {
             let site = Site { base: this.base, execute: vec![this.execute] };
             Survey {
                 site,
-                census: Ok(Census { claims, slots, has_echo: true, service_user: None }),
+                census: Ok(Census {
+                    claims,
+                    slots,
+                    has_echo: true,
+                    service_user: None,
+                    gaps: Vec::new(),
+                }),
             }
         };
         Box::pin(async { Ok(tokio::task::spawn_blocking(survey).await?) })

@@ -48,7 +48,9 @@ pub trait Scheduler {
 
 pub fn new(settings: &config::Scheduler, relay: htcondor::Outbox) -> Result<Box<dyn Scheduler>> {
     Ok(match settings.kind {
-        SchedulerKind::Htcondor => Box::new(htcondor::Htcondor::new(relay)?),
+        SchedulerKind::Htcondor => {
+            Box::new(htcondor::Htcondor::new(settings.further_configs.clone(), relay)?)
+        }
         SchedulerKind::Cgroup => Box::new(cgroup::PlainCgroups::new(settings)?),
     })
 }

@@ -114,7 +114,7 @@ impl Machine {
              modprobe {kind}
              mkfs.{kind} -q {flags} {options} {device:?}
              mount -t {kind} {device:?} {at}
-             install -d -o condor {at}/execute"
+             install -d -o condor {at}/execute {at}/second"
         ))
         .map(drop)
     }

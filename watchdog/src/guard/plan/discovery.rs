@@ -34,6 +34,8 @@ pub struct Discovery {
     answering: Result<Instant, String>,
     listens: bool,
     has_echo: bool,
+    /// Those of the last census.
+    pub gaps: Vec<String>,
     /// With the time at which its survey began. It waits for a new listing of the cgroups.
     census: Option<(Instant, Census)>,
 }
@@ -51,6 +53,7 @@ impl Discovery {
             answering: Err("the daemon is starting".into()),
             listens: false,
             has_echo: false,
+            gaps: Vec::new(),
             census: None,
         }
     }
@@ -157,7 +160,7 @@ impl Discovery {
             self.profile.least_rest
         } else if node.roster.jobs.values().any(raises_questions) {
             EAGER_SURVEY_EVERY
-        } else if self.listens && !self.has_echo {
+        } else if (self.listens && !self.has_echo) || !self.gaps.is_empty() {
             RETRY_EVERY
         } else {
             SURVEY_EVERY
@@ -192,6 +195,7 @@ impl Discovery {
             None => Ok(self.answering_since().unwrap_or(now)),
         };
         self.has_echo = census.as_ref().is_ok_and(|census| census.has_echo);
+        self.gaps = census.as_ref().map(|census| census.gaps.clone()).unwrap_or_default();
         // A claim must not be given to a cgroup that has gone since the question.
         self.census = census.ok().map(|census| (began, census));
         effects.push(Effect::Read(Read::Cgroups(self.base.clone())));

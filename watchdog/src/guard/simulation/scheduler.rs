@@ -85,6 +85,7 @@ impl Scheduler {
                 slots: partitions.clone().map(slot).collect(),
                 has_echo: true,
                 service_user: None,
+                gaps: Vec::new(),
             })
         };
         Some((

@@ -1,11 +1,12 @@
-//! Examines the settings that the running startd really has.
+//! Examines the settings that each running startd really has.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::drop_in::{self, POLICY};
-use super::{Settings, tool};
+use super::settings::{self, Settings};
 use crate::config::Mode;
 use crate::model::{Finding, Text};
 
@@ -22,10 +23,24 @@ struct Setting {
 /// By name, in capitals.
 type Dump = BTreeMap<String, Setting>;
 
-pub async fn run(mode: Mode) -> Result<Vec<Finding>> {
-    let address = Settings::read().await?.startd_address()?;
+pub async fn run(further_configs: Vec<PathBuf>, mode: Mode) -> Result<Vec<Finding>> {
+    let startds = settings::of_all_startds(&further_configs).await?;
+    let mut findings = Vec::new();
+    for startd in &startds {
+        let mut own = of_one(startd, mode).await?;
+        if startds.len() > 1 {
+            let execute = startd.execute_of(0);
+            own.iter_mut().for_each(|it| it.what = format!("{}: {}", execute.display(), it.what));
+        }
+        findings.extend(own);
+    }
+    Ok(findings)
+}
+
+async fn of_one(startd: &Settings, mode: Mode) -> Result<Vec<Finding>> {
+    let address = startd.startd_address()?;
     let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
-    let dump = parse(&tool("condor_config_val", &query).await?);
+    let dump = parse(&startd.tool("condor_config_val", &query).await?);
     let others = uncounted_starts(&dump).into_iter().chain([memory_policy(&dump)]);
     Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
 }

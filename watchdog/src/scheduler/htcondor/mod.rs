@@ -1,6 +1,7 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
 
 mod audit;
+mod census;
 pub mod collector;
 pub mod drop_in;
 pub mod occupancy;
@@ -13,10 +14,10 @@ pub mod site_policy;
 mod slots;
 mod starters;
 
-use std::os::unix::fs::MetadataExt;
+use std::io;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::BoxFuture;
@@ -24,23 +25,21 @@ use tokio::process::Command;
 
 use super::{Scheduler, Survey};
 use crate::config::Mode;
-use crate::model::{
-    Base, Census, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site, Text,
-};
+use crate::model::{Base, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site, Text};
 pub use orders::{WrittenOrder, commands_to_raise};
 pub use outbox::{Bulletin, Outbox};
-use settings::Settings;
 
 const TOOL_DEADLINE: Duration = Duration::from_secs(15);
 
 pub struct Htcondor {
     usual_base: Base,
+    further_configs: Vec<PathBuf>,
     outbox: Outbox,
 }
 
 impl Htcondor {
-    pub fn new(outbox: Outbox) -> Result<Self> {
-        Ok(Self { usual_base: Base::named("htcondor")?, outbox })
+    pub fn new(further_configs: Vec<PathBuf>, outbox: Outbox) -> Result<Self> {
+        Ok(Self { usual_base: Base::named("htcondor")?, further_configs, outbox })
     }
 }
 
@@ -67,15 +66,17 @@ impl Scheduler for Htcondor {
     }
 
     fn site(&self) -> BoxFuture<'static, Result<Site>> {
-        Box::pin(async { Settings::read().await?.site() })
+        let further_configs = self.further_configs.clone();
+        Box::pin(async move { settings::site(&settings::of_all_startds(&further_configs).await?) })
     }
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
-        let outbox = self.outbox.clone();
+        let (further_configs, outbox) = (self.further_configs.clone(), self.outbox.clone());
         Box::pin(async move {
-            let settings = Settings::read().await?;
-            let census = census(&settings, &cgroups, &outbox).await;
-            Ok(Survey { site: settings.site()?, census })
+            let startds = settings::of_all_startds(&further_configs).await?;
+            let site = settings::site(&startds)?;
+            let census = census::take(&startds, &site.base, &cgroups, &outbox).await;
+            Ok(Survey { site, census })
         })
     }
 
@@ -107,23 +108,8 @@ impl Scheduler for Htcondor {
     }
 
     fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
-        Box::pin(audit::run(mode))
+        Box::pin(audit::run(self.further_configs.clone(), mode))
     }
-}
-
-async fn census(settings: &Settings, cgroups: &[Cgroup], outbox: &Outbox) -> Result<Census> {
-    let address = settings.startd_address()?;
-    let scratches = starters::scratch_directories(&settings.site()?.execute);
-    let query = ["-direct", &address, "-json", "-attributes", slots::ATTRIBUTES];
-    let ads = tool("condor_status", &query).await;
-    let slots = slots::parse(&ads.context("HTCondor's startd does not answer: see its StartLog")?)?;
-    Ok(Census {
-        claims: slots.iter().filter_map(|slot| slot.claim(cgroups, &scratches)).collect(),
-        slots: slots::provisions(&slots, |id| settings.execute_of(id)),
-        has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
-        // The startd writes the file as the user that it runs the relay as.
-        service_user: Some(fs::metadata(&settings.startd_address_file)?.uid()),
-    })
 }
 
 async fn tool(program: &str, arguments: &[&str]) -> Result<String> {
@@ -131,8 +117,14 @@ async fn tool(program: &str, arguments: &[&str]) -> Result<String> {
 }
 
 async fn tool_within(deadline: Duration, program: &str, arguments: &[&str]) -> Result<String> {
-    let output =
-        Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    let mut command = Command::new(program);
+    command.args(arguments);
+    output_of(command, deadline).await
+}
+
+async fn output_of(mut command: Command, deadline: Duration) -> Result<String> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = match tokio::time::timeout(deadline, output).await {
         Err(_) => bail!("{program} took more than {} s", deadline.as_secs()),
         Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Settings, tool};
+use super::{settings, tool};
 use crate::model::{Bytes, Occupancy, Share, SlotName, Tenant, Text, Use};
 
 const ATTRIBUTES: &str = "Name,State,BackfillSlot,Cpus,Memory,Disk,RemoteUser,CPUsUsage,\
@@ -41,10 +41,10 @@ fn share([cores, memory, disk]: [f64; 3]) -> Share {
 
 /// The jobs' use of memory and disk is left unknown.
 pub async fn read() -> Result<Occupancy> {
-    let address = Settings::read().await?.startd_address()?;
-    let ads =
-        tool("condor_status", &["-direct", &address, "-json", "-attributes", ATTRIBUTES]).await;
-    let ads = ads.context("HTCondor's startd does not answer: see its StartLog")?;
+    let mut ads = Vec::new();
+    for startd in settings::of_all_startds(&[]).await? {
+        ads.push(startd.slot_ads(ATTRIBUTES).await?);
+    }
     // An execute node may have no right to ask these, and the advice does without them.
     let idle = ["-global", "-allusers", "-constraint", "JobStatus == 1", "-limit", SAMPLE];
     let query = [&idle[..], &["-af", "RequestCpus", "RequestMemory", "RequestDisk"]].concat();
@@ -59,12 +59,14 @@ pub async fn read() -> Result<Occupancy> {
     Ok(Occupancy { waiting_jobs, waiting_requests, ..of_slots(&ads)? })
 }
 
-fn of_slots(ads: &str) -> Result<Occupancy> {
-    let slots: Vec<Slot> =
-        serde_json::from_str(ads).context("the startd's slot ads make no sense")?;
+/// Takes the ads of each startd.
+fn of_slots(ads: &[String]) -> Result<Occupancy> {
+    let slots: Result<Vec<Vec<Slot>>, _> =
+        ads.iter().map(|ads| serde_json::from_str(ads)).collect();
+    let slots = slots.context("the startd's slot ads make no sense")?;
     let mut node = Occupancy::default();
     // A backfill slot advertises once more what the others have.
-    for slot in slots.into_iter().filter(|slot| slot.backfill_slot != true) {
+    for slot in slots.into_iter().flatten().filter(|slot| slot.backfill_slot != true) {
         node.detected_cores = slot.detected_cpus;
         node.detected_memory = Bytes::mib(slot.detected_memory).0;
         node.is_closed |= slot.watchdog_pressure == true;
@@ -103,7 +105,7 @@ mod tests {
              "BackfillSlot": true},
             {"Name": "slot1_1@n", "State": "Claimed", "Cpus": 1, "Memory": 1, "Disk": 1,
              "DetectedCpus": 2, "RemoteUser": "eve\u001b", "CPUsUsage": "much"}]"#;
-        let node = of_slots(ads).unwrap();
+        let node = of_slots(&[ads.into()]).unwrap();
         assert_eq!((node.tenants[0].owner.as_str(), node.tenants[0].used.cores), ("eve?", None));
         assert_eq!(node.vacancies, [Share { cores: 0, memory: 9 << 20, disk: 9 << 10 }]);
         assert_eq!(requests_in("1 undefined 5\n8 1 1\nAll queues are empty\n").len(), 1);

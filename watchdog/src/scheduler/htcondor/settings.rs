@@ -1,33 +1,107 @@
-//! The few settings of HTCondor's that say where its jobs are.
+//! The node's startds, and the few settings of each that say where its jobs are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::{TOOL_DEADLINE, output_of};
 use crate::model::{Base, Site};
 
-/// Arguments for `condor_config_val`.
-const QUERY: [&str; 5] = [
-    "-subsystem",
-    "STARTD",
-    "-expand",
-    "-dump",
-    "^(STARTD[.])?((SLOT[0-9]+_)?EXECUTE|BASE_CGROUP|STARTD_ADDRESS_FILE)$",
-];
+/// With any prefix, such as a subsystem's or a local name.
+const WANTED: &str =
+    "^([A-Z0-9_]+[.])?((SLOT[0-9]+_)?EXECUTE|BASE_CGROUP|STARTD_ADDRESS_FILE|DAEMON_LIST)$";
 
+/// Those of one startd.
 #[derive(Debug)]
 pub struct Settings {
+    /// `None` for the configuration that HTCondor's tools find by themselves.
+    config: Option<PathBuf>,
     base_cgroup: String,
     execute: PathBuf,
     execute_by_slot: BTreeMap<u32, PathBuf>,
     pub startd_address_file: PathBuf,
 }
 
+/// The startds of the usual configuration, then those of `further_configs`. There is at least one.
+pub async fn of_all_startds(further_configs: &[PathBuf]) -> Result<Vec<Settings>> {
+    let mut startds = of_one_master(None).await?;
+    for config in further_configs {
+        let found = of_one_master(Some(config)).await;
+        startds.extend(found.with_context(|| config.display().to_string())?);
+    }
+    Ok(startds)
+}
+
+async fn of_one_master(config: Option<&Path>) -> Result<Vec<Settings>> {
+    let plain = dump(config, None).await?;
+    let mut startds = Vec::new();
+    for local_name in startds_in(&plain) {
+        startds.push(match local_name {
+            Some(name) => Settings::read(config, &name).await?,
+            None => Settings::parse(&plain, config, None)?,
+        });
+    }
+    Ok(startds)
+}
+
+async fn dump(config: Option<&Path>, local_name: Option<&str>) -> Result<String> {
+    let mut command = tool_for(config, "condor_config_val");
+    command.args(local_name.into_iter().flat_map(|name| ["-local-name", name]));
+    command.args(["-subsystem", "STARTD", "-expand", "-dump", WANTED]);
+    output_of(command, TOOL_DEADLINE).await
+}
+
+fn tool_for(config: Option<&Path>, program: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(program);
+    command.envs(config.map(|path| ("CONDOR_CONFIG", path)));
+    command
+}
+
+fn assignments(dump: &str) -> impl Iterator<Item = (String, &str)> {
+    let pairs = dump.lines().filter_map(|line| line.split_once(" = "));
+    pairs.map(|(name, value)| (name.trim().to_uppercase(), value.trim()))
+}
+
+/// Their local names. A startd that has one can be asked only if it has an address file of its own.
+fn startds_in(dump: &str) -> Vec<Option<String>> {
+    let local_name = |(name, file): (String, &str)| {
+        let prefix = name.strip_suffix(".STARTD_ADDRESS_FILE")?;
+        (prefix != "STARTD" && !file.is_empty()).then(|| Some(prefix.to_owned()))
+    };
+    let named: Vec<_> = assignments(dump).filter_map(local_name).collect();
+    let lists_a_plain_one = assignments(dump).any(|(name, list)| {
+        name == "DAEMON_LIST" && list.split([' ', ',']).any(|it| it.eq_ignore_ascii_case("STARTD"))
+    });
+    let plain = (lists_a_plain_one || named.is_empty()).then_some(None);
+    plain.into_iter().chain(named).collect()
+}
+
+/// The probes watch one base, which is the first startd's.
+pub fn site(startds: &[Settings]) -> Result<Site> {
+    let base = startds.first().context("there is no startd")?.base()?;
+    let execute: BTreeSet<_> = startds.iter().flat_map(Settings::execute_directories).collect();
+    Ok(Site { base, execute: execute.into_iter().collect() })
+}
+
 impl Settings {
-    pub async fn read() -> Result<Self> {
-        Self::parse(&super::tool("condor_config_val", &QUERY).await?)
+    pub async fn read(config: Option<&Path>, local_name: &str) -> Result<Self> {
+        Self::parse(&dump(config, Some(local_name)).await?, config, Some(local_name))
+    }
+
+    /// Runs one of HTCondor's tools under this startd's configuration.
+    pub async fn tool(&self, program: &str, arguments: &[&str]) -> Result<String> {
+        let mut command = tool_for(self.config.as_deref(), program);
+        command.args(arguments);
+        output_of(command, TOOL_DEADLINE).await
+    }
+
+    /// The slot ads as JSON, straight from the startd.
+    pub async fn slot_ads(&self, attributes: &str) -> Result<String> {
+        let query = ["-direct", &self.startd_address()?, "-json", "-attributes", attributes];
+        let ads = self.tool("condor_status", &query).await;
+        ads.context("HTCondor's startd does not answer: see its StartLog")
     }
 
     pub fn startd_address(&self) -> Result<String> {
@@ -36,24 +110,27 @@ impl Settings {
         Ok(fs::read_to_string(file).with_context(down)?.lines().next().with_context(down)?.into())
     }
 
-    fn parse(dump: &str) -> Result<Self> {
+    fn parse(dump: &str, config: Option<&Path>, local_name: Option<&str>) -> Result<Self> {
         let mut values = BTreeMap::new();
-        for (name, value) in dump.lines().filter_map(|line| line.split_once(" = ")) {
-            let (name, value) = (name.trim().to_uppercase(), value.trim());
-            if let Some(name) = name.strip_prefix("STARTD.") {
-                values.insert(name.to_owned(), value);
-            } else if !value.is_empty() {
-                values.entry(name).or_insert(value);
+        // Each prefix overrides those before it.
+        let own_prefix = local_name.map(|name| format!("{}.", name.to_uppercase()));
+        for prefix in ["".into(), "STARTD.".into()].into_iter().chain(own_prefix) {
+            for (name, value) in assignments(dump) {
+                values.extend(name.strip_prefix(&prefix).map(|name| (name.to_owned(), value)));
             }
         }
+        values.retain(|_, value| !value.is_empty());
         let value = |name: &str| {
-            let value = values.get(name).copied().filter(|value| !value.is_empty());
-            value.with_context(|| format!("HTCondor's {name} is not set: set it"))
+            values
+                .get(name)
+                .copied()
+                .with_context(|| format!("HTCondor's {name} is not set: set it"))
         };
         let slot_of =
             |name: &str| name.strip_prefix("SLOT")?.strip_suffix("_EXECUTE")?.parse().ok();
         let by_slot = values.iter().filter_map(|(name, path)| Some((slot_of(name)?, path.into())));
         Ok(Self {
+            config: config.map(Path::to_owned),
             base_cgroup: value("BASE_CGROUP")?.into(),
             execute: value("EXECUTE")?.into(),
             execute_by_slot: by_slot.collect(),
@@ -61,10 +138,23 @@ impl Settings {
         })
     }
 
-    pub fn site(&self) -> Result<Site> {
-        let name = self.base_cgroup.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        let execute: BTreeSet<_> = self.execute_by_slot.values().chain([&self.execute]).collect();
-        Ok(Site { base: Base::named(name)?, execute: execute.into_iter().cloned().collect() })
+    fn base(&self) -> Result<Base> {
+        Base::named(self.base_cgroup.trim_end_matches('/').rsplit('/').next().unwrap_or_default())
+    }
+
+    pub fn require_base(&self, watched: &Base) -> Result<()> {
+        ensure!(
+            self.base()? == *watched,
+            "the startd of {} is not guarded: end its BASE_CGROUP in {}, as the first one's does",
+            self.execute.display(),
+            watched.name
+        );
+        Ok(())
+    }
+
+    pub fn execute_directories(&self) -> Vec<PathBuf> {
+        let all: BTreeSet<_> = self.execute_by_slot.values().chain([&self.execute]).collect();
+        all.into_iter().cloned().collect()
     }
 
     pub fn execute_of(&self, slot: u32) -> PathBuf {
@@ -82,18 +172,32 @@ mod tests {
 
     #[test]
     fn a_slot_has_its_own_directory_or_the_startds() {
-        let settings = Settings::parse(DUMP).unwrap();
+        let settings = Settings::parse(DUMP, None, None).unwrap();
         assert_eq!(
             [1, 2].map(|slot| settings.execute_of(slot)),
             ["/scratch", "/big disk"].map(PathBuf::from)
         );
-        let site = settings.site().unwrap();
+        let site = site(&[settings]).unwrap();
         assert_eq!((site.base.name.as_str(), site.execute.len()), ("htcondor", 2));
     }
 
     #[test]
+    fn a_startd_with_a_local_name_has_its_own_settings_and_may_be_the_only_one() {
+        let dump = format!("{DUMP}Second.EXECUTE = /other\nSECOND.STARTD_ADDRESS_FILE = /log/2\n");
+        let second = Settings::parse(&dump, None, Some("second")).unwrap();
+        assert_eq!(
+            [second.execute_of(1), second.startd_address_file],
+            ["/other", "/log/2"].map(PathBuf::from)
+        );
+        let with_list = |list| startds_in(&format!("{dump}DAEMON_LIST = {list}\n"));
+        assert_eq!(with_list("MASTER,startd SECOND"), [None, Some("SECOND".into())]);
+        assert_eq!(with_list("MASTER SECOND"), [Some("SECOND".into())]);
+        assert_eq!(startds_in(DUMP), [None]);
+    }
+
+    #[test]
     fn a_pool_without_cgroups_is_named_as_such() {
-        let error = Settings::parse(&DUMP.replace("site/htcondor", "")).unwrap_err();
+        let error = Settings::parse(&DUMP.replace("site/htcondor", ""), None, None).unwrap_err();
         assert!(error.to_string().contains("BASE_CGROUP is not set"));
     }
 }
