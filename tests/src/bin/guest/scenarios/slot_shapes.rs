@@ -59,6 +59,7 @@ MASTER_NAME = second
 STARTD_NAME = second
 COLLECTOR_HOST = 127.0.0.1:9618
 USE_SHARED_PORT = false
+SEC_USE_FAMILY_SESSION = false
 LOG = /run/second-master
 LOCK = /run/second-master
 RUN = /run/second-master

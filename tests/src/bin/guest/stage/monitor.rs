@@ -129,9 +129,12 @@ impl Monitor {
     }
 }
 
-/// Every order to freeze a cgroup in this scenario. Each has the cgroup's ` id=`.
+/// Every order of the watchdog's to freeze a cgroup in this scenario. Each has the cgroup's ` id=`.
 pub fn freezes() -> Result<Vec<String>> {
-    traced("cgroup_freeze:")
+    let mut freezes = traced("cgroup_freeze:")?;
+    // HTCondor freezes each job as it ends it.
+    freezes.retain(|line| !line.trim_start().starts_with("condor_"));
+    Ok(freezes)
 }
 
 fn traced(event: &str) -> Result<Vec<String>> {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
 use super::programs::{Program, Size};
@@ -38,8 +39,9 @@ pub fn is_what_was_reported(stage: &mut Stage, programs: &[Program], jobs: &[Job
     let figures = |job| Ok((reported_by_the_watchdog(job)?, reported_by_htcondor(job)?));
     let figures = jobs.iter().map(figures).collect::<Result<Vec<_>>>()?;
 
-    // HTCondor would end processes of its own along with the job's.
-    let _pool = Stalled::new("^condor_")?;
+    // HTCondor would end processes of its own along with the job's, and the daemon would run tools.
+    stage.signal_watchdog(Signal::SIGSTOP)?;
+    let pool = Stalled::new("^condor_")?;
     let mut wrong = Vec::new();
     for (frozen, (ours, theirs)) in frozen.iter().zip(figures) {
         let back = end(stage, frozen)?;
@@ -56,6 +58,12 @@ pub fn is_what_was_reported(stage: &mut Stage, programs: &[Program], jobs: &[Job
             stage.note(row);
         }
     }
+    drop(pool);
+    stage.signal_watchdog(Signal::SIGCONT)?;
+    // A starter whose job is removed just as it reports the job's end waits for a reconnection.
+    stage.until("the jobs have ended", |stage| {
+        Ok(jobs.iter().all(|job| stage.outcome(job).is_some()))
+    })?;
     ensure!(wrong.is_empty(), "the use is not what came back: {wrong:?}");
     Ok(())
 }
@@ -90,6 +98,7 @@ fn end(stage: &mut Stage, frozen: &Frozen) -> Result<Use> {
     let processes = frozen.cgroup.join("cgroup.procs");
     sh(&format!("kill -KILL $(cat {processes:?})"))?;
     stage.until("its processes are gone", |_| Ok(fs::read_to_string(&processes)?.is_empty()))?;
+    fs::write(frozen.cgroup.join("cgroup.freeze"), "0")?;
     sh(&format!("find {:?} -mindepth 1 -delete", frozen.scratch))?;
     let after = room(stage)?;
     Ok(Use {
