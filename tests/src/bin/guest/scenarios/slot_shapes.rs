@@ -130,13 +130,13 @@ fn common_input(machine: &mut Machine) -> Result<()> {
         bail!(NotApplicable("this HTCondor has no common input files"));
     }
     let mut stage = Stage::condor_with(machine, "", "disk.per_core = '1M'")?;
-    sh(&format!("head -c 200M /dev/zero > {DATA}/common"))?;
+    sh(&format!("head -c 40M /dev/zero > {DATA}/common"))?;
     let line = "test -s common; exec /usr/local/bin/workload append:2 work";
     let common = format!("MY.CommonInputFiles = \"{DATA}/common\"");
-    let job = stage.start(&Spec::shell("job", line).disk(220).submit(&common))?;
+    let job = stage.start(&Spec::shell("job", line).disk(50).submit(&common))?;
     job.go();
     stage.while_running(&job, "is at work", || job.rounds() > 0)?;
-    let runaway = stage.start(&Disk.runaway())?;
+    let runaway = stage.start(&Spec::new("runaway", "wait fallocate:700 append"))?;
     runaway.go();
     Disk.is_held(&mut stage, &runaway, &[])?;
 

@@ -72,8 +72,10 @@ pub fn status() -> Result<Value> {
 
 pub fn job_status(job: &str) -> Result<Value> {
     let status = status()?;
-    let mut jobs = status["jobs"].as_array().into_iter().flatten();
-    Ok(jobs.find(|it| it["job"] == job).cloned().unwrap_or_default())
+    let jobs = status["jobs"].as_array().into_iter().flatten();
+    // The slot that stages a job's common input has that job's id too.
+    let is_staging = |it: &&Value| it["slot"].as_str().is_some_and(|slot| slot.starts_with("data"));
+    Ok(jobs.filter(|it| !is_staging(it)).find(|it| it["job"] == job).cloned().unwrap_or_default())
 }
 
 pub fn events(kind: &str) -> Result<Vec<Value>> {
