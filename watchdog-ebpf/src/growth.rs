@@ -30,18 +30,12 @@ impl Extent {
     pub fn fill(&self, offset: u64, length: u64) -> Growth {
         let end = offset.saturating_add(length);
         let unallocated = end.max(self.size).saturating_sub(self.on_disk.max(self.cached));
-        let at_most = length.min(unallocated);
         let preallocated = self.on_disk.saturating_sub(self.size);
+        // Blocks past the end may lie anywhere there, and XFS only lends them.
+        let at_most = length.min(unallocated).max(self.past_the_end(offset, length));
         let appended = self.past_the_end(offset, length).saturating_sub(preallocated);
         let surplus = length.saturating_sub(self.on_disk.saturating_add(self.cached));
         Growth { at_least: appended.max(surplus).min(at_most), at_most }
-    }
-
-    /// Unlike `fill`, this counts appending into preallocated space, which XFS only lends.
-    #[inline(always)]
-    pub fn write(&self, offset: u64, length: u64) -> Growth {
-        let growth = self.fill(offset, length);
-        Growth { at_most: growth.at_most.max(self.past_the_end(offset, length)), ..growth }
     }
 
     #[inline(always)]
@@ -57,26 +51,26 @@ mod tests {
     #[test]
     fn appending_adds_its_length() {
         let file = Extent { size: 100, on_disk: 100, cached: 0 };
-        assert_eq!(file.write(100, 30), Growth::exactly(30));
+        assert_eq!(file.fill(100, 30), Growth::exactly(30));
         assert_eq!(file.fill(0, 130), Growth::exactly(30));
     }
 
     #[test]
     fn overwriting_adds_nothing_even_before_writeback() {
         let file = Extent { size: 100, on_disk: 0, cached: 100 };
-        assert_eq!(file.write(0, 100), Growth::exactly(0));
+        assert_eq!(file.fill(0, 100), Growth::exactly(0));
     }
 
     #[test]
     fn a_write_into_a_sparse_file_may_or_may_not_hit_a_hole() {
         let file = Extent { size: 1000, on_disk: 100, cached: 0 };
-        assert_eq!(file.write(200, 50), Growth { at_least: 0, at_most: 50 });
-        assert_eq!(file.write(200, 500), Growth { at_least: 400, at_most: 500 });
+        assert_eq!(file.fill(200, 50), Growth { at_least: 0, at_most: 50 });
+        assert_eq!(file.fill(200, 500), Growth { at_least: 400, at_most: 500 });
     }
 
     #[test]
-    fn preallocating_the_same_range_twice_adds_nothing() {
+    fn preallocating_past_the_end_again_may_or_may_not_add() {
         let file = Extent { size: 0, on_disk: 500, cached: 0 };
-        assert_eq!(file.fill(0, 500), Growth::exactly(0));
+        assert_eq!(file.fill(0, 500), Growth { at_least: 0, at_most: 500 });
     }
 }

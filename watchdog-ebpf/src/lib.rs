@@ -13,7 +13,7 @@ pub use layout::KernelLayout;
 pub use lines::{JobLines, NodeLines, PartitionLines, available_memory};
 pub use records::{
     Alert, Call, CallState, Counts, Effect, Event, EventKind, FileKey, FileNote, NodeCounts,
-    PartitionCounts, Place, Stop, StopKey, Target,
+    PartitionCounts, Place, Reservation, Stop, StopKey, Target,
 };
 pub use rule::{Lines, Position, Response, SupplyLines, Zone};
 
@@ -44,6 +44,7 @@ plain_data!(
     KernelLayout,
     NodeCounts,
     NodeLines,
+    Reservation,
     Stop,
     StopKey
 );

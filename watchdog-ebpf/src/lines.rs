@@ -59,7 +59,8 @@ pub struct PartitionLines {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct NodeLines {
-    /// `CLOCK_MONOTONIC` nanoseconds after which nothing is braked.
+    /// `CLOCK_MONOTONIC` nanoseconds after which nothing is braked. It has to stay the first field,
+    /// as `release` clears it in the lines of other versions too.
     pub valid_until: u64,
     /// Rises with every renewal.
     pub generation: u32,

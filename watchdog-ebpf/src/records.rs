@@ -24,6 +24,8 @@ impl Counts {
 pub struct PartitionCounts {
     pub written: u64,
     pub files: u64,
+    /// The sum of all reservations that have ever been made on it.
+    pub reserved: u64,
     /// The name of the last process outside any job to write a whole batch.
     pub outside_writer: [u8; 16],
 }
@@ -33,6 +35,8 @@ pub struct PartitionCounts {
 pub struct NodeCounts {
     pub total: Counts,
     pub partitions: [PartitionCounts; MAX_PARTITIONS],
+    /// As `PartitionCounts::reserved`.
+    pub memory_reserved: u64,
     pub dropped_events: u64,
     /// Jobs not enrolled and tasks not stopped, because a map was full.
     pub dropped_entries: u64,
@@ -125,6 +129,16 @@ impl CallState {
     pub const HELD: Self = Self(2);
     /// Cleared by the daemon, to run once.
     pub const PASSED: Self = Self(3);
+    /// Found by the daemon not to fit, so that it fails when it starts again.
+    pub const REFUSED: Self = Self(4);
+    /// Refused and started again; its permission check is about to fail it.
+    pub const FAILING: Self = Self(5);
+
+    /// Whether it counts among `NodeCounts::open_marks`.
+    #[inline(always)]
+    pub fn is_open(self) -> bool {
+        self == Self::MARKED || self == Self::FAILING
+    }
 }
 
 #[repr(C)]
@@ -135,13 +149,38 @@ pub struct FileKey {
     pub number: u64,
 }
 
+/// Outlives the daemon in pinned maps: a new layout needs new pin names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct FileNote {
     /// The cgroup of the job that made the file, or 0.
     pub maker: u64,
+    /// Another cgroup that has written to it, `OUTSIDERS`, or 0.
+    pub other_writer: u64,
+    /// Tells it from a later file with the same number.
+    pub generation: u32,
     /// 1 if it has been the source or the target of a clone.
-    pub is_cloned: u64,
+    pub is_cloned: u32,
+}
+
+impl FileNote {
+    /// For a writer that is no job, or for more than one.
+    pub const OUTSIDERS: u64 = u64::MAX;
+}
+
+/// The room that one thread's huge call has been let through to take.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reservation {
+    pub amount: u64,
+    pub target: Target,
+    /// `CLOCK_MONOTONIC` nanoseconds, which tell it from the thread's next one.
+    pub made_at: u64,
+}
+
+impl Reservation {
+    /// The floor has room for a smaller call from every thread.
+    pub const SMALLEST: u64 = 4 << 20;
 }
 
 /// Where in a file a call starts to fill it.

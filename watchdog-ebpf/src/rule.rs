@@ -110,11 +110,29 @@ pub struct SupplyLines {
     pub last: i64,
     /// 1 until the first alert after these lines were drawn.
     pub has_grace: u64,
+    /// What the huge calls that were under way when these lines were drawn may yet take.
+    pub under_way: i64,
+    /// The level at that time, less the sum of all reservations until then.
+    pub level_less_reserved: i64,
 }
 
 impl SupplyLines {
-    pub const NEVER: Self =
-        Self { lines: Lines::NEVER, soft_lead: 0, last: i64::MAX, has_grace: 0 };
+    pub const NEVER: Self = Self {
+        lines: Lines::NEVER,
+        soft_lead: 0,
+        last: i64::MAX,
+        has_grace: 0,
+        under_way: 0,
+        level_less_reserved: 0,
+    };
+
+    /// What a huge call has to be checked for: its own `amount`, or more if others have been let
+    /// through that `level` does not show yet. `reserved` is the sum of all, its own included.
+    #[inline(always)]
+    pub fn with_reservations(&self, level: i64, amount: i64, reserved: u64) -> i64 {
+        let by_reservations = self.level_less_reserved.wrapping_add(reserved as i64) - level;
+        amount.max(by_reservations) + self.under_way
+    }
 
     /// If not, the job runs.
     #[inline(always)]
@@ -156,6 +174,7 @@ mod tests {
         soft_lead: 20,
         last: 240,
         has_grace: 1,
+        ..SupplyLines::NEVER
     };
 
     /// To a job that looks at each of these levels, with no new lines in between.
@@ -186,6 +205,14 @@ mod tests {
         assert_eq!(responses(Position::CLEAR, [241]), [Stop]);
         let mut node = NODE;
         assert_eq!(node.respond(0, 201, Position::CLEAR), Stop);
+    }
+
+    #[test]
+    fn a_huge_call_is_checked_along_with_those_that_the_level_does_not_show() {
+        let node = SupplyLines { under_way: 7, level_less_reserved: 10 - 500, ..NODE };
+        assert_eq!(node.with_reservations(10, 30, 530), 37, "it is the first");
+        assert_eq!(node.with_reservations(10, 30, 560), 67, "another came in the same instant");
+        assert_eq!(node.with_reservations(40, 30, 560), 37, "and has since been counted");
     }
 
     #[test]

@@ -27,6 +27,7 @@ fi
 %preun
 if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
     systemctl disable --quiet --now condor-watchdog || :
+    systemctl stop condor-watchdog-keeper || :
 fi
 
 %postun
@@ -38,6 +39,7 @@ fi
 %config(noreplace) /etc/condor-watchdog/config.toml
 /usr/bin/condor-watchdog
 /usr/lib/systemd/system/condor-watchdog.service
+/usr/lib/systemd/system/condor-watchdog-keeper.service
 /usr/share/condor-watchdog
 %doc /usr/share/doc/condor-watchdog
 %doc /usr/share/man/man1/*

@@ -36,12 +36,9 @@ impl Disarmament {
         Duration::from_secs(self.seconds.saturating_sub(clock().saturating_sub(self.since)).into())
     }
 
-    pub fn load() -> Result<Option<Self>> {
-        let load = || -> Result<_> {
-            let stored = unless_missing(fs::read(path()))?;
-            Ok(stored.map(|it| serde_json::from_slice(&it)).transpose()?)
-        };
-        load().with_context(|| format!("cannot read {}", path().display()))
+    /// The error is an alarm.
+    pub fn load() -> Result<Option<Self>, String> {
+        state::load(&path())
     }
 
     /// `None` removes the record.

@@ -69,6 +69,10 @@ fn lay_out(shell: &Shell, binary: &Path, tree: &Path, manuals: &Path) -> Result<
     for (from, to) in [
         ("config.toml", CONFIG),
         ("condor-watchdog.service", "/usr/lib/systemd/system/condor-watchdog.service"),
+        (
+            "condor-watchdog-keeper.service",
+            "/usr/lib/systemd/system/condor-watchdog-keeper.service",
+        ),
         ("alerts.yml", "/usr/share/condor-watchdog/alerts.yml"),
         ("dashboard.json", "/usr/share/condor-watchdog/dashboard.json"),
         ("next-steps.txt", "/usr/share/condor-watchdog/next-steps.txt"),

@@ -41,12 +41,14 @@ pub fn all() -> Vec<Plan> {
             Guest { kernel, ..reference },
             usual,
             "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
-             blocks_of_a_linked blocks_of_a_file unseen_ harmless_to real_",
+             blocks_of_a_linked blocks_of_a_file unseen_ harmless_to real_
+             escape_to escape_through escape_by escape_after escape_under",
         )
     };
     let filesystem = |filesystem, usual| {
         let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
-                       innocent_hard_links innocent_appends blocks_ unseen_ real_";
+                       innocent_hard_links innocent_appends blocks_ unseen_ real_ gate_fails
+                       escape_to escape_through escape_is escape_by escape_on_a_p escape_behind";
         plan(Guest { filesystem, ..reference }, usual, further)
     };
     vec![
@@ -64,6 +66,7 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(systemd, "", "service_is_killed_200"),
         plan(reference, "", "site_"),
+        plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
         plan(reference, "real_sort", "real_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(
@@ -77,7 +80,7 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { root: Root::Condor25, ..reference },
             "condor_memory",
-            "condor_ startd_ shape_ site_caps_jobs site_is_safe site_evicts site_retries view_pool
+            "condor_ startd_ shape_ escape_from site_caps_jobs site_is_safe site_evicts site_retries view_pool
              view_explain_fixes",
         ),
         plan(

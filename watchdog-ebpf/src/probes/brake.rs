@@ -2,12 +2,14 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_send_signal_thread};
-use watchdog_ebpf::{Alert, EventKind, Position, Response, Stop, StopKey, SupplyLines, Target};
+use watchdog_ebpf::{
+    Alert, EventKind, Position, Reservation, Response, Stop, StopKey, SupplyLines, Target,
+};
 
 use crate::jobs::NO_JOB;
 use crate::kernel::{LAYOUT, current_task, field};
 use crate::maps::{self, ALERTS, STOPS};
-use crate::{disk, memory};
+use crate::{calls, disk, memory};
 
 const SIGSTOP: u32 = 19;
 
@@ -16,17 +18,28 @@ pub struct Standing {
     pub supply: &'static mut SupplyLines,
     /// The value that those lines are on.
     pub level: i64,
+    /// The sum of all reservations.
+    pub reserved: &'static mut u64,
     pub own: Position,
 }
 
-/// Whether `job` has to stop before it takes `extra` more. Wakes or alerts the daemon if that is due.
+/// Whether `job` has to stop before it takes `extra` more. Wakes or alerts the daemon if that is due,
+/// and reserves a huge `extra`.
 #[inline(always)]
 pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
-    let extra = extra as i64;
-    let Standing { supply, level, own } = match target.kind {
+    let is_huge = extra >= Reservation::SMALLEST;
+    let mut extra = extra as i64;
+    let Standing { supply, level, reserved, own } = match target.kind {
         Target::MEMORY => memory::standing(job, extra)?,
         _ => disk::standing(job, target, extra),
     };
+    // A job's call that is too large by itself will be held, and must not delay the others.
+    if is_huge && (job == NO_JOB || level + extra <= supply.lines.hard) {
+        // Adding comes before reading, so of two calls in one instant, at least one sees both.
+        calls::reserve(target, extra as u64);
+        maps::add(reserved, extra as u64);
+        extra = supply.with_reservations(level, extra, maps::latest(reserved));
+    }
     let (lines, counts) = (maps::node_lines(), maps::node_counts());
     let wakes = own.wakes || level + extra > supply.lines.wake;
     if wakes && counts.woken_generation != u64::from(lines.generation) {

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_get_current_comm};
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use watchdog_ebpf::{Growth, JobLines, MAX_PARTITIONS, Position, Target};
+use watchdog_ebpf::{JobLines, MAX_PARTITIONS, Position, Target};
 
 use crate::brake::{self, Standing};
 use crate::files;
@@ -13,7 +13,8 @@ use crate::maps::{self, Batch, Batches, Tail, add};
 
 pub const BATCH_BYTES: u64 = 256 << 10;
 const BLOCK_BYTES: u64 = 4096;
-const O_APPEND: u32 = 0o2000;
+/// Set by `O_APPEND` and by `RWF_APPEND`, and cleared by `RWF_NOAPPEND`.
+const IOCB_APPEND: u32 = 0x10;
 
 /// Filesystems call this for every kind of write: plain, vectored, direct, AIO, io_uring, splice
 /// and copy. Reads, pipes and sockets never get here.
@@ -33,27 +34,28 @@ fn on_write(kiocb: u64, iterator: u64) -> Option<()> {
         tail.position += length;
         written.bytes += length;
     } else {
-        examine_write(file, position, length);
+        let appends = typed_field::<u32>(kiocb, &LAYOUT.kiocb_flags) & IOCB_APPEND != 0;
+        examine_write(file, position, length, appends);
     }
     None
 }
 
 /// A function of its own, so that the usual write saves none of the registers that this one needs.
 #[inline(never)]
-fn examine_write(file: u64, position: u64, length: u64) -> bool {
+fn examine_write(file: u64, position: u64, length: u64, appends: bool) -> bool {
     let examine = || {
         let inode = typed_field(file, &LAYOUT.file_inode);
         let superblock = typed_field(inode, &LAYOUT.inode_superblock);
         let partition = partition_on(typed_field(superblock, &LAYOUT.superblock_device))?;
         // An empty write would start no batch for the next to join.
         (length != 0).then_some(())?;
-        if position < typed_field(inode, &LAYOUT.inode_size) && !copies_on_write(partition, inode) {
-            return count_and_brake(
-                partition,
-                write_growth(file, inode, position, length)?.at_most,
-            );
+        // The kernel moves an append to the file's end only after this hook.
+        let is_inside = !appends && position < typed_field(inode, &LAYOUT.inode_size);
+        if is_inside && !copies_on_write(partition, inode) {
+            let added = kernel::extent(inode)?.fill(position, length).at_most;
+            return count_and_brake(partition, inode, added);
         }
-        count_and_brake(partition, length);
+        count_and_brake(partition, inode, length);
         maps::batches()?.tail = Tail { file, position: position + length };
         None
     };
@@ -85,7 +87,7 @@ fn on_write_fault(ctx: &FEntryContext) -> Option<()> {
     }
     let extent = kernel::extent(inode)?;
     let overwrites = extent.on_disk >= extent.size && !copies_on_write(partition, inode);
-    if overwrites { None } else { count_and_brake(partition, bytes) }
+    if overwrites { None } else { count_and_brake(partition, inode, bytes) }
 }
 
 /// Runs for each new file, directory, symlink and node, named or not.
@@ -97,7 +99,11 @@ fn create(ctx: FEntryContext) -> u32 {
 
 #[inline(always)]
 fn on_create(inode: u64) -> Option<()> {
-    let partition = partition_of(inode)?;
+    let Some(partition) = partition_of(inode) else {
+        // A file in `/dev/shm` outlasts its job too.
+        let job = if kernel::is_tmpfs(inode) { current_job() } else { NO_JOB };
+        return if job == NO_JOB { None } else { files::note_maker(inode, job) };
+    };
     let job = current_job();
     files::note_maker(inode, job);
     let node = maps::node_counts();
@@ -107,7 +113,7 @@ fn on_create(inode: u64) -> Option<()> {
         add(&mut maps::job_counts(job)?.files, 1);
     }
     brake::apply(job, Target { kind: Target::FILES, partition });
-    count_and_brake(partition, BLOCK_BYTES)
+    count_and_brake(partition, inode, BLOCK_BYTES)
 }
 
 #[inline(always)]
@@ -135,19 +141,10 @@ pub fn copies_on_write(partition: u32, inode: u64) -> bool {
 }
 
 #[inline(always)]
-pub fn write_growth(file: u64, inode: u64, position: u64, length: u64) -> Option<Growth> {
-    let extent = kernel::extent(inode)?;
-    Some(extent.write(if appends(file)? { extent.size } else { position }, length))
-}
-
-#[inline(always)]
-pub fn appends(file: u64) -> Option<bool> {
-    Some(field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0)
-}
-
-#[inline(always)]
-pub fn count_and_brake(partition: u32, bytes: u64) -> Option<()> {
-    brake::apply(count(partition, bytes)?, Target { kind: Target::BYTES, partition });
+pub fn count_and_brake(partition: u32, inode: u64, bytes: u64) -> Option<()> {
+    let job = count(partition, bytes)?;
+    files::note_writer(inode, job, bytes);
+    brake::apply(job, Target { kind: Target::BYTES, partition });
     None
 }
 
@@ -206,7 +203,7 @@ fn is_own(lines: &JobLines, partition: u32) -> bool {
 pub fn standing(job: u64, target: Target, extra: i64) -> Standing {
     let files = target.kind == Target::FILES;
     let partition = &mut maps::node_lines().partitions[slot(target.partition)];
-    let counts = &maps::node_counts().partitions[slot(target.partition)];
+    let counts = &mut maps::node_counts().partitions[slot(target.partition)];
     let (supply, level) = if files {
         (&mut partition.files, counts.files as i64)
     } else {
@@ -221,5 +218,5 @@ pub fn standing(job: u64, target: Target, extra: i64) -> Standing {
         (Some(own), Some(counts)) => Position::of(counts.written as i64 + extra, &own.written),
         _ => Position::SPENT,
     };
-    Standing { supply, level, own }
+    Standing { supply, level, reserved: &mut counts.reserved, own }
 }

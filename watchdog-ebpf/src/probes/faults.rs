@@ -7,6 +7,7 @@ use aya_ebpf::macros::{btf_tracepoint, fentry, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, PerfEventContext};
 use watchdog_ebpf::Counts;
 
+use crate::calls;
 use crate::jobs::current_job;
 use crate::kernel::{LAYOUT, current_task, field};
 use crate::maps::{self, FAULTS_SEEN, add};
@@ -34,6 +35,8 @@ fn thread_ends(_: BtfTracePointContext) -> u32 {
     if let Some(counts) = maps::job_counts(current_job()) {
         add(&mut counts.ended_threads, 1);
         credit(counts);
+        calls::forget();
+        calls::end_reservation();
     }
     let _ = FAULTS_SEEN.remove(current_task());
     0

@@ -1,4 +1,4 @@
-//! Notes who made each file on the execute partitions, and which files share their blocks.
+//! Notes who made each file, who else has written to it, and whether it shares its blocks.
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
@@ -7,7 +7,9 @@ use watchdog_ebpf::{FileKey, FileNote};
 use crate::disk;
 use crate::jobs::NO_JOB;
 use crate::kernel::{self, LAYOUT, field};
-use crate::maps::{self, FILES};
+use crate::maps::{self, FILES, LARGE_FILES};
+
+const LARGE: u64 = 1 << 20;
 
 #[inline(always)]
 fn key_of(inode: u64) -> Option<FileKey> {
@@ -15,15 +17,50 @@ fn key_of(inode: u64) -> Option<FileKey> {
     Some(FileKey { device: device.into(), number: field(inode, &LAYOUT.inode_number)? })
 }
 
+#[inline(always)]
+fn note_of(key: FileKey) -> Option<&'static mut FileNote> {
+    maps::large_file(key).or_else(|| maps::small_file(key))
+}
+
 /// Inode numbers are used again, so this also replaces what was noted of an earlier file.
 #[inline(always)]
 pub fn note_maker(inode: u64, job: u64) -> Option<()> {
     let key = key_of(inode)?;
+    let _ = LARGE_FILES.remove(key);
     if job == NO_JOB {
-        FILES.remove(key).ok()
-    } else {
-        FILES.insert(key, FileNote { maker: job, is_cloned: 0 }, 0).ok()
+        return FILES.remove(key).ok();
     }
+    let generation = field(inode, &LAYOUT.inode_generation)?;
+    FILES.insert(key, FileNote { maker: job, other_writer: 0, generation, is_cloned: 0 }, 0).ok()
+}
+
+/// For the write that ends a batch, and adds `bytes` to the file.
+#[inline(always)]
+pub fn note_writer(inode: u64, job: u64, bytes: u64) -> Option<()> {
+    let key = key_of(inode)?;
+    if let Some(note) = maps::large_file(key) {
+        return add_writer(note, job);
+    }
+    let note = maps::small_file(key)?;
+    add_writer(note, job);
+    if field::<u64>(inode, &LAYOUT.inode_size)? + bytes >= LARGE {
+        LARGE_FILES.insert(key, &*note, 0).ok()?;
+        FILES.remove(key).ok()?;
+    }
+    None
+}
+
+#[inline(always)]
+fn add_writer(note: &mut FileNote, job: u64) -> Option<()> {
+    if job == NO_JOB {
+        // On Linux 5.10, a job's io_uring writes come from kernel threads.
+        if !kernel::is_worker()? {
+            note.other_writer = FileNote::OUTSIDERS;
+        }
+    } else if job != note.maker && job != note.other_writer {
+        note.other_writer = if note.other_writer == 0 { job } else { FileNote::OUTSIDERS };
+    }
+    None
 }
 
 /// XFS and btrfs call this for `FICLONE`, `copy_file_range` and deduplication alike.
@@ -39,11 +76,16 @@ fn note_clone(file: u64) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
     disk::partition_of(inode)?;
     let key = key_of(inode)?;
-    let maker = maps::file_note(key).map_or(NO_JOB, |note| note.maker);
-    FILES.insert(key, FileNote { maker, is_cloned: 1 }, 0).ok()
+    if let Some(note) = note_of(key) {
+        note.is_cloned = 1;
+        return None;
+    }
+    FILES
+        .insert(key, FileNote { maker: NO_JOB, other_writer: 0, generation: 0, is_cloned: 1 }, 0)
+        .ok()
 }
 
 #[inline(always)]
 pub fn is_cloned(inode: u64) -> bool {
-    key_of(inode).and_then(maps::file_note).is_some_and(|note| note.is_cloned != 0)
+    key_of(inode).and_then(note_of).is_some_and(|note| note.is_cloned != 0)
 }

@@ -4,16 +4,17 @@
 //! the thread and has the kernel restart the call afterwards.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
-use watchdog_ebpf::{Call, CallState, Effect, Growth, Place, Target};
+use watchdog_ebpf::{Call, CallState, Effect, EventKind, Growth, Place, Reservation, Target};
 
 use crate::jobs::current_job;
-use crate::kernel::{self, LAYOUT, current_task, field, is_tmpfs, loaded, read, tmpfs_size};
-use crate::maps::{self, CALLS, add};
+use crate::kernel::{
+    self, LAYOUT, current_thread, field, is_tmpfs, is_worker, loaded, read, tmpfs_size,
+};
+use crate::maps;
 use crate::syscall::{self, Registers, Write};
-use crate::{brake, disk};
+use crate::{brake, calls, disk, files};
 
 /// Smaller calls are left to the brake.
 const SMALLEST_CALL: u64 = disk::BATCH_BYTES;
@@ -22,14 +23,17 @@ const LARGEST_WRITE: u64 = 0x7fff_f000;
 const LARGEST_CALL: u64 = 1 << 50;
 /// Unlike `ERESTARTSYS`, this restarts even after a signal handler without `SA_RESTART`.
 const ERESTARTNOINTR: i32 = 513;
-const PF_IO_WORKER: u32 = 0x10;
-const PF_KTHREAD: u32 = 0x20_0000;
+const ENOSPC: i32 = 28;
+const O_APPEND: u32 = 0o2000;
+const RWF_APPEND: u32 = 0x10;
+const RWF_NOAPPEND: u32 = 0x20;
 const S_IFMT: u16 = 0o170_000;
 const S_IFREG: u16 = 0o100_000;
 const MAY_WRITE: u32 = 2;
 /// Punch a hole, collapse a range, insert a range.
 const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
-const FALLOCATE_UNSHARES: u32 = 0x40;
+/// Zero a range, unshare it, write zeroes: each replaces blocks that are shared.
+const FALLOCATE_REPLACES: u32 = 0x10 | 0x40 | 0x80;
 const PROT_WRITE: u64 = 0x2;
 const MAP_SHARED: u64 = 0x1;
 const MAP_FIXED: u64 = 0x10;
@@ -41,7 +45,7 @@ const MAP_HUGETLB: u64 = 0x4_0000;
 /// Attached only where `hold_write` cannot see the call's registers.
 #[fentry(function = "vfs_write")]
 fn mark_write(ctx: FEntryContext) -> u32 {
-    on_vfs_write(&ctx, ctx.arg(2));
+    on_vfs_write(&ctx, ctx.arg(2), 0);
     0
 }
 
@@ -66,15 +70,15 @@ fn mark_writev(ctx: FEntryContext) -> u32 {
 #[inline(always)]
 fn on_writev(ctx: &FEntryContext) -> Option<()> {
     target_of(field(ctx.arg(0), &LAYOUT.file_inode)?)?;
-    on_vfs_write(ctx, syscall::length_of_segments(ctx.arg(1), ctx.arg(2))?)
+    on_vfs_write(ctx, syscall::length_of_segments(ctx.arg(1), ctx.arg(2))?, ctx.arg(4))
 }
 
 #[inline(always)]
-fn on_vfs_write(ctx: &FEntryContext, length: u64) -> Option<()> {
+fn on_vfs_write(ctx: &FEntryContext, length: u64, flags: u32) -> Option<()> {
     is_gated(length).then_some(())?;
     // The fourth argument points to an integer, which older verifiers do not let `arg` load.
     let position = read(read(ctx.as_ptr() as u64 + 3 * 8)?)?;
-    on_write(ctx.arg(0), Write { position, length })
+    on_write(ctx.arg(0), Write { position, length }, flags)
 }
 
 #[inline(always)]
@@ -82,16 +86,20 @@ fn is_gated(length: u64) -> bool {
     length >= SMALLEST_CALL || maps::node_lines().at_floor != 0
 }
 
+/// `flags` are those of `pwritev2`.
 #[inline(always)]
-fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
+fn on_write(file: u64, Write { position, length }: Write, flags: u32) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
     let target = target_of(inode)?;
     let length = length.min(LARGEST_WRITE).min(tmpfs_size(inode).unwrap_or(u64::MAX));
-    let mut growth = disk::write_growth(file, inode, position, length)?;
+    let is_open_to_append = field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0;
+    let appends = flags & RWF_APPEND != 0 || (is_open_to_append && flags & RWF_NOAPPEND == 0);
+    let extent = kernel::extent(inode)?;
+    let mut growth = extent.fill(if appends { extent.size } else { position }, length);
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition, inode) {
         growth.at_most = length;
     }
-    let effect = if disk::appends(file)? { Effect::APPENDS } else { Effect::WRITES };
+    let effect = if appends { Effect::APPENDS } else { Effect::WRITES };
     mark(file, length, place(inode, position)?, effect, target, growth).map(drop)
 }
 
@@ -99,7 +107,7 @@ fn on_write(file: u64, Write { position, length }: Write) -> Option<()> {
 fn mark_fallocate(ctx: FEntryContext) -> u32 {
     let mode: u32 = ctx.arg(1);
     if mode & FALLOCATE_ADDS_NOTHING == 0 {
-        let effect = if mode & FALLOCATE_UNSHARES == 0 { Effect::FILLS } else { Effect::WRITES };
+        let effect = if mode & FALLOCATE_REPLACES == 0 { Effect::FILLS } else { Effect::WRITES };
         on_fallocate(ctx.arg(0), effect, ctx.arg(2), ctx.arg(3));
     }
     0
@@ -113,12 +121,16 @@ fn on_fallocate(file: u64, effect: Effect, offset: i64, length: i64) -> Option<(
     // A tmpfs refuses more than its size before it takes anything.
     tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
     let place = place(inode, offset.try_into().ok()?)?;
-    let growth = kernel::extent(inode)?.fill(place.offset, length);
+    let mut growth = kernel::extent(inode)?.fill(place.offset, length);
+    let replaces = effect == Effect::WRITES && target.kind == Target::BYTES;
+    if replaces && disk::copies_on_write(target.partition, inode) {
+        growth.at_most = length;
+    }
     match (mark(file, length, place, effect, target, growth), target.kind) {
-        (None, Target::BYTES) => disk::count_and_brake(target.partition, growth.at_most),
+        (None, Target::BYTES) => disk::count_and_brake(target.partition, inode, growth.at_most),
         // Braked for it now, the job would never see the answer that it was let through to get.
         (Some(CallState::PASSED), Target::BYTES) => {
-            disk::count(target.partition, growth.at_most).map(drop)
+            files::note_writer(inode, disk::count(target.partition, growth.at_most)?, length)
         }
         _ => None,
     }
@@ -129,6 +141,10 @@ fn on_fallocate(file: u64, effect: Effect, offset: i64, length: i64) -> Option<(
 #[fexit(function = "vfs_fallocate")]
 fn end_fallocate(ctx: FExitContext) -> u32 {
     unmark();
+    if calls::end_reservation() {
+        // Lines that were drawn meanwhile rest on room that is now gone.
+        maps::emit(EventKind::HALF_WAY, current_job());
+    }
     if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 && is_worker() == Some(true) {
         after_fallocate(ctx.arg(0), ctx.arg(3));
     }
@@ -186,9 +202,7 @@ fn on_mmap(ctx: &FEntryContext) -> Option<()> {
 /// io_uring hands a restart code to the job, so no mark may be left when it writes.
 #[fentry(function = "io_write")]
 fn uring_write(_: FEntryContext) -> u32 {
-    if maps::call(thread()).is_some_and(|call| call.state == CallState::MARKED) {
-        let _ = CALLS.remove(thread());
-    }
+    calls::forget_if_open();
     // Kernel threads cannot be stopped, so stop the task that feeds them.
     if loaded(&LAYOUT.uring_uses_kernel_threads) != 0 {
         let job = current_job();
@@ -197,16 +211,6 @@ fn uring_write(_: FEntryContext) -> u32 {
         }
     }
     0
-}
-
-#[inline(always)]
-fn thread() -> u32 {
-    bpf_get_current_pid_tgid() as u32
-}
-
-#[inline(always)]
-fn is_worker() -> Option<bool> {
-    Some(field::<u32>(current_task(), &LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0)
 }
 
 #[inline(always)]
@@ -237,29 +241,34 @@ fn mark(
     if is_worker()? || growth.at_most == 0 || maps::node_lines().gate_is_live == 0 {
         return None;
     }
-    if let Some(earlier) = maps::call(thread()) {
-        let has_pass = earlier.state == CallState::PASSED && earlier.length == length;
-        let _ = CALLS.remove(thread());
-        if has_pass {
+    let job = current_job();
+    let mut call =
+        Call { state: CallState::MARKED, job, file, length, place, effect, growth, target };
+    if let Some(earlier) = maps::call(current_thread()) {
+        let answer = if earlier.length == length { earlier.state } else { CallState::HELD };
+        calls::forget();
+        if answer == CallState::PASSED {
+            if growth.at_most >= Reservation::SMALLEST {
+                calls::reserve(target, growth.at_most);
+            }
             return Some(CallState::PASSED);
         }
+        if answer == CallState::REFUSED {
+            call.state = CallState::FAILING;
+        }
     }
-    let job = current_job();
-    brake::is_due(job, target, growth.at_most)?.then_some(())?;
-    let call = Call { state: CallState::MARKED, job, file, length, place, effect, growth, target };
-    CALLS.insert(thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
-    add(&mut maps::node_counts().open_marks, 1);
-    Some(CallState::MARKED)
+    if call.state == CallState::MARKED {
+        brake::is_due(job, target, growth.at_most)?.then_some(())?;
+        calls::end_reservation();
+    }
+    calls::open(&call)?;
+    Some(call.state)
 }
 
-/// A call can fail before its permission check. The next one must not be held in its place.
 #[inline(always)]
 fn unmark() {
-    let node = maps::node_counts();
-    if node.open_marks != 0 && maps::call(thread()).is_some_and(|it| it.state == CallState::MARKED)
-    {
-        let _ = CALLS.remove(thread());
-        add(&mut node.open_marks, 1_u64.wrapping_neg());
+    if maps::node_counts().open_marks != 0 {
+        calls::forget_if_open();
     }
 }
 
@@ -274,21 +283,21 @@ fn hold_write(ctx: LsmContext) -> i32 {
     let may_be_due = loaded(&LAYOUT.shows_registers) != 0
         && is_gated(Registers::of_this_thread().most_written());
     if may_be_due || maps::node_counts().open_marks != 0 {
-        return if mark_and_hold(ctx.arg(0), may_be_due) { -ERESTARTNOINTR } else { 0 };
+        return mark_and_hold(ctx.arg(0), may_be_due);
     }
     0
 }
 
 /// A function of its own, so that reads and small writes save none of the registers that it needs.
 #[inline(never)]
-fn mark_and_hold(file: u64, may_be_due: bool) -> bool {
+fn mark_and_hold(file: u64, may_be_due: bool) -> i32 {
     if may_be_due
         && let Some(write) = Registers::of_this_thread().write_to(file)
         && is_gated(write.length)
     {
-        on_write(file, write);
+        on_write(file, write, 0);
     }
-    hold(file) != 0
+    hold(file)
 }
 
 #[lsm(hook = "mmap_file")]
@@ -298,20 +307,23 @@ fn hold_mmap(ctx: LsmContext) -> i32 {
 
 #[inline(always)]
 fn hold(file: u64) -> i32 {
-    let node = maps::node_counts();
-    if node.open_marks == 0 {
+    if maps::node_counts().open_marks == 0 {
         return 0;
     }
-    let Some(call) = maps::call(thread()) else { return 0 };
-    if call.state != CallState::MARKED || call.file != file {
+    let Some(call) = maps::call(current_thread()) else { return 0 };
+    if !call.state.is_open() || call.file != file {
         return 0;
+    }
+    if call.state == CallState::FAILING {
+        calls::forget();
+        return -ENOSPC;
     }
     call.state = CallState::HELD;
-    add(&mut node.open_marks, 1_u64.wrapping_neg());
+    calls::close();
     if brake::stop(call.job, call.target).is_some() {
         return -ERESTARTNOINTR;
     }
     // With no signal pending, the restart code would reach the job.
-    let _ = CALLS.remove(thread());
+    calls::forget();
     0
 }

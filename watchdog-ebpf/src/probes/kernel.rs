@@ -1,9 +1,11 @@
 //! Reads the kernel's structures at the offsets that the daemon found in its BTF.
 
-use aya_ebpf::helpers::{bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel};
 use watchdog_ebpf::{Extent, KernelLayout};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
 const RLIMIT_MEMLOCK: u64 = 8;
 const RLIMIT_BYTES: u64 = 16;
 
@@ -40,6 +42,17 @@ pub fn typed_field<T>(object: u64, offset: &'static u64) -> T {
 pub fn current_task() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn current_thread() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+/// Whether the running thread is one of the kernel's, or of io_uring's.
+#[inline(always)]
+pub fn is_worker() -> Option<bool> {
+    Some(field::<u32>(current_task(), &LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0)
 }
 
 #[inline(always)]

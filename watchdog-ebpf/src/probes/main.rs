@@ -7,6 +7,7 @@
 #![allow(internal_features)]
 
 mod brake;
+mod calls;
 mod disk;
 mod faults;
 mod files;

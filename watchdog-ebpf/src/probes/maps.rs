@@ -6,7 +6,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap, PerCpuArray, RingBuf};
 use watchdog_ebpf::{
     Alert, Call, Counts, Event, EventKind, FileKey, FileNote, JobLines, MAX_JOBS, NodeCounts,
-    NodeLines, Stop, StopKey,
+    NodeLines, Reservation, Stop, StopKey,
 };
 
 /// By cgroup id. A cgroup is a job if it is in here.
@@ -29,12 +29,18 @@ pub static ALERTS: HashMap<Alert, u8> = HashMap::with_max_entries(MAX_JOBS, 0);
 /// By thread id.
 #[map]
 pub static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(4096, 0);
+/// By thread id.
+#[map]
+pub static RESERVATIONS: HashMap<u32, Reservation> = HashMap::with_max_entries(4096, 0);
 /// The minor faults that a thread had when it was last met, by the address of its task.
 #[map]
 pub static FAULTS_SEEN: LruHashMap<u64, u64> = LruHashMap::with_max_entries(32768, 0);
 /// A file that has been forgotten is taken for an outsider's, which is the safe side.
 #[map]
 pub static FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(32768, 0);
+/// Those that have grown large move here, where no flood of small files pushes them out.
+#[map]
+pub static LARGE_FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(16384, 0);
 #[map]
 static BATCHES: PerCpuArray<Batches> = PerCpuArray::with_max_entries(1, 0);
 #[map]
@@ -107,8 +113,13 @@ pub fn faults_seen(task: u64) -> Option<&'static mut u64> {
 }
 
 #[inline(always)]
-pub fn file_note(key: FileKey) -> Option<&'static mut FileNote> {
+pub fn small_file(key: FileKey) -> Option<&'static mut FileNote> {
     value(FILES.get_ptr_mut(key))
+}
+
+#[inline(always)]
+pub fn large_file(key: FileKey) -> Option<&'static mut FileNote> {
+    value(LARGE_FILES.get_ptr_mut(key))
 }
 
 #[inline(always)]
@@ -120,6 +131,13 @@ pub fn batches() -> Option<&'static mut Batches> {
 pub fn add(counter: &mut u64, amount: u64) {
     // SAFETY: a reference is valid and aligned.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+/// With what other CPUs have added meanwhile.
+#[inline(always)]
+pub fn latest(counter: &u64) -> u64 {
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(counter) }
 }
 
 #[inline(always)]

@@ -69,14 +69,15 @@ pub fn standing(job: u64, extra: i64) -> Option<Standing> {
         lines.low_watermark,
     );
     let (supply, level) = (&mut lines.memory, -available);
+    let reserved = &mut maps::node_counts().memory_reserved;
     let Some(own) = maps::job_lines(job) else {
-        return Some(Standing { supply, level, own: Position::SPENT });
+        return Some(Standing { supply, level, reserved, own: Position::SPENT });
     };
     let [a, b, c, d] = &LAYOUT.held_pages;
     let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
     let by_node = Position::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
     let by_count = Position::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
-    Some(Standing { supply, level, own: by_node.lesser(by_count) })
+    Some(Standing { supply, level, reserved, own: by_node.lesser(by_count) })
 }
 
 #[inline(always)]

@@ -7,8 +7,7 @@ use anyhow::Result;
 
 use super::Findings;
 use crate::config::Config;
-use crate::measure::filesystem;
-use crate::measure::node_memory;
+use crate::measure::{filesystem, node_memory, shared_memory};
 use crate::model::{Bytes, Filesystem, Finding, Provision};
 
 /// Returns each filesystem that has room for a trial, once.
@@ -57,6 +56,7 @@ pub fn memory_and_promises(
     findings: &mut Findings,
 ) -> Result<()> {
     findings.add(swappiness()?);
+    ways_round_the_guard().into_iter().for_each(|finding| findings.add(finding));
     if fs::read("/proc/pressure/memory").is_err() {
         let what = "The kernel reports no pressure stalls, so thrashing goes unseen.";
         findings.add(Finding::advice(what.into(), "Boot with psi=1.".into()));
@@ -98,6 +98,31 @@ pub fn memory_and_promises(
         }
     }
     Ok(())
+}
+
+/// The watchdog cannot close these itself, but a kernel setting can.
+fn ways_round_the_guard() -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if io_uring::IoUring::new(1).is_ok() {
+        let setting = fs::read_to_string("/proc/sys/kernel/io_uring_disabled");
+        let what =
+            "One fallocate through io_uring can fill a partition, as the gate cannot hold it.";
+        let fix = match setting.as_deref().map(str::trim) {
+            Ok("0") => Some(
+                "Unless jobs need io_uring, set kernel.io_uring_disabled = 1 in /etc/sysctl.d.",
+            ),
+            Ok(_) => None,
+            Err(_) => Some("From Linux 6.6, kernel.io_uring_disabled closes that."),
+        };
+        findings.extend(fix.map(|fix| Finding::advice(what.into(), fix.into())));
+    }
+    if !shared_memory::segments_go_with_their_users() {
+        findings.push(Finding::advice(
+            "A job's SysV shared memory stays after it has been preempted.".into(),
+            "Unless a program needs that, set kernel.shm_rmid_forced = 1 in /etc/sysctl.d.".into(),
+        ));
+    }
+    findings
 }
 
 fn swappiness() -> Result<Finding> {

@@ -108,12 +108,12 @@ async fn soon(failure: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<
 
 impl Rig {
     pub fn new(partitions: &[Filesystem], wants_gate: bool) -> Result<Self> {
-        let Probes { attachment, counters, events, alerts, stops, calls, .. } =
+        let Probes { attachment, counters, events, pause_maps, .. } =
             Probes::load(Kernel::inspect()?, Notes::Private, wants_gate)?;
         let home = Home::make().context("cannot make a cgroup for the trials")?;
         Ok(Self {
             lines: guard::counting_only(partitions.iter(), attachment.gate_is_live()),
-            enforcer: Enforcer::new(alerts, stops, calls)?,
+            enforcer: Enforcer::new(pause_maps)?,
             base: Base::at(&home.cgroup.path)?,
             attachment,
             counters,

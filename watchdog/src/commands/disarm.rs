@@ -25,7 +25,7 @@ pub async fn set(length: Option<Duration>) -> Result<()> {
     let stored = Disarmament::store(disarmament);
     let told = async { Client::ask(Request::Disarm(disarmament)).await?.answer().await }.await;
     if told.is_err() && length.is_some() {
-        enforce::release()?;
+        enforce::release().unless_failed()?;
     }
     let remark = match told {
         Ok(_) => "",

@@ -10,22 +10,22 @@ mod explain;
 mod manuals;
 mod pool;
 mod relay;
+mod release;
 mod replay;
 mod run;
 mod status;
 mod table;
 mod top;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 
+use crate::check;
 use crate::config::Source;
 use crate::process;
-use crate::{check, enforce};
 
 /// Preempts a runaway HTCondor job before the node swaps or the execute partition fills
 #[derive(Parser)]
@@ -120,6 +120,9 @@ pub enum Command {
     Arm,
     /// Resume everything that the watchdog paused, even if the daemon is dead (needs root)
     Release,
+    /// Release every job if the daemon stays away or keeps crashing; systemd runs this itself
+    #[command(hide = true)]
+    Keep,
     /// Pass verdicts to the startd, which runs this itself
     #[command(hide = true)]
     Relay,
@@ -160,13 +163,8 @@ impl Command {
             Self::CheckConfig { file } => check_config::show(&file).await,
             Self::Disarm { length } => disarm::set(Some(length)).await,
             Self::Arm => disarm::set(None).await,
-            Self::Release => {
-                process::require_root("resuming jobs")?;
-                let enforce::Released { processes, settings } = enforce::release()?;
-                let report =
-                    format!("processes resumed: {processes}, cgroup settings restored: {settings}");
-                Ok(writeln!(io::stdout(), "{report}")?)
-            }
+            Self::Release => release::now(),
+            Self::Keep => release::when_no_daemon_lasts().await,
             Self::Relay => relay::serve().await,
             Self::TrialJob { workload } => workload.perform(),
             Self::Manuals { directory } => manuals::write(&directory),

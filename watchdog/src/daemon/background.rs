@@ -46,13 +46,8 @@ fn describe(error: anyhow::Error) -> String {
 }
 
 impl Background {
-    pub fn new(results: Sender<Finished>, made_files: MadeFiles) -> Self {
-        Self {
-            results,
-            made_files: Arc::new(made_files),
-            walks: BTreeMap::new(),
-            forcing: BTreeMap::new(),
-        }
+    pub fn new(results: Sender<Finished>, made_files: Arc<MadeFiles>) -> Self {
+        Self { results, made_files, walks: BTreeMap::new(), forcing: BTreeMap::new() }
     }
 
     pub fn survey(&self, survey: BoxFuture<'static, Result<Survey>>, began: Instant) {
@@ -99,14 +94,10 @@ impl Background {
         self.walks.insert(request.id, Arc::downgrade(&is_abandoned));
         let made_files = self.made_files.clone();
         spawn_blocking(move || {
-            let was_made_by_the_job = |number| {
-                let maker = made_files.maker_of(request.device, number);
-                request.cgroups.iter().any(|cgroup| Some(cgroup.id) == maker)
-            };
             let report = |report| {
                 results.blocking_send(Finished::Input(Input::Walk(request.id, report))).is_ok()
             };
-            let last = scratch::walk(&request, &was_made_by_the_job, |found| {
+            let last = scratch::walk(&request, &*made_files, |found| {
                 !is_abandoned.load(Relaxed) && report(WalkReport::Progress(found))
             });
             report(last);

@@ -1,6 +1,7 @@
 //! Takes the readings that a step asks for.
 
 use std::fs;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -9,21 +10,26 @@ use tracing::debug;
 use crate::enforce::Enforcer;
 use crate::guard::{Input, Read};
 use crate::measure::job_cgroups::JobCgroups;
-use crate::measure::{filesystem, job_memory, node_memory};
+use crate::measure::{confinements, filesystem, job_memory, node_memory, shared_memory};
 use crate::model::{
-    ActivityReading, Bytes, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeReading,
+    ActivityReading, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeMemory, NodeReading,
+    Stopped,
 };
-use crate::probes::Counters;
+use crate::probes::{Counters, MadeFiles};
 use crate::scheduler::Scheduler;
 
 pub struct Reader {
-    low_watermark: Bytes,
+    /// As last read.
+    memory: NodeMemory,
     job_cgroups: JobCgroups,
+    /// The cgroups above the jobs that had a limit at the last step.
+    confining: Vec<Cgroup>,
+    made_files: Arc<MadeFiles>,
 }
 
 impl Reader {
-    pub fn new(low_watermark: Bytes) -> Self {
-        Self { low_watermark, job_cgroups: JobCgroups::default() }
+    pub fn new(memory: NodeMemory, made_files: Arc<MadeFiles>) -> Self {
+        Self { memory, job_cgroups: JobCgroups::default(), confining: Vec::new(), made_files }
     }
 
     /// As of the last listing.
@@ -39,7 +45,10 @@ impl Reader {
         scheduler: &dyn Scheduler,
     ) -> Result<Input> {
         Ok(match read {
-            Read::Stops => Input::Stops(enforcer.collect()),
+            Read::Stops => {
+                let counts_before = Box::new(counters.node()?);
+                Input::Stops(Stopped { counts_before, ..enforcer.collect() })
+            }
             Read::Cgroups(base) => {
                 let is_job = |cgroup: &Cgroup| scheduler.is_job(cgroup);
                 Input::Cgroups(self.job_cgroups.list(base, counters.enrolled(), is_job))
@@ -49,6 +58,7 @@ impl Reader {
             }
             Read::Glance(partitions) => Input::Glance(self.node(&partitions, counters)?),
             Read::Node { partitions, cgroups, execute, with_paging } => {
+                self.confining = confinements::find(self.bases());
                 let node = self.node(&partitions, counters)?;
                 let modified = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
                 let major_faults = node.counts.total.major_faults;
@@ -72,8 +82,14 @@ impl Reader {
             }),
             Read::Processes { of_jobs, outside_of } => Input::Processes(LargestProcesses {
                 of_jobs: of_jobs
-                    .into_iter()
-                    .map(|(job, cgroups)| (job, job_memory::largest_processes_in(&cgroups)))
+                    .iter()
+                    .map(|(job, cgroups, _)| (*job, job_memory::largest_processes_in(cgroups)))
+                    .collect(),
+                leftovers: of_jobs
+                    .iter()
+                    .map(|(job, cgroups, started)| {
+                        (*job, shared_memory::left_by(cgroups, *started, &*self.made_files))
+                    })
                     .collect(),
                 outside: outside_of
                     .and_then(|cgroups| job_memory::largest_process_outside(&cgroups)),
@@ -81,7 +97,7 @@ impl Reader {
         })
     }
 
-    fn node(&self, partitions: &[Filesystem], counters: &Counters) -> Result<Box<NodeReading>> {
+    fn node(&mut self, partitions: &[Filesystem], counters: &Counters) -> Result<Box<NodeReading>> {
         let counts = counters.node()?;
         let space = |partition| {
             filesystem::space(partition)
@@ -89,7 +105,12 @@ impl Reader {
                 .ok()
         };
         let spaces = partitions.iter().map(space).collect();
-        let memory = node_memory::read(self.low_watermark)?;
-        Ok(Box::new(NodeReading { clock: SystemTime::now(), counts, spaces, memory }))
+        let mut memory = node_memory::read(self.memory.low_watermark)?;
+        if memory.total != self.memory.total {
+            memory = node_memory::read(node_memory::low_watermark()?)?;
+        }
+        self.memory = memory;
+        let confinements = self.confining.iter().filter_map(confinements::read).collect();
+        Ok(Box::new(NodeReading { clock: SystemTime::now(), counts, spaces, memory, confinements }))
     }
 }

@@ -10,10 +10,10 @@ use super::background::Background;
 use super::readings::Reader;
 use super::service::Service;
 use crate::config::Source;
-use crate::enforce::{self, Enforcer};
+use crate::enforce::{self, Enforcer, Released};
 use crate::guard::{Case, Effect, Guard, Input, PendingOrder};
 use crate::model::MachineAd;
-use crate::probes::Counters;
+use crate::probes::{Attachment, Counters};
 use crate::recording::Recorder;
 use crate::report::exporter::Exporter;
 use crate::report::journal::Journal;
@@ -28,6 +28,7 @@ pub struct Runner {
     pub guard: Guard,
     pub wake_at: Instant,
     pub source: Source,
+    pub attachment: Attachment,
     pub counters: Counters,
     pub reader: Reader,
     pub enforcer: Enforcer,
@@ -40,6 +41,10 @@ pub struct Runner {
     pub exporter: Exporter,
     pub recorder: Option<Recorder>,
     pub service: Service,
+}
+
+pub fn raise_alarms(journal: &Journal, released: Released) {
+    released.alarms.into_iter().chain(released.failures).for_each(|alarm| journal.alarm(alarm));
 }
 
 impl Runner {
@@ -82,13 +87,18 @@ impl Runner {
             Effect::DrawNodeLines { lines, base, may_brake } => {
                 self.counters.draw_node(*lines, &base, may_brake)?
             }
-            Effect::SweepGate => self.enforcer.sweep(),
 
+            Effect::TakeOver => {
+                self.attachment.pin(&self.counters)?;
+                self.enforcer.forget_all();
+                raise_alarms(&self.journal, enforce::take_over());
+            }
             Effect::Freeze(cgroup) => {
                 if !self.enforcer.freeze(&cgroup) {
                     return Ok(Some(Input::NotFrozen(cgroup.id)));
                 }
             }
+            Effect::Answer(thread, answer) => self.enforcer.answer(thread, answer),
             Effect::Resume(cgroup) => self.enforcer.resume(cgroup),
             Effect::WakeParents { is_last } => self.enforcer.wake_parents(is_last),
             Effect::Throttle(cgroup, stage) => self.enforcer.throttle(&cgroup, stage),
@@ -97,7 +107,11 @@ impl Runner {
                 self.reader.bases().iter().for_each(|base| enforce::set_swap(base, is_allowed));
             }
 
-            Effect::Survey(cgroups) => self.background.survey(self.scheduler.survey(cgroups), now),
+            Effect::Survey(cgroups) => {
+                // Like the scheduler's settings, the CPUs seldom change.
+                self.attachment.follow_the_cpus();
+                self.background.survey(self.scheduler.survey(cgroups), now);
+            }
             Effect::Publish { pending, closes_admission, ad } => {
                 self.publish(pending, closes_admission, ad)
             }

@@ -21,8 +21,15 @@ pub struct Sources {
     pub hang_up: Signal,
 }
 
+pub enum Ending {
+    ForGood,
+    /// The probes and the pauses stay, for the next daemon.
+    ForARestart,
+}
+
 /// Returns when the daemon is told to stop.
-pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<()> {
+pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<Ending> {
+    let mut restart = signal(SignalKind::user_defined1())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     loop {
@@ -32,8 +39,9 @@ pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<()> {
             Some(question) = sources.questions.recv() => answer(&mut runner, question)?,
             () = tokio::time::sleep_until(runner.wake_at.into()) => {}
             _ = sources.hang_up.recv() => runner.background.reload(runner.source.clone()),
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
+            _ = restart.recv() => return Ok(Ending::ForARestart),
+            _ = terminate.recv() => return Ok(Ending::ForGood),
+            _ = interrupt.recv() => return Ok(Ending::ForGood),
         }
         // One step takes in all that has happened. A second would only keep a paused job waiting.
         take_news(&mut runner, sources.events.drain_what_is_there()?)?;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -14,14 +15,15 @@ use watchdog_ebpf::NodeLines;
 
 use super::background::Background;
 use super::readings::Reader;
-use super::runner::Runner;
-use super::select_loop::{self, Sources};
+use super::runner::{Runner, raise_alarms};
+use super::select_loop::{self, Ending, Sources};
 use super::service::Service;
 use crate::config::Source;
 use crate::disarmament::Disarmament;
-use crate::enforce::{self, Enforcer};
+use crate::enforce::{self, Enforcer, Released};
 use crate::guard::{Guard, Input, Setup};
 use crate::measure::node_memory;
+use crate::probes::pins::PinnedProbes;
 use crate::probes::{Kernel, Notes, Probes};
 use crate::recording::{self, Recorder};
 use crate::report::exporter::Exporter;
@@ -53,25 +55,33 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     // Nothing on the node has been changed up to here.
     let _lock = process::become_the_only_daemon()?;
     let record = record.map(recording::open).transpose()?;
-    enforce::release()?;
+    // An earlier daemon's probes guard the node until this one knows enough to take over.
+    let has_predecessor = !PinnedProbes::all().is_empty();
+    let released = if has_predecessor { Released::default() } else { enforce::release() };
     let ((results, finished), (inquirer, questions)) = (mpsc::channel(256), mpsc::channel(16));
     let (inquirer, totals) = (Inquirer(inquirer), Totals::new()?);
     let (next_sequence, tally) = read_back_the_journal();
     let journal = Journal::new(next_sequence, totals.clone());
+    raise_alarms(&journal, released);
     let mut exporter = Exporter::new(inquirer.clone(), totals, journal.clone());
     exporter.configure(&config.metrics);
     let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
     let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
     process::raise_limits()?;
-    let Probes { attachment, mut counters, events, alerts, stops, calls, made_files } =
+    let Probes { mut attachment, mut counters, events, pause_maps, made_files } =
         Probes::load(kernel, Notes::Pinned, config.gate)?;
+    let made_files = Arc::new(made_files);
     process::take_precedence();
     Server { inquirer, journal: journal.clone(), outbox }.start()?;
     info!(mode = ?config.mode, gate = attachment.gate_is_live(), "the probes are attached");
 
     // The probes watch for new jobs before the first look, so that none falls in between.
     counters.draw_node(NodeLines::IDLE, &scheduler.base(), false)?;
-    let saved_verdicts = SavedVerdicts::open();
+    if !has_predecessor {
+        attachment.pin(&counters)?;
+    }
+    let saved_verdicts =
+        SavedVerdicts::open().map_err(|alarm| journal.alarm(alarm)).unwrap_or_default();
     let setup = Setup {
         config,
         memory,
@@ -80,19 +90,21 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         base: scheduler.base(),
         gate_is_live: attachment.gate_is_live(),
         inherited: saved_verdicts.inherited(),
+        has_predecessor,
         is_recorded: recorder.is_some(),
     };
     let mut runner = Runner {
         guard: Guard::new(setup, Instant::now())?,
         wake_at: Instant::now(),
         source,
+        attachment,
         counters,
-        reader: Reader::new(memory.low_watermark),
-        enforcer: Enforcer::new(alerts, stops, calls)?,
+        reader: Reader::new(memory, made_files.clone()),
+        enforcer: Enforcer::new(pause_maps)?,
         scheduler,
         saved_verdicts,
         background: Background::new(results, made_files),
-        journal,
+        journal: journal.clone(),
         journal_writer: journal_writer.clone(),
         tally,
         exporter,
@@ -100,19 +112,21 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         service: Service::default(),
     };
     // This is read once the socket is open, so that a `disarm` during the start is not missed.
-    let disarmament = Disarmament::load().inspect_err(|error| warn!("staying armed: {error:#}"));
+    let disarmament =
+        Disarmament::load().map_err(|alarm| journal.alarm(format!("staying armed: {alarm}")));
     runner.tell(Input::Disarm(disarmament.unwrap_or(None).map(Disarmament::left)))?;
     let outcome =
         select_loop::serve(runner, Sources { events, finished, questions, hang_up }).await;
 
-    // The probes go first, so that nothing is stopped after the release.
-    drop(attachment);
-    let released = enforce::release();
+    let released = match outcome {
+        Ok(Ending::ForARestart) => Released::default(),
+        _ => enforce::release(),
+    };
     if let Some(recording) = recording {
         let _ = timeout(LAST_RECORDING_DEADLINE, recording).await;
     }
     journal_writer.finish().await;
-    outcome.and(released.map(drop))
+    outcome.and(released.unless_failed().map(drop))
 }
 
 /// The task ends once the recorder is dropped and its last steps are written.

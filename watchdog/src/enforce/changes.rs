@@ -7,12 +7,26 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::measure::cgroup::{CgroupFiles, is_gone};
-use crate::model::Cgroup;
+use crate::measure::cgroup::{self, CgroupFiles, is_gone};
+use crate::model::{Cgroup, CgroupId};
 use crate::state::{self, RUN_DIRECTORY};
 
 pub const FREEZE: &str = "cgroup.freeze";
 pub const SWAP_MAX: &str = "memory.swap.max";
+pub const MEMORY_HIGH: &str = "memory.high";
+pub const CPU_MAX: &str = "cpu.max";
+const DEFAULTS: [(&str, &str); 4] =
+    [(FREEZE, "0"), (SWAP_MAX, "max"), (MEMORY_HIGH, "max"), (CPU_MAX, "max")];
+
+pub enum Restored {
+    /// The note or its cgroup had gone.
+    Nothing,
+    AsNoted,
+    FromDamage {
+        alarm: String,
+        was_reset: bool,
+    },
+}
 
 #[derive(Serialize, Deserialize)]
 struct Change {
@@ -42,8 +56,11 @@ pub fn set(cgroup: &Cgroup, setting: &str, value: &str) -> io::Result<bool> {
     cgroup.write(setting, value).map(|()| true)
 }
 
-pub fn restore(cgroup: &Cgroup, setting: &str) -> Result<bool> {
-    undo(&note_of(cgroup, setting))
+pub fn restore(cgroup: &Cgroup, setting: &str) -> Result<()> {
+    if let Restored::FromDamage { alarm, .. } = undo(&note_of(cgroup, setting))? {
+        warn!("{alarm}");
+    }
+    Ok(())
 }
 
 /// Leaves the setting as it is, for whoever has since taken it over.
@@ -51,24 +68,52 @@ pub fn disown(cgroup: &Cgroup, setting: &str) -> Result<bool> {
     Ok(unless_gone(fs::remove_file(note_of(cgroup, setting)))?.is_some())
 }
 
-/// Returns how many settings were put back. One failure does not stop the rest.
-pub fn restore_all() -> Result<usize> {
-    let notes = unless_gone(fs::read_dir(directory()))?.into_iter().flatten().flatten();
-    let notes =
-        notes.map(|entry| entry.path()).filter(|path| path.extension() == Some("json".as_ref()));
-    let outcomes: Vec<_> = notes.map(|note| undo(&note)).collect();
-    outcomes.into_iter().map(|outcome| outcome.map(usize::from)).sum()
+/// One failure does not stop the rest.
+pub fn restore_all(is_wanted: fn(&str) -> bool) -> Vec<Result<Restored>> {
+    let notes = match unless_gone(fs::read_dir(directory())) {
+        Ok(notes) => notes.into_iter().flatten().flatten().map(|entry| entry.path()),
+        Err(error) => return vec![recover(&directory(), &error.to_string())],
+    };
+    let notes = notes.filter(|note| note.extension() == Some("json".as_ref()));
+    let notes = notes.filter(|note| subject_of(note).is_none_or(|(_, setting)| is_wanted(setting)));
+    notes.map(|note| undo(&note)).collect()
 }
 
-fn undo(note: &Path) -> Result<bool> {
+fn undo(note: &Path) -> Result<Restored> {
+    let read = || {
+        let text = unless_gone(fs::read(note))?;
+        anyhow::Ok(text.map(|text| serde_json::from_slice::<Change>(&text)).transpose()?)
+    };
+    let Change { cgroup, setting, original } = match read() {
+        Ok(Some(change)) => change,
+        Ok(None) => return Ok(Restored::Nothing),
+        Err(error) => return recover(note, &error.to_string()),
+    };
     let undo = || {
-        let Some(text) = unless_gone(fs::read(note))? else { return Ok(false) };
-        let Change { cgroup, setting, original } = serde_json::from_slice(&text)?;
-        let restored = unless_gone(cgroup.write(&setting, &original))?.is_some();
+        let was_there = unless_gone(cgroup.write(&setting, &original))?.is_some();
         unless_gone(fs::remove_file(note))?;
-        io::Result::Ok(restored)
+        io::Result::Ok(if was_there { Restored::AsNoted } else { Restored::Nothing })
     };
     undo().with_context(|| format!("undoing the change noted in {}", note.display()))
+}
+
+/// What a note's name says it is about.
+fn subject_of(note: &Path) -> Option<(CgroupId, &str)> {
+    let (id, setting) = note.file_stem()?.to_str()?.split_once('-')?;
+    Some((CgroupId(id.parse().ok()?), setting))
+}
+
+/// The old value is lost, so the setting gets the one with which a cgroup starts.
+fn recover(note: &Path, damage: &str) -> Result<Restored> {
+    let reset = subject_of(note).and_then(|(id, setting)| {
+        let (_, default) = DEFAULTS.iter().find(|(known, _)| *known == setting)?;
+        Some(unless_gone(cgroup::find(id)?.write(setting, default)))
+    });
+    let was_reset = reset.transpose().with_context(|| format!("resetting {}", note.display()))?;
+    Ok(Restored::FromDamage {
+        alarm: state::set_aside(note, damage),
+        was_reset: was_reset.is_some(),
+    })
 }
 
 pub fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -4,6 +4,8 @@
 mod changes;
 mod freezer;
 mod parents;
+mod release;
+mod reservations;
 mod signals;
 mod throttle;
 
@@ -13,11 +15,13 @@ use anyhow::Result;
 use tracing::warn;
 use watchdog_ebpf::{Alert, Call, CallState, Stop, StopKey};
 
-use crate::model::{Cgroup, CgroupId, Stopped, ThrottleStage};
-use crate::probes::{Alerts, Calls, Stops};
+use crate::model::{Answer, Cgroup, CgroupId, Stopped, ThrottleStage};
+use crate::probes::{Alerts, Calls, PauseMaps, Stops};
 use changes::{SWAP_MAX, unless_gone, warn_unless_done};
 use freezer::Freezer;
 use parents::Parents;
+pub use release::{Released, release, take_over};
+use reservations::CallsUnderWay;
 pub use signals::{kill, quit};
 use throttle::Throttle;
 
@@ -41,25 +45,11 @@ pub struct Enforcer {
     alerts: Alerts,
     stops: Stops,
     calls: Calls,
+    under_way: CallsUnderWay,
     freezer: Freezer,
     restrained: BTreeMap<CgroupId, Restraints>,
     /// Of the processes that have been resumed lately.
     parents: Parents,
-}
-
-pub struct Released {
-    pub processes: usize,
-    pub settings: usize,
-}
-
-/// Undoes all that the two records list. It needs no daemon.
-pub fn release() -> Result<Released> {
-    let settings = changes::restore_all();
-    let processes = Stops::pinned()?.map_or(0, |mut stops| {
-        let notes = stops.list();
-        signals::resume(&mut stops, notes, &mut Parents::default())
-    });
-    Ok(Released { processes, settings: settings? })
 }
 
 /// Set on the jobs' common parent, a ban covers a new job from its first page.
@@ -73,15 +63,21 @@ pub fn set_swap(base: &Cgroup, is_allowed: bool) {
 }
 
 impl Enforcer {
-    pub fn new(alerts: Alerts, stops: Stops, calls: Calls) -> Result<Self> {
+    pub fn new(PauseMaps { alerts, stops, calls, reservations }: PauseMaps) -> Result<Self> {
         Ok(Self {
             alerts,
             stops,
             calls,
+            under_way: CallsUnderWay::new(reservations),
             freezer: Freezer::new()?,
             restrained: BTreeMap::new(),
             parents: Parents::default(),
         })
+    }
+
+    /// For when all that it has collected has been released by other means.
+    pub fn forget_all(&mut self) {
+        self.restrained.clear();
     }
 
     pub fn calls(&mut self) -> &mut Calls {
@@ -90,7 +86,7 @@ impl Enforcer {
 
     /// Takes in what the probes have stopped. Each cgroup that this names must be resumed some time.
     pub fn collect(&mut self) -> Stopped {
-        let mut stopped = Stopped::default();
+        let mut stopped = Stopped { under_way: self.under_way.sums(), ..Stopped::default() };
         for restraints in self.restrained.values_mut() {
             restraints.alerts.clear();
             restraints.notes.clear();
@@ -142,11 +138,23 @@ impl Enforcer {
         }
     }
 
+    /// Keeps the next resume from giving this thread's call its pass.
+    pub fn answer(&mut self, thread: u32, answer: Answer) {
+        for restraints in self.restrained.values_mut() {
+            for (_, call) in restraints.held_calls.extract_if(.., |(held, _)| *held == thread) {
+                if answer == Answer::NoSpace {
+                    // A thread that has ended needs no answer.
+                    let _ = self.calls.answer(thread, call, CallState::REFUSED);
+                }
+            }
+        }
+    }
+
     pub fn resume(&mut self, cgroup: CgroupId) {
         let Some(mut restraints) = self.restrained.remove(&cgroup) else { return };
         for (thread, call) in restraints.held_calls {
-            if let Err(error) = self.calls.pass(thread, call) {
-                warn!("cannot give thread {thread} its pass: {error:#}");
+            if self.calls.answer(thread, call, CallState::PASSED).is_ok() {
+                self.under_way.add(thread, &call);
             }
         }
         restraints.alerts.iter().for_each(|alert| self.alerts.remove(alert));
@@ -162,15 +170,6 @@ impl Enforcer {
         self.parents.wake();
         if is_last {
             self.parents = Parents::default();
-        }
-    }
-
-    /// Drops the gate's entries for threads that have ended.
-    pub fn sweep(&mut self) {
-        for (thread, _) in self.calls.list() {
-            if procfs::process::Process::new(thread as i32).is_err() {
-                self.calls.remove(thread);
-            }
         }
     }
 }

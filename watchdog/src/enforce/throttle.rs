@@ -2,7 +2,7 @@
 
 use tokio::task::JoinHandle;
 
-use super::changes::{self, unless_gone, warn_unless_done};
+use super::changes::{self, CPU_MAX, MEMORY_HIGH, unless_gone, warn_unless_done};
 use crate::model::{Cgroup, ThrottleStage};
 
 /// Each setting that is in force, with the task that writes it.
@@ -12,8 +12,8 @@ pub struct Throttle(Vec<(Cgroup, &'static str, JoinHandle<()>)>);
 impl Throttle {
     pub fn add(&mut self, cgroup: &Cgroup, stage: ThrottleStage) {
         let (setting, value) = match stage {
-            ThrottleStage::Memory => ("memory.high", "0"),
-            ThrottleStage::Processor => ("cpu.max", "1000 100000"),
+            ThrottleStage::Memory => (MEMORY_HIGH, "0"),
+            ThrottleStage::Processor => (CPU_MAX, "1000 100000"),
         };
         let target = cgroup.clone();
         // A write to `memory.high` blocks while the kernel reclaims.

@@ -1,13 +1,13 @@
 //! Everything that the guard can ask for. Effects are carried out in their order.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use watchdog_ebpf::{JobLines, NodeLines};
 
 use crate::model::{
-    Base, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, LargestFew, MachineAd,
-    Moment, Order, Supply, ThrottleStage, Verdict, WalkId, WalkRequest,
+    Answer, Base, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, LargestFew,
+    MachineAd, Moment, Order, Supply, ThrottleStage, Verdict, WalkId, WalkRequest,
 };
 
 #[derive(Debug)]
@@ -25,11 +25,13 @@ pub enum Effect {
         base: Base,
         may_brake: bool,
     },
-    /// Drops the gate's entries for threads that have ended.
-    SweepGate,
 
+    /// Drops an earlier daemon's probes, and ends its pauses.
+    TakeOver,
     /// A job can neither see nor undo this. It takes over from any signal of the kernel's.
     Freeze(Cgroup),
+    /// For a held call that is not to get its pass, by thread. It comes before the resume.
+    Answer(u32, Answer),
     /// Undoes every kind of pause and throttle, and gives each held call its pass.
     Resume(CgroupId),
     /// Continues any parent of a resumed process that has stopped itself in answer to the pause.
@@ -110,7 +112,8 @@ pub enum Read {
         scratches: Vec<(JobKey, PathBuf)>,
     },
     Processes {
-        of_jobs: Vec<(JobKey, Vec<Cgroup>)>,
+        /// Each with the time of its start.
+        of_jobs: Vec<(JobKey, Vec<Cgroup>, SystemTime)>,
         outside_of: Option<Vec<Cgroup>>,
     },
 }

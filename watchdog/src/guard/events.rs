@@ -186,6 +186,11 @@ fn describe(alarm: Alarm, node: &Node, supply: &Supply, outsider: Option<&Larges
             largest_exempt(node, supply.resource).unwrap_or_default()
         ),
         Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
+        Alarm::LeftBehind => format!(
+            "stays short until the {} that preempted jobs left behind is freed; no further job is \
+             preempted for it",
+            supply.resource.show(supply.left_behind)
+        ),
         Alarm::PauseExpired => {
             "kept a job paused for max_pause with no verdict; that job now runs on".into()
         }

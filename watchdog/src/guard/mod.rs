@@ -53,6 +53,8 @@ pub struct Setup {
     pub gate_is_live: bool,
     /// The verdicts that an earlier daemon had not seen carried out.
     pub inherited: Vec<InheritedOrder>,
+    /// Whether its probes are still on guard.
+    pub has_predecessor: bool,
     pub is_recorded: bool,
 }
 
@@ -67,6 +69,8 @@ pub struct Guard {
     alarms: RaisedAlarms,
     health: HealthWatch,
     step: Step,
+    /// Until it has taken over, it pauses, resumes and judges no job.
+    has_predecessor: bool,
     /// Why the last reload was refused.
     config_error: Option<String>,
     is_recorded: bool,
@@ -111,6 +115,7 @@ impl Guard {
             alarms: RaisedAlarms::default(),
             health: HealthWatch::default(),
             step: Step::new(now),
+            has_predecessor: setup.has_predecessor,
             config_error: None,
             is_recorded: setup.is_recorded,
         })
@@ -197,7 +202,11 @@ impl Guard {
 
     /// Why the node is not guarded, apart from what single jobs lack.
     pub fn problems(&self, now: Instant) -> Vec<String> {
-        health::node_problems(&self.node, &self.discovery, now)
+        let mut problems = health::node_problems(&self.node, &self.discovery, now);
+        if self.has_predecessor && problems.is_empty() {
+            problems.push("the daemon is starting".into());
+        }
+        problems
     }
 
     fn memory_short_since(&self) -> Option<Instant> {

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use watchdog_ebpf::NodeCounts;
 
-use super::evidence::{Outside, Partition, Partitions, ThrashingDetector};
+use super::evidence::{Outside, Partition, Partitions, Reservations, ThrashingDetector};
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
-    ActivityReading, Decision, JobKey, JobReadings, Level, MemoryScan, NodeMemory, NodeReading,
-    Reserve, Resource, Terms,
+    ActivityReading, Confinement, Decision, JobKey, JobReadings, Level, MemoryScan, NodeMemory,
+    NodeReading, Reserve, Resource, Terms,
 };
 
 pub struct Node {
@@ -22,11 +22,15 @@ pub struct Node {
     pub partitions: Partitions,
     pub counts: NodeCounts,
     pub memory: NodeMemory,
+    pub confinements: Vec<Confinement>,
     /// What the jobs have lazily freed and written again. The kernel counts it as available.
     pub rewritten: u64,
     memory_reserve: Reserve,
     pub thrashing: ThrashingDetector,
     pub outside: Outside,
+    pub reservations: Reservations,
+    /// What victims have made that stays, until the shortage ends.
+    pub left_behind: BTreeMap<Resource, u64>,
     /// Those of the last step.
     pub decisions: BTreeMap<Resource, Decision>,
     pub started: Instant,
@@ -52,6 +56,9 @@ impl Node {
             partitions: Partitions::default(),
             counts: NodeCounts::default(),
             memory,
+            confinements: Vec::new(),
+            reservations: Reservations::default(),
+            left_behind: BTreeMap::new(),
             rewritten: 0,
             thrashing: ThrashingDetector::default(),
             outside: Outside::default(),
@@ -92,9 +99,30 @@ impl Node {
         match self.partition(resource) {
             Some(partition) => partition.level(resource),
             None => {
-                let free = self.memory.available.0.saturating_sub(self.rewritten);
+                let free = self.available_memory().saturating_sub(self.rewritten);
                 (Level { total: self.memory.total.0, free }, self.memory_reserve)
             }
+        }
+    }
+
+    /// The cgroup above the jobs that leaves them less memory than the node does, if one does.
+    pub fn binding_limit(&self) -> Option<&Confinement> {
+        let tightest = self.confinements.iter().min_by_key(|confinement| confinement.headroom);
+        tightest.filter(|confinement| confinement.headroom < self.memory.available.0)
+    }
+
+    /// As the kernel counts it.
+    pub fn available_memory(&self) -> u64 {
+        self.binding_limit().map_or(self.memory.available.0, |confinement| confinement.headroom)
+    }
+
+    /// Sizes can change under a running daemon. A reserve that no longer fits is cut to a half.
+    fn follow_the_sizes(&mut self) {
+        let limits = self.confinements.iter().map(|confinement| confinement.limit);
+        let total = limits.fold(self.memory.total, Ord::min);
+        self.memory_reserve = self.config.memory.reserve_of(total).unwrap_or(Reserve(total.0 / 2));
+        for partition in &mut self.partitions.list {
+            partition.follow_its_size(&self.config.disk);
         }
     }
 
@@ -128,6 +156,7 @@ impl Node {
         let memory_reserve = config.memory.reserve_of(self.memory.total)?;
         self.partitions.reconfigure(&config.disk)?;
         (self.config, self.memory_reserve) = (config, memory_reserve);
+        self.follow_the_sizes();
         Ok(())
     }
 
@@ -170,6 +199,8 @@ impl Node {
                 partition.take_reading(*space, counts);
             }
         }
+        self.confinements.clone_from(&reading.confinements);
+        self.follow_the_sizes();
     }
 
     pub fn take_activity(&mut self, activity: ActivityReading, now: Instant) {

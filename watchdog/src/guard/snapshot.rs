@@ -40,6 +40,8 @@ pub fn take(
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
             may_evict: scheduler_would_act && lingering <= reserve.floor(),
             arriving,
+            left_behind: node.left_behind.get(&resource).copied().unwrap_or_default(),
+            under_way: node.reservations.under_way(resource),
             outside_growth: node.outside.growth(resource, now),
             outside_rate: node.outside.rate(resource),
             users,
@@ -96,6 +98,7 @@ fn usage(
     let unmeasured = Usage {
         job: key,
         amount: 0,
+        stays: job.stays(resource),
         is_fresh: false,
         // The probes' count is the only bound on a job that cannot be measured yet.
         ceiling: Some(job.count(resource)),

@@ -6,8 +6,9 @@
 use std::time::Instant;
 
 use super::effect::{Effect, Read};
+use super::evidence::Reservations;
 use super::input::SiteSurvey;
-use super::plan::{lines, measurements, scans, verdicts};
+use super::plan::{leftovers, lines, measurements, scans, succession, verdicts};
 use super::snapshot::{self, Judgement};
 use super::{Guard, Step, events};
 use crate::model::{
@@ -36,6 +37,7 @@ impl Guard {
     }
 
     pub(super) fn begin_step(&mut self, stopped: Stopped, now: Instant, effects: &mut Vec<Effect>) {
+        let stopped = if self.has_predecessor { Stopped::default() } else { stopped };
         self.rearm_if_due(now, effects);
         let roster = &self.node.roster;
         let has_stranger = stopped.causes().any(|(cgroup, _)| roster.key_of(cgroup).is_none());
@@ -43,6 +45,7 @@ impl Guard {
         if has_stranger || have_exemptions_changed {
             self.discovery.expect_changes();
         }
+        self.node.reservations = Reservations::of(&stopped);
         self.step = Step { stopped: Some(stopped), ..Step::new(now) };
         if self.discovery.listing_is_due(&self.node, now) {
             effects.push(Effect::Read(Read::Cgroups(self.discovery.base.clone())));
@@ -123,9 +126,16 @@ impl Guard {
             self.walks.start_those_due(&mut self.node, &self.policy.shortages, began, effects),
         ];
 
+        if self.has_predecessor && !succession::is_due(&self.node, &self.discovery, began) {
+            return self.end_step_as_an_heir(effects);
+        }
+
         let judgement = self.judge(effects);
         // The new lines must be in place first, or a resumed job stops again at once.
         lines::draw(&mut self.node, &judgement, &self.discovery.base, effects);
+        if std::mem::take(&mut self.has_predecessor) {
+            effects.push(Effect::TakeOver);
+        }
         verdicts::freeze_victims(&self.node, &judgement, effects);
         let names_an_outsider = judgement
             .decisions()
@@ -136,6 +146,17 @@ impl Guard {
             Some(read) => effects.push(Effect::Read(read)),
             None => self.end_step(LargestProcesses::default(), now, effects),
         }
+    }
+
+    fn end_step_as_an_heir(&mut self, effects: &mut Vec<Effect>) {
+        let partitions = self.node.partitions.list.iter().map(|partition| &partition.filesystem);
+        let lines = Box::new(lines::counting_only(partitions, self.node.gate_is_live));
+        effects.push(Effect::DrawNodeLines {
+            lines,
+            base: self.discovery.base.clone(),
+            may_brake: false,
+        });
+        self.cadence.take_busy_step(self.step.began);
     }
 
     fn judge(&mut self, effects: &mut Vec<Effect>) -> Judgement {
@@ -168,11 +189,18 @@ impl Guard {
                 let named = processes.of_jobs.remove(&verdict.job).unwrap_or_default();
                 cases
                     .extend(verdicts::pass(node, supply, decision, verdict, named, began, effects));
+                leftovers::note(
+                    node,
+                    verdict.job,
+                    processes.leftovers.remove(&verdict.job),
+                    effects,
+                );
             }
         }
         self.paused_cgroups.pause_and_resume(node, &judgement, began, now, effects);
         let is_space_on_its_way = judgement.is_space_on_its_way();
         node.decisions = judgement.into_decisions();
+        leftovers::forget_unless_they_matter(node);
 
         let ad = self.health.machine_ad(node, &self.discovery, began);
         self.escalation.press(node, &self.discovery, ad, began, effects);
@@ -188,7 +216,7 @@ impl Guard {
 
     /// Whatever starts after this service must find the partitions guarded, if they can be known.
     fn report_alive(&self, effects: &mut Vec<Effect>) {
-        if self.discovery.has_surveyed() {
+        if self.discovery.has_surveyed() && !self.has_predecessor {
             effects.push(Effect::ReportAlive);
         }
     }

@@ -97,3 +97,17 @@ pub fn find_bases(base: &Base) -> Vec<Cgroup> {
     }
     found
 }
+
+/// Among those that are no deeper than a job's own can be.
+pub fn find(id: CgroupId) -> Option<Cgroup> {
+    let mut pending = Vec::from_iter(Cgroup::at(Path::new(CGROUP_ROOT)));
+    while let Some(cgroup) = pending.pop() {
+        if cgroup.id == id {
+            return Some(cgroup);
+        }
+        if cgroup.level() < MAX_JOB_LEVEL {
+            pending.extend(cgroup.children().unwrap_or_default());
+        }
+    }
+    None
+}

@@ -1,9 +1,14 @@
 //! Reads what is really in use, from cgroupfs, procfs and the filesystems.
 
 pub mod cgroup;
+pub mod confinements;
 mod figures;
+mod file_record;
 pub mod filesystem;
 pub mod job_cgroups;
 pub mod job_memory;
 pub mod node_memory;
 pub mod scratch;
+pub mod shared_memory;
+
+pub use file_record::FileRecord;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use watchdog_ebpf::Extent;
 
-use super::{Bytes, LargestFew};
+use super::{Bytes, LargestFew, Leftovers};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NodeMemory {
@@ -18,6 +18,15 @@ pub struct NodeMemory {
     pub held: u64,
     /// The kernel keeps this much free, which `gauge` allows for.
     pub low_watermark: Bytes,
+}
+
+/// A cgroup above the jobs that has a `memory.max`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Confinement {
+    pub cgroup: PathBuf,
+    pub limit: Bytes,
+    /// What it can still take before the OOM killer runs in it.
+    pub headroom: u64,
 }
 
 /// What only swap or a kill could free. Between the bounds lie the pages that the job has given up
@@ -94,6 +103,10 @@ pub struct DiskUse {
     pub bytes: u64,
     pub inodes: u64,
     pub largest: LargestFew,
+    /// The part of those that has a name outside the scratch directory.
+    pub stays: Leftovers,
+    /// How many were found only by looking outside it.
+    pub inodes_outside: u64,
     /// The files that were sought, by inode number. `None` if two had it, as on btrfs they can.
     pub sighted: BTreeMap<u64, Option<Extent>>,
 }

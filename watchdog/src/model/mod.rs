@@ -6,6 +6,7 @@ mod figure;
 mod finding;
 mod job;
 mod largest;
+mod leftovers;
 mod machine_ad;
 mod measurements;
 mod moment;
@@ -23,15 +24,17 @@ pub use figure::Figure;
 pub use finding::{Finding, Severity};
 pub use job::{Claim, JobKey, JobState, SlotName, ThrottleStage};
 pub use largest::{Largest, LargestFew};
+pub use leftovers::{Leftover, Leftovers};
 pub use machine_ad::{Health, LastVerdict, MachineAd, RecentVerdicts, Room};
 pub use measurements::{
-    DiskUse, Filesystem, FilesystemKind, Level, MemoryScan, MemoryUse, NodeMemory, Paging, Space,
+    Confinement, DiskUse, Filesystem, FilesystemKind, Level, MemoryScan, MemoryUse, NodeMemory,
+    Paging, Space,
 };
 pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
 pub use readings::{
-    ActivityReading, CgroupListing, ExecuteDirectory, JobReadings, LargestProcesses, MemoryReading,
-    MountId, NodeReading, Stopped, WalkId, WalkReport, WalkRequest,
+    ActivityReading, Answer, CgroupListing, ExecuteDirectory, JobReadings, LargestProcesses,
+    MemoryReading, MountId, NodeReading, Stopped, WalkId, WalkReport, WalkRequest,
 };
 pub use reason::Reason;
 pub use scheduling::{Census, InheritedOrder, Order, Provision, SchedulerProfile, Site};

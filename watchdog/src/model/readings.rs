@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use watchdog_ebpf::{Call, Counts, NodeCounts};
 
 use super::{
-    Cgroup, CgroupId, DiskUse, Filesystem, FilesystemKind, JobKey, Largest, LargestFew, MemoryUse,
-    NodeMemory, Paging, Resource, Space,
+    Cgroup, CgroupId, Confinement, DiskUse, Filesystem, FilesystemKind, JobKey, Largest,
+    LargestFew, Leftovers, MemoryUse, NodeMemory, Paging, Resource, Space,
 };
 
 /// What the probes have stopped, or are about to.
@@ -20,6 +20,18 @@ pub struct Stopped {
     pub processes: Vec<(CgroupId, Resource)>,
     /// The calls that are held at the gate, by thread.
     pub calls: Vec<(u32, Call)>,
+    /// What the huge calls that have been let through may yet take.
+    pub under_way: BTreeMap<Resource, u64>,
+    /// As they were just before those were listed, for their sums of reservations.
+    pub counts_before: Box<NodeCounts>,
+}
+
+/// What a held call is told, if it does not get its pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// It goes through the gate anew.
+    AskAgain,
+    NoSpace,
 }
 
 impl Stopped {
@@ -44,6 +56,7 @@ pub struct NodeReading {
     /// One for each partition, unless it could not be measured.
     pub spaces: Vec<Option<Space>>,
     pub memory: NodeMemory,
+    pub confinements: Vec<Confinement>,
 }
 
 /// What a step needs beyond the node's own figures. Each list is in the order of the request.
@@ -75,6 +88,8 @@ pub struct MemoryReading {
 #[derive(Debug, Default)]
 pub struct LargestProcesses {
     pub of_jobs: BTreeMap<JobKey, LargestFew>,
+    /// The shared memory that would outlast each of those jobs.
+    pub leftovers: BTreeMap<JobKey, Leftovers>,
     pub outside: Option<Largest>,
 }
 
@@ -103,6 +118,8 @@ pub struct WalkRequest {
     pub filesystem: FilesystemKind,
     /// As in `Filesystem`.
     pub device: u32,
+    /// Whether it also measures the files that the job has made elsewhere on the partition.
+    pub looks_outside: bool,
     /// Up to this figure, blocks that files share may count in full. `None` if there can be none.
     pub clones_matter_above: Option<u64>,
     /// All that the probes have counted for the job.

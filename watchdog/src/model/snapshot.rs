@@ -1,6 +1,6 @@
 //! What the policy is told, and what it answers. Amounts are bytes, or inodes for inodes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 use std::time::Duration;
 
@@ -92,6 +92,10 @@ pub struct Supply {
     pub may_evict: bool,
     /// Held by jobs that are on their way out.
     pub arriving: u64,
+    /// Made by the victims of this shortage, and not freed by their end.
+    pub left_behind: u64,
+    /// Yet to be taken by huge calls that have been let through. It is never grounds for a verdict.
+    pub under_way: u64,
     /// How much use outside the jobs grew in the last minute.
     pub outside_growth: u64,
     /// By how much a second that use grows steadily.
@@ -116,6 +120,8 @@ pub struct Usage {
     pub job: JobKey,
     /// The least that it was when it was last measured.
     pub amount: u64,
+    /// The part of that which ending the job would not free.
+    pub stays: u64,
     /// Only a fresh amount may convict.
     pub is_fresh: bool,
     /// The most that it can be by now, if anything is known to bound it.
@@ -148,6 +154,20 @@ impl Terms {
         self.allowance.min(self.limit.unwrap_or(u64::MAX))
     }
 
+    /// The request with the usual tenth on top, but without the share that comes with its cores.
+    pub fn bare_allowance(&self) -> u64 {
+        if self.requested == 0 {
+            self.allowance
+        } else {
+            self.requested.saturating_add(self.requested / 10)
+        }
+    }
+
+    /// The same, with `ration` as its limit if that is lower.
+    pub fn rationed(self, ration: Option<u64>) -> Self {
+        Self { limit: self.limit.into_iter().chain(ration).min(), ..self }
+    }
+
     /// Within this much of its limit by the counts, a job is frozen until it has been measured.
     pub fn margin_of_limit(&self) -> u64 {
         self.limit.map_or(0, |limit| limit / 8)
@@ -167,6 +187,8 @@ impl Terms {
 pub struct Pause {
     pub lasted: Duration,
     pub ask: Ask,
+    /// The most that any one of its held calls would add.
+    pub largest_call: u64,
 }
 
 /// What the calls held at the gate would add.
@@ -266,6 +288,7 @@ pub enum Alarm {
     OutsideGrowth,
     /// The floor is reached, and evicting every job would not end the shortage.
     BeyondTheJobs,
+    LeftBehind,
     PauseExpired,
 }
 
@@ -296,6 +319,14 @@ pub struct Decision {
     pub freed: BTreeSet<JobKey>,
     /// Their pauses ran out with no exact figure, so their limits do not brake them until there is one.
     pub unlimited: BTreeSet<JobKey>,
+    /// For each freed job, the use past which it is held after all.
+    pub rations: BTreeMap<JobKey, u64>,
+    /// What the held calls that now get their pass may take.
+    pub let_through: u64,
+    /// There is room for one of their held calls, but not for all.
+    pub one_call_only: Vec<JobKey>,
+    /// Their pauses ran out with calls held that ask for more than there is.
+    pub cannot_fit: Vec<JobKey>,
     pub waiting: Vec<Waiting>,
     pub alarms: Vec<Alarm>,
     /// Past `max_time_over`. A verdict on one of them waits for a fresh measurement.

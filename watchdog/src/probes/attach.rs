@@ -1,26 +1,44 @@
 //! Attaches the hooks of one capability: those of the first candidate that the kernel takes whole.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::Program;
-use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::links::FdLink;
 use aya::{Btf, Ebpf};
 use tracing::debug;
 
 use super::capabilities::{Candidate, Capability, Hook};
-use super::overrides;
+use super::major_faults::{self, FaultCounters};
+use super::{overrides, syscall};
+
+/// A program runs while its link is open or pinned.
+pub enum Link {
+    Trace(FdLink),
+    Override(OwnedFd),
+}
+
+impl Link {
+    /// Returns it, still open.
+    pub fn pin(self, path: &Path) -> Result<Self> {
+        match self {
+            Self::Trace(link) => Ok(Self::Trace(link.pin(path)?.into())),
+            Self::Override(link) => syscall::pin(link.as_fd(), path).map(|()| Self::Override(link)),
+        }
+    }
+}
 
 pub struct Attacher<'a> {
     pub object: &'a [u8],
     pub ebpf: &'a mut Ebpf,
+    pub fault_counters: &'a mut FaultCounters,
     pub btf: &'a Btf,
     pub has_registers: bool,
 }
 
 impl Attacher<'_> {
-    /// Returns the links that aya does not keep itself.
-    pub fn attach(&mut self, capability: &Capability) -> Result<Vec<OwnedFd>> {
+    pub fn attach(&mut self, capability: &Capability) -> Result<Vec<Link>> {
         let mut error = anyhow!("this kernel is too old for each of its hooks");
         for candidate in capability.candidates {
             if candidate.needs_registers && !self.has_registers {
@@ -35,16 +53,18 @@ impl Attacher<'_> {
         Err(error.context(format!("without {}, {}", capability.name, capability.without_it)))
     }
 
-    fn attach_all(&mut self, candidate: &Candidate) -> Result<Vec<OwnedFd>> {
+    fn attach_all(&mut self, candidate: &Candidate) -> Result<Vec<Link>> {
         let refusal = |at| format!("this kernel does not take the probe on {at}");
         let mut links = Vec::new();
         for hook in candidate.hooks {
             debug!("attaching {hook:?}");
             match *hook {
-                Hook::Trace { program, at } => self.trace(program, at).context(refusal(at))?,
+                Hook::Trace { program, at } => {
+                    links.push(Link::Trace(self.trace(program, at).context(refusal(at))?))
+                }
                 Hook::Override { program, at } => {
                     let link = overrides::attach(self.object, self.ebpf, self.btf, program, at);
-                    links.push(link.context(refusal(at))?);
+                    links.push(Link::Override(link.context(refusal(at))?));
                 }
                 Hook::MajorFaults => self.count_major_faults()?,
             }
@@ -52,38 +72,30 @@ impl Attacher<'_> {
         Ok(links)
     }
 
-    fn trace(&mut self, name: &str, at: &str) -> Result<()> {
-        match self.ebpf.program_mut(name) {
+    fn trace(&mut self, name: &str, at: &str) -> Result<FdLink> {
+        Ok(match self.ebpf.program_mut(name) {
             Some(Program::FEntry(program)) => {
                 program.load(at, self.btf)?;
-                program.attach()?;
+                let link = program.attach()?;
+                program.take_link(link)?.into()
             }
             Some(Program::FExit(program)) => {
                 program.load(at, self.btf)?;
-                program.attach()?;
+                let link = program.attach()?;
+                program.take_link(link)?.into()
             }
             Some(Program::BtfTracePoint(program)) => {
                 program.load(at, self.btf)?;
-                program.attach()?;
+                let link = program.attach()?;
+                program.take_link(link)?.into()
             }
             _ => bail!("the eBPF object has no program {name}"),
-        }
-        Ok(())
+        })
     }
 
     fn count_major_faults(&mut self) -> Result<()> {
-        let Some(Program::PerfEvent(program)) = self.ebpf.program_mut("major_faults") else {
-            bail!("the eBPF object has no program major_faults");
-        };
-        let event = PerfEventConfig::Software(SoftwareEvent::PageFaultsMaj);
-        program.load()?;
-        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
-            let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-            program
-                .attach(event, scope, SamplePolicy::Period(1), false)
-                .with_context(|| format!("counting page faults on CPU {cpu}"))?;
-        }
-        Ok(())
+        major_faults::program(self.ebpf)?.load()?;
+        self.fault_counters.follow_the_cpus(self.ebpf)
     }
 
     /// Unloading a program that was never loaded fails, and leaves it as wanted.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, MapData};
+use aya::maps::{Array, HashMap, IterableMap, MapData};
 use nix::time::ClockId;
 use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines};
 
@@ -33,6 +33,10 @@ impl Counters {
             node_lines: take_map(ebpf, ".data.lines")?,
             generation: 0,
         })
+    }
+
+    pub(super) fn lines_map(&self) -> &MapData {
+        self.node_lines.map()
     }
 
     pub fn node(&self) -> Result<NodeCounts> {

@@ -7,11 +7,13 @@ mod counters;
 mod events;
 mod files;
 mod layout;
+mod major_faults;
 mod overrides;
+pub mod pins;
 mod stops;
+mod syscall;
 
 use std::fs;
-use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapError};
@@ -19,12 +21,14 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use tracing::{debug, warn};
 use watchdog_ebpf::KernelLayout;
 
-use attach::Attacher;
+use attach::{Attacher, Link};
 use capabilities::Role;
 pub use counters::Counters;
 pub use events::{Events, News};
 pub use files::MadeFiles;
-pub use stops::{Alerts, Calls, Stops};
+use major_faults::FaultCounters;
+use pins::PinnedProbes;
+pub use stops::{Alerts, Calls, PauseMaps, Reservations, Stops};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 
@@ -48,24 +52,41 @@ impl Kernel {
     }
 }
 
-/// No link is pinned, so the brakes go when this is dropped or the daemon dies.
+/// Unless it has been pinned, the brakes go when this is dropped or the daemon dies.
 pub struct Attachment {
-    _programs: Ebpf,
-    gate: Vec<OwnedFd>,
+    programs: Ebpf,
+    links: Vec<Link>,
+    fault_counters: FaultCounters,
+    gate_is_live: bool,
     pub gate_error: Option<String>,
 }
 
-/// Where the probes note whom they have stopped.
+/// Where the probes note whom they have stopped, and who made which file.
 #[derive(PartialEq, Eq)]
 pub enum Notes {
-    /// For `release` to find.
+    /// For `release` and the next daemon to find.
     Pinned,
     Private,
 }
 
 impl Attachment {
     pub fn gate_is_live(&self) -> bool {
-        !self.gate.is_empty()
+        self.gate_is_live
+    }
+
+    /// The probes then go on with their last lines, whatever becomes of this process.
+    pub fn pin(&mut self, counters: &Counters) -> Result<()> {
+        let pinned = PinnedProbes::create(counters.lines_map())?;
+        let links = std::mem::take(&mut self.links).into_iter().enumerate();
+        let links = links.map(|(index, link)| link.pin(&pinned.place_for(index)));
+        self.links = links.collect::<Result<_>>().context("pinning the probes")?;
+        Ok(())
+    }
+
+    pub fn follow_the_cpus(&mut self) {
+        if let Err(error) = self.fault_counters.follow_the_cpus(&mut self.programs) {
+            debug!("{error:#}");
+        }
     }
 }
 
@@ -73,9 +94,7 @@ pub struct Probes {
     pub attachment: Attachment,
     pub counters: Counters,
     pub events: Events,
-    pub alerts: Alerts,
-    pub stops: Stops,
-    pub calls: Calls,
+    pub pause_maps: PauseMaps,
     pub made_files: MadeFiles,
 }
 
@@ -85,36 +104,60 @@ impl Probes {
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("LAYOUT", &kernel.layout, true);
         if notes == Notes::Pinned {
-            loader.map_pin_path("STOPS", stops::prepare_pin()?);
+            pins::make_room()?;
+            for (map, pin) in pins::FILE_RECORD.into_iter().chain([pins::STOPS]) {
+                loader.map_pin_path(map, pins::path_of(pin));
+            }
         }
         let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
         let has_registers = kernel.layout.shows_registers != 0;
-        let mut attacher =
-            Attacher { object: OBJECT, ebpf: &mut ebpf, btf: &kernel.btf, has_registers };
-        let mut attach_all = |role| -> Result<Vec<OwnedFd>> {
+        let mut fault_counters = FaultCounters::default();
+        let mut attacher = Attacher {
+            object: OBJECT,
+            ebpf: &mut ebpf,
+            fault_counters: &mut fault_counters,
+            btf: &kernel.btf,
+            has_registers,
+        };
+        let mut attach_all = |role| -> Result<Vec<Link>> {
             let mut links = Vec::new();
             for capability in capabilities::ALL.iter().filter(|listed| listed.role == role) {
                 links.extend(attacher.attach(capability)?);
             }
             Ok(links)
         };
-        attach_all(Role::Essential)?;
-        if let Err(error) = attach_all(Role::Optional) {
-            warn!("{error:#}");
+        let mut links = attach_all(Role::Essential)?;
+        match attach_all(Role::Optional) {
+            Ok(optional) => links.extend(optional),
+            Err(error) => warn!("{error:#}"),
         }
         let gate = if wants_gate { attach_all(Role::Gate) } else { Ok(Vec::new()) };
         let gate_error = gate.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(error) = &gate_error {
             warn!("there is no gate: {error}");
         }
+        let gate_is_live = gate.as_ref().is_ok_and(|links| !links.is_empty());
+        links.extend(gate.into_iter().flatten());
         Ok(Self {
             counters: Counters::take(&mut ebpf)?,
             events: Events::take(&mut ebpf)?,
-            alerts: Alerts(take_map(&mut ebpf, "ALERTS")?),
-            stops: Stops(take_map(&mut ebpf, "STOPS")?),
-            calls: Calls(take_map(&mut ebpf, "CALLS")?),
-            made_files: MadeFiles(take_map(&mut ebpf, "FILES")?),
-            attachment: Attachment { _programs: ebpf, gate: gate.unwrap_or_default(), gate_error },
+            pause_maps: PauseMaps {
+                alerts: Alerts(take_map(&mut ebpf, "ALERTS")?),
+                stops: Stops(take_map(&mut ebpf, "STOPS")?),
+                calls: Calls(take_map(&mut ebpf, "CALLS")?),
+                reservations: Reservations(take_map(&mut ebpf, "RESERVATIONS")?),
+            },
+            made_files: MadeFiles([
+                take_map(&mut ebpf, "LARGE_FILES")?,
+                take_map(&mut ebpf, "FILES")?,
+            ]),
+            attachment: Attachment {
+                programs: ebpf,
+                links,
+                fault_counters,
+                gate_is_live,
+                gate_error,
+            },
         })
     }
 }

@@ -4,15 +4,16 @@
 //! program, it runs whether or not `bpf` is in the `lsm=` boot option.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
 use aya_obj::btf::{Btf, BtfKind};
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
-use nix::libc;
+use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
+
+use super::syscall;
 
 /// The program runs while the link is open.
 pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf, program: &str, at: &str) -> Result<OwnedFd> {
@@ -45,7 +46,7 @@ fn descriptor(map: &Map) -> Option<RawFd> {
 }
 
 fn link(name: &str, code: &[bpf_insn], target: u32) -> io::Result<OwnedFd> {
-    let program = bpf(bpf_cmd::BPF_PROG_LOAD, |request| {
+    let program = syscall::open(bpf_cmd::BPF_PROG_LOAD, |request| {
         // SAFETY: every member of the union is plain integers, and all start out zero.
         let load = unsafe { &mut request.__bindgen_anon_3 };
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
@@ -58,21 +59,7 @@ fn link(name: &str, code: &[bpf_insn], target: u32) -> io::Result<OwnedFd> {
             *into = byte as _;
         }
     })?;
-    bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |request| {
+    syscall::open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |request| {
         request.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
     })
-}
-
-/// For the commands that return a descriptor.
-fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    // SAFETY: the union is plain integers, for which zero is valid.
-    let mut request: bpf_attr = unsafe { std::mem::zeroed() };
-    fill(&mut request);
-    let size = size_of::<bpf_attr>();
-    // SAFETY: the kernel checks every address in the request, and only reads from them.
-    match unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut request, size) } {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) }),
-    }
 }

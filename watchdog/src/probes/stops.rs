@@ -2,16 +2,26 @@
 //! calls that they hold.
 
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, Map, MapData};
-use nix::mount::{MsFlags, mount};
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use watchdog_ebpf::{Alert, Call, CallState, Effect, Growth, Place, Stop, StopKey, Target};
+use watchdog_ebpf::{
+    Alert, Call, CallState, Effect, Growth, Place, Reservation, Stop, StopKey, Target,
+};
 
-const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
-const PIN: &str = "/sys/fs/bpf/condor-watchdog/stops_v1";
+use super::pins;
+
+const BPF_EXIST: u64 = 2;
+
+/// The maps through which a pause begins and ends.
+pub struct PauseMaps {
+    pub alerts: Alerts,
+    pub stops: Stops,
+    pub calls: Calls,
+    pub reservations: Reservations,
+}
+
+pub struct Reservations(pub(super) HashMap<MapData, u32, Reservation>);
 
 /// Pinned, so that it outlives the daemon.
 pub struct Stops(pub(super) HashMap<MapData, StopKey, Stop>);
@@ -20,23 +30,14 @@ pub struct Alerts(pub(super) HashMap<MapData, Alert, u8>);
 
 pub struct Calls(pub(super) HashMap<MapData, u32, Call>);
 
-pub(super) fn prepare_pin() -> Result<&'static Path> {
-    if statfs(BPF_FILESYSTEM)?.filesystem_type() != BPF_FS_MAGIC {
-        mount(Some("bpf"), BPF_FILESYSTEM, Some("bpf"), MsFlags::empty(), Some("mode=700"))
-            .with_context(|| format!("mounting {BPF_FILESYSTEM}"))?;
-    }
-    let pin = Path::new(PIN);
-    fs::create_dir_all(pin.with_file_name("")).with_context(|| format!("making room for {PIN}"))?;
-    Ok(pin)
-}
-
 impl Stops {
     /// `None` if no daemon has run since boot.
     pub fn pinned() -> Result<Option<Self>> {
-        if !fs::exists(PIN).with_context(|| format!("looking for {PIN}"))? {
+        let pin = pins::path_of(pins::STOPS.1);
+        if !fs::exists(&pin).with_context(|| format!("looking for {}", pin.display()))? {
             return Ok(None);
         }
-        let map = MapData::from_pin(PIN).with_context(|| format!("opening {PIN}"))?;
+        let map = MapData::from_pin(&pin).with_context(|| format!("opening {}", pin.display()))?;
         Ok(Some(Self(Map::HashMap(map).try_into()?)))
     }
 
@@ -61,14 +62,34 @@ impl Alerts {
     }
 }
 
+impl Reservations {
+    /// By thread.
+    pub fn list(&self) -> Vec<(u32, Reservation)> {
+        self.0.iter().flatten().collect()
+    }
+
+    pub fn insert(&mut self, thread: u32, reservation: Reservation) -> Result<()> {
+        Ok(self.0.insert(thread, reservation, 0)?)
+    }
+
+    /// Leaves a newer one of the same thread alone.
+    pub fn retire(&mut self, thread: u32, reservation: Reservation) {
+        if self.0.get(&thread, 0).is_ok_and(|present| present == reservation) {
+            // The thread may have ended since.
+            let _ = self.0.remove(&thread);
+        }
+    }
+}
+
 impl Calls {
     /// By thread.
     pub fn list(&self) -> Vec<(u32, Call)> {
         self.0.iter().flatten().collect()
     }
 
-    pub fn pass(&mut self, thread: u32, call: Call) -> Result<()> {
-        Ok(self.0.insert(thread, Call { state: CallState::PASSED, ..call }, 0)?)
+    /// Fails if the thread has ended, and so taken its entry along.
+    pub fn answer(&mut self, thread: u32, call: Call, state: CallState) -> Result<()> {
+        Ok(self.0.insert(thread, Call { state, ..call }, BPF_EXIST)?)
     }
 
     /// A mark that matches no call, to see whether a probe takes it away.
@@ -85,10 +106,5 @@ impl Calls {
             target,
         };
         Ok(self.0.insert(thread, call, 0)?)
-    }
-
-    pub fn remove(&mut self, thread: u32) {
-        // The thread removes its own entry with its next large call.
-        let _ = self.0.remove(&thread);
     }
 }

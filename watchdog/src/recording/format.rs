@@ -77,6 +77,10 @@ pub struct SupplyFacts {
     pub is_thrashing: bool,
     pub may_evict: bool,
     pub arriving: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_behind: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub under_way: u64,
     pub outside_growth: u64,
     pub outside_rate: f64,
     #[serde(default, skip_serializing_if = "Changes::is_empty")]
@@ -87,6 +91,8 @@ pub struct SupplyFacts {
 #[serde(default)]
 pub struct UseFacts {
     amount: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    stays: u64,
     /// If it is not the amount. `NO_CEILING` stands for none.
     #[serde(skip_serializing_if = "is_default")]
     ceiling: Option<u64>,
@@ -118,6 +124,9 @@ struct PauseFacts {
     lasted_ns: u64,
     asks_at_least: u64,
     asks_at_most: u64,
+    /// If it is not `asks_at_most`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    largest_call: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -199,13 +208,15 @@ impl Request {
 
 impl UseFacts {
     pub fn of(usage: &Usage) -> Self {
-        let pause = |Pause { lasted, ask }| PauseFacts {
+        let pause = |Pause { lasted, ask, largest_call }| PauseFacts {
             lasted_ns: lasted.as_nanos() as u64,
             asks_at_least: ask.at_least,
             asks_at_most: ask.at_most,
+            largest_call: Some(largest_call).filter(|&largest| largest != ask.at_most),
         };
         Self {
             amount: usage.amount,
+            stays: usage.stays,
             ceiling: Some(usage.ceiling.unwrap_or(NO_CEILING))
                 .filter(|&ceiling| ceiling != usage.amount),
             is_fresh: usage.is_fresh,
@@ -225,10 +236,12 @@ impl UseFacts {
         let pause = |it: PauseFacts| Pause {
             lasted: Duration::from_nanos(it.lasted_ns),
             ask: Ask { at_least: it.asks_at_least, at_most: it.asks_at_most },
+            largest_call: it.largest_call.unwrap_or(it.asks_at_most),
         };
         Usage {
             job,
             amount: self.amount,
+            stays: self.stays,
             is_fresh: self.is_fresh,
             ceiling: Some(self.ceiling.unwrap_or(self.amount))
                 .filter(|&ceiling| ceiling != NO_CEILING),

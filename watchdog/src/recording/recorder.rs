@@ -92,6 +92,8 @@ impl Written {
             is_thrashing: supply.is_thrashing,
             may_evict: supply.may_evict,
             arriving: supply.arriving,
+            left_behind: supply.left_behind,
+            under_way: supply.under_way,
             outside_growth: supply.outside_growth,
             outside_rate: supply.outside_rate,
             users: changes(self.users.entry(supply.resource).or_default(), users),

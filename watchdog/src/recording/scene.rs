@@ -91,6 +91,8 @@ impl Scene {
                 is_thrashing: facts.is_thrashing,
                 may_evict: facts.may_evict,
                 arriving: facts.arriving,
+                left_behind: facts.left_behind,
+                under_way: facts.under_way,
                 outside_growth: facts.outside_growth,
                 outside_rate: facts.outside_rate,
                 users: users.map(usage).collect(),

@@ -51,6 +51,7 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
         let headroom = TOTAL.0.saturating_sub(rates.iter().map(used).sum());
         let capacity = Capacity::of(TOTAL.0, reserve, 0);
         let usage = |(job, rate)| Usage {
+            stays: 0,
             job: JobKey(job),
             amount: used(rate),
             is_fresh: reserve.is_near(headroom) || config.memory.job_limit.is_some(),

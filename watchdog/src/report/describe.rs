@@ -6,7 +6,7 @@ use watchdog_ebpf::Counts;
 
 use super::status::{Activity, JobStatus, ResourceStatus, Status, UseStatus};
 use crate::guard::{Guard, Job, Node};
-use crate::model::{Outlook, Resource};
+use crate::model::{Outlook, Resource, Text};
 
 pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Status {
     let node = guard.node();
@@ -45,6 +45,10 @@ pub fn resources(guard: &Guard) -> Vec<ResourceStatus> {
                 .partition(resource)
                 .map(|partition| partition.filesystem.path.display().to_string()),
             headroom: level.free,
+            limited_by: node
+                .binding_limit()
+                .filter(|_| resource == Resource::Memory)
+                .map(|confinement| Text::new(confinement.cgroup.as_os_str().as_encoded_bytes())),
             reserve: reserve.0,
             floor: reserve.floor(),
             short: guard.is_short(resource),

@@ -31,6 +31,8 @@ pub struct ResourceStatus {
     pub resource: String,
     pub path: Option<String>,
     pub headroom: u64,
+    /// The cgroup whose `memory.max` leaves less than the node does.
+    pub limited_by: Option<Text>,
     pub reserve: u64,
     pub floor: u64,
     pub short: bool,

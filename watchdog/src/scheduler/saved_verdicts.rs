@@ -19,6 +19,7 @@ struct Note {
     passed: Duration,
 }
 
+#[derive(Default)]
 pub struct SavedVerdicts(Vec<Note>);
 
 fn path() -> PathBuf {
@@ -30,9 +31,9 @@ fn since_boot() -> Duration {
 }
 
 impl SavedVerdicts {
-    pub fn open() -> Self {
-        let notes = fs::read(path()).ok().and_then(|text| serde_json::from_slice(&text).ok());
-        Self(notes.unwrap_or_default())
+    /// The error is an alarm.
+    pub fn open() -> Result<Self, String> {
+        Ok(Self(state::load(&path())?.unwrap_or_default()))
     }
 
     pub fn inherited(&self) -> Vec<InheritedOrder> {

@@ -1,6 +1,7 @@
 //! The guest's disks, users and pool, which outlast a scenario.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -102,8 +103,28 @@ impl Machine {
         self.format("execute", "/scratch", options)
     }
 
+    /// On an image that takes room only for the filesystem's own records.
+    pub fn format_execute_as_sparse(&mut self, gib: u64) -> Result<()> {
+        self.spare_watchdog = None;
+        self.stop_pool()?;
+        let image = Path::new("/var/tmp/sparse.img");
+        sh(&format!(
+            "modprobe loop; ! mountpoint -q /scratch || umount /scratch
+             rm -f {image:?}; truncate -s {gib}G {image:?}"
+        ))?;
+        let options = match self.filesystem {
+            Filesystem::Ext4 => "-T largefile4 -J size=64",
+            Filesystem::Xfs => "-l size=64m",
+            Filesystem::Btrfs => "",
+        };
+        self.format_device(image, "/scratch", options)
+    }
+
     pub fn format(&self, serial: &str, at: &str, options: &str) -> Result<()> {
-        let device = disk(serial)?;
+        self.format_device(&disk(serial)?, at, options)
+    }
+
+    fn format_device(&self, device: &Path, at: &str, options: &str) -> Result<()> {
         let (kind, flags) = match self.filesystem {
             Filesystem::Ext4 => ("ext4", "-F"),
             Filesystem::Xfs => ("xfs", "-f"),

@@ -4,6 +4,7 @@ mod checksums;
 mod disk;
 mod memory;
 mod one_write;
+mod rare_writes;
 mod refusals;
 mod tricks;
 
@@ -162,6 +163,14 @@ impl Job {
                 thread::sleep(10 * BEAT);
                 Ok(())
             }),
+            "append-by-call-flag" => rare_writes::append_by_call_flag(),
+            "preallocate-backwards" => rare_writes::preallocate_backwards(),
+            "zero-ranges" => rare_writes::zero_ranges(),
+            "write-backwards" => rare_writes::write_backwards(),
+            "send-file" => rare_writes::send_file(),
+            "write-nameless" => rare_writes::write_nameless(),
+            "die-at-the-gate" => tricks::die_at_the_gate(count()?),
+            "sysv-fill" => tricks::fill_a_sysv_segment(size()?),
             "plant-traps" => tricks::plant_traps(),
             "descend" => tricks::descend(count()?),
             "forge-ads" => tricks::forge_ads(),

@@ -1,10 +1,14 @@
-//! What a job can leave in its scratch directory to mislead whoever looks there.
+//! What a job can leave behind, in its scratch directory or in the kernel, to mislead the guard.
 
 use std::os::unix::fs::symlink;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
 use watchdog_tests::MIB;
 
 use crate::disk;
@@ -31,6 +35,35 @@ pub fn forge_ads() -> Result<()> {
     for ad in [".job.ad", ".machine.ad"].map(|name| format!("{directory}/{name}")) {
         fs::remove_file(&ad)?;
         fs::write(ad, "RequestDisk = 999999999\nDisk = 999999999\nCpus = 64\nJobId = \"1.0\"\n")?;
+    }
+    Ok(())
+}
+
+/// Has one child after another make a huge call, and kills each while the gate holds it.
+pub fn die_at_the_gate(count: u64) -> Result<()> {
+    let file = disk::create("allocated")?;
+    for _ in 0..count {
+        // SAFETY: there is no other thread.
+        let ForkResult::Parent { child } = (unsafe { fork() })? else {
+            std::process::exit(disk::fallocate(&file, 100_000 * MIB).is_err().into());
+        };
+        let status = waitpid(child, Some(WaitPidFlag::WUNTRACED))?;
+        ensure!(matches!(status, WaitStatus::Stopped(..)), "the call was not held: {status:?}");
+        kill(child, Signal::SIGKILL)?;
+        waitpid(child, None)?;
+    }
+    Ok(())
+}
+
+pub fn fill_a_sysv_segment(size: u64) -> Result<()> {
+    // SAFETY: the segment is new, and has `size` bytes.
+    unsafe {
+        let start =
+            libc::shmat(libc::shmget(libc::IPC_PRIVATE, size as usize, 0o600), std::ptr::null(), 0);
+        ensure!(start as isize != -1, std::io::Error::last_os_error());
+        (0..size as usize)
+            .step_by(4096)
+            .for_each(|at| start.cast::<u8>().add(at).write_volatile(1));
     }
     Ok(())
 }

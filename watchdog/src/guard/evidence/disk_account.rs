@@ -25,6 +25,7 @@ const REST_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// A scratch directory vanishes a moment before its job is known to have ended.
 const FAILURE_IS_NEWS_AFTER: Duration = Duration::from_secs(10);
 const TRIFLE: Bytes = Bytes::mib(4);
+const FEW_FILES: u64 = 256;
 /// Small writes can be this far ahead of their count, in the probes' batches.
 const UNCOUNTED: Bytes = Bytes::mib(1);
 
@@ -44,6 +45,7 @@ pub type UnclaimedCounts = Rc<BTreeMap<CgroupId, Counts>>;
 struct Walk {
     id: WalkId,
     begun: Instant,
+    looks_outside: bool,
     /// These two are as of that time.
     counts: Counts,
     unclaimed: UnclaimedCounts,
@@ -81,6 +83,9 @@ pub struct DiskAccount {
     basis: Option<Basis>,
     running: Option<Walk>,
     failures: Option<Failures>,
+    /// The probes' counts when a walk last looked outside the scratch directory in vain. `None` if
+    /// there may be something to find.
+    nothing_outside_at: Option<Counts>,
     /// As of the last step.
     pub need: Need,
     /// The partition has grown by more than the probes counted for its jobs.
@@ -105,6 +110,7 @@ impl DiskAccount {
             basis: None,
             running: None,
             failures: None,
+            nothing_outside_at: None,
             need: Need::Routine,
             is_suspect: false,
             trouble_since: None,
@@ -116,7 +122,7 @@ impl DiskAccount {
     /// For a job whose counts start again from zero.
     pub fn restart_counts(&mut self) {
         self.walks().for_each(|walk| walk.counts = Counts::ZERO);
-        (self.running, self.is_suspect) = (None, true);
+        (self.running, self.nothing_outside_at, self.is_suspect) = (None, None, true);
     }
 
     /// For a cgroup that has turned out to be the job's. What it wrote before a walk began is in that
@@ -247,14 +253,34 @@ impl DiskAccount {
         }
     }
 
+    /// For a job that the probes have followed from its start.
+    pub fn rule_out_earlier_files(&mut self) {
+        self.nothing_outside_at = Some(Counts::ZERO);
+    }
+
+    /// Looking reads the probes' whole record of files, so it waits until the job has written
+    /// enough to matter against `line`.
+    pub fn should_look_outside(&self, counts: &Counts, line: u64) -> bool {
+        let Some(then) = self.nothing_outside_at else { return true };
+        let (bytes, files) =
+            if self.need == Need::Verdict { (0, 0) } else { (line / 16, FEW_FILES) };
+        counts.written > then.written + bytes || counts.files > then.files + files
+    }
+
+    pub fn stays(&self, resource: Resource) -> u64 {
+        let Some(DiskUse { stays, .. }) = self.figure.found() else { return 0 };
+        if let Resource::Inodes(_) = resource { stays.count } else { stays.bytes }
+    }
+
     pub fn start_walk(
         &mut self,
         id: WalkId,
         counts: Counts,
         unclaimed: UnclaimedCounts,
+        looks_outside: bool,
         now: Instant,
     ) {
-        self.running = Some(Walk { id, begun: now, counts, unclaimed });
+        self.running = Some(Walk { id, begun: now, looks_outside, counts, unclaimed });
         self.is_suspect = false;
     }
 
@@ -270,6 +296,9 @@ impl DiskAccount {
         let begun = walk.begun;
         match report {
             WalkReport::Complete(found) => {
+                if walk.looks_outside {
+                    self.nothing_outside_at = (found.inodes_outside == 0).then_some(walk.counts);
+                }
                 self.adopt(walk, Figure::Complete { found, begun }, now);
             }
             WalkReport::Progress(found) | WalkReport::CutShort(found) if self.is_news(&found) => {

@@ -171,6 +171,11 @@ impl Partition {
         };
     }
 
+    pub fn follow_its_size(&mut self, settings: &config::Disk) {
+        let total = Bytes(self.space.bytes.total);
+        self.reserve = settings.reserve_of(total).unwrap_or(Reserve(total.0 / 2));
+    }
+
     pub fn level(&self, resource: Resource) -> (Level, Reserve) {
         let Space { bytes, inodes } = self.space;
         if let Resource::Inodes(_) = resource {

@@ -10,7 +10,7 @@ use super::paused::Paused;
 use crate::guard::evidence::{
     DiskAccount, History, Holding, MemoryAccount, Rates, Slope, Trend, count_of,
 };
-use crate::model::{Claim, JobState, LargestFew, MemoryReading, Order, Resource, Text};
+use crate::model::{Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Resource, Text};
 
 /// Verdicts on other jobs wait no longer than this for a new job's request.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
@@ -33,6 +33,8 @@ pub struct Job {
     pub counts: Counts,
     pub rates: Rates,
     pub memory: Box<MemoryAccount>,
+    /// The shared memory that will outlast it. This is known only of a victim.
+    pub memory_that_stays: u64,
     pub disk: Option<Box<DiskAccount>>,
     /// Its scratch directory is on a volume of its own, and cannot fill a partition.
     pub has_own_volume: bool,
@@ -56,6 +58,7 @@ impl Job {
             counts: Counts::ZERO,
             rates: Rates::new(now),
             memory: Box::new(MemoryAccount::new(first_trend(is_adopted, now))),
+            memory_that_stays: 0,
             disk: None,
             has_own_volume: false,
             slopes: Default::default(),
@@ -164,6 +167,9 @@ impl Job {
         let trend = || first_trend(self.is_adopted, self.first_seen);
         let scratch = self.claim.as_ref().and_then(|claim| claim.scratch.clone());
         self.disk = scratch.map(|scratch| Box::new(DiskAccount::new(scratch, partition, trend)));
+        if let Some(disk) = self.disk.as_mut().filter(|_| !self.is_adopted) {
+            disk.rule_out_earlier_files();
+        }
     }
 
     pub fn resources(&self) -> [Option<Resource>; 3] {
@@ -186,6 +192,18 @@ impl Job {
             Resource::Memory => self.memory.amount(),
             _ => self.disk_on(resource)?.amount(resource),
         }
+    }
+
+    /// The part of that which its end does not free.
+    pub fn stays(&self, resource: Resource) -> u64 {
+        match resource {
+            Resource::Memory => self.memory_that_stays,
+            _ => self.disk_on(resource).map_or(0, |disk| disk.stays(resource)),
+        }
+    }
+
+    pub fn files_that_stay(&self) -> Option<&Leftovers> {
+        Some(&self.disk.as_ref()?.figure().found()?.stays)
     }
 
     pub fn largest_files(&self) -> Option<&LargestFew> {
@@ -215,7 +233,8 @@ impl Job {
 
     /// What the node can count on getting back. Of a job that was never measured, that is nothing.
     pub fn arriving(&self, resource: Resource, now: Instant) -> u64 {
-        self.life.arriving(resource, self.amount(resource), now).unwrap_or_default()
+        let held = self.life.arriving(resource, self.amount(resource), now);
+        held.unwrap_or_default().saturating_sub(self.stays(resource))
     }
 
     /// What it is known to hold still, although it is on its way out.

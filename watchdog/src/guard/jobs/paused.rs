@@ -64,7 +64,11 @@ impl Paused {
     }
 
     pub fn on(&self, resource: Resource, now: Instant) -> Option<Pause> {
-        let pause = || Pause { lasted: now - self.since, ask: self.ask(resource) };
+        let pause = || Pause {
+            lasted: now - self.since,
+            ask: self.ask(resource),
+            largest_call: self.calls_on(resource).map(|call| call.growth.at_most).fold(0, u64::max),
+        };
         self.resources.contains(&resource).then(pause)
     }
 
@@ -82,7 +86,12 @@ impl Paused {
         self.calls_on(Resource::Disk(partition)).map(|call| call.place.number).collect()
     }
 
+    pub fn calls_by_thread(&self, resource: Resource) -> impl Iterator<Item = (u32, Call)> {
+        let calls = self.calls.iter().map(|(thread, call)| (*thread, *call));
+        calls.filter(move |(_, call)| Resource::from(call.target) == resource)
+    }
+
     fn calls_on(&self, resource: Resource) -> impl Iterator<Item = Call> {
-        self.calls.values().copied().filter(move |call| Resource::from(call.target) == resource)
+        self.calls_by_thread(resource).map(|(_, call)| call)
     }
 }

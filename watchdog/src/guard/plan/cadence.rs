@@ -105,7 +105,8 @@ impl Cadence {
             any_pause || node.resources().into_iter().any(|resource| node.is_tight(resource));
         // The space of a victim that is only reported never arrives.
         let awaits_space = is_space_on_its_way && node.enforces();
-        let tick = if any_pause || awaits_space || self.has_moved(node) {
+        let is_moving = node.reservations.are_any_under_way() || self.has_moved(node);
+        let tick = if any_pause || awaits_space || is_moving {
             BUSY_TICK
         } else if is_pressing || is_troubled || has_timers(node) {
             USUAL_TICK
@@ -126,6 +127,12 @@ impl Cadence {
             glance_at: began + USUAL_TICK,
             has_news: false,
         };
+    }
+
+    /// For a step that decided nothing.
+    pub fn take_busy_step(&mut self, began: Instant) {
+        (self.stepped, self.step_at, self.glance_at) =
+            (began, began + BUSY_TICK, began + USUAL_TICK);
     }
 
     fn has_moved(&self, node: &Node) -> bool {

@@ -62,25 +62,25 @@ fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
         held: node.memory.held,
         ..counting_only(partitions, node.gate_is_live)
     };
-    for (supply, _) in &judgement.0 {
+    for (supply, decision) in &judgement.0 {
         match supply.resource {
-            Resource::Memory => lines.memory = for_memory(node, supply),
+            Resource::Memory => lines.memory = for_memory(node, supply, decision),
             Resource::Disk(index) => {
                 let written = node.partitions.list[index].counts.written;
-                lines.partitions[index].written = for_partition(node, supply, written);
+                lines.partitions[index].written = for_partition(node, supply, decision, written);
                 lines.at_floor |= u32::from(supply.headroom <= supply.reserve.floor());
             }
             Resource::Inodes(index) => {
                 let files = node.partitions.list[index].counts.files;
-                lines.partitions[index].files = for_partition(node, supply, files);
+                lines.partitions[index].files = for_partition(node, supply, decision, files);
             }
         }
     }
     lines
 }
 
-fn for_memory(node: &Node, supply: &Supply) -> SupplyLines {
-    let (reserve, available) = (supply.reserve, node.memory.available.0);
+fn for_memory(node: &Node, supply: &Supply, decision: &Decision) -> SupplyLines {
+    let (reserve, available) = (supply.reserve, node.available_memory());
     // The brake never comes so early that the policy would not yet call the node short.
     let early = FREE_MEMORY_STEP.0.min(reserve.0 / 16);
     let budget = Budget::for_node(supply.headroom, reserve);
@@ -93,17 +93,27 @@ fn for_memory(node: &Node, supply: &Supply) -> SupplyLines {
         lines: Budget { soft, hard, hard_lead, ..budget }.lines_from(level),
         soft_lead: lead_within(reserve.0 / 8 - early),
         last: level + available as i64 - (reserve.floor() / 2) as i64,
-        has_grace: has_grace(node).into(),
+        ..common(node, supply, decision, level)
     }
 }
 
-fn for_partition(node: &Node, supply: &Supply, count: u64) -> SupplyLines {
+fn for_partition(node: &Node, supply: &Supply, decision: &Decision, count: u64) -> SupplyLines {
     SupplyLines {
         lines: Budget::for_node(supply.headroom, supply.reserve).lines_from(count as i64),
         soft_lead: lead_within(supply.reserve.0 / 8),
         // A stop is better than the error of a full partition.
         last: count.saturating_add(supply.headroom) as i64 - (supply.reserve.floor() / 8) as i64,
+        ..common(node, supply, decision, count as i64)
+    }
+}
+
+fn common(node: &Node, supply: &Supply, decision: &Decision, level: i64) -> SupplyLines {
+    let reserved = node.reservations.ever(supply.resource);
+    SupplyLines {
         has_grace: has_grace(node).into(),
+        under_way: (supply.under_way + decision.let_through) as i64,
+        level_less_reserved: level.wrapping_sub(reserved as i64),
+        ..SupplyLines::NEVER
     }
 }
 
@@ -119,10 +129,16 @@ fn for_job(node: &Node, key: JobKey, job: &Job, own: &Counts, judgement: &Judgem
         let Some(mut terms) = node.terms(job, resource).filter(|_| !job.life.is_reported()) else {
             return Budget::SPENT;
         };
-        if judgement.decisions().any(|(on, decision)| on == resource && is_let_go(key, decision)) {
-            terms.limit = None;
+        let decision = judgement.decisions().find(|(on, _)| *on == resource).map(|(_, it)| it);
+        let ration = decision.and_then(|decision| decision.rations.get(&key).copied());
+        terms = terms.rationed(ration);
+        terms.limit.take_if(|_| decision.is_some_and(|decision| is_let_go(key, decision)));
+        let mut budget = Budget::for_job(resource, used, &terms);
+        if let Some(ration) = ration {
+            // Not even the alert for a ration may pause a job within its request.
+            budget.hard_lead = budget.hard_lead.min((ration - terms.bare_allowance()) as i64);
         }
-        Budget::for_job(resource, used, &terms)
+        budget
     };
     // The probes compare this cgroup's count alone, so what the others have counted comes off.
     let start = |resource, count_then: u64| {

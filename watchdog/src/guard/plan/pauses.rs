@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::answers;
 use crate::guard::effect::Effect;
 use crate::guard::events;
 use crate::guard::jobs::{Job, Paused, Roster, ThrottleChange};
@@ -15,7 +16,6 @@ const FREEZE_AFTER: Duration = Duration::from_millis(50);
 /// A parent that has seen its child stop may not have run yet when the child is resumed.
 const PARENTS_WATCHED_FOR: Duration = Duration::from_secs(5);
 const PARENTS_WOKEN_EVERY: Duration = Duration::from_millis(500);
-const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 /// The cgroups in which there is something to undo. Each is resumed unless its job stays paused,
 /// so none is left behind when it changes hands, or turns out to be no job's.
@@ -24,7 +24,6 @@ pub struct PausedCgroups {
     /// `None` once that has been followed up for long enough.
     last_resumed: Option<Instant>,
     parents_woken: Instant,
-    swept: Instant,
 }
 
 /// Why a job stays paused. The gravest reason that applies counts.
@@ -39,7 +38,7 @@ enum Ground {
 
 impl PausedCgroups {
     pub fn new(now: Instant) -> Self {
-        Self { cgroups: BTreeSet::new(), last_resumed: None, parents_woken: now, swept: now }
+        Self { cgroups: BTreeSet::new(), last_resumed: None, parents_woken: now }
     }
 
     /// Returns the jobs that were running until now.
@@ -131,16 +130,15 @@ impl PausedCgroups {
         if !to_resume.is_empty() {
             self.last_resumed = Some(now);
         }
+        for (key, paused) in &resumed {
+            answers::for_job(*key, paused, judgement, effects);
+        }
         effects.extend(to_resume.into_iter().map(Effect::Resume));
         for (key, paused) in resumed {
             effects.push(events::resume(node, &node.roster.jobs[&key], &paused, now).into());
         }
         for job in node.roster.jobs.values_mut().filter(|job| job.cgroups.is_empty()) {
             job.paused = None;
-        }
-        if now - self.swept > SWEEP_EVERY {
-            self.swept = now;
-            effects.push(Effect::SweepGate);
         }
     }
 

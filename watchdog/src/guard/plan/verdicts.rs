@@ -20,7 +20,7 @@ pub fn freeze_victims(node: &Node, judgement: &Judgement, effects: &mut Vec<Effe
     }
 }
 
-/// A reason for memory names the job's largest process.
+/// A reason for memory names the job's largest process, and an alarm its shared memory.
 pub fn processes_to_name(
     node: &Node,
     judgement: &Judgement,
@@ -30,7 +30,8 @@ pub fn processes_to_name(
     let of_jobs: Vec<_> = on_memory
         .flat_map(|(_, decision)| &decision.verdicts)
         .filter_map(|verdict| {
-            Some((verdict.job, node.roster.jobs.get(&verdict.job)?.cgroups.list()))
+            let job = node.roster.jobs.get(&verdict.job)?;
+            Some((verdict.job, job.cgroups.list(), job.claim.as_ref()?.started))
         })
         .collect();
     let outside_of = names_an_outsider.then(|| {

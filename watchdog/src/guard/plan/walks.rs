@@ -137,20 +137,22 @@ impl Walks {
     }
 
     fn start(&mut self, node: &mut Node, key: JobKey, now: Instant, effects: &mut Vec<Effect>) {
-        let clones_matter_above =
-            node.roster.jobs.get(&key).and_then(|job| clones_matter_above(node, job));
+        let Some(job) = node.roster.jobs.get(&key) else { return };
+        let (clones_matter_above, looks_outside) =
+            (clones_matter_above(node, job), looks_outside(node, job));
         let Some(job) = node.roster.jobs.get_mut(&key) else { return };
         let Some(disk) = &mut job.disk else { return };
         effects.extend(disk.running_walk().map(Effect::AbandonWalk));
         self.started += 1;
         let id = WalkId { job: key, serial: self.started };
-        disk.start_walk(id, job.counts, self.unclaimed.clone(), now);
+        disk.start_walk(id, job.counts, self.unclaimed.clone(), looks_outside, now);
         let filesystem = &node.partitions.list[disk.partition].filesystem;
         effects.push(Effect::StartWalk(WalkRequest {
             id,
             scratch: disk.path.clone(),
             filesystem: filesystem.kind.clone(),
             device: filesystem.device,
+            looks_outside,
             clones_matter_above,
             written: job.counts.written,
             cgroups: job.cgroups.list(),
@@ -161,6 +163,12 @@ impl Walks {
                 .unwrap_or_default(),
         }));
     }
+}
+
+fn looks_outside(node: &Node, job: &Job) -> bool {
+    let Some(disk) = &job.disk else { return false };
+    let terms = node.terms(job, Resource::Disk(disk.partition));
+    disk.should_look_outside(&job.counts, terms.map_or(0, |terms| terms.nearest_line()))
 }
 
 /// With less than this, clones and all, a job is far from its lines and from any verdict.

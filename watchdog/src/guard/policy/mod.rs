@@ -7,10 +7,13 @@ pub mod grounds;
 mod overstays;
 mod pace;
 mod pauses;
+mod rations;
 mod shortages;
 mod table;
 mod victims;
 
+#[cfg(test)]
+mod escape_stories;
 #[cfg(test)]
 mod site_stories;
 #[cfg(test)]
@@ -97,7 +100,7 @@ impl Policy {
         let supply = &*without(supply, condemned);
         decision.outlook = self.forecaster.look_ahead(supply, time, self.rules.warn_ahead);
         decision.closes_admission = is_short || is_crowded || decision.outlook.has_leaking_job;
-        self.pauses.review(supply, self.rules.max_pause, &mut decision);
+        self.pauses.review(supply, self.rules.max_pause, &mut shortage.rations, &mut decision);
         decision
     }
 }
@@ -116,10 +119,17 @@ fn judge(
         without(supply, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
     };
     let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(supply));
+    let mut has_no_other_cure = rest.is_settled && rest.arriving == 0;
     match table::first_match(&rest, time, decision.is_short, shortage) {
         table::Outcome::Nothing => {}
         table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
-        table::Outcome::Preempt(cause, jobs) => rest = sentence(cause, jobs),
+        table::Outcome::Preempt(cause, jobs) => {
+            (rest, has_no_other_cure) = (sentence(cause, jobs), false)
+        }
+    }
+    if decision.is_short {
+        shortage.rations.follow(&rest);
+        rest = sentence(Cause::Shortage, shortage.rations.spent(&rest, has_no_other_cure));
     }
     if !decision.alarms.contains(&Alarm::OutsideGrowth) {
         sentence(Cause::TimeOver, overstays::chosen(&rest, &decision.overstayers));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::rations::Rations;
 use crate::model::{Reserve, Resource};
 
 /// What is remembered of a resource from the start of a shortage to its end.
@@ -12,6 +13,7 @@ pub struct Shortage {
     pub at_floor_since: Option<Duration>,
     /// The shortage is put down to something outside the jobs, until their use passes this.
     pub jobs_excused_up_to: Option<u64>,
+    pub rations: Rations,
 }
 
 #[derive(Default)]

@@ -18,6 +18,7 @@ pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
     Usage {
         job: JobKey(key),
         amount,
+        stays: 0,
         is_fresh: true,
         ceiling: Some(amount),
         is_awaited: false,
@@ -41,14 +42,18 @@ impl Usage {
         self
     }
 
-    fn paused(self, seconds: u64) -> Self {
-        let pause = Pause { lasted: Duration::from_secs(seconds), ask: self.ask() };
+    pub fn paused(self, seconds: u64) -> Self {
+        let pause = Pause {
+            lasted: Duration::from_secs(seconds),
+            ask: self.ask(),
+            largest_call: self.ask().at_most,
+        };
         Self { pause: Some(pause), ..self }
     }
 
-    fn asking(self, amount: u64) -> Self {
+    pub fn asking(self, amount: u64) -> Self {
         let ask = Ask { at_least: amount, at_most: amount };
-        Self { pause: Some(Pause { lasted: Duration::ZERO, ask }), ..self }
+        Self { pause: Some(Pause { lasted: Duration::ZERO, ask, largest_call: amount }), ..self }
     }
 }
 
@@ -61,6 +66,8 @@ pub fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Supply {
         is_thrashing: false,
         may_evict: true,
         arriving: 0,
+        left_behind: 0,
+        under_way: 0,
         outside_growth: 0,
         outside_rate: 0.0,
         users: users.into(),
@@ -215,7 +222,8 @@ fn a_gated_call_counts_as_use_and_against_headroom() {
         victims(&after(&[node(5000, [job(1, 0, 100).asking(4900), neighbour.clone()])])),
         [1]
     );
-    assert_eq!(after(&[node(5000, [job(1, 0, 100).asking(4000), neighbour])]), Decision::default());
+    let cleared = Decision { let_through: 4000, ..Decision::default() };
+    assert_eq!(after(&[node(5000, [job(1, 0, 100).asking(4000), neighbour])]), cleared);
 }
 
 #[test]
@@ -243,7 +251,11 @@ fn a_pause_that_runs_out_frees_that_job_alone_until_recovery() {
     let later =
         |headroom| after(&[expired.clone(), node(headroom, [unknown(1, 0), unknown(2, 15)])]);
     assert_eq!(later(300).keep_paused, [JobKey(2)]);
-    assert_eq!([500, 600].map(|headroom| later(headroom).freed.len()), [1, 0]);
+    let short_again = |headroom| {
+        let between = node(headroom, [unknown(1, 0)]);
+        after(&[expired.clone(), between, node(300, [unknown(1, 0)])]).freed.len()
+    };
+    assert_eq!([500, 600].map(short_again), [1, 0]);
 }
 
 #[test]

@@ -37,23 +37,31 @@ pub fn first_match(
         return Outcome::Nothing;
     }
 
-    if outside_grew_more(supply) {
+    let leeway = supply.reserve.floor().min(supply.headroom / 2);
+    let with_calls = total_use(supply).saturating_add(asked);
+    if is_short && supply.left_behind >= lacking {
+        let excused = *shortage.jobs_excused_up_to.get_or_insert(total_use(supply) + leeway);
+        if with_calls <= excused {
+            return Outcome::Alarm(Alarm::LeftBehind);
+        }
+    } else if outside_grew_more(supply) {
         // What looks like outside growth may be a job's that has yet to be measured.
         if supply.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
             return Outcome::Nothing;
         }
-        let leeway = supply.reserve.floor().min(supply.headroom / 2);
         shortage.jobs_excused_up_to = Some(total_use(supply) + leeway);
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
     // The cause does not change just because the minute has passed.
-    let with_calls = total_use(supply).saturating_add(asked);
     if shortage.jobs_excused_up_to.is_some_and(|excused| with_calls <= excused) {
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
 
     let (cause, chosen) = if is_short {
-        (Cause::Shortage, victims::shortest_prefix(&over, lacking))
+        (
+            Cause::Shortage,
+            victims::shortest_prefix(&over, lacking.saturating_sub(supply.left_behind).max(1)),
+        )
     } else {
         // Nobody knows how much is lacking, so one job at a time, and not for a trifle.
         let floor = supply.reserve.floor();

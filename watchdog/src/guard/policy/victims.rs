@@ -62,18 +62,19 @@ pub fn fewest_losing_least(supply: &Supply, mut lacking: u64) -> Option<Vec<JobK
     let work = |user: &Usage| user.terms.map(|terms| terms.run_time * terms.cores);
     let mut by_size: Vec<_> =
         supply.users.iter().filter(|user| user.terms.is_some() && user.is_fresh).collect();
-    by_size.sort_by_key(|user| Reverse(user.amount));
-    let sum = |users: &[&Usage]| users.iter().map(|user| user.amount).sum::<u64>();
+    let frees = |user: &Usage| user.amount.saturating_sub(user.stays);
+    by_size.sort_by_key(|user| Reverse(frees(user)));
+    let sum = |users: &[&Usage]| users.iter().map(|user| frees(user)).sum::<u64>();
     let count = (0..=by_size.len()).find(|&count| sum(&by_size[..count]) >= lacking)?;
 
     let mut chosen = Vec::new();
     for further in (0..count).rev() {
         // A job will do if the largest of the others can make up the rest.
         let rest = sum(&by_size[..further]);
-        let will_do = |at: &usize| *at < further || by_size[*at].amount + rest >= lacking;
+        let will_do = |at: &usize| *at < further || frees(by_size[*at]) + rest >= lacking;
         let at = (0..by_size.len()).filter(will_do).min_by_key(|&at| work(by_size[at]))?;
         let user = by_size.remove(at);
-        lacking = lacking.saturating_sub(user.amount);
+        lacking = lacking.saturating_sub(frees(user));
         chosen.push(user.job);
     }
     Some(chosen)

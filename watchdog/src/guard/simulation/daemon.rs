@@ -97,6 +97,7 @@ impl Daemon<'_> {
             base: scheduler::base(),
             gate_is_live: true,
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
+            has_predecessor: false,
             is_recorded: false,
         };
         (self.guard, self.wake_at) = (Some(Guard::new(setup, self.now()).unwrap()), self.now());
@@ -253,6 +254,7 @@ impl Daemon<'_> {
         let pages = self.world.pages();
         Box::new(NodeReading {
             clock: SystemTime::UNIX_EPOCH + Duration::from_millis(self.world.time),
+            confinements: Vec::new(),
             counts: self.world.kernel.counts,
             spaces: (0..partitions)
                 .map(|index| Some(scheduler::space(&self.world, index)))

@@ -1,13 +1,17 @@
-//! Goes through a job's scratch directory, trusting nothing in it.
+//! Goes through a job's scratch directory, trusting nothing in it, and through the files that the
+//! job has made elsewhere on the partition.
 
 mod clones;
+mod handles;
 mod links;
 mod tally;
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::fs;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -18,8 +22,10 @@ use rustix::fs::{
 use rustix::io::Errno;
 use tracing::debug;
 
+use crate::measure::FileRecord;
 use crate::measure::cgroup::CgroupFiles;
 use crate::model::{Cgroup, DiskUse, WalkReport, WalkRequest};
+use handles::Opener;
 use tally::Tally;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -29,31 +35,46 @@ const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
 const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::MNT_ID);
 
 struct Walk<'a> {
+    request: &'a WalkRequest,
+    record: &'a dyn FileRecord,
     root: Statx,
+    /// The generations of the job's own files that have not been met yet, by inode number.
+    unmet: HashMap<u64, u32>,
     tally: Tally<'a>,
     /// Why something that may be the job's was left out.
     omission: Option<Errno>,
 }
 
-/// Calls `report` every second, and gives up when that returns false. `was_made_by_the_job` takes
-/// an inode number.
+/// Calls `report` every second, and gives up when that returns false.
 pub fn walk(
     request: &WalkRequest,
-    was_made_by_the_job: &dyn Fn(u64) -> bool,
+    record: &dyn FileRecord,
     mut report: impl FnMut(DiskUse) -> bool,
 ) -> WalkReport {
     let path = &request.scratch;
     let mut pass = |looks_for_clones| -> rustix::io::Result<Walk> {
         let top = openat(CWD, path, DIRECTORY, Mode::empty())?;
         let mut walk = Walk {
+            request,
+            record,
             root: statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?,
-            tally: Tally::new(request, was_made_by_the_job, looks_for_clones),
+            unmet: HashMap::new(),
+            tally: Tally::new(request, record, looks_for_clones),
             omission: None,
         };
+        if request.looks_outside {
+            let own = record.own_files(request.device, &request.cgroups);
+            let own = own.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
+            walk.unmet = walk.unless_omitted(own).unwrap_or_default();
+        }
         for pid in request.cgroups.iter().flat_map(Cgroup::processes) {
             walk.add_deleted_files(pid);
         }
-        walk.add_tree(top, &mut report);
+        let top = Rc::new(top);
+        walk.add_tree(top.clone(), &mut report);
+        if walk.omission.is_none() && !walk.tally.must_look_for_clones() {
+            walk.add_unmet_files(&top);
+        }
         Ok(walk)
     };
     // Looking for clones is slow, so the walk begins again with it only once it has found much.
@@ -75,9 +96,9 @@ pub fn walk(
 }
 
 impl Walk<'_> {
-    fn add_tree(&mut self, top: OwnedFd, mut report: impl FnMut(DiskUse) -> bool) {
+    fn add_tree(&mut self, top: Rc<OwnedFd>, mut report: impl FnMut(DiskUse) -> bool) {
         // A directory stays open only while it has children pending, so depth costs no descriptors.
-        let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(Rc::new(top), c".".into())];
+        let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(top, c".".into())];
         let mut reported = Instant::now();
         while let Some((parent, name)) = pending.pop() {
             let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
@@ -126,6 +147,7 @@ impl Walk<'_> {
         if file.stx_mnt_id != self.root.stx_mnt_id {
             return None;
         }
+        self.unmet.remove(&file.stx_ino);
         let handle = || {
             openat(
                 directory,
@@ -144,15 +166,51 @@ impl Walk<'_> {
         for link in listings.into_iter().flatten().flatten().flatten().map(|entry| entry.path()) {
             let Ok(file) = statx(CWD, &link, CACHED, WANTED) else { continue };
             let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
-            // The owner tells the job's own files from a shared one that it merely reads.
-            let is_own = file.stx_uid == self.root.stx_uid && device(&file) == device(&self.root);
-            if file.stx_nlink == 0 && is_own {
+            if file.stx_nlink == 0 && device(&file) == device(&self.root) && self.is_own(&file, pid)
+            {
+                self.unmet.remove(&file.stx_ino);
                 let path = fs::read_link(&link).unwrap_or_default();
                 let handle = || openat(CWD, &link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
                 let added =
                     self.tally.add(&file, path.file_name().unwrap_or_default().as_bytes(), handle);
                 self.unless_omitted(added);
             }
+        }
+    }
+
+    /// Tells the job's own file from a shared one that it merely reads. Where the record does not
+    /// know, the owner decides.
+    fn is_own(&self, file: &Statx, pid: i32) -> bool {
+        let WalkRequest { device, cgroups, .. } = self.request;
+        self.record.was_made_by(*device, file.stx_ino, cgroups).unwrap_or_else(|| {
+            let process = fs::metadata(format!("/proc/{pid}"));
+            file.stx_uid == self.root.stx_uid || process.is_ok_and(|it| it.uid() == file.stx_uid)
+        })
+    }
+
+    /// These are outside the scratch directory, or deleted and reached through another mount.
+    fn add_unmet_files(&mut self, top: &OwnedFd) {
+        let Some(opener) = Opener::on(top) else { return };
+        let path_of = |file: &OwnedFd| {
+            fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default()
+        };
+        let scratch = path_of(top);
+        for (number, generation) in std::mem::take(&mut self.unmet) {
+            let found = opener.open(number, generation).and_then(|handle| {
+                Ok((statx(&handle, c"", CACHED | AtFlags::EMPTY_PATH, WANTED)?, handle))
+            });
+            let Some((file, handle)) = self.unless_omitted(found) else { continue };
+            self.tally.note_a_find_outside();
+            let path = path_of(&handle);
+            let (name, handle) =
+                (path.as_os_str().as_bytes(), || rustix::io::fcntl_dupfd_cloexec(&handle, 0));
+            // A file that was moved during the walk can still be inside.
+            let added = if file.stx_nlink == 0 || path.starts_with(&scratch) {
+                self.tally.add(&file, name, handle)
+            } else {
+                self.tally.add_outside(&file, name, handle)
+            };
+            self.unless_omitted(added);
         }
     }
 }
@@ -164,22 +222,38 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::model::{FilesystemKind, JobKey, WalkId};
+    use crate::model::{CgroupId, FilesystemKind, JobKey, WalkId};
 
     const MIB: usize = 1 << 20;
+
+    const JOB: CgroupId = CgroupId(0);
+
+    /// It knows one file at most.
+    struct Made(Option<u64>);
+
+    impl FileRecord for Made {
+        fn maker_of(&self, _: u32, number: u64) -> Option<CgroupId> {
+            (Some(number) == self.0).then_some(JOB)
+        }
+
+        fn own_files(&self, _: u32, _: &[Cgroup]) -> std::io::Result<HashMap<u64, u32>> {
+            Ok(HashMap::new())
+        }
+    }
 
     fn report_on(scratch: &Path, made_by_the_job: Option<u64>) -> WalkReport {
         let request = WalkRequest {
             device: 0,
+            looks_outside: false,
             clones_matter_above: None,
             written: 0,
             id: WalkId { job: JobKey(1), serial: 1 },
             scratch: scratch.into(),
             filesystem: FilesystemKind::Plain,
-            cgroups: Vec::new(),
+            cgroups: vec![Cgroup { id: JOB, path: "/nowhere".into() }],
             sought: BTreeSet::new(),
         };
-        walk(&request, &|number| Some(number) == made_by_the_job, |_| true)
+        walk(&request, &Made(made_by_the_job), |_| true)
     }
 
     fn use_of(scratch: &Path) -> DiskUse {
@@ -218,6 +292,13 @@ mod tests {
             panic!("it is not complete")
         };
         assert_eq!((found.bytes as usize / MIB, found.inodes), (2, 1));
+        assert_eq!(found.stays.bytes, found.bytes);
+
+        fs::remove_file(&cached).unwrap();
+        let WalkReport::Complete(found) = report_on(&scratch, Some(number)) else {
+            panic!("it is not complete")
+        };
+        assert_eq!((found.bytes as usize / MIB, found.stays.count), (2, 0));
     }
 
     #[test]

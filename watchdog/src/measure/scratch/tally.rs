@@ -1,6 +1,6 @@
 //! Decides how much of each file that a walk meets would be freed by ending the job.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, Statx, openat};
@@ -9,7 +9,8 @@ use watchdog_ebpf::Extent;
 
 use super::clones::SharedRanges;
 use super::links::{FileId, Links, NamesMet};
-use crate::model::{Bytes, DiskUse, FilesystemKind, WalkRequest};
+use crate::measure::FileRecord;
+use crate::model::{Bytes, DiskUse, FilesystemKind, Leftover, WalkRequest};
 
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
 const NOTABLE: u64 = Bytes::mib(1).0;
@@ -20,11 +21,12 @@ nix::ioctl_read!(extended_flags, b'X', 31, [u32; 7]);
 
 pub struct Tally<'a> {
     request: &'a WalkRequest,
-    /// Takes an inode number.
-    was_made_by_the_job: &'a dyn Fn(u64) -> bool,
+    record: &'a dyn FileRecord,
     seen: HashSet<FileId>,
     /// For files with several names that the job is not known to have made.
     names_met: NamesMet,
+    /// For files that it has made: their size, and how many of their names have not been met.
+    names_unmet: HashMap<FileId, (Bytes, u32)>,
     /// `None` if shared blocks are not looked for, and count in full.
     shared: Option<SharedRanges>,
     /// Without the shared blocks.
@@ -34,12 +36,13 @@ pub struct Tally<'a> {
 impl<'a> Tally<'a> {
     pub fn new(
         request: &'a WalkRequest,
-        was_made_by_the_job: &'a dyn Fn(u64) -> bool,
+        record: &'a dyn FileRecord,
         looks_for_clones: bool,
     ) -> Self {
         Self {
             request,
-            was_made_by_the_job,
+            record,
+            names_unmet: HashMap::new(),
             seen: HashSet::new(),
             names_met: NamesMet::default(),
             shared: looks_for_clones.then(SharedRanges::default),
@@ -58,7 +61,39 @@ impl<'a> Tally<'a> {
         // be the job's own only as far as it has written that much.
         let repeated = self.shared.as_ref().map_or(0, SharedRanges::repeated_bytes);
         let own = repeated.min(self.request.written.saturating_sub(self.found.bytes));
-        DiskUse { bytes: self.found.bytes + own, ..self.found.clone() }
+        let mut found = DiskUse { bytes: self.found.bytes + own, ..self.found.clone() };
+        for (&(_, number), &(size, _)) in
+            self.names_unmet.iter().filter(|(_, (_, unmet))| *unmet > 0)
+        {
+            found.stays.add(size, || {
+                Some(self.leftover(b"a file that it has linked outside", number, size))
+            });
+        }
+        found
+    }
+
+    fn leftover(&self, path: &[u8], number: u64, size: Bytes) -> Leftover {
+        // The scratch directory itself will be gone by the time that anyone runs the command.
+        let execute = self.request.scratch.parent().unwrap_or(&self.request.scratch);
+        Leftover::file(path, number, size, &format!("{execute:?}"))
+    }
+
+    pub fn note_a_find_outside(&mut self) {
+        self.found.inodes_outside += 1;
+    }
+
+    /// For a file of the job's own that has no name in the scratch directory.
+    pub fn add_outside(
+        &mut self,
+        file: &Statx,
+        path: &[u8],
+        handle: impl Fn() -> Result<OwnedFd>,
+    ) -> Result<bool> {
+        let size = self.count(file, path, handle)?;
+        let is_directory = FileType::from_raw_mode(file.stx_mode.into()) == FileType::Directory;
+        let leftover = (!is_directory).then(|| self.leftover(path, file.stx_ino, size));
+        self.found.stays.add(size, || leftover);
+        Ok(true)
     }
 
     /// `handle` gives an `O_PATH` descriptor. Returns false if the file has been met before.
@@ -74,7 +109,9 @@ impl<'a> Tally<'a> {
         let is_new = !may_recur || self.seen.insert(id);
         let has_several_names = kind != FileType::Directory && file.stx_nlink > 1;
         let may_be_from_outside = if is_new {
-            has_several_names && !(self.was_made_by_the_job)(file.stx_ino)
+            let WalkRequest { device, cgroups, .. } = self.request;
+            has_several_names
+                && self.record.was_made_by(*device, file.stx_ino, cgroups) != Some(true)
         } else {
             self.names_met.is_following(id)
         };
@@ -83,18 +120,32 @@ impl<'a> Tally<'a> {
             changed: (file.stx_ctime.tv_sec, file.stx_ctime.tv_nsec),
         };
         let counts_now = if may_be_from_outside { self.names_met.meet(id, links) } else { is_new };
-        if !counts_now {
-            return Ok(is_new);
+        if counts_now {
+            let size = self.count(file, name, handle)?;
+            if has_several_names && !may_be_from_outside {
+                self.names_unmet.insert(id, (size, file.stx_nlink));
+            }
         }
-        if kind == FileType::RegularFile {
-            let bytes = self.unshared_bytes(file, || open(&handle()?))?;
-            self.found.bytes += bytes;
-            self.found.largest.offer(name, Bytes(bytes));
-        } else {
-            self.found.bytes += blocks;
+        if let Some((_, unmet)) = self.names_unmet.get_mut(&id) {
+            *unmet = unmet.saturating_sub(1);
         }
-        self.found.inodes += 1;
         Ok(is_new)
+    }
+
+    fn count(
+        &mut self,
+        file: &Statx,
+        name: &[u8],
+        handle: impl Fn() -> Result<OwnedFd>,
+    ) -> Result<Bytes> {
+        let mut size = Bytes(file.stx_blocks * 512);
+        if FileType::from_raw_mode(file.stx_mode.into()) == FileType::RegularFile {
+            size = Bytes(self.unshared_bytes(file, || open(&handle()?))?);
+            self.found.largest.offer(name, size);
+        }
+        self.found.bytes += size.0;
+        self.found.inodes += 1;
+        Ok(size)
     }
 
     fn unshared_bytes(&mut self, file: &Statx, open: impl Fn() -> Result<OwnedFd>) -> Result<u64> {

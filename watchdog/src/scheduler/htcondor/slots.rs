@@ -85,6 +85,11 @@ impl Slot {
         // Both layouts end in the slot's name; the newer one adds `.slice`.
         let ending = format!("_{}", self.name);
         let is_own = |cgroup: &&Cgroup| cgroup.name().trim_end_matches(".slice").ends_with(&ending);
+        // From 24.8, an ssh session runs in a cgroup of the same name without `.slice`.
+        let newest = |is_slice: bool| {
+            let own = cgroups.iter().filter(is_own);
+            own.filter(|cgroup| cgroup.name().ends_with(".slice") == is_slice).map(|it| it.id).max()
+        };
         let short_name = self.name.split('@').next()?;
         // A starter is not told its slot where there is only one.
         let scratch =
@@ -95,7 +100,7 @@ impl Slot {
             owner: self.remote_user.as_ref().map(Text::new),
             group: self.accounting_group.as_ref().map(Text::new),
             slot: SlotName(self.name.clone()),
-            cgroups: Vec::from_iter(cgroups.iter().filter(is_own).map(|cgroup| cgroup.id).max()),
+            cgroups: [true, false].into_iter().filter_map(newest).collect(),
             scratch: scratch.map(|scratch| scratch.path.clone()),
             cores: self.cores().max(1),
             memory: self.memory(),
@@ -137,6 +142,12 @@ mod tests {
         };
         assert_eq!(sizes(|_| "execute".into()), [(4, Bytes::mib(9))]);
         assert_eq!(sizes(|id| id.to_string().into()), [(4, Bytes::mib(9)), (4, Bytes(0))]);
+    }
+
+    #[test]
+    fn the_cgroup_of_an_ssh_session_is_the_jobs_too() {
+        let claims = claims(["_scratch_slot1_1@node.slice", "_scratch_slot1_1@node"]);
+        assert_eq!(claims[0].cgroups, [0, 1].map(CgroupId));
     }
 
     #[test]

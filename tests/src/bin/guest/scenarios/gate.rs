@@ -13,7 +13,6 @@ use super::Scenario;
 use super::health::check_says;
 use super::runaway::Resource;
 use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
-use crate::harm::NO_HARM;
 use crate::machine::{LOGS, Machine, sh};
 use crate::stage::{Spec, Stage, watchdog};
 
@@ -30,7 +29,7 @@ pub const ALL: &[Scenario] = &[
     ("gate_restarts_map_locked", &[MemoryExhausted], |it| {
         restarts(it, Resource::Memory, "map-locked:1200")
     }),
-    ("gate_leaves_the_answer_to_the_kernel", NO_HARM, kernels_own_answer),
+    ("gate_fails_a_call_that_cannot_fit", &[PartitionFull], cannot_fit),
     ("gate_reads_each_kind_of_write", &[OffenderRanOn], each_kind_of_write),
     ("gate_can_be_switched_off", &[PartitionFull], switched_off),
 ];
@@ -67,11 +66,10 @@ fn restarts(machine: &mut Machine, resource: Resource, call: &str) -> Result<()>
     stage.finishes(&job)
 }
 
-fn kernels_own_answer(machine: &mut Machine) -> Result<()> {
+/// Let through, the call would take all that there is before it failed.
+fn cannot_fit(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "max_pause = '3s'")?;
-    // ext4 takes all that there is before it gives up.
-    stage.promises.lowest.disk = 0;
-    let steps = "wait attempt-fallocate:5000 remove:allocated work";
+    let steps = "wait attempt-fallocate:5000 work";
     let job = stage.start(&Spec::new("job", steps).disk(10_000))?;
     let asked = Instant::now();
     job.go();

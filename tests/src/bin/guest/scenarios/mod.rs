@@ -8,6 +8,7 @@ mod compatibility;
 mod condor;
 mod disk;
 mod disk_use;
+mod escapes;
 mod faults;
 mod gate;
 mod health;
@@ -50,6 +51,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         memory_use::ALL,
         disk::ALL,
         disk_use::ALL,
+        escapes::PLAIN,
         gate::ALL,
         asks::ALL,
         innocent::ALL,
@@ -64,6 +66,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         hostile::WITH_HTCONDOR,
         startd::ALL,
         slot_shapes::ALL,
+        escapes::WITH_HTCONDOR,
         real_programs::ALL,
         site::WITH_HTCONDOR,
         compatibility::WITH_HTCONDOR,

@@ -3,10 +3,12 @@
 mod given_back;
 mod programs;
 
-use std::fs;
+use std::fs::{self, File};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nix::fcntl::posix_fallocate;
+use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::pausing::{BALLAST, leave_free};
@@ -53,9 +55,9 @@ fn side_by_side(machine: &mut Machine, programs: &[Program]) -> Result<()> {
     // It is the outside that takes the partition below its floor.
     stage.promises.lowest.disk = 0;
     stage.until("the last runaway's files are gone", |stage| {
-        Ok(stage.headroom()?.disk > 400 << 20)
+        Ok(stage.headroom()?.disk > 400 * MIB)
     })?;
-    leave_free(&stage, 12)?;
+    fill_from_outside(&mut stage)?;
     stage.pass(AT_THE_FLOOR)?;
     fs::remove_file(BALLAST)?;
     each_ends_a_round(&mut stage, &jobs)?;
@@ -65,6 +67,20 @@ fn side_by_side(machine: &mut Machine, programs: &[Program]) -> Result<()> {
         ensure!(is_undisturbed, "{} gave different results: {results:?}", job.name);
     }
     given_back::is_what_was_reported(&mut stage, programs, &jobs)
+}
+
+/// The last of it comes in small steps, as the jobs write and delete meanwhile.
+fn fill_from_outside(stage: &mut Stage) -> Result<()> {
+    nix::unistd::sync();
+    leave_free(stage, 200)?;
+    let ballast = File::options().write(true).open(BALLAST)?;
+    stage.until("the partition is below its floor", |stage| {
+        let excess = stage.headroom()?.disk.saturating_sub(12 * MIB);
+        if excess > MIB {
+            posix_fallocate(&ballast, ballast.metadata()?.len() as i64, excess as i64 / 4)?;
+        }
+        Ok(excess <= MIB)
+    })
 }
 
 fn submit(stage: &mut Stage, program: &Program) -> Result<Job> {

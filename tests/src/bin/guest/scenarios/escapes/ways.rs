@@ -1,0 +1,40 @@
+//! The rarer ways to add blocks to a file are each braked with the daemon stopped.
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use watchdog_tests::MIB;
+
+use crate::machine::{Machine, sh};
+use crate::stage::{DISK_RESERVE, Spec, Stage};
+
+const WAYS: [&str; 6] = [
+    "append-by-call-flag",
+    "preallocate-backwards",
+    "zero-ranges",
+    "write-backwards",
+    "send-file",
+    "write-nameless",
+];
+
+pub fn each_is_braked(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "disk.per_core = '1M'")?;
+    let size = stage.headroom()?.disk / MIB - 160;
+    let honest = stage.start(&Spec::new("honest", &format!("fallocate:{size} work")).disk(size))?;
+    for way in WAYS {
+        let mut try_it = || {
+            stage.until("there is room", |stage| {
+                Ok(sh("sync").and(stage.headroom())?.disk > 150 * MIB)
+            })?;
+            let runaway = stage.start(&Spec::new(way, &format!("wait {way} work")))?;
+            stage.signal_watchdog(Signal::SIGSTOP)?;
+            runaway.go();
+            stage.while_running(&runaway, "is stopped", || runaway.is_stopped())?;
+            let left = stage.headroom()?.disk;
+            ensure!(left >= DISK_RESERVE - 4 * MIB, "it was stopped with {} MiB left", left / MIB);
+            stage.signal_watchdog(Signal::SIGCONT)?;
+            stage.is_held(&runaway, 104, &[]).map(drop)
+        };
+        try_it().context(way)?;
+    }
+    stage.finishes_untouched(&honest)
+}

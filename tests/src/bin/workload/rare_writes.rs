@@ -1,0 +1,73 @@
+//! The rarer ways to add blocks to a file. Each goes on without end.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+
+use anyhow::Result;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::libc;
+use watchdog_tests::MIB;
+
+use crate::disk::{create, fill};
+
+const BLOCK: usize = 128 << 10;
+static DATA: [u8; BLOCK] = [b'x'; BLOCK];
+
+/// Each call names position 0, and the kernel moves it to the end.
+pub fn append_by_call_flag() -> Result<()> {
+    let (file, segment) = (create("out")?, IoSlice::new(&DATA));
+    loop {
+        // SAFETY: `IoSlice` has the layout of `iovec`, and the call only reads from it.
+        let written = unsafe {
+            libc::pwritev2(file.as_raw_fd(), (&raw const segment).cast(), 1, 0, libc::RWF_APPEND)
+        };
+        if written < 0 {
+            return Err(io::Error::last_os_error().into());
+        }
+    }
+}
+
+/// The file stays empty, and soon has more blocks than the next call's range is long.
+pub fn preallocate_backwards() -> Result<()> {
+    for index in 0.. {
+        let file = create(format!("out{index}"))?;
+        for block in (0..256).rev() {
+            let (offset, length) = (block * BLOCK as i64, BLOCK as i64);
+            fallocate(&file, FallocateFlags::FALLOC_FL_KEEP_SIZE, offset, length)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn zero_ranges() -> Result<()> {
+    let file = create("out")?;
+    let zero =
+        |offset| fallocate(&file, FallocateFlags::FALLOC_FL_ZERO_RANGE, offset, BLOCK as i64);
+    Ok((0..).step_by(BLOCK).try_for_each(zero)?)
+}
+
+/// Every write but the first lies before the file's end.
+pub fn write_backwards() -> Result<()> {
+    let file = create("out")?;
+    let mut offsets = (0..4096 * MIB / BLOCK as u64).rev().map(|block| block * BLOCK as u64);
+    Ok(offsets.try_for_each(|offset| file.write_all_at(&DATA, offset))?)
+}
+
+pub fn send_file() -> Result<()> {
+    let (source, target) = (create("source")?, create("out")?);
+    fill(&source, 16 * MIB)?;
+    loop {
+        // SAFETY: both descriptors are open, and the offset outlives the call.
+        let sent =
+            unsafe { libc::sendfile(target.as_raw_fd(), source.as_raw_fd(), &mut 0, 16 << 20) };
+        if sent < 0 && io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+            return Err(io::Error::last_os_error().into());
+        }
+    }
+}
+
+pub fn write_nameless() -> Result<()> {
+    fill(&File::options().write(true).custom_flags(libc::O_TMPFILE).open(".")?, u64::MAX)
+}

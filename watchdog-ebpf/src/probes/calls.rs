@@ -1,0 +1,55 @@
+//! Keeps the running thread's entries for the gate: its call's state, and its reservation.
+
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use watchdog_ebpf::{Call, Reservation, Target};
+
+use crate::jobs::NO_JOB;
+use crate::kernel::current_thread;
+use crate::maps::{self, CALLS, RESERVATIONS, add};
+
+/// For a call that its permission check has to act on.
+#[inline(always)]
+pub fn open(call: &Call) -> Option<()> {
+    CALLS.insert(current_thread(), call, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
+    add(&mut maps::node_counts().open_marks, 1);
+    Some(())
+}
+
+#[inline(always)]
+pub fn close() {
+    add(&mut maps::node_counts().open_marks, 1_u64.wrapping_neg());
+}
+
+/// Whatever its state.
+#[inline(always)]
+pub fn forget() {
+    let Some(call) = maps::call(current_thread()) else { return };
+    // The mark that `check` plants is no job's, and was never counted.
+    if call.state.is_open() && call.job != NO_JOB {
+        close();
+    }
+    let _ = CALLS.remove(current_thread());
+}
+
+/// A call can fail before its permission check. The next one must not be held in its place.
+#[inline(always)]
+pub fn forget_if_open() {
+    if maps::call(current_thread()).is_some_and(|call| call.state.is_open()) {
+        forget();
+    }
+}
+
+#[inline(always)]
+pub fn reserve(target: Target, amount: u64) {
+    // SAFETY: the helper has no preconditions.
+    let reservation = Reservation { amount, target, made_at: unsafe { bpf_ktime_get_ns() } };
+    if RESERVATIONS.insert(current_thread(), reservation, 0).is_err() {
+        maps::count_dropped_entry();
+    }
+}
+
+/// Returns whether there was one.
+#[inline(always)]
+pub fn end_reservation() -> bool {
+    RESERVATIONS.remove(current_thread()).is_ok()
+}

@@ -1,0 +1,104 @@
+//! `release`, and the keeper that runs it once no daemon has lasted for half a minute.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::enforce::{self, Released};
+use crate::probes::pins::PinnedProbes;
+use crate::process;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// With two looks and the release itself, that makes less than 30 s.
+const PATIENCE: Duration = Duration::from_secs(26);
+/// A daemon that has guarded for this long is no longer taken to be crashing.
+const STEADY_AFTER: Duration = Duration::from_secs(10);
+
+pub fn now() -> Result<()> {
+    process::require_root("resuming jobs")?;
+    let released = enforce::release();
+    for alarm in &released.alarms {
+        eprintln!("condor-watchdog: {alarm}");
+    }
+    let Released { processes, settings, .. } = released.unless_failed()?;
+    let report = format!("processes resumed: {processes}, cgroup settings restored: {settings}");
+    Ok(writeln!(io::stdout(), "{report}")?)
+}
+
+/// It also releases as it is stopped, which systemd does when it stops the daemon for good.
+pub async fn when_no_daemon_lasts() -> Result<()> {
+    process::require_root("resuming jobs")?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut watch = Watch::new();
+    // After an upgrade, systemd starts the new program in place of this one.
+    while std::env::current_exe()?.exists() {
+        let is_stopped = tokio::time::timeout(LOOK_EVERY, terminate.recv()).await.is_ok();
+        let (live, orphans): (Vec<_>, Vec<_>) =
+            PinnedProbes::all().into_iter().partition(PinnedProbes::has_a_daemon);
+        let is_overdue = watch.look(live.first().cloned(), !orphans.is_empty(), Instant::now());
+        if live.is_empty() && (is_stopped || (is_overdue && !orphans.is_empty())) {
+            now()?;
+        }
+        if is_stopped {
+            break;
+        }
+    }
+    Ok(())
+}
+
+struct Watch<Daemon> {
+    /// The last one that was seen on guard, and when it first was.
+    last: Option<(Daemon, Instant)>,
+    unsteady_since: Option<Instant>,
+}
+
+impl<Daemon: PartialEq> Watch<Daemon> {
+    fn new() -> Self {
+        Self { last: None, unsteady_since: None }
+    }
+
+    /// Returns whether no daemon has lasted for too long.
+    fn look(&mut self, on_guard: Option<Daemon>, has_one_gone: bool, now: Instant) -> bool {
+        match (on_guard, &self.last) {
+            (Some(daemon), Some((last, since))) if daemon == *last => {
+                self.unsteady_since.take_if(|_| now - *since >= STEADY_AFTER);
+            }
+            (Some(daemon), _) => {
+                // One can follow another between two looks.
+                if self.last.replace((daemon, now)).is_some() {
+                    self.unsteady_since.get_or_insert(now);
+                }
+            }
+            (None, _) if has_one_gone => _ = self.unsteady_since.get_or_insert(now),
+            (None, _) => {}
+        }
+        self.unsteady_since.is_some_and(|since| now - since >= PATIENCE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Takes which daemon is on guard in each second.
+    fn first_overdue(on_guard: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let (mut watch, start) = (Watch::new(), Instant::now());
+        (0..200).find(|&second| {
+            let daemon = on_guard(second);
+            watch.look(daemon, daemon.is_none(), start + Duration::from_secs(second))
+        })
+    }
+
+    #[test]
+    fn a_daemon_that_stays_away_or_keeps_crashing_is_given_up_within_30_s() {
+        assert_eq!(first_overdue(|second| (second < 50).then_some(0)), Some(76));
+        assert_eq!(first_overdue(|second| (second % 8 < 5).then_some(second / 8)), Some(31));
+    }
+
+    #[test]
+    fn one_that_comes_back_and_lasts_is_not() {
+        assert_eq!(first_overdue(|second| (second % 20 < 15).then_some(second / 20)), None);
+    }
+}

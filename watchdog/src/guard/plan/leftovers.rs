@@ -1,0 +1,32 @@
+//! Tells the admin what a victim leaves behind, and remembers it so that no other job pays for it.
+
+use crate::guard::effect::Effect;
+use crate::guard::events;
+use crate::guard::node::Node;
+use crate::model::{Bytes, JobKey, Leftovers};
+
+/// Less is no reason for an alarm.
+const TRIFLE: Bytes = Bytes::mib(1);
+const FEW_FILES: u64 = 16;
+
+/// For a job that has just had its verdict.
+pub fn note(node: &mut Node, key: JobKey, in_memory: Option<Leftovers>, effects: &mut Vec<Effect>) {
+    let Some(job) = node.roster.jobs.get_mut(&key).filter(|job| job.life.is_leaving()) else {
+        return;
+    };
+    job.memory_that_stays = in_memory.as_ref().map_or(0, |leftovers| leftovers.bytes);
+    for leftovers in in_memory.iter().chain(job.files_that_stay()) {
+        if leftovers.bytes >= TRIFLE.0 || leftovers.count > FEW_FILES {
+            effects.push(events::job_alarm(job, leftovers.to_string()).into());
+        }
+    }
+    for resource in job.resources().into_iter().flatten() {
+        *node.left_behind.entry(resource).or_default() += job.stays(resource);
+    }
+}
+
+/// In any later shortage, they are old files like others.
+pub fn forget_unless_they_matter(node: &mut Node) {
+    let is_short = |resource: &_| node.decisions.get(resource).is_some_and(|last| last.is_short);
+    node.left_behind.retain(|resource, _| is_short(resource));
+}

@@ -1,0 +1,74 @@
+//! Runaways that the table alone would let go. The reserve is 400, as in `stories`.
+
+use super::stories::{after, job, nobody, node, victims};
+use crate::model::{Alarm, Ask, JobKey, Supply, Usage};
+
+/// It requested 50, but its cores' share is far more.
+fn within_its_share(key: u64, amount: u64) -> Usage {
+    job(key, amount, 5000).with(|terms| terms.requested = 50)
+}
+
+#[test]
+fn a_job_over_its_request_that_takes_what_old_files_have_left_is_held() {
+    let before = node(350, [within_its_share(1, 0), job(2, 900, 1000)]);
+    let at_the_floor = node(100, [within_its_share(1, 250).paused(0), job(2, 900, 1000).paused(0)]);
+    assert_eq!(victims(&after(&[before, at_the_floor])), [1]);
+}
+
+#[test]
+fn it_is_not_if_it_keeps_to_its_request_or_others_took_most_or_the_shortage_is_its_own() {
+    let ends_at = |first: Usage, last: Usage| {
+        victims(&after(&[node(450, [first]), node(100, [last.paused(0)])]))
+    };
+    assert_eq!(ends_at(job(1, 0, 400), job(1, 350, 400)), nobody());
+    assert_eq!(ends_at(within_its_share(1, 0), within_its_share(1, 150)), nobody());
+    assert_eq!(ends_at(within_its_share(1, 900), within_its_share(1, 1250)), nobody());
+}
+
+#[test]
+fn a_job_whose_pause_has_run_out_gets_a_ration_and_is_held_once_it_has_spent_it() {
+    let filled = |headroom, user| Supply { outside_growth: 9000, ..node(headroom, [user]) };
+    let expired = filled(300, job(1, 500, 100).paused(60));
+    assert_eq!(after(std::slice::from_ref(&expired)).rations, [(JobKey(1), 600)].into());
+    let later =
+        |amount| victims(&after(&[expired.clone(), filled(800 - amount, job(1, amount, 100))]));
+    assert_eq!((later(600), later(601)), (nobody(), vec![1]));
+}
+
+#[test]
+fn what_a_victim_leaves_behind_costs_no_second_one_unless_the_jobs_grow() {
+    let left =
+        |headroom, amount| Supply { left_behind: 900, ..node(headroom, [job(2, amount, 100)]) };
+    let decision = after(&[left(400, 300)]);
+    assert_eq!((victims(&decision), decision.alarms), (nobody(), vec![Alarm::LeftBehind]));
+    assert_eq!(victims(&after(&[left(400, 300), left(250, 450)])), [2]);
+}
+
+#[test]
+fn no_job_is_evicted_for_files_that_would_stay() {
+    let supply = node(50, [Usage { stays: 850, ..job(1, 900, 1000) }]);
+    assert_eq!(after(&[supply.clone(), supply]).alarms, [Alarm::BeyondTheJobs]);
+}
+
+#[test]
+fn another_jobs_reservation_delays_a_call_but_convicts_nobody() {
+    let users = [job(1, 0, 100).asking(3000), job(2, 300, 100).paused(0)];
+    let decision = after(&[Supply { under_way: 4800, ..node(5000, users) }]);
+    assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
+}
+
+#[test]
+fn calls_to_one_range_that_do_not_fit_together_take_turns() {
+    let mut ranks = job(1, 0, 1000).asking(900);
+    ranks.pause.iter_mut().for_each(|pause| pause.ask = Ask { at_least: 900, at_most: 3600 });
+    let decision = after(&[node(2000, [ranks])]);
+    assert_eq!((decision.one_call_only, decision.let_through), (vec![JobKey(1)], 900));
+}
+
+#[test]
+fn a_call_for_more_than_there_is_fails_once_it_has_waited_for_max_pause() {
+    let cannot_fit = |amount, seconds| {
+        after(&[node(1000, [job(1, 0, 9000).asking(amount).paused(seconds)])]).cannot_fit.len()
+    };
+    assert_eq!([cannot_fit(1001, 59), cannot_fit(1001, 60), cannot_fit(1000, 60)], [0, 1, 0]);
+}

@@ -1,0 +1,21 @@
+//! What a measurement needs to know of who made a file. The probes keep that record.
+
+use std::collections::HashMap;
+use std::io;
+
+use crate::model::{Cgroup, CgroupId};
+
+/// Devices are as in `Filesystem`, and files go by their inode numbers.
+pub trait FileRecord {
+    /// `None` if no job made the file, or the record has had to forget it.
+    fn maker_of(&self, device: u32, number: u64) -> Option<CgroupId>;
+
+    /// Those that the job made and nobody else has written to, each with its generation. Some may
+    /// have been deleted.
+    fn own_files(&self, device: u32, job: &[Cgroup]) -> io::Result<HashMap<u64, u32>>;
+
+    fn was_made_by(&self, device: u32, number: u64, job: &[Cgroup]) -> Option<bool> {
+        let maker = self.maker_of(device, number)?;
+        Some(job.iter().any(|cgroup| cgroup.id == maker))
+    }
+}

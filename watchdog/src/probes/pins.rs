@@ -1,0 +1,101 @@
+//! Keeps the probes attached after their daemon has gone, so that a restart leaves no gap.
+//!
+//! Each daemon pins its links and its lines in a directory that is named for its process.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use aya::maps::MapData;
+use nix::mount::{MsFlags, mount};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use procfs::process::Process;
+use tracing::warn;
+
+use super::syscall;
+
+const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
+const DIRECTORY: &str = "/sys/fs/bpf/condor-watchdog";
+const PREFIX: &str = "probes-";
+const LINES: &str = "lines";
+/// Each map that one daemon's probes share with the next one's, and its pin.
+pub(super) const STOPS: (&str, &str) = ("STOPS", "stops_v1");
+pub(super) const FILE_RECORD: [(&str, &str); 2] =
+    [("FILES", "files_v1"), ("LARGE_FILES", "large_files_v1")];
+
+pub(super) fn path_of(pin: &str) -> PathBuf {
+    Path::new(DIRECTORY).join(pin)
+}
+
+pub(super) fn make_room() -> Result<()> {
+    if statfs(BPF_FILESYSTEM)?.filesystem_type() != BPF_FS_MAGIC {
+        mount(Some("bpf"), BPF_FILESYSTEM, Some("bpf"), MsFlags::empty(), Some("mode=700"))
+            .with_context(|| format!("mounting {BPF_FILESYSTEM}"))?;
+    }
+    fs::create_dir_all(DIRECTORY).with_context(|| format!("making {DIRECTORY}"))
+}
+
+/// With no probes to keep it up to date, it would be wrong about files that are made from now on.
+pub fn forget_the_file_record() {
+    for (_, pin) in FILE_RECORD {
+        // It may never have been there.
+        let _ = fs::remove_file(path_of(pin));
+    }
+}
+
+/// One daemon's.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PinnedProbes(PathBuf);
+
+impl PinnedProbes {
+    pub fn all() -> Vec<Self> {
+        let entries = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
+        let sets = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
+        sets.map(|entry| Self(entry.path())).collect()
+    }
+
+    /// `None` unless that process is running.
+    fn of(pid: i32) -> Option<Self> {
+        let stat = Process::new(pid).ok()?.stat().ok().filter(|stat| stat.state != 'Z')?;
+        Some(Self(path_of(&format!("{PREFIX}{pid}-{}", stat.starttime))))
+    }
+
+    pub(super) fn create(lines: &MapData) -> Result<Self> {
+        let own = Self::of(std::process::id() as i32).context("/proc cannot be read")?;
+        fs::create_dir_all(&own.0)?;
+        lines.pin(own.0.join(LINES))?;
+        Ok(own)
+    }
+
+    pub(super) fn place_for(&self, link: usize) -> PathBuf {
+        self.0.join(format!("link-{link}"))
+    }
+
+    fn pid(&self) -> Option<i32> {
+        self.0.file_name()?.to_str()?.split('-').nth(1)?.parse().ok()
+    }
+
+    pub fn has_a_daemon(&self) -> bool {
+        self.pid().and_then(Self::of).as_ref() == Some(self)
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.pid() == Some(std::process::id() as i32) && self.has_a_daemon()
+    }
+
+    /// From now on they brake nothing, until a daemon of theirs draws its lines again.
+    pub fn expire(&self) {
+        // Every version of the lines begins with the time at which they lapse.
+        let clear = || syscall::clear_first_word(&MapData::from_pin(self.0.join(LINES))?);
+        if let Err(error) = clear() {
+            warn!("cannot expire the lines in {}: {error:#}", self.0.display());
+        }
+    }
+
+    /// The kernel detaches them a moment later.
+    pub fn detach(self) {
+        if let Err(error) = fs::remove_dir_all(&self.0) {
+            warn!("cannot remove {}: {error}", self.0.display());
+        }
+    }
+}
