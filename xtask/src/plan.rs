@@ -25,7 +25,7 @@ impl Plan {
 /// The most that a scenario adds to its guest's time limit.
 pub fn time_for(scenario: &str) -> Duration {
     Duration::from_mins(match scenario {
-        "service_is_killed_200_times" => 90,
+        "service_is_killed_1000_times" => 150,
         "site_overcommits_twice" => 20,
         _ => 4,
     })
@@ -42,7 +42,7 @@ pub fn all() -> Vec<Plan> {
             usual,
             "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
              blocks_of_a_linked blocks_of_a_file unseen_ harmless_to real_
-             escape_to escape_through escape_by escape_after escape_under",
+             escape_to escape_through escape_by escape_after escape_under restart_leaves",
         )
     };
     let filesystem = |filesystem, usual| {
@@ -62,9 +62,9 @@ pub fn all() -> Vec<Plan> {
         plan(
             systemd,
             "service_is_killed_a_few service_installs_up",
-            "service_installs service_resumes service_holds",
+            "service_installs service_resumes service_restarts service_holds",
         ),
-        plan(systemd, "", "service_is_killed_200"),
+        plan(systemd, "", "service_is_killed_1000"),
         plan(reference, "", "site_"),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
         plan(reference, "real_sort", "real_"),
@@ -74,8 +74,8 @@ pub fn all() -> Vec<Plan> {
             "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
              memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
              disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds
-             pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell",
-            "commands_ release_ pause_ gate_ brake_ memory_ disk_",
+             pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell restart_",
+            "commands_ release_ restart_ pause_ gate_ brake_ memory_ disk_",
         ),
         plan(
             Guest { root: Root::Condor25, ..reference },

@@ -19,6 +19,7 @@ mod memory_use;
 mod packages;
 pub mod pausing;
 mod real_programs;
+mod restarts;
 pub mod runaway;
 mod service;
 mod site;
@@ -45,6 +46,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         faults::ALL,
         hostile::PLAIN,
         pausing::ALL,
+        restarts::ALL,
         unseen::ALL,
         bystanders::ALL,
         memory::ALL,

@@ -1,27 +1,37 @@
-//! The packaged daemon under systemd: killed or hung, it leaves no job paused.
+//! The packaged daemon under systemd: killed, hung or restarted, it leaves no gap and no job paused.
 
 use std::fs;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::pausing::{BALLAST, waits_at_the_gate};
 use super::runaway::Resource::Disk;
-use super::runaway::canary_is_caught;
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
 use crate::stage::{Job, Outcome, PARENT, Setup, Spec, Stage};
 
 pub const CONFIG: &str = "/etc/condor-watchdog/config.toml";
-const UNIT_CGROUP: &str = "/sys/fs/cgroup/system.slice/condor-watchdog.service";
+/// The longest that P6 lets a job stay paused with no daemon that lasts.
+const FAILS_OPEN_WITHIN: Duration = Duration::from_secs(30);
+/// Kills for much longer than this would count as a crash loop.
+const LONGEST_SERIES: Duration = Duration::from_secs(8);
 
 pub const ALL: &[Scenario] = &[
     ("service_resumes_jobs_when_killed", NO_HARM, |it| fails_with_a_job_paused(it, true)),
     ("service_resumes_jobs_when_hung", NO_HARM, |it| fails_with_a_job_paused(it, false)),
+    ("service_resumes_jobs_when_it_keeps_crashing", NO_HARM, |it| cannot_start_again(it, false)),
+    ("service_resumes_jobs_when_stopped_between_crashes", NO_HARM, |it| {
+        cannot_start_again(it, true)
+    }),
+    ("service_restarts_and_upgrades_with_no_gap", NO_HARM, no_gap),
     ("service_is_killed_a_few_times", NO_HARM, |it| killed_at_random(it, 5)),
-    ("service_is_killed_200_times", NO_HARM, |it| killed_at_random(it, 200)),
+    ("service_is_killed_1000_times", NO_HARM, |it| killed_at_random(it, 1000)),
 ];
 
 pub fn install_deb() -> Result<String> {
@@ -60,9 +70,7 @@ fn fails_with_a_job_paused(machine: &mut Machine, is_killed: bool) -> Result<()>
     stage.deadline = Duration::from_secs(60);
     stage.while_running(&paused, "is resumed", || paused.rounds() > 0)?;
     stage.note(format!("resumed after {:.1} s", start.elapsed().as_secs_f64()));
-    // Not by the next daemon's start.
-    let state = sh("systemctl show --value --property=SubState condor-watchdog")?;
-    ensure!(["stop-post", "auto-restart"].contains(&&*state), "the unit was in {state}");
+    ensure!(start.elapsed() < FAILS_OPEN_WITHIN, "it was resumed too late");
     stage.finishes(&paused)?;
 
     stage.until_guarding()?;
@@ -72,65 +80,112 @@ fn fails_with_a_job_paused(machine: &mut Machine, is_killed: bool) -> Result<()>
     stage.finishes_untouched(&honest)
 }
 
-/// One job is frozen and resumed all the time, one is braked and cleared, one only needs memory,
-/// and in each round a new one passes its limit.
-fn killed_at_random(machine: &mut Machine, rounds: u32) -> Result<()> {
-    let settings =
-        "max_pause = '700ms'\ndisk.reserve = '400M'\ndisk.job_limit = '3x'\nscheduler.cores = 1";
-    let mut stage = plain_service(machine, settings)?;
-    // The scenario starts each daemon, after it has looked at what the last one left.
-    sh("cd /run/systemd/system; mkdir -p condor-watchdog.service.d
-        printf '[Service]\\nRestart=no\\n' > condor-watchdog.service.d/test.conf; systemctl daemon-reload")?;
-    let past_the_floor = stage.headroom()?.disk / MIB - 80;
-    let innocent = [
-        Spec::new("honest", "hold:100 work"),
-        Spec::new("writer", "threads:2:checksum-bursts").disk(1),
-        Spec::new("waiter", &format!("allocate-and-free:{past_the_floor}")).disk(1000),
-    ];
-    let innocent = innocent.iter().map(|it| stage.start(it)).collect::<Result<Vec<_>>>()?;
-    let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
-    let (mut random, mut while_starting, mut while_paused) = (fastrand::Rng::with_seed(21), 0, 0);
+/// The ballast stays, so nothing but a release lets the job go on.
+fn cannot_start_again(machine: &mut Machine, is_stopped: bool) -> Result<()> {
+    let mut stage = plain_service(machine, "")?;
+    // With no gate, its call takes what there is, and fails.
+    stage.promises.lowest.disk = 0;
+    let paused = waits_at_the_gate(&mut stage)?;
+    fs::write(CONFIG, "nonsense")?;
+    signal("KILL")?;
+    let mut start = Instant::now();
+    stage.pass(Duration::from_secs(4))?;
+    ensure!(paused.is_frozen(), "the pause did not outlive the daemon");
+    if is_stopped {
+        sh("systemctl stop condor-watchdog")?;
+        start = Instant::now();
+    }
+    stage.while_running(&paused, "is resumed", || !paused.is_frozen())?;
+    let (took, most) =
+        (start.elapsed(), if is_stopped { Duration::from_secs(3) } else { FAILS_OPEN_WITHIN });
+    ensure!(took < most, "it was resumed after {took:?}");
+    stage.note(format!("resumed after {:.1} s", took.as_secs_f64()));
+    stage.finishes(&paused)?;
+    nothing_is_left()
+}
+
+fn nothing_is_left() -> Result<()> {
+    let left = sh(&format!(
+        "cd {PARENT}; grep -svH ^max memory.swap.max */memory.high || true
+         grep -sH 1 */cgroup.freeze || true; ls -d /sys/fs/bpf/condor-watchdog/probes-* 2> /dev/null || true"
+    ))?;
+    ensure!(left.is_empty(), "this is left: {left}");
+    Ok(())
+}
+
+/// A runaway needs well under a second to reach the reserve beside it.
+fn fills_most_of_the_partition(stage: &mut Stage) -> Result<Job> {
+    let size = stage.headroom()?.disk / MIB - 140;
+    stage.start(&Spec::new("honest", &format!("fallocate:{size} work-appending")).disk(size + 50))
+}
+
+fn no_gap(machine: &mut Machine) -> Result<()> {
+    let mut stage = plain_service(machine, "disk.per_core = '1M'")?;
+    let honest = fills_most_of_the_partition(&mut stage)?;
+    let daemon = || sh("systemctl show --value --property=MainPID condor-watchdog");
+    for (name, line) in [
+        ("restart", "systemctl restart condor-watchdog"),
+        ("upgrade", "dpkg --force-confold -i /mnt/*.deb"),
+    ] {
+        let runaway = stage.start(&Spec::new(name, "wait append"))?;
+        let old = format!("/proc/{}", daemon()?);
+        let mut change = Command::new("sh").args(["-c", line]).stdout(Stdio::null()).spawn()?;
+        stage.until("the old daemon has gone", |_| Ok(!fs::exists(&old)?))?;
+        runaway.go();
+        Disk.is_held(&mut stage, &runaway, &[])?;
+        ensure!(change.wait()?.success(), "`{line}` failed");
+    }
+    let outside = "exec dd if=/dev/zero of=/scratch/tmp/out bs=128k";
+    sh("mkdir -m 1777 /scratch/tmp")?;
+    let runaway = stage.start(&Spec::shell("outside", outside))?;
+    signal("KILL")?;
+    runaway.go();
+    Disk.is_held(&mut stage, &runaway, &["Largest file: /scratch/tmp/out"])?;
+    stage.finishes_untouched(&honest)
+}
+
+/// One job is braked and cleared all the time, and around each kill a new one runs away. After each
+/// short series of kills the service is stopped, which must leave nothing behind.
+fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
+    let mut stage = plain_service(machine, "disk.job_limit = '3x'\ndisk.per_core = '1M'")?;
+    let honest = fills_most_of_the_partition(&mut stage)?;
+    let writer = stage.start(&Spec::new("writer", "threads:2:checksum-bursts").disk(1))?;
+    let (mut random, mut killed, mut while_paused) = (fastrand::Rng::with_seed(21), 0, 0);
     stage.deadline = Duration::from_secs(60);
     let start = Instant::now();
-    for round in 0..rounds {
-        if round % 5 == 4 {
-            sh("systemctl start --no-block condor-watchdog")?;
-            while_starting += 1;
-            stage.pass(Duration::from_millis(random.u64(500..4000)))?;
-        } else {
-            sh("systemctl start condor-watchdog")?;
-            stage.submit(&Spec::new(&format!("offender{round}"), "append:4 work").disk(1))?;
-            stage.pass(Duration::from_millis(random.u64(..2000)))?;
+    while killed < kills {
+        let series = Instant::now();
+        let runaway = stage.submit(&Spec::new(&format!("runaway{killed}"), "append").disk(40))?;
+        // The first kill meets a daemon at work, and the others one at any point of its start.
+        let mut most_millis = 1000;
+        while series.elapsed() < LONGEST_SERIES {
+            stage.pass(Duration::from_millis(random.u64(..most_millis)))?;
+            most_millis = 6000;
+            let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
+            let was_paused = [&runaway, &writer].into_iter().any(is_paused);
+            if kill_the_daemon()? {
+                (killed, while_paused) = (killed + 1, while_paused + u32::from(was_paused));
+            }
         }
-        if round == 0 {
-            stage.until("a job is frozen", |_| Ok(innocent[2].is_frozen()))?;
-        }
-        while_paused += u32::from(stage.jobs.iter().rev().take(1).chain(&innocent).any(is_paused));
-        signal("KILL")?;
-        // systemd removes it once `release` has run.
-        stage.until("the unit has stopped", |_| Ok(!fs::exists(UNIT_CGROUP)?))?;
-
-        let live = || stage.jobs.iter().filter(|job| stage.outcome(job).is_none());
-        if let Some(job) = live().find(|job| is_paused(job)) {
-            anyhow::bail!("round {round} left {} paused", job.name);
-        }
-        let changed =
-            sh(&format!("cd {PARENT}; grep -vH ^max memory.swap.max */memory.high || true"))?;
-        ensure!(changed.is_empty(), "round {round} left {changed}");
-        innocent.iter().try_for_each(|job| stage.while_running(job, "runs", || true))?;
-        if round % 20 == 19 {
-            println!("guest: {} kills in {} s", round + 1, start.elapsed().as_secs());
-        }
+        stage.ends(&runaway, &Outcome::Preempted)?;
+        stage.until_guarding()?;
+        sh("systemctl stop condor-watchdog")?;
+        nothing_is_left()?;
+        let rounds = writer.rounds();
+        stage.while_running(&writer, "runs on", || writer.rounds() > rounds)?;
+        sh("systemctl start condor-watchdog")?;
+        println!("guest: {killed} kills in {} s", start.elapsed().as_secs());
     }
-    let is_held = |job: &&Job| stage.outcome(job) == Some(Outcome::Preempted);
-    let held = stage.jobs.iter().filter(is_held).count();
-    stage.note(format!(
-        "{while_paused} kills with a job paused, {while_starting} during the start, {held} offenders preempted"
-    ));
-    ensure!(while_paused > 0, "no kill came while a job was paused");
-    stage.finishes(&innocent[1])?;
-    stage.finishes(&innocent[2])?;
-    stage.finishes_untouched(&innocent[0])?;
-    sh("systemctl start condor-watchdog")?;
-    canary_is_caught(&mut stage)
+    stage.note(format!("{killed} kills, {while_paused} with a job paused"));
+    stage.note_lowest_disk();
+    stage.finishes(&writer)?;
+    stage.finishes(&honest)
+}
+
+/// Returns whether there was one.
+fn kill_the_daemon() -> Result<bool> {
+    let processes = "/sys/fs/cgroup/system.slice/condor-watchdog.service/cgroup.procs";
+    let listing = fs::read_to_string(processes).unwrap_or_default();
+    let Some(pid) = listing.lines().next() else { return Ok(false) };
+    Ok(kill(Pid::from_raw(pid.parse()?), Signal::SIGKILL).is_ok())
 }

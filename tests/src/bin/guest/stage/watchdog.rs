@@ -48,8 +48,12 @@ impl Watchdog {
         Ok(self.0.try_wait()?.is_some())
     }
 
-    pub fn crash(mut self) -> Result<()> {
-        self.0.kill()?;
+    pub fn crash(self) -> Result<()> {
+        self.end_with(Signal::SIGKILL)
+    }
+
+    pub fn end_with(mut self, signal: Signal) -> Result<()> {
+        self.signal(signal)?;
         Ok(self.0.wait().map(drop)?)
     }
 }
