@@ -25,7 +25,12 @@ fn major_faults(_: PerfEventContext) -> u32 {
 
 /// Meets the threads that fault without being charged, as on a cached file.
 #[fentry(function = "update_process_times")]
-fn tick(_: FEntryContext) -> u32 {
+fn tick(ctx: FEntryContext) -> u32 {
+    // No other probe sees that a huge write has ended.
+    let is_in_user_mode = ctx.arg::<u32>(0) != 0;
+    if is_in_user_mode {
+        calls::end_reservation();
+    }
     catch_up(current_job());
     0
 }

@@ -68,7 +68,7 @@ impl Enforcer {
             alerts,
             stops,
             calls,
-            under_way: CallsUnderWay::new(reservations),
+            under_way: CallsUnderWay(reservations),
             freezer: Freezer::new()?,
             restrained: BTreeMap::new(),
             parents: Parents::default(),

@@ -12,8 +12,6 @@ use crate::machine::{Machine, sh};
 use crate::scenarios::runaway::canary_is_caught;
 use crate::stage::{Job, Outcome, Setup, Spec, Stage};
 
-/// It is a race, which one round can miss.
-const ROUNDS: u32 = 3;
 const GIB: u64 = 1 << 30;
 
 /// Six of the calls fit.
@@ -25,7 +23,8 @@ pub fn eight_calls(machine: &mut Machine, partition_gib: u64) -> Result<()> {
     stage.promises.lowest.disk = 2 * GIB;
     let room = stage.headroom()?.disk;
     let steps = format!("wait fallocate:{} work", room * 15 / 100 / MIB);
-    for round in 0..ROUNDS {
+    // It is a race, which one round can miss if the calls are quick.
+    for round in 0..(600 / partition_gib).max(1) {
         let submit =
             |index| stage.submit(&Spec::new(&format!("job{round}-{index}"), &steps).disk(1024));
         let jobs = (0..8).map(submit).collect::<Result<Vec<_>>>()?;
