@@ -10,9 +10,11 @@ use crate::model::{Answer, JobKey, Supply};
 pub fn for_job(job: JobKey, paused: &Paused, judgement: &Judgement, effects: &mut Vec<Effect>) {
     for (supply, decision) in &judgement.0 {
         let calls = paused.calls_by_thread(supply.resource);
-        if decision.one_call_only.contains(&job) {
-            effects
-                .extend(calls.skip(1).map(|(thread, _)| Effect::Answer(thread, Answer::AskAgain)));
+        let ask_again = |(thread, _)| Effect::Answer(thread, Answer::AskAgain);
+        if decision.ask_again.contains(&job) {
+            effects.extend(calls.map(ask_again));
+        } else if decision.one_call_only.contains(&job) {
+            effects.extend(calls.skip(1).map(ask_again));
         } else if decision.cannot_fit.contains(&job) {
             let hopeless = calls.filter(|(_, call)| is_sure_to_fail(call, supply));
             effects.extend(hopeless.map(|(thread, _)| Effect::Answer(thread, Answer::NoSpace)));

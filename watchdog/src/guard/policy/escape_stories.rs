@@ -72,3 +72,11 @@ fn a_call_for_more_than_there_is_fails_once_it_has_waited_for_max_pause() {
     };
     assert_eq!([cannot_fit(1001, 59), cannot_fit(1001, 60), cannot_fit(1000, 60)], [0, 1, 0]);
 }
+
+#[test]
+fn a_call_is_not_let_go_on_top_of_another_however_long_it_has_waited() {
+    let waited = |key| job(key, 0, 9000).asking(950).paused(60);
+    assert_eq!(after(&[node(1000, [waited(1), waited(2)])]).ask_again, [JobKey(2)]);
+    let behind_another = Supply { under_way: 500, ..node(1000, [waited(1)]) };
+    assert_eq!(after(&[behind_another]).ask_again, [JobKey(1)]);
+}

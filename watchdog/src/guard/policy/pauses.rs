@@ -57,10 +57,15 @@ impl Pauses {
                 }
             } else if pause.lasted < max_pause {
                 decision.keep_paused.push(user.job);
+            } else if passes.is_none() && pause.ask.at_most > 0 && others > 0 {
+                // Let go now, its call and the others would fill the partition together.
+                decision.ask_again.push(user.job);
             } else {
                 has_expired = true;
                 if pause.ask.at_least > supply.headroom {
                     decision.cannot_fit.push(user.job);
+                } else {
+                    decision.let_through += pause.ask.at_most;
                 }
                 if passes.is_none() && decision.is_short {
                     freed.insert(user.job);
