@@ -140,6 +140,7 @@ pub fn verdict(node: &Node, job: &Job, verdict: Verdict, reason: &Reason) -> Ent
     Entry {
         kind: EntryKind::Verdict,
         message: reason.to_string(),
+        used: Some(reason.used),
         asked: Some(reason.asked),
         action: Some(verdict.action),
         cause: Some(verdict.cause),

@@ -120,6 +120,8 @@ pub struct WalkRequest {
     pub device: u32,
     /// Whether it also measures the files that the job has made elsewhere on the partition.
     pub looks_outside: bool,
+    /// The job's start. A cgroup can pass from one job to the next, but its files must not.
+    pub started: SystemTime,
     /// Up to this figure, blocks that files share may count in full. `None` if there can be none.
     pub clones_matter_above: Option<u64>,
     /// All that the probes have counted for the job.

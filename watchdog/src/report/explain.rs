@@ -7,7 +7,7 @@ use super::{describe, remedy};
 use crate::guard::policy::grounds::{self, Ranked};
 use crate::guard::{Case, Guard, Job, Node};
 use crate::measure::job_memory;
-use crate::model::{JobKey, LargestFew, Supply};
+use crate::model::{JobKey, LargestFew, Resource, Supply};
 
 const MOST_RIVALS: usize = 8;
 const MOST_RUNNING_JOBS: usize = 32;
@@ -69,9 +69,16 @@ fn explain(
     let [memory, disk, inodes] = job.histories.each_ref().map(|history| {
         history.points(now).map(|(seconds_before, used)| Point { seconds_before, used }).collect()
     });
+    let mut status = describe::job(node, job);
+    if let Some(judged) =
+        supply.usage_of(key).filter(|_| case.is_some() && supply.resource == Resource::Memory)
+    {
+        // Without a recent scan, a verdict rests on less than the estimate that `status` gives.
+        status.memory.used = Some(judged.amount);
+    }
     Some(Explanation {
         time: humantime::format_rfc3339_millis(node.clock).to_string(),
-        status: describe::job(node, job),
+        status,
         resources: describe::resources(guard),
         resource: supply.resource.name().into(),
         history: Histories { memory, disk, inodes },

@@ -1,6 +1,6 @@
 //! One job as the guard follows it, from its first trace to its last.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use watchdog_ebpf::Counts;
 
@@ -72,6 +72,12 @@ impl Job {
             (None, Some(member)) => Text::new(member.cgroup.name()),
             (None, None) => Text::default(),
         }
+    }
+
+    /// As a time of day, which is `clock` at `now`. The scheduler's word for it may be late.
+    pub fn started(&self, clock: SystemTime, now: Instant) -> SystemTime {
+        let first_seen = clock.checked_sub(now - self.first_seen).unwrap_or(clock);
+        self.claim.as_ref().map_or(first_seen, |claim| claim.started.min(first_seen))
     }
 
     pub fn slot(&self) -> Option<Text> {

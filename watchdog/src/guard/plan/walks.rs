@@ -140,6 +140,7 @@ impl Walks {
         let Some(job) = node.roster.jobs.get(&key) else { return };
         let (clones_matter_above, looks_outside) =
             (clones_matter_above(node, job), looks_outside(node, job));
+        let started = job.started(node.clock, now);
         let Some(job) = node.roster.jobs.get_mut(&key) else { return };
         let Some(disk) = &mut job.disk else { return };
         effects.extend(disk.running_walk().map(Effect::AbandonWalk));
@@ -153,6 +154,7 @@ impl Walks {
             filesystem: filesystem.kind.clone(),
             device: filesystem.device,
             looks_outside,
+            started,
             clones_matter_above,
             written: job.counts.written,
             cgroups: job.cgroups.list(),

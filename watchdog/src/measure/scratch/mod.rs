@@ -13,7 +13,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat, openat2,
@@ -29,10 +29,12 @@ use handles::Opener;
 use tally::Tally;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+const START_IS_KNOWN_WITHIN: Duration = Duration::from_secs(2);
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Never asks a FUSE server, which a paused job may be.
 const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
-const WANTED: StatxFlags = StatxFlags::BASIC_STATS.union(StatxFlags::MNT_ID);
+const WANTED: StatxFlags =
+    StatxFlags::BASIC_STATS.union(StatxFlags::MNT_ID).union(StatxFlags::BTIME);
 
 struct Walk<'a> {
     request: &'a WalkRequest,
@@ -188,6 +190,13 @@ impl Walk<'_> {
         })
     }
 
+    fn is_older_than_the_job(&self, file: &Statx) -> bool {
+        let born = UNIX_EPOCH + Duration::from_secs(file.stx_btime.tv_sec.max(0) as u64);
+        // The start is known only to the second, and may be noted a little after the job's first act.
+        file.stx_mask & StatxFlags::BTIME.bits() != 0
+            && born + START_IS_KNOWN_WITHIN < self.request.started
+    }
+
     /// These are outside the scratch directory, or deleted and reached through another mount.
     fn add_unmet_files(&mut self, top: &OwnedFd) {
         let Some(opener) = Opener::on(top) else { return };
@@ -200,6 +209,9 @@ impl Walk<'_> {
                 Ok((statx(&handle, c"", CACHED | AtFlags::EMPTY_PATH, WANTED)?, handle))
             });
             let Some((file, handle)) = self.unless_omitted(found) else { continue };
+            if self.is_older_than_the_job(&file) {
+                continue;
+            }
             self.tally.note_a_find_outside();
             let path = path_of(&handle);
             let (name, handle) =
@@ -245,6 +257,7 @@ mod tests {
         let request = WalkRequest {
             device: 0,
             looks_outside: false,
+            started: UNIX_EPOCH,
             clones_matter_above: None,
             written: 0,
             id: WalkId { job: JobKey(1), serial: 1 },
