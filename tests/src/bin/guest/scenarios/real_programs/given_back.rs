@@ -99,12 +99,14 @@ fn end(stage: &mut Stage, frozen: &Frozen) -> Result<Use> {
     sh(&format!("kill -KILL $(cat {processes:?})"))?;
     stage.until("its processes are gone", |_| Ok(fs::read_to_string(&processes)?.is_empty()))?;
     fs::write(frozen.cgroup.join("cgroup.freeze"), "0")?;
-    sh(&format!("find {:?} -mindepth 1 -delete", frozen.scratch))?;
-    let after = room(stage)?;
-    Ok(Use {
-        memory: after.memory.saturating_sub(before.memory),
-        disk: after.disk.saturating_sub(before.disk),
-    })
+    // `MemAvailable` may count cached pages by half, so deleting the files would add to it.
+    let memory = room(stage)?.memory.saturating_sub(before.memory);
+    // The starter needs its own files to report the job's end.
+    sh(&format!(
+        "cd {:?}; find . -type f ! -name '_condor*' ! -name '.*' -delete",
+        frozen.scratch
+    ))?;
+    Ok(Use { memory, disk: room(stage)?.disk.saturating_sub(before.disk) })
 }
 
 fn room(stage: &mut Stage) -> Result<Use> {
