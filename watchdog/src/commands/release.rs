@@ -13,6 +13,8 @@ use crate::process;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// With two looks and the release itself, that makes less than 30 s.
 const PATIENCE: Duration = Duration::from_secs(26);
+/// The lines last for 30 s after a step.
+const ABOUT_TO_LAPSE: Duration = Duration::from_secs(3);
 /// A daemon that has guarded for this long is no longer taken to be crashing.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
 
@@ -31,15 +33,21 @@ pub fn now() -> Result<()> {
 pub async fn when_no_daemon_lasts() -> Result<()> {
     process::require_root("resuming jobs")?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let mut watch = Watch::new();
+    let (mut watch, mut is_released) = (Watch::new(), false);
     // After an upgrade, systemd starts the new program in place of this one.
     while std::env::current_exe()?.exists() {
         let is_stopped = tokio::time::timeout(LOOK_EVERY, terminate.recv()).await.is_ok();
-        let (live, orphans): (Vec<_>, Vec<_>) =
-            PinnedProbes::all().into_iter().partition(PinnedProbes::has_a_daemon);
-        let is_overdue = watch.look(live.first().cloned(), !orphans.is_empty(), Instant::now());
-        if live.is_empty() && (is_stopped || (is_overdue && !orphans.is_empty())) {
-            now()?;
+        let all = PinnedProbes::all();
+        is_released &= all.is_empty();
+        // Such a daemon is gone or hung, and one that hangs in the kernel cannot even be killed.
+        let has_made_no_step =
+            |probes: &PinnedProbes| probes.time_left().is_some_and(|left| left < ABOUT_TO_LAPSE);
+        let on_guard = all.iter().find(|probes| probes.has_a_daemon());
+        let is_overdue = watch.look(on_guard.cloned(), Instant::now());
+        let is_abandoned = on_guard.is_none() && (is_stopped || (is_overdue && !is_released));
+        if is_abandoned || all.iter().any(has_made_no_step) {
+            is_released =
+                now().inspect_err(|error| eprintln!("condor-watchdog: {error:#}")).is_ok();
         }
         if is_stopped {
             break;
@@ -60,7 +68,7 @@ impl<Daemon: PartialEq> Watch<Daemon> {
     }
 
     /// Returns whether no daemon has lasted for too long.
-    fn look(&mut self, on_guard: Option<Daemon>, has_one_gone: bool, now: Instant) -> bool {
+    fn look(&mut self, on_guard: Option<Daemon>, now: Instant) -> bool {
         match (on_guard, &self.last) {
             (Some(daemon), Some((last, since))) if daemon == *last => {
                 self.unsteady_since.take_if(|_| now - *since >= STEADY_AFTER);
@@ -71,8 +79,7 @@ impl<Daemon: PartialEq> Watch<Daemon> {
                     self.unsteady_since.get_or_insert(now);
                 }
             }
-            (None, _) if has_one_gone => _ = self.unsteady_since.get_or_insert(now),
-            (None, _) => {}
+            (None, _) => _ = self.unsteady_since.get_or_insert(now),
         }
         self.unsteady_since.is_some_and(|since| now - since >= PATIENCE)
     }
@@ -85,10 +92,7 @@ mod tests {
     /// Takes which daemon is on guard in each second.
     fn first_overdue(on_guard: impl Fn(u64) -> Option<u64>) -> Option<u64> {
         let (mut watch, start) = (Watch::new(), Instant::now());
-        (0..200).find(|&second| {
-            let daemon = on_guard(second);
-            watch.look(daemon, daemon.is_none(), start + Duration::from_secs(second))
-        })
+        (0..200).find(|&second| watch.look(on_guard(second), start + Duration::from_secs(second)))
     }
 
     #[test]

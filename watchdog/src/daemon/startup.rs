@@ -90,7 +90,9 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         base: scheduler.base(),
         gate_is_live: attachment.gate_is_live(),
         inherited: saved_verdicts.inherited(),
-        has_predecessor,
+        predecessor_guards_for: has_predecessor.then(|| {
+            PinnedProbes::all().iter().filter_map(PinnedProbes::time_left).max().unwrap_or_default()
+        }),
         is_recorded: recorder.is_some(),
     };
     let mut runner = Runner {

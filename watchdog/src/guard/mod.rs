@@ -18,7 +18,7 @@ mod step;
 #[cfg(test)]
 mod simulation;
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
@@ -38,6 +38,7 @@ use plan::discovery::Discovery;
 use plan::escalation::Escalation;
 pub use plan::lines::counting_only;
 use plan::pauses::PausedCgroups;
+use plan::succession::Succession;
 use plan::walks::Walks;
 use policy::Policy;
 use snapshot::Judgement;
@@ -53,8 +54,8 @@ pub struct Setup {
     pub gate_is_live: bool,
     /// The verdicts that an earlier daemon had not seen carried out.
     pub inherited: Vec<InheritedOrder>,
-    /// Whether its probes are still on guard.
-    pub has_predecessor: bool,
+    /// If its probes are still attached: how long they go on braking.
+    pub predecessor_guards_for: Option<Duration>,
     pub is_recorded: bool,
 }
 
@@ -70,7 +71,7 @@ pub struct Guard {
     health: HealthWatch,
     step: Step,
     /// Until it has taken over, it pauses, resumes and judges no job.
-    has_predecessor: bool,
+    succession: Option<Succession>,
     /// Why the last reload was refused.
     config_error: Option<String>,
     is_recorded: bool,
@@ -115,7 +116,7 @@ impl Guard {
             alarms: RaisedAlarms::default(),
             health: HealthWatch::default(),
             step: Step::new(now),
-            has_predecessor: setup.has_predecessor,
+            succession: setup.predecessor_guards_for.map(|left| Succession::new(left, now)),
             config_error: None,
             is_recorded: setup.is_recorded,
         })
@@ -203,7 +204,7 @@ impl Guard {
     /// Why the node is not guarded, apart from what single jobs lack.
     pub fn problems(&self, now: Instant) -> Vec<String> {
         let mut problems = health::node_problems(&self.node, &self.discovery, now);
-        if self.has_predecessor && problems.is_empty() {
+        if self.succession.is_some() && problems.is_empty() {
             problems.push("the daemon is starting".into());
         }
         problems

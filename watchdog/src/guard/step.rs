@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::effect::{Effect, Read};
 use super::evidence::Reservations;
 use super::input::SiteSurvey;
-use super::plan::{leftovers, lines, measurements, scans, succession, verdicts};
+use super::plan::{leftovers, lines, measurements, scans, verdicts};
 use super::snapshot::{self, Judgement};
 use super::{Guard, Step, events};
 use crate::model::{
@@ -37,7 +37,7 @@ impl Guard {
     }
 
     pub(super) fn begin_step(&mut self, stopped: Stopped, now: Instant, effects: &mut Vec<Effect>) {
-        let stopped = if self.has_predecessor { Stopped::default() } else { stopped };
+        let stopped = if self.succession.is_some() { Stopped::default() } else { stopped };
         self.rearm_if_due(now, effects);
         let roster = &self.node.roster;
         let has_stranger = stopped.causes().any(|(cgroup, _)| roster.key_of(cgroup).is_none());
@@ -126,14 +126,14 @@ impl Guard {
             self.walks.start_those_due(&mut self.node, &self.policy.shortages, began, effects),
         ];
 
-        if self.has_predecessor && !succession::is_due(&self.node, &self.discovery, began) {
+        if self.succession.is_some_and(|it| !it.is_due(&self.node, &self.discovery, began)) {
             return self.end_step_as_an_heir(effects);
         }
 
         let judgement = self.judge(effects);
         // The new lines must be in place first, or a resumed job stops again at once.
         lines::draw(&mut self.node, &judgement, &self.discovery.base, effects);
-        if std::mem::take(&mut self.has_predecessor) {
+        if self.succession.take().is_some() {
             effects.push(Effect::TakeOver);
         }
         verdicts::freeze_victims(&self.node, &judgement, effects);
@@ -216,7 +216,7 @@ impl Guard {
 
     /// Whatever starts after this service must find the partitions guarded, if they can be known.
     fn report_alive(&self, effects: &mut Vec<Effect>) {
-        if self.discovery.has_surveyed() && !self.has_predecessor {
+        if self.discovery.has_surveyed() && self.succession.is_none() {
             effects.push(Effect::ReportAlive);
         }
     }

@@ -4,11 +4,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::MapData;
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use nix::time::ClockId;
 use procfs::process::Process;
 use tracing::warn;
 
@@ -83,10 +85,23 @@ impl PinnedProbes {
         self.pid() == Some(std::process::id() as i32) && self.has_a_daemon()
     }
 
+    /// How long they go on braking with no new lines. `None` if they are not meant to brake.
+    pub fn time_left(&self) -> Option<Duration> {
+        // Every version of the lines begins with the time at which they lapse.
+        let lines = syscall::first_entry(&MapData::from_pin(self.0.join(LINES)).ok()?).ok()?;
+        let valid_until = Duration::from_nanos(u64::from_ne_bytes(*lines.first_chunk()?));
+        let now = Duration::from(ClockId::CLOCK_MONOTONIC.now().ok()?);
+        (!valid_until.is_zero()).then(|| valid_until.saturating_sub(now))
+    }
+
     /// From now on they brake nothing, until a daemon of theirs draws its lines again.
     pub fn expire(&self) {
-        // Every version of the lines begins with the time at which they lapse.
-        let clear = || syscall::clear_first_word(&MapData::from_pin(self.0.join(LINES))?);
+        let clear = || {
+            let map = MapData::from_pin(self.0.join(LINES))?;
+            let mut lines = syscall::first_entry(&map)?;
+            *lines.first_chunk_mut().context("they are too short")? = 0_u64.to_ne_bytes();
+            anyhow::Ok(syscall::set_first_entry(&map, &lines)?)
+        };
         if let Err(error) = clear() {
             warn!("cannot expire the lines in {}: {error:#}", self.0.display());
         }

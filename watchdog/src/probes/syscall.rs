@@ -51,21 +51,29 @@ pub fn pin(object: BorrowedFd, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// In the first entry of an array, whatever the type of its entries.
-pub fn clear_first_word(array: &MapData) -> Result<()> {
-    let (key, mut value) = (0_u32, vec![0_u8; array.info()?.value_size() as usize]);
-    let mut request = request(|request| {
-        request.__bindgen_anon_2.map_fd = array.fd().as_fd().as_raw_fd() as u32;
-        request.__bindgen_anon_2.key = &raw const key as u64;
-        request.__bindgen_anon_2.__bindgen_anon_1.value = value.as_mut_ptr() as u64;
-    });
-    // SAFETY: `value` has the size of an entry.
+/// The first entry of an array, whatever the type of its entries.
+pub fn first_entry(array: &MapData) -> Result<Vec<u8>> {
+    let mut entry = vec![0; array.info()?.value_size() as usize];
+    let mut request = about_the_first_entry(array, entry.as_mut_ptr());
+    // SAFETY: `entry` has the size of one.
     unsafe { call(bpf_cmd::BPF_MAP_LOOKUP_ELEM, &mut request) }?;
-    value.iter_mut().take(size_of::<u64>()).for_each(|byte| *byte = 0);
-    request.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
+    Ok(entry)
+}
+
+/// `entry` should have the size that `first_entry` gives.
+pub fn set_first_entry(array: &MapData, entry: &[u8]) -> io::Result<()> {
+    let mut request = about_the_first_entry(array, entry.as_ptr());
     // SAFETY: this command writes nothing.
-    unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut request) }?;
-    Ok(())
+    unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut request) }.map(drop)
+}
+
+fn about_the_first_entry(array: &MapData, entry: *const u8) -> bpf_attr {
+    static KEY: u32 = 0;
+    request(|request| {
+        request.__bindgen_anon_2.map_fd = array.fd().as_fd().as_raw_fd() as u32;
+        request.__bindgen_anon_2.key = &raw const KEY as u64;
+        request.__bindgen_anon_2.__bindgen_anon_1.value = entry as u64;
+    })
 }
 
 /// Reads a whole hash map in a few calls, where aya would make two for each entry.

@@ -97,7 +97,7 @@ impl Daemon<'_> {
             base: scheduler::base(),
             gate_is_live: true,
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
-            has_predecessor: false,
+            predecessor_guards_for: None,
             is_recorded: false,
         };
         (self.guard, self.wake_at) = (Some(Guard::new(setup, self.now()).unwrap()), self.now());
