@@ -131,12 +131,14 @@ impl Partitions {
         self.directories().map(|directory| directory.path.clone()).collect()
     }
 
-    pub fn take_cores(&mut self, slots: &[Provision]) {
+    /// Unless the list `is_whole`, it takes no core away.
+    pub fn take_cores(&mut self, slots: &[Provision], is_whole: bool) {
         for partition in &mut self.list {
             let is_own = |slot: &&Provision| {
                 partition.directories.iter().any(|directory| directory.path == slot.execute)
             };
-            partition.cores = slots.iter().filter(is_own).map(|slot| slot.cores).sum();
+            let cores = slots.iter().filter(is_own).map(|slot| slot.cores).sum();
+            partition.cores = if is_whole { cores } else { partition.cores.max(cores) };
         }
     }
 

@@ -111,7 +111,8 @@ impl Roster {
         gone
     }
 
-    pub fn take_claims(&mut self, claims: Vec<Claim>, as_of: Instant, now: Instant) {
+    /// A job that has no cgroup is known only by its claim.
+    pub fn end_those_without(&mut self, claims: &[Claim], now: Instant) {
         let is_running =
             |own: &Claim| claims.iter().any(|claim| claim.identity() == own.identity());
         for job in
@@ -121,6 +122,9 @@ impl Roster {
                 job.end(now);
             }
         }
+    }
+
+    pub fn take_claims(&mut self, claims: Vec<Claim>, as_of: Instant, now: Instant) {
         for claim in claims {
             let holder =
                 self.unchanged_holder_of(&claim).or_else(|| self.new_holder_of(&claim, now));

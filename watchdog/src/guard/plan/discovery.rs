@@ -204,7 +204,11 @@ impl Discovery {
     /// Returns when the census began, if there was one.
     pub fn apply_census(&mut self, node: &mut Node, now: Instant) -> Option<Instant> {
         let (began, census) = self.census.take()?;
-        node.partitions.take_cores(&census.slots);
+        let is_whole = census.gaps.is_empty();
+        node.partitions.take_cores(&census.slots, is_whole);
+        if is_whole {
+            node.roster.end_those_without(&census.claims, now);
+        }
         node.roster.take_claims(census.claims, began, now);
         Some(began)
     }

@@ -80,11 +80,9 @@ impl Escalation {
             let identity = job.claim.as_ref().map(Claim::identity);
             let is_on_this_job =
                 |order: &Order| Some((&order.slot, order.run.as_str())) == identity;
-            if let Some(inherited) =
-                inherited.iter().find(|inherited| is_on_this_job(&inherited.order))
-                && !job.life.is_leaving()
-            {
-                job.condemn(inherited.order.clone(), now);
+            let own = inherited.extract_if(.., |inherited| is_on_this_job(&inherited.order)).last();
+            if let Some(own) = own.filter(|_| !job.life.is_leaving()) {
+                job.condemn(own.order, now);
                 let message = "its verdict from before the restart stands";
                 effects.push(events::job_notice(job, message.into()).into());
             }
@@ -96,6 +94,10 @@ impl Escalation {
                 verdict.forced = Some(now);
                 effects.push(Effect::ForceOut { job: key, claim: Box::new(claim.clone()) });
             }
+        }
+        if !discovery.gaps.is_empty() {
+            // The rest may be on the slots that this census lacks.
+            self.inherited = inherited;
         }
     }
 }

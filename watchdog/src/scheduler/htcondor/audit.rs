@@ -24,7 +24,7 @@ struct Setting {
 type Dump = BTreeMap<String, Setting>;
 
 pub async fn run(further_configs: Vec<PathBuf>, mode: Mode) -> Result<Vec<Finding>> {
-    let startds = settings::of_all_startds(&further_configs).await?;
+    let startds = settings::of_all_startds(&further_configs).await?.found;
     let mut findings = Vec::new();
     for startd in &startds {
         let mut own = of_one(startd, mode).await?;

@@ -1,27 +1,33 @@
 //! Asks each of the node's startds who runs where.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 
-use super::settings::Settings;
+use super::settings::{Settings, Startds};
 use super::{Outbox, slots, starters};
 use crate::model::{Base, Census, Cgroup};
 
 /// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
 pub async fn take(
-    startds: &[Settings],
+    startds: &Startds,
     base: &Base,
     cgroups: &[Cgroup],
     outbox: &Outbox,
 ) -> Result<Census> {
-    let answers = join_all(startds.iter().map(|it| of_one(it, base, cgroups, outbox))).await;
-    let (mut whole, mut failures) = (None::<Census>, Vec::new());
+    let answers = join_all(startds.found.iter().map(|it| of_one(it, base, cgroups, outbox))).await;
+    let (mut whole, mut names, mut gaps) = (None::<Census>, BTreeSet::new(), startds.gaps.clone());
     for answer in answers {
+        let answer = answer.and_then(|(name, census)| {
+            // A cgroup and a verdict each name only the slot.
+            ensure!(names.insert(name), "two startds have the same name: set STARTD_NAME for one");
+            Ok(census)
+        });
         match (answer, &mut whole) {
-            (Err(error), _) => failures.push(error),
+            (Err(error), _) => gaps.push(format!("{error:#}")),
             (Ok(first), None) => whole = Some(first),
             (Ok(further), Some(whole)) => {
                 whole.claims.extend(further.claims);
@@ -30,29 +36,29 @@ pub async fn take(
             }
         }
     }
-    let Some(whole) = whole else {
-        return Err(failures.into_iter().next().context("there is no startd")?);
-    };
-    Ok(Census { gaps: failures.iter().map(|error| format!("{error:#}")).collect(), ..whole })
+    let whole = whole.with_context(|| gaps.join("; "))?;
+    Ok(Census { gaps, ..whole })
 }
 
+/// With the startd's name.
 async fn of_one(
     startd: &Settings,
     base: &Base,
     cgroups: &[Cgroup],
     outbox: &Outbox,
-) -> Result<Census> {
+) -> Result<(Option<String>, Census)> {
     startd.require_base(base)?;
     // Two startds use the same short slot names, but each clears out its own execute directories,
     // and so cannot share them.
     let scratches = starters::scratch_directories(&startd.execute_directories());
     let slots = slots::parse(&startd.slot_ads(slots::ATTRIBUTES).await?)?;
-    Ok(Census {
+    let census = Census {
         claims: slots.iter().filter_map(|slot| slot.claim(cgroups, &scratches)).collect(),
         slots: slots::provisions(&slots, |id| startd.execute_of(id)),
         has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.
         service_user: Some(fs::metadata(&startd.startd_address_file)?.uid()),
         gaps: Vec::new(),
-    })
+    };
+    Ok((slots.first().map(|slot| slot.startd_name().into()), census))
 }

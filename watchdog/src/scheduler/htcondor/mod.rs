@@ -67,14 +67,16 @@ impl Scheduler for Htcondor {
 
     fn site(&self) -> BoxFuture<'static, Result<Site>> {
         let further_configs = self.further_configs.clone();
-        Box::pin(async move { settings::site(&settings::of_all_startds(&further_configs).await?) })
+        Box::pin(
+            async move { settings::site(&settings::of_all_startds(&further_configs).await?.found) },
+        )
     }
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
         let (further_configs, outbox) = (self.further_configs.clone(), self.outbox.clone());
         Box::pin(async move {
             let startds = settings::of_all_startds(&further_configs).await?;
-            let site = settings::site(&startds)?;
+            let site = settings::site(&startds.found)?;
             let census = census::take(&startds, &site.base, &cgroups, &outbox).await;
             Ok(Survey { site, census })
         })

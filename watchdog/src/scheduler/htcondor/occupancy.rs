@@ -42,7 +42,7 @@ fn share([cores, memory, disk]: [f64; 3]) -> Share {
 /// The jobs' use of memory and disk is left unknown.
 pub async fn read() -> Result<Occupancy> {
     let mut ads = Vec::new();
-    for startd in settings::of_all_startds(&[]).await? {
+    for startd in settings::of_all_startds(&[]).await?.found {
         ads.push(startd.slot_ads(ATTRIBUTES).await?);
     }
     // An execute node may have no right to ask these, and the advice does without them.

@@ -24,23 +24,39 @@ pub struct Settings {
     pub startd_address_file: PathBuf,
 }
 
-/// The startds of the usual configuration, then those of `further_configs`. There is at least one.
-pub async fn of_all_startds(further_configs: &[PathBuf]) -> Result<Vec<Settings>> {
-    let mut startds = of_one_master(None).await?;
-    for config in further_configs {
-        let found = of_one_master(Some(config)).await;
-        startds.extend(found.with_context(|| config.display().to_string())?);
-    }
-    Ok(startds)
+pub struct Startds {
+    /// Those of the usual configuration come first. There is at least one.
+    pub found: Vec<Settings>,
+    /// Why the settings of others could not be read.
+    pub gaps: Vec<String>,
 }
 
-async fn of_one_master(config: Option<&Path>) -> Result<Vec<Settings>> {
+pub async fn of_all_startds(further_configs: &[PathBuf]) -> Result<Startds> {
+    let mut all = of_one_master(None).await?;
+    for config in further_configs {
+        let further = of_one_master(Some(config)).await.unwrap_or_else(|error| vec![Err(error)]);
+        all.extend(further.into_iter().map(|it| it.with_context(|| config.display().to_string())));
+    }
+    let (mut found, mut gaps) = (Vec::<Settings>::new(), Vec::new());
+    for startd in all {
+        match startd {
+            Ok(new) if found.iter().any(|it| it.startd_address_file == new.startd_address_file) => {
+            }
+            Ok(new) => found.push(new),
+            Err(error) => gaps.push(format!("{error:#}")),
+        }
+    }
+    ensure!(!found.is_empty(), gaps.join("; "));
+    Ok(Startds { found, gaps })
+}
+
+async fn of_one_master(config: Option<&Path>) -> Result<Vec<Result<Settings>>> {
     let plain = dump(config, None).await?;
     let mut startds = Vec::new();
     for local_name in startds_in(&plain) {
         startds.push(match local_name {
-            Some(name) => Settings::read(config, &name).await?,
-            None => Settings::parse(&plain, config, None)?,
+            Some(name) => Settings::read(config, &name).await.context(name),
+            None => Settings::parse(&plain, config, None),
         });
     }
     Ok(startds)
@@ -66,15 +82,18 @@ fn assignments(dump: &str) -> impl Iterator<Item = (String, &str)> {
 
 /// Their local names. A startd that has one can be asked only if it has an address file of its own.
 fn startds_in(dump: &str) -> Vec<Option<String>> {
+    let is_listed = |daemon: &str| {
+        let lists = assignments(dump).filter(|(name, _)| name == "DAEMON_LIST");
+        lists.flat_map(|(_, list)| list.split([' ', ','])).any(|it| it.eq_ignore_ascii_case(daemon))
+    };
+    // A pool's common settings may describe one that this node does not start.
     let local_name = |(name, file): (String, &str)| {
         let prefix = name.strip_suffix(".STARTD_ADDRESS_FILE")?;
-        (prefix != "STARTD" && !file.is_empty()).then(|| Some(prefix.to_owned()))
+        let is_here = is_listed(prefix) || Path::new(file).exists();
+        (prefix != "STARTD" && is_here).then(|| Some(prefix.to_owned()))
     };
     let named: Vec<_> = assignments(dump).filter_map(local_name).collect();
-    let lists_a_plain_one = assignments(dump).any(|(name, list)| {
-        name == "DAEMON_LIST" && list.split([' ', ',']).any(|it| it.eq_ignore_ascii_case("STARTD"))
-    });
-    let plain = (lists_a_plain_one || named.is_empty()).then_some(None);
+    let plain = (is_listed("STARTD") || named.is_empty()).then_some(None);
     plain.into_iter().chain(named).collect()
 }
 
@@ -192,7 +211,7 @@ mod tests {
         let with_list = |list| startds_in(&format!("{dump}DAEMON_LIST = {list}\n"));
         assert_eq!(with_list("MASTER,startd SECOND"), [None, Some("SECOND".into())]);
         assert_eq!(with_list("MASTER SECOND"), [Some("SECOND".into())]);
-        assert_eq!(startds_in(DUMP), [None]);
+        assert_eq!(with_list("MASTER STARTD"), [None]);
     }
 
     #[test]

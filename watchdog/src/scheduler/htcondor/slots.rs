@@ -76,6 +76,10 @@ impl Slot {
         Bytes::kib(self.disk as u64)
     }
 
+    pub fn startd_name(&self) -> &str {
+        self.name.split_once('@').map_or(&self.name, |(_, startd)| startd)
+    }
+
     pub fn heartbeat(&self) -> Option<u64> {
         self.watchdog_heartbeat.as_u64()
     }
