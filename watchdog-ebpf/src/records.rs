@@ -174,8 +174,10 @@ impl FileNote {
 pub struct Reservation {
     pub amount: u64,
     pub target: Target,
-    /// `CLOCK_MONOTONIC` nanoseconds, which tell it from the thread's next one.
-    pub made_at: u64,
+    /// That of the lines when it was made.
+    pub generation: u32,
+    /// Tells it from the thread's next one. It is 0 for a call that has yet to start again.
+    pub serial: u32,
 }
 
 impl Reservation {

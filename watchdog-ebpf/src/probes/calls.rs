@@ -42,14 +42,22 @@ pub fn forget_if_open() {
 #[inline(always)]
 pub fn reserve(target: Target, amount: u64) {
     // SAFETY: the helper has no preconditions.
-    let reservation = Reservation { amount, target, made_at: unsafe { bpf_ktime_get_ns() } };
+    let serial = unsafe { bpf_ktime_get_ns() } as u32 | 1;
+    let reservation =
+        Reservation { amount, target, generation: maps::node_lines().generation, serial };
     if RESERVATIONS.insert(current_thread(), reservation, 0).is_err() {
         maps::count_dropped_entry();
     }
 }
 
-/// Returns whether there was one.
+/// Whether the thread has a reservation, and lines have been drawn since it was made.
 #[inline(always)]
-pub fn end_reservation() -> bool {
-    RESERVATIONS.remove(current_thread()).is_ok()
+pub fn has_outlasted_its_lines() -> bool {
+    maps::reservation(current_thread())
+        .is_some_and(|it| it.generation != maps::node_lines().generation)
+}
+
+#[inline(always)]
+pub fn end_reservation() {
+    let _ = RESERVATIONS.remove(current_thread());
 }

@@ -141,8 +141,10 @@ fn on_fallocate(file: u64, effect: Effect, offset: i64, length: i64) -> Option<(
 #[fexit(function = "vfs_fallocate")]
 fn end_fallocate(ctx: FExitContext) -> u32 {
     unmark();
-    if calls::end_reservation() {
-        // Lines that were drawn meanwhile rest on room that is now gone.
+    let are_lines_outdated = calls::has_outlasted_its_lines();
+    calls::end_reservation();
+    if are_lines_outdated {
+        // They rest on room that is now gone.
         maps::emit(EventKind::HALF_WAY, current_job());
     }
     if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 && is_worker() == Some(true) {

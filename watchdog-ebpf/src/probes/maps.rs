@@ -108,6 +108,11 @@ pub fn call(thread: u32) -> Option<&'static mut Call> {
 }
 
 #[inline(always)]
+pub fn reservation(thread: u32) -> Option<&'static mut Reservation> {
+    value(RESERVATIONS.get_ptr_mut(thread))
+}
+
+#[inline(always)]
 pub fn faults_seen(task: u64) -> Option<&'static mut u64> {
     value(FAULTS_SEEN.get_ptr_mut(task))
 }

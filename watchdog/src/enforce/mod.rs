@@ -86,7 +86,8 @@ impl Enforcer {
 
     /// Takes in what the probes have stopped. Each cgroup that this names must be resumed some time.
     pub fn collect(&mut self) -> Stopped {
-        let mut stopped = Stopped { under_way: self.under_way.sums(), ..Stopped::default() };
+        let mut stopped =
+            Stopped { under_way: self.under_way.sums(&mut self.calls), ..Stopped::default() };
         for restraints in self.restrained.values_mut() {
             restraints.alerts.clear();
             restraints.notes.clear();

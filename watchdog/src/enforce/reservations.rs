@@ -10,15 +10,19 @@ use tracing::warn;
 use watchdog_ebpf::{Call, Reservation};
 
 use crate::model::Resource;
-use crate::probes::Reservations;
+use crate::probes::{Calls, Reservations};
 
 pub struct CallsUnderWay(pub Reservations);
 
 impl CallsUnderWay {
     /// For a call that is given its pass, so that it counts before it has started again.
     pub fn add(&mut self, thread: u32, call: &Call) {
-        let reservation =
-            Reservation { amount: call.growth.at_most, target: call.target, made_at: 0 };
+        let reservation = Reservation {
+            amount: call.growth.at_most,
+            target: call.target,
+            generation: 0,
+            serial: 0,
+        };
         if reservation.amount >= Reservation::SMALLEST
             && let Err(error) = self.0.insert(thread, reservation)
         {
@@ -27,13 +31,15 @@ impl CallsUnderWay {
     }
 
     /// Retires those that have ended, so the headroom must be measured after this.
-    pub fn sums(&mut self) -> BTreeMap<Resource, u64> {
+    pub fn sums(&mut self, calls: &mut Calls) -> BTreeMap<Resource, u64> {
         let mut sums = BTreeMap::new();
         for (thread, reservation) in self.0.list() {
             if may_be_inside_its_call(thread) {
                 *sums.entry(reservation.target.into()).or_default() += reservation.amount;
             } else {
                 self.0.retire(thread, reservation);
+                // If it was paused again before it could use its pass, that must not outlive its room.
+                calls.revoke_pass(thread);
             }
         }
         sums

@@ -22,6 +22,6 @@ fn limit_of(cgroup: &Cgroup) -> Option<Bytes> {
 /// `None` if the cgroup or its limit has gone.
 pub fn read(cgroup: &Cgroup) -> Option<Confinement> {
     let limit = limit_of(cgroup)?;
-    let headroom = limit.0.saturating_sub(job_memory::used(cgroup)?.at_least);
+    let headroom = limit.0.saturating_sub(job_memory::resident(cgroup)?);
     Some(Confinement { cgroup: cgroup.path.clone(), limit, headroom })
 }

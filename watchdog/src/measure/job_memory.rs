@@ -22,6 +22,11 @@ pub fn used(cgroup: &Cgroup) -> Option<MemoryUse> {
     Some(Parts::of(cgroup)?.bounds())
 }
 
+/// The least of that which counts against `memory.max`, as swap does not.
+pub fn resident(cgroup: &Cgroup) -> Option<u64> {
+    Some(Parts::parse(&cgroup.read("memory.stat").ok()?, 0)?.bounds().at_least)
+}
+
 /// Reads every process's page tables, which is slow, and waits for calls that have them locked.
 ///
 /// A process that cannot be read is left out, so `used` is never too high.

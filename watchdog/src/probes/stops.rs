@@ -92,6 +92,13 @@ impl Calls {
         Ok(self.0.insert(thread, Call { state, ..call }, BPF_EXIST)?)
     }
 
+    pub fn revoke_pass(&mut self, thread: u32) {
+        if self.0.get(&thread, 0).is_ok_and(|call| call.state == CallState::PASSED) {
+            // The thread may have ended since.
+            let _ = self.0.remove(&thread);
+        }
+    }
+
     /// A mark that matches no call, to see whether a probe takes it away.
     pub fn plant_mark(&mut self, thread: u32) -> Result<()> {
         let (growth, target) = (Growth::exactly(0), Target::NODE_MEMORY);

@@ -4,10 +4,17 @@ use watchdog_ebpf::{Call, Effect as CallEffect};
 
 use crate::guard::effect::Effect;
 use crate::guard::jobs::Paused;
+use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
-use crate::model::{Answer, JobKey, Supply};
+use crate::model::{Answer, FilesystemKind, JobKey, Supply};
 
-pub fn for_job(job: JobKey, paused: &Paused, judgement: &Judgement, effects: &mut Vec<Effect>) {
+pub fn for_job(
+    node: &Node,
+    job: JobKey,
+    paused: &Paused,
+    judgement: &Judgement,
+    effects: &mut Vec<Effect>,
+) {
     for (supply, decision) in &judgement.0 {
         let calls = paused.calls_by_thread(supply.resource);
         let ask_again = |(thread, _)| Effect::Answer(thread, Answer::AskAgain);
@@ -16,7 +23,8 @@ pub fn for_job(job: JobKey, paused: &Paused, judgement: &Judgement, effects: &mu
         } else if decision.one_call_only.contains(&job) {
             effects.extend(calls.skip(1).map(ask_again));
         } else if decision.cannot_fit.contains(&job) {
-            let hopeless = calls.filter(|(_, call)| is_sure_to_fail(call, supply));
+            let hopeless =
+                calls.filter(|(_, call)| is_sure_to_fail(node, job, paused, call, supply));
             effects.extend(hopeless.map(|(thread, _)| Effect::Answer(thread, Answer::NoSpace)));
         }
     }
@@ -24,8 +32,24 @@ pub fn for_job(job: JobKey, paused: &Paused, judgement: &Judgement, effects: &mu
 
 /// Such a `fallocate` would take all that there is before it failed, and keep it. A write may yet
 /// fit, as the filesystem may compress it.
-fn is_sure_to_fail(call: &Call, supply: &Supply) -> bool {
-    supply.resource.partition().is_some()
-        && call.effect == CallEffect::FILLS
-        && call.growth.at_least > supply.headroom
+fn is_sure_to_fail(
+    node: &Node,
+    job: JobKey,
+    paused: &Paused,
+    call: &Call,
+    supply: &Supply,
+) -> bool {
+    let Some(partition) = node.partition(supply.resource) else { return false };
+    let sighted = || {
+        let walk =
+            node.roster.jobs.get(&job)?.disk_on(supply.resource)?.found_since(paused.changed)?;
+        *walk.sighted.get(&call.place.number)?
+    };
+    let adds_at_least = match sighted() {
+        Some(extent) => extent.fill(call.place.offset, call.length).at_least,
+        // There the probes cannot see what a file has already.
+        None if partition.filesystem.kind == FilesystemKind::Xfs => 0,
+        None => call.growth.at_least,
+    };
+    call.effect == CallEffect::FILLS && adds_at_least > supply.headroom
 }

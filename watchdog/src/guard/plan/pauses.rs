@@ -131,7 +131,7 @@ impl PausedCgroups {
             self.last_resumed = Some(now);
         }
         for (key, paused) in &resumed {
-            answers::for_job(*key, paused, judgement, effects);
+            answers::for_job(node, *key, paused, judgement, effects);
         }
         effects.extend(to_resume.into_iter().map(Effect::Resume));
         for (key, paused) in resumed {

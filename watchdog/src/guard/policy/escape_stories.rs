@@ -80,3 +80,26 @@ fn a_call_is_not_let_go_on_top_of_another_however_long_it_has_waited() {
     let behind_another = Supply { under_way: 500, ..node(1000, [waited(1)]) };
     assert_eq!(after(&[behind_another]).ask_again, [JobKey(1)]);
 }
+
+#[test]
+fn small_writes_at_the_floor_are_let_go_together() {
+    let waited = |key| job(key, 0, 9000).asking(1).paused(60);
+    assert_eq!(after(&[node(1, [waited(1), waited(2)])]).freed.len(), 2);
+}
+
+#[test]
+fn a_job_whose_call_has_failed_cannot_make_it_again_unchecked() {
+    assert!(after(&[node(300, [job(1, 0, 9000).asking(1000).paused(60)])]).freed.is_empty());
+}
+
+#[test]
+fn a_ration_starts_only_with_a_complete_figure_and_a_known_request() {
+    let filled = |user| Supply { outside_growth: 9000, ..node(300, [user]) };
+    let partial = Usage { ceiling: None, ..within_its_share(1, 60) };
+    let unknown = Usage { terms: None, ..job(1, 60, 0) };
+    for first in [partial, unknown] {
+        let steps = [first.clone().paused(60), first, within_its_share(1, 900)].map(filled);
+        let decision = after(&steps);
+        assert_eq!((victims(&decision), decision.rations), (nobody(), [(JobKey(1), 1000)].into()));
+    }
+}

@@ -57,16 +57,16 @@ impl Pauses {
                 }
             } else if pause.lasted < max_pause {
                 decision.keep_paused.push(user.job);
-            } else if passes.is_none() && pause.ask.at_most > 0 && others > 0 {
-                // Let go now, its call and the others would fill the partition together.
+            } else if passes.is_none() && would_fill_it_with(others, supply, pause) {
                 decision.ask_again.push(user.job);
             } else {
                 has_expired = true;
                 if pause.ask.at_least > supply.headroom {
+                    // It is not freed, or it could simply make the call again.
                     decision.cannot_fit.push(user.job);
-                } else {
-                    decision.let_through += pause.ask.at_most;
+                    continue;
                 }
+                decision.let_through += pause.ask.at_most;
                 if passes.is_none() && decision.is_short {
                     freed.insert(user.job);
                     rations.free(supply, user);
@@ -108,6 +108,12 @@ fn what_fits(supply: &Supply, others: u64, user: &Usage, pause: Pause) -> Option
     // Calls to one range can take turns. Those that are sure to need too much together cannot.
     let one_call = Some(pause.largest_call).filter(|_| fits(&pause.ask.at_least));
     Some(pause.ask.at_most).filter(fits).or(one_call.filter(fits))
+}
+
+/// At the floor even small writes are held, and those need not wait for each other.
+fn would_fill_it_with(others: u64, supply: &Supply, pause: Pause) -> bool {
+    let is_large = pause.ask.at_most > supply.reserve.floor() / 4;
+    is_large && others > 0 && others + pause.ask.at_most > supply.headroom
 }
 
 /// With an exact figure there is no doubt: the job has its verdict, or is within its limit.

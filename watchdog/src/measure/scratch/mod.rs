@@ -4,6 +4,7 @@
 mod clones;
 mod handles;
 mod links;
+mod makers;
 mod tally;
 
 use std::collections::HashMap;
@@ -13,7 +14,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat, openat2,
@@ -29,7 +30,6 @@ use handles::Opener;
 use tally::Tally;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-const START_IS_KNOWN_WITHIN: Duration = Duration::from_secs(2);
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Never asks a FUSE server, which a paused job may be.
 const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
@@ -183,18 +183,10 @@ impl Walk<'_> {
     /// Tells the job's own file from a shared one that it merely reads. Where the record does not
     /// know, the owner decides.
     fn is_own(&self, file: &Statx, pid: i32) -> bool {
-        let WalkRequest { device, cgroups, .. } = self.request;
-        self.record.was_made_by(*device, file.stx_ino, cgroups).unwrap_or_else(|| {
+        makers::was_made_by_the_job(self.request, self.record, file).unwrap_or_else(|| {
             let process = fs::metadata(format!("/proc/{pid}"));
             file.stx_uid == self.root.stx_uid || process.is_ok_and(|it| it.uid() == file.stx_uid)
         })
-    }
-
-    fn is_older_than_the_job(&self, file: &Statx) -> bool {
-        let born = UNIX_EPOCH + Duration::from_secs(file.stx_btime.tv_sec.max(0) as u64);
-        // The start is known only to the second, and may be noted a little after the job's first act.
-        file.stx_mask & StatxFlags::BTIME.bits() != 0
-            && born + START_IS_KNOWN_WITHIN < self.request.started
     }
 
     /// These are outside the scratch directory, or deleted and reached through another mount.
@@ -209,7 +201,7 @@ impl Walk<'_> {
                 Ok((statx(&handle, c"", CACHED | AtFlags::EMPTY_PATH, WANTED)?, handle))
             });
             let Some((file, handle)) = self.unless_omitted(found) else { continue };
-            if self.is_older_than_the_job(&file) {
+            if makers::is_older_than_the_job(self.request, &file) {
                 continue;
             }
             self.tally.note_a_find_outside();
@@ -257,7 +249,7 @@ mod tests {
         let request = WalkRequest {
             device: 0,
             looks_outside: false,
-            started: UNIX_EPOCH,
+            started: std::time::UNIX_EPOCH,
             clones_matter_above: None,
             written: 0,
             id: WalkId { job: JobKey(1), serial: 1 },

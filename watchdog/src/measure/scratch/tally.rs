@@ -9,6 +9,7 @@ use watchdog_ebpf::Extent;
 
 use super::clones::SharedRanges;
 use super::links::{FileId, Links, NamesMet};
+use super::makers;
 use crate::measure::FileRecord;
 use crate::model::{Bytes, DiskUse, FilesystemKind, Leftover, WalkRequest};
 
@@ -109,9 +110,8 @@ impl<'a> Tally<'a> {
         let is_new = !may_recur || self.seen.insert(id);
         let has_several_names = kind != FileType::Directory && file.stx_nlink > 1;
         let may_be_from_outside = if is_new {
-            let WalkRequest { device, cgroups, .. } = self.request;
             has_several_names
-                && self.record.was_made_by(*device, file.stx_ino, cgroups) != Some(true)
+                && makers::was_made_by_the_job(self.request, self.record, file) != Some(true)
         } else {
             self.names_met.is_following(id)
         };

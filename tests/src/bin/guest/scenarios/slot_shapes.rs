@@ -129,7 +129,8 @@ fn common_input(machine: &mut Machine) -> Result<()> {
     if sh("condor_version")?.contains("Version: 23.") {
         bail!(NotApplicable("this HTCondor has no common input files"));
     }
-    let mut stage = Stage::condor_with(machine, "", "disk.per_core = '1M'")?;
+    let mut stage =
+        Stage::condor_with(machine, "KEEP_DATA_CLAIM_IDLE = 1", "disk.per_core = '1M'")?;
     sh(&format!("head -c 40M /dev/zero > {DATA}/common"))?;
     let line = "test -s common; exec /usr/local/bin/workload append:2 work";
     let common = format!("MY.CommonInputFiles = \"{DATA}/common\"");

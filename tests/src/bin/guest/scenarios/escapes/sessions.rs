@@ -36,7 +36,7 @@ pub fn ssh(machine: &mut Machine) -> Result<()> {
     let job = stage.start(&Spec::new("job", "hold:150 work"))?;
     let line = format!(
         "exec setpriv --reuid alice --regid alice --clear-groups env HOME=/home/alice \
-         condor_ssh_to_job {} /usr/local/bin/workload hold-small:200 work",
+         condor_ssh_to_job -auto-retry {} /usr/local/bin/workload hold-small:200 work",
         job.id
     );
     let mut session = Command::new("sh").args(["-c", &line]).stdin(Stdio::null()).spawn()?;
