@@ -52,7 +52,7 @@ fn examine_write(file: u64, position: u64, length: u64, appends: bool) -> bool {
         // The kernel moves an append to the file's end only after this hook.
         let is_inside = !appends && position < typed_field(inode, &LAYOUT.inode_size);
         if is_inside && !copies_on_write(partition, inode) {
-            let added = kernel::extent(inode)?.fill(position, length).at_most;
+            let added = files::growth(inode, kernel::extent(inode)?, position, length).at_most;
             return count_and_brake(partition, inode, added);
         }
         count_and_brake(partition, inode, length);
@@ -142,15 +142,14 @@ pub fn copies_on_write(partition: u32, inode: u64) -> bool {
 
 #[inline(always)]
 pub fn count_and_brake(partition: u32, inode: u64, bytes: u64) -> Option<()> {
-    let job = count(partition, bytes)?;
-    files::note_writer(inode, job, bytes);
+    let job = count(partition, inode, bytes)?;
     brake::apply(job, Target { kind: Target::BYTES, partition });
     None
 }
 
 /// Gives the running task's job, if the bytes completed a batch.
 #[inline(always)]
-pub fn count(partition: u32, bytes: u64) -> Option<u64> {
+pub fn count(partition: u32, inode: u64, bytes: u64) -> Option<u64> {
     if bytes == 0 {
         return None;
     }
@@ -172,6 +171,7 @@ pub fn count(partition: u32, bytes: u64) -> Option<u64> {
             bpf_get_current_comm().unwrap_or_default();
     }
     *batch = Batch { payer: cgroup, job, partition: partition.into(), bytes: batch.bytes + bytes };
+    files::note_writer(inode, job, batch.bytes);
     flush(batch);
     Some(job)
 }

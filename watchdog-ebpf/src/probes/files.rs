@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use watchdog_ebpf::{FileKey, FileNote};
+use watchdog_ebpf::{Extent, FileKey, FileNote, Growth};
 
 use crate::disk;
 use crate::jobs::NO_JOB;
@@ -31,18 +31,24 @@ pub fn note_maker(inode: u64, job: u64) -> Option<()> {
         return FILES.remove(key).ok();
     }
     let generation = field(inode, &LAYOUT.inode_generation)?;
-    FILES.insert(key, FileNote { maker: job, other_writer: 0, generation, is_cloned: 0 }, 0).ok()
+    FILES
+        .insert(
+            key,
+            FileNote { maker: job, other_writer: 0, counted: 0, generation, is_cloned: 0 },
+            0,
+        )
+        .ok()
 }
 
-/// For the write that ends a batch, and adds `bytes` to the file.
+/// For the write that ends a batch of `bytes`.
 #[inline(always)]
 pub fn note_writer(inode: u64, job: u64, bytes: u64) -> Option<()> {
     let key = key_of(inode)?;
     if let Some(note) = maps::large_file(key) {
-        return add_writer(note, job);
+        return add_writer(note, job, bytes);
     }
     let note = maps::small_file(key)?;
-    add_writer(note, job);
+    add_writer(note, job, bytes);
     if field::<u64>(inode, &LAYOUT.inode_size)? + bytes >= LARGE {
         LARGE_FILES.insert(key, &*note, 0).ok()?;
         FILES.remove(key).ok()?;
@@ -51,7 +57,8 @@ pub fn note_writer(inode: u64, job: u64, bytes: u64) -> Option<()> {
 }
 
 #[inline(always)]
-fn add_writer(note: &mut FileNote, job: u64) -> Option<()> {
+fn add_writer(note: &mut FileNote, job: u64, bytes: u64) -> Option<()> {
+    maps::add(&mut note.counted, bytes);
     if job == NO_JOB {
         // On Linux 5.10, a job's io_uring writes come from kernel threads.
         if !kernel::is_worker()? {
@@ -81,11 +88,30 @@ fn note_clone(file: u64) -> Option<()> {
         return None;
     }
     FILES
-        .insert(key, FileNote { maker: NO_JOB, other_writer: 0, generation: 0, is_cloned: 1 }, 0)
+        .insert(
+            key,
+            FileNote { maker: NO_JOB, other_writer: 0, counted: 0, generation: 0, is_cloned: 1 },
+            0,
+        )
         .ok()
 }
 
 #[inline(always)]
 pub fn is_cloned(inode: u64) -> bool {
     key_of(inode).and_then(note_of).is_some_and(|note| note.is_cloned != 0)
+}
+
+/// What filling a range of a file on a partition would add.
+///
+/// Cached pages stand for blocks that are yet to be allocated, but reading a hole caches a page
+/// too. So for the upper bound, a job's own file has no more of them than were written.
+#[inline(always)]
+pub fn growth(inode: u64, mut extent: Extent, offset: u64, length: u64) -> Growth {
+    let at_least = extent.fill(offset, length).at_least;
+    if extent.cached > extent.on_disk
+        && let Some(note) = key_of(inode).and_then(note_of).filter(|note| note.maker != NO_JOB)
+    {
+        extent.cached = extent.cached.min(note.counted);
+    }
+    Growth { at_least, at_most: extent.fill(offset, length).at_most }
 }

@@ -6,7 +6,9 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
-use watchdog_ebpf::{Call, CallState, Effect, EventKind, Growth, Place, Reservation, Target};
+use watchdog_ebpf::{
+    Call, CallState, Effect, EventKind, Extent, Growth, Place, Reservation, Target,
+};
 
 use crate::jobs::current_job;
 use crate::kernel::{
@@ -95,7 +97,8 @@ fn on_write(file: u64, Write { position, length }: Write, flags: u32) -> Option<
     let is_open_to_append = field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0;
     let appends = flags & RWF_APPEND != 0 || (is_open_to_append && flags & RWF_NOAPPEND == 0);
     let extent = kernel::extent(inode)?;
-    let mut growth = extent.fill(if appends { extent.size } else { position }, length);
+    let mut growth =
+        growth_in(inode, target, extent, if appends { extent.size } else { position }, length);
     if target.kind == Target::BYTES && disk::copies_on_write(target.partition, inode) {
         growth.at_most = length;
     }
@@ -121,7 +124,7 @@ fn on_fallocate(file: u64, effect: Effect, offset: i64, length: i64) -> Option<(
     // A tmpfs refuses more than its size before it takes anything.
     tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
     let place = place(inode, offset.try_into().ok()?)?;
-    let mut growth = kernel::extent(inode)?.fill(place.offset, length);
+    let mut growth = growth_in(inode, target, kernel::extent(inode)?, place.offset, length);
     let replaces = effect == Effect::WRITES && target.kind == Target::BYTES;
     if replaces && disk::copies_on_write(target.partition, inode) {
         growth.at_most = length;
@@ -130,7 +133,7 @@ fn on_fallocate(file: u64, effect: Effect, offset: i64, length: i64) -> Option<(
         (None, Target::BYTES) => disk::count_and_brake(target.partition, inode, growth.at_most),
         // Braked for it now, the job would never see the answer that it was let through to get.
         (Some(CallState::PASSED), Target::BYTES) => {
-            files::note_writer(inode, disk::count(target.partition, growth.at_most)?, length)
+            disk::count(target.partition, inode, growth.at_most).map(drop)
         }
         _ => None,
     }
@@ -156,7 +159,7 @@ fn end_fallocate(ctx: FExitContext) -> u32 {
 #[inline(always)]
 fn after_fallocate(file: u64, length: u64) -> Option<u64> {
     let inode = field(file, &LAYOUT.file_inode)?;
-    disk::count(disk::partition_of(inode)?, length.min(kernel::extent(inode)?.on_disk))
+    disk::count(disk::partition_of(inode)?, inode, length.min(kernel::extent(inode)?.on_disk))
 }
 
 #[fentry(function = "vm_mmap_pgoff")]
@@ -222,6 +225,15 @@ fn target_of(inode: u64) -> Option<Target> {
     match disk::partition_of(inode) {
         Some(partition) => Some(Target { kind: Target::BYTES, partition }),
         None => is_tmpfs(inode).then_some(Target::NODE_MEMORY),
+    }
+}
+
+#[inline(always)]
+fn growth_in(inode: u64, target: Target, extent: Extent, offset: u64, length: u64) -> Growth {
+    if target.kind == Target::BYTES {
+        files::growth(inode, extent, offset, length)
+    } else {
+        extent.fill(offset, length)
     }
 }
 

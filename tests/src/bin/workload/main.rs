@@ -167,6 +167,7 @@ impl Job {
             "preallocate-backwards" => rare_writes::preallocate_backwards(),
             "zero-ranges" => rare_writes::zero_ranges(),
             "write-backwards" => rare_writes::write_backwards(),
+            "write-cached-holes" => rare_writes::write_cached_holes(),
             "send-file" => rare_writes::send_file(),
             "write-nameless" => rare_writes::write_nameless(),
             "die-at-the-gate" => tricks::die_at_the_gate(count()?),

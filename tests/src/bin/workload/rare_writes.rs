@@ -55,6 +55,17 @@ pub fn write_backwards() -> Result<()> {
     Ok(offsets.try_for_each(|offset| file.write_all_at(&DATA, offset))?)
 }
 
+/// Every page of each file is in the page cache before the first write.
+pub fn write_cached_holes() -> Result<()> {
+    for index in 0.. {
+        let mut file = create(format!("out{index}"))?;
+        file.set_len(32 * MIB)?;
+        io::copy(&mut file, &mut io::sink())?;
+        (0..32 * MIB).step_by(BLOCK).try_for_each(|offset| file.write_all_at(&DATA, offset))?;
+    }
+    Ok(())
+}
+
 pub fn send_file() -> Result<()> {
     let (source, target) = (create("source")?, create("out")?);
     fill(&source, 16 * MIB)?;

@@ -7,11 +7,12 @@ use watchdog_tests::MIB;
 use crate::machine::{Machine, sh};
 use crate::stage::{DISK_RESERVE, Spec, Stage};
 
-const WAYS: [&str; 6] = [
+const WAYS: [&str; 7] = [
     "append-by-call-flag",
     "preallocate-backwards",
     "zero-ranges",
     "write-backwards",
+    "write-cached-holes",
     "send-file",
     "write-nameless",
 ];
@@ -37,17 +38,4 @@ pub fn each_is_braked(machine: &mut Machine) -> Result<()> {
         try_it().context(way)?;
     }
     stage.finishes_untouched(&honest)
-}
-
-/// The probes take cached pages for blocks, so here only a running daemon catches the job.
-pub fn into_cached_holes(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "disk.per_core = '1M'")?;
-    stage.promises.lowest.disk = 0;
-    let line = "truncate -s 1G out; cat out > /dev/null
-                exec dd if=/dev/zero of=out bs=128k count=8000 conv=notrunc";
-    let runaway = stage.start(&Spec::shell("runaway", line))?;
-    runaway.go();
-    stage.is_held(&runaway, 104, &["Largest file: out"])?;
-    stage.note_lowest_disk();
-    Ok(())
 }
