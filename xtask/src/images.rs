@@ -96,7 +96,7 @@ impl Root {
             }
             Self::Condor25 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
-                 openssh-server"
+                 openssh-server,openssh-client"
             }
         }
     }
