@@ -325,7 +325,7 @@ pub struct Decision {
     pub let_through: u64,
     /// There is room for one of their held calls, but not for all.
     pub one_call_only: Vec<JobKey>,
-    /// Their pauses ran out while other calls were under way, so theirs go through the gate anew.
+    /// Their pauses ran out just as the headroom is changing, so their calls go through the gate anew.
     pub ask_again: Vec<JobKey>,
     /// Their pauses ran out with calls held that ask for more than there is.
     pub cannot_fit: Vec<JobKey>,

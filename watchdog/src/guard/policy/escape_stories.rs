@@ -61,8 +61,10 @@ fn another_jobs_reservation_delays_a_call_but_convicts_nobody() {
 fn calls_to_one_range_that_do_not_fit_together_take_turns() {
     let mut ranks = job(1, 0, 1000).asking(900);
     ranks.pause.iter_mut().for_each(|pause| pause.ask = Ask { at_least: 900, at_most: 3600 });
-    let decision = after(&[node(2000, [ranks])]);
-    assert_eq!((decision.one_call_only, decision.let_through), (vec![JobKey(1)], 900));
+    for supply in [node(2000, [ranks.clone()]), node(950, [ranks.paused(60)])] {
+        let decision = after(&[supply]);
+        assert_eq!((decision.one_call_only, decision.let_through), (vec![JobKey(1)], 900));
+    }
 }
 
 #[test]
@@ -79,6 +81,8 @@ fn a_call_is_not_let_go_on_top_of_another_however_long_it_has_waited() {
     assert_eq!(after(&[node(1000, [waited(1), waited(2)])]).ask_again, [JobKey(2)]);
     let behind_another = Supply { under_way: 500, ..node(1000, [waited(1)]) };
     assert_eq!(after(&[behind_another]).ask_again, [JobKey(1)]);
+    let settling = Supply { is_settled: false, ..node(1000, [waited(1)]) };
+    assert_eq!(after(&[settling]).ask_again, [JobKey(1)]);
 }
 
 #[test]

@@ -51,13 +51,10 @@ impl Pauses {
             };
             let waits_for_a_figure = is_in_doubt(rations, user) && !unlimited.contains(&user.job);
             if let Some(amount) = passes.filter(|_| !waits_for_a_figure) {
-                decision.let_through += amount;
-                if amount < pause.ask.at_most {
-                    decision.one_call_only.push(user.job);
-                }
+                let_through(decision, user, amount);
             } else if pause.lasted < max_pause {
                 decision.keep_paused.push(user.job);
-            } else if passes.is_none() && would_fill_it_with(others, supply, pause) {
+            } else if passes.is_none() && is_better_off_waiting(supply, others, pause) {
                 decision.ask_again.push(user.job);
             } else {
                 has_expired = true;
@@ -66,7 +63,7 @@ impl Pauses {
                     decision.cannot_fit.push(user.job);
                     continue;
                 }
-                decision.let_through += pause.ask.at_most;
+                let_through(decision, user, passes.unwrap_or(pause.largest_call));
                 if passes.is_none() && decision.is_short {
                     freed.insert(user.job);
                     rations.free(supply, user);
@@ -110,10 +107,20 @@ fn what_fits(supply: &Supply, others: u64, user: &Usage, pause: Pause) -> Option
     Some(pause.ask.at_most).filter(fits).or(one_call.filter(fits))
 }
 
-/// At the floor even small writes are held, and those need not wait for each other.
-fn would_fill_it_with(others: u64, supply: &Supply, pause: Pause) -> bool {
+/// `amount` is all that the job's held calls ask for, or one call's worth.
+fn let_through(decision: &mut Decision, user: &Usage, amount: u64) {
+    decision.let_through += amount;
+    if amount < user.ask().at_most {
+        decision.one_call_only.push(user.job);
+    }
+}
+
+/// Whether the headroom is about to change: by other calls, with which this one would fill it, or
+/// by what the filesystem is giving back. At the floor even small writes are held, and those go.
+fn is_better_off_waiting(supply: &Supply, others: u64, pause: Pause) -> bool {
     let is_large = pause.ask.at_most > supply.reserve.floor() / 4;
-    is_large && others > 0 && others + pause.ask.at_most > supply.headroom
+    let is_one_too_many = others > 0 && others + pause.ask.at_most > supply.headroom;
+    is_large && (is_one_too_many || !supply.is_settled)
 }
 
 /// With an exact figure there is no doubt: the job has its verdict, or is within its limit.

@@ -43,11 +43,8 @@ impl Usage {
     }
 
     pub fn paused(self, seconds: u64) -> Self {
-        let pause = Pause {
-            lasted: Duration::from_secs(seconds),
-            ask: self.ask(),
-            largest_call: self.ask().at_most,
-        };
+        let largest_call = self.pause.map_or(0, |pause| pause.largest_call);
+        let pause = Pause { lasted: Duration::from_secs(seconds), ask: self.ask(), largest_call };
         Self { pause: Some(pause), ..self }
     }
 
