@@ -74,10 +74,9 @@ impl<Daemon: PartialEq> Watch<Daemon> {
                 self.unsteady_since.take_if(|_| now - *since >= STEADY_AFTER);
             }
             (Some(daemon), _) => {
-                // One can follow another between two looks.
-                if self.last.replace((daemon, now)).is_some() {
-                    self.unsteady_since.get_or_insert(now);
-                }
+                // One can follow another between two looks. The first one's start is no crash.
+                let had_one = self.last.replace((daemon, now)).is_some();
+                self.unsteady_since = had_one.then(|| self.unsteady_since.unwrap_or(now));
             }
             (None, _) => _ = self.unsteady_since.get_or_insert(now),
         }
@@ -98,6 +97,8 @@ mod tests {
     #[test]
     fn a_daemon_that_stays_away_or_keeps_crashing_is_given_up_within_30_s() {
         assert_eq!(first_overdue(|second| (second < 50).then_some(0)), Some(76));
+        assert_eq!(first_overdue(|_| None), Some(26));
+        assert_eq!(first_overdue(|second| (20..25).contains(&second).then_some(0)), Some(51));
         assert_eq!(first_overdue(|second| (second % 8 < 5).then_some(second / 8)), Some(31));
     }
 

@@ -263,3 +263,42 @@ impl Node {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Bytes;
+
+    fn memory(total: Bytes) -> NodeMemory {
+        NodeMemory { total, available: total, gauge: 0, held: 0, low_watermark: Bytes(0) }
+    }
+
+    /// The headroom and the reserve in GiB, on a node that started with 40 GiB.
+    fn after_reading(total_gib: u64, limit_gib: Option<u64>) -> (u64, u64) {
+        let (clock, now) = (SystemTime::UNIX_EPOCH, Instant::now());
+        let mut node =
+            Node::new(Config::default(), memory(Bytes::gib(40)), true, clock, now).unwrap();
+        let confinement =
+            |limit: Bytes| Confinement { cgroup: "service".into(), limit, headroom: limit.0 };
+        let reading = NodeReading {
+            clock,
+            counts: NodeCounts::default(),
+            spaces: Vec::new(),
+            memory: memory(Bytes::gib(total_gib)),
+            confinements: limit_gib.map(Bytes::gib).map(confinement).into_iter().collect(),
+        };
+        node.take_reading(&reading, now);
+        let (level, reserve) = node.level(Resource::Memory);
+        (level.free >> 30, reserve.0 >> 30)
+    }
+
+    #[test]
+    fn the_reserve_follows_memory_that_comes_online() {
+        assert_eq!([40, 100].map(|total| after_reading(total, None)), [(40, 2), (100, 5)]);
+    }
+
+    #[test]
+    fn a_limit_above_the_jobs_counts_only_if_it_is_the_lower() {
+        assert_eq!([20, 60].map(|limit| after_reading(40, Some(limit))), [(20, 1), (40, 2)]);
+    }
+}
