@@ -104,7 +104,8 @@ fn switched_off(machine: &mut Machine) -> Result<()> {
     stage.is_held(&writer, 104, &["job used 10"])?;
     let allocator = stage.start(&Spec::new("allocator", "wait fallocate:300 work"))?;
     allocator.go();
-    stage.is_held(&allocator, 104, &["job used 300 MiB"])?;
+    // The walk may come before the call has ended.
+    stage.is_held(&allocator, 104, &["Largest file: allocated, "])?;
     let status = watchdog::status()?;
     ensure!(status["gate"] == false && status["gate_switched_off"] == true, "status is {status}");
     let phrases = ["advice  The gate is switched off", "and brake, freeze and resume work"];

@@ -157,10 +157,10 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
         let series = Instant::now();
         let runaway = stage.submit(&Spec::new(&format!("runaway{killed}"), "append").disk(40))?;
         // The first kill meets a daemon at work, and the others one at any point of its start.
-        let mut most_millis = 1000;
-        while series.elapsed() < LONGEST_SERIES {
-            stage.pass(Duration::from_millis(random.u64(..most_millis)))?;
-            most_millis = 6000;
+        let mut wait = Duration::from_millis(random.u64(..1000));
+        while series.elapsed() + wait < LONGEST_SERIES {
+            stage.pass(wait)?;
+            wait = Duration::from_millis(random.u64(..6000));
             let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
             let was_paused = [&runaway, &writer].into_iter().any(is_paused);
             if kill_the_daemon()? {

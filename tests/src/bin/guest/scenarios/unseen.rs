@@ -156,7 +156,8 @@ fn a_hundred_freezes(machine: &mut Machine) -> Result<()> {
     Ok(())
 }
 
-/// With the daemon stopped and the partition all but full, the kernel stops each writer itself.
+/// The probes see no deletion, so with the daemon stopped, two ballasts in turn make them take the
+/// partition for full. They then stop each writer themselves.
 fn a_hundred_stops(machine: &mut Machine) -> Result<()> {
     let mut stage = stage(machine)?;
     let jobs = start(&mut stage, PARENTS.iter().filter(|parent| parent.outlives_a_stop))?;
@@ -165,11 +166,13 @@ fn a_hundred_stops(machine: &mut Machine) -> Result<()> {
         rounds += 1;
         ensure!(rounds <= 2 * PAUSES, "the jobs are not stopped");
         stage.signal_watchdog(Signal::SIGSTOP)?;
-        leave_free(&stage, 1)?;
+        for _ in 0..2 {
+            leave_free(&stage, 300)?;
+            fs::remove_file(BALLAST)?;
+        }
         for job in &jobs {
             stage.while_running(job, "is stopped", || job.is_stopped() || job.is_frozen())?;
         }
-        fs::remove_file(BALLAST)?;
         stage.signal_watchdog(Signal::SIGCONT)?;
         all_work_on(&mut stage, &jobs)?;
     }
