@@ -203,6 +203,13 @@ impl Node {
         self.follow_the_sizes();
     }
 
+    pub fn take_reservations(&mut self, reservations: Reservations) {
+        for (index, partition) in self.partitions.list.iter_mut().enumerate() {
+            partition.take_calls_under_way(reservations.under_way(Resource::Disk(index)));
+        }
+        self.reservations = reservations;
+    }
+
     pub fn take_activity(&mut self, activity: ActivityReading, now: Instant) {
         if let Some(paging) = activity.paging {
             self.thrashing.observe(self.uptime(now), paging);

@@ -41,7 +41,10 @@ pub fn take(
             may_evict: scheduler_would_act && lingering <= reserve.floor(),
             arriving,
             left_behind: node.left_behind.get(&resource).copied().unwrap_or_default(),
-            under_way: node.reservations.under_way(resource),
+            under_way: match resource {
+                Resource::Disk(index) => node.partitions.list[index].unmeasured_calls(),
+                _ => node.reservations.under_way(resource),
+            },
             outside_growth: node.outside.growth(resource, now),
             outside_rate: node.outside.rate(resource),
             users,

@@ -45,7 +45,7 @@ impl Guard {
         if has_stranger || have_exemptions_changed {
             self.discovery.expect_changes();
         }
-        self.node.reservations = Reservations::of(&stopped);
+        self.node.take_reservations(Reservations::of(&stopped));
         self.step = Step { stopped: Some(stopped), ..Step::new(now) };
         if self.discovery.listing_is_due(&self.node, now) {
             effects.push(Effect::Read(Read::Cgroups(self.discovery.base.clone())));

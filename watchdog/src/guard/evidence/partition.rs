@@ -30,6 +30,15 @@ pub struct Partition {
     settled: Option<Settled>,
     /// The count of bytes written when the running settling began.
     settling: Option<u64>,
+    huge_calls: HugeCalls,
+}
+
+/// The most that huge calls have had reserved at once.
+#[derive(Default)]
+struct HugeCalls {
+    now: u64,
+    since_settling_began: u64,
+    before_the_running_settling: u64,
 }
 
 struct Directory {
@@ -90,6 +99,7 @@ impl Partitions {
             by_count: FreeByCount::default(),
             settled: None,
             settling: None,
+            huge_calls: HugeCalls::default(),
         });
         Ok(())
     }
@@ -187,6 +197,21 @@ impl Partition {
         }
     }
 
+    pub fn take_calls_under_way(&mut self, reserved: u64) {
+        let HugeCalls { now, since_settling_began, .. } = &mut self.huge_calls;
+        (*now, *since_settling_began) = (reserved, reserved.max(*since_settling_began));
+    }
+
+    /// What huge calls may take that the headroom does not show. On btrfs, no figure shows a call's
+    /// effect truly until a sync that began after it has ended.
+    pub fn unmeasured_calls(&self) -> u64 {
+        let HugeCalls { now, since_settling_began, before_the_running_settling } = self.huge_calls;
+        match self.filesystem.kind {
+            FilesystemKind::Btrfs(_) => since_settling_began.max(before_the_running_settling),
+            _ => now,
+        }
+    }
+
     pub fn is_settled(&self, now: Instant) -> bool {
         self.filesystem.kind == FilesystemKind::Plain
             || self.settled.is_some_and(|last| now - last.at < SETTLED_FOR)
@@ -208,6 +233,9 @@ impl Partition {
         let starts = is_due && self.settling.is_none();
         if starts {
             self.settling = Some(self.counts.written);
+            let calls = &mut self.huge_calls;
+            calls.before_the_running_settling =
+                std::mem::replace(&mut calls.since_settling_began, calls.now);
         }
         starts
     }
@@ -215,6 +243,7 @@ impl Partition {
     /// `written` is the count as of now.
     pub fn take_settling(&mut self, space: Option<Space>, written: u64, now: Instant) {
         let Some(written_before) = self.settling.take() else { return };
+        self.huge_calls.before_the_running_settling = 0;
         if let Some(space) = space {
             self.headroom = self.headroom.max(space.bytes.free);
             // A write meanwhile may have taken a new loan.

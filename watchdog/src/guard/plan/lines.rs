@@ -111,7 +111,7 @@ fn common(node: &Node, supply: &Supply, decision: &Decision, level: i64) -> Supp
     let reserved = node.reservations.ever(supply.resource);
     SupplyLines {
         has_grace: has_grace(node).into(),
-        under_way: (supply.under_way + decision.let_through) as i64,
+        under_way: (node.reservations.under_way(supply.resource) + decision.let_through) as i64,
         level_less_reserved: level.wrapping_sub(reserved as i64),
         ..SupplyLines::NEVER
     }
