@@ -30,11 +30,15 @@ STARTER_INITIAL_UPDATE_INTERVAL = 4
 STARTER_UPDATE_INTERVAL = 4
 SHADOW_QUEUE_UPDATE_INTERVAL = 4
 ";
+/// The programs themselves write and delete more than the usual reserve has above its floor.
+const SETTINGS: &str = "disk.per_core = '1M'\ndisk.reserve = '240M'";
+/// The floor is 60 MiB.
+const BELOW_THE_FLOOR: u64 = 45 * MIB;
 /// Longer than the floor may last before a job is evicted for it.
 const AT_THE_FLOOR: Duration = Duration::from_secs(4);
 
 fn side_by_side(machine: &mut Machine, programs: &[Program]) -> Result<()> {
-    let mut stage = Stage::condor_with(machine, PROMPT_FIGURES, "disk.per_core = '1M'")?;
+    let mut stage = Stage::condor_with(machine, PROMPT_FIGURES, SETTINGS)?;
     let jobs = programs.iter().map(|program| submit(&mut stage, program));
     let jobs = jobs.collect::<Result<Vec<_>>>()?;
     for job in &jobs {
@@ -75,7 +79,7 @@ fn fill_from_outside(stage: &mut Stage) -> Result<()> {
     leave_free(stage, 200)?;
     let ballast = File::options().write(true).open(BALLAST)?;
     stage.until("the partition is below its floor", |stage| {
-        let excess = stage.headroom()?.disk.saturating_sub(12 * MIB);
+        let excess = stage.headroom()?.disk.saturating_sub(BELOW_THE_FLOOR);
         if excess > MIB {
             posix_fallocate(&ballast, ballast.metadata()?.len() as i64, excess as i64 / 4)?;
         }
