@@ -50,7 +50,8 @@ pub fn note_writer(inode: u64, job: u64, bytes: u64) -> Option<()> {
     let note = maps::small_file(key)?;
     add_writer(note, job, bytes);
     if field::<u64>(inode, &LAYOUT.inode_size)? + bytes >= LARGE {
-        LARGE_FILES.insert(key, &*note, 0).ok()?;
+        let note: &FileNote = note;
+        LARGE_FILES.insert(key, note, 0).ok()?;
         FILES.remove(key).ok()?;
     }
     None
