@@ -1,10 +1,12 @@
 //! The brake works without the daemon, a pause loses nothing, and no job is left paused.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
 use nix::fcntl::posix_fallocate;
 use nix::sys::signal::Signal;
 
@@ -48,7 +50,17 @@ pub const ALL: &[Scenario] = &[
 /// Takes up the rest with `BALLAST`.
 pub fn leave_free(stage: &Stage, mib: u64) -> Result<()> {
     let size = stage.headroom()?.disk - (mib << 20);
-    Ok(posix_fallocate(File::create(BALLAST)?, 0, size as i64)?)
+    let ballast = File::create(BALLAST)?;
+    // XFS refuses a call for room that it has lent to other files, and takes its loans back.
+    for _ in 0..5 {
+        let allocated = ballast.metadata()?.blocks() * 512;
+        let rest = size.saturating_sub(allocated).max(1);
+        match posix_fallocate(&ballast, allocated as i64, rest as i64) {
+            Err(Errno::ENOSPC) => nix::unistd::sync(),
+            result => return Ok(result?),
+        }
+    }
+    bail!("there is no room for the ballast")
 }
 
 /// Its call is within its request, but more than `waits_at_the_gate` leaves on the partition.
