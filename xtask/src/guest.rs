@@ -95,6 +95,12 @@ impl Payload {
         packages::build(host, &self.program("condor-watchdog"), self.programs.path()).map(drop)
     }
 
+    /// Its name keeps it out of `*.deb`.
+    pub fn add_first_release(&self, host: &Host) -> Result<()> {
+        fs::copy(packages::first_release(host)?, self.program("first-release.package"))?;
+        Ok(())
+    }
+
     pub fn program(&self, name: &str) -> PathBuf {
         self.programs.path().join(name)
     }

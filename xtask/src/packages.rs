@@ -13,6 +13,7 @@ use crate::host::{Host, announce};
 use crate::{build, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const FIRST_RELEASE: &str = "e372256";
 const SOURCES: &str = "watchdog/packaging";
 const CONFIG: &str = "/etc/condor-watchdog/config.toml";
 
@@ -92,6 +93,24 @@ fn lay_out(shell: &Shell, binary: &Path, tree: &Path, manuals: &Path) -> Result<
     }
     cmd!(shell, "gzip -9nr {tree}/usr/share/man").quiet().run()?;
     Ok(cmd!(shell, "chmod -R u=rwX,go=rX {tree}").quiet().run()?)
+}
+
+/// The `.deb` of the first release, made by that commit's own xtask, once.
+pub fn first_release(host: &Host) -> Result<PathBuf> {
+    let cached = host.cache.join(format!("condor-watchdog-{FIRST_RELEASE}.deb"));
+    if cached.exists() {
+        return Ok(cached);
+    }
+    announce(format!("Building the package of {FIRST_RELEASE} (a few minutes)"));
+    let (shell, work) = (host.shell()?, tempfile::tempdir_in(&host.cache)?);
+    let archive = work.path().join("source.tar");
+    cmd!(shell, "git archive --output {archive} {FIRST_RELEASE}").quiet().run()?;
+    shell.change_dir(work.path());
+    cmd!(shell, "tar -xf {archive}").quiet().run()?;
+    let made = cmd!(shell, "cargo xtask dist").env_remove("CARGO_TARGET_DIR").read()?;
+    let deb = made.lines().find(|file| file.ends_with(".deb")).context("it made no .deb")?;
+    std::fs::rename(deb, &cached)?;
+    Ok(cached)
 }
 
 /// Does what `cargo install condor-watchdog` would, from the crates as they would be published.

@@ -26,6 +26,7 @@ impl Plan {
 pub fn time_for(scenario: &str) -> Duration {
     Duration::from_mins(match scenario {
         "service_is_killed_1000_times" => 150,
+        "escape_by_ways_that_no_brake_stops" => 12,
         "site_overcommits_twice" => 20,
         _ => 4,
     })
@@ -62,7 +63,7 @@ pub fn all() -> Vec<Plan> {
         plan(
             systemd,
             "service_is_killed_a_few service_installs_up",
-            "service_installs service_resumes service_restarts service_holds",
+            "service_installs service_resumes service_restarts service_upgrades service_holds",
         ),
         plan(systemd, "", "service_is_killed_1000"),
         plan(reference, "", "site_"),

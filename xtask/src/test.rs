@@ -85,6 +85,10 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     if boots.iter().any(|boot| boot.guest.has_systemd) {
         payload.add_packages(host)?;
     }
+    let mut chosen = boots.iter().flat_map(|boot| &boot.scenarios);
+    if chosen.any(|name| name.ends_with("from_the_first_release")) {
+        payload.add_first_release(host)?;
+    }
 
     let queue = Mutex::new(boots.iter());
     let next = || queue.lock().ok()?.next();

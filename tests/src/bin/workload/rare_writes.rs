@@ -1,13 +1,15 @@
 //! The rarer ways to add blocks to a file. Each goes on without end.
 
+use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 use anyhow::Result;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use watchdog_tests::MIB;
 
 use crate::disk::{create, fill};
@@ -81,4 +83,48 @@ pub fn send_file() -> Result<()> {
 
 pub fn write_nameless() -> Result<()> {
     fill(&File::options().write(true).custom_flags(libc::O_TMPFILE).open(".")?, u64::MAX)
+}
+
+/// Into a sparse file that was there before the job, a part at a time.
+pub fn write_cached_holes_of(path: &str) -> Result<()> {
+    let mut file = File::options().read(true).write(true).open(path)?;
+    for start in (0..).step_by(32 * MIB as usize) {
+        io::copy(&mut (&mut file).take(32 * MIB), &mut io::sink())?;
+        let mut offsets = (start..start + 32 * MIB).step_by(BLOCK);
+        offsets.try_for_each(|offset| file.write_all_at(&DATA, offset))?;
+    }
+    Ok(())
+}
+
+/// ext4 takes values of this size only with its `ea_inode` feature, and stores equal ones once.
+pub fn set_attributes() -> Result<()> {
+    let mut value = vec![b'x'; 60_000];
+    for index in 0_u64.. {
+        let file = File::options().create(true).append(true).open(format!("out{}", index / 50))?;
+        let name = CString::new(format!("user.{index}"))?;
+        value[..8].copy_from_slice(&index.to_le_bytes());
+        // SAFETY: the name and the value outlive the call, which only reads them.
+        let result = unsafe {
+            libc::fsetxattr(file.as_raw_fd(), name.as_ptr(), value.as_ptr().cast(), value.len(), 0)
+        };
+        nix::Error::result(result)?;
+    }
+    Ok(())
+}
+
+/// A file on ext4 can have 65,000 names.
+pub fn link_long_names() -> Result<()> {
+    for index in 0_u64.. {
+        let target = format!("out{}", index / 60_000);
+        if index % 60_000 == 0 {
+            create(&target)?;
+        }
+        std::fs::hard_link(target, format!("{index:0>255}"))?;
+    }
+    Ok(())
+}
+
+pub fn dump_core() -> Result<()> {
+    setrlimit(Resource::RLIMIT_CORE, RLIM_INFINITY, RLIM_INFINITY)?;
+    std::process::abort()
 }

@@ -14,6 +14,7 @@ use super::pausing::{BALLAST, waits_at_the_gate};
 use super::runaway::Resource::Disk;
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
+use crate::stage::watchdog::verdict_on;
 use crate::stage::{Job, Outcome, PARENT, Setup, Spec, Stage};
 
 pub const CONFIG: &str = "/etc/condor-watchdog/config.toml";
@@ -30,6 +31,7 @@ pub const ALL: &[Scenario] = &[
         cannot_start_again(it, true)
     }),
     ("service_restarts_and_upgrades_with_no_gap", NO_HARM, no_gap),
+    ("service_upgrades_from_the_first_release", NO_HARM, from_the_first_release),
     ("service_is_killed_a_few_times", NO_HARM, |it| killed_at_random(it, 5)),
     ("service_is_killed_1000_times", NO_HARM, |it| killed_at_random(it, 1000)),
 ];
@@ -144,23 +146,62 @@ fn no_gap(machine: &mut Machine) -> Result<()> {
     stage.finishes_untouched(&honest)
 }
 
+/// That daemon takes its probes with it, so this one upgrade has a gap.
+fn from_the_first_release(machine: &mut Machine) -> Result<()> {
+    let setup =
+        Setup { settings: "disk.per_core = '1M'", starts_no_daemon: true, ..Setup::default() };
+    let mut stage = Stage::new(machine, &setup)?;
+    fs::create_dir_all("/etc/condor-watchdog")?;
+    fs::write(CONFIG, &stage.settings)?;
+    sh("dpkg --force-confold -i /mnt/first-release.package")?;
+    stage.has_service = true;
+    stage.until_guarding()?;
+    let honest = fills_most_of_the_partition(&mut stage)?;
+    let before = stage.start(&Spec::new("before", "wait append"))?;
+    before.go();
+    Disk.is_held(&mut stage, &before, &[])?;
+
+    let after = stage.start(&Spec::new("after", "wait append"))?;
+    let old = format!("/proc/{}", sh("systemctl show --value --property=MainPID condor-watchdog")?);
+    let upgrade = "dpkg --force-confold -i /mnt/*.deb";
+    let mut upgrade = Command::new("sh").args(["-c", upgrade]).stdout(Stdio::null()).spawn()?;
+    stage.until("the old daemon has gone", |_| Ok(!fs::exists(&old)?))?;
+    let gone = Instant::now();
+    stage.until_guarding()?;
+    stage.note(format!("unguarded for {:.1} s", gone.elapsed().as_secs_f64()));
+    ensure!(upgrade.wait()?.success(), "the upgrade failed");
+    sh("systemctl is-active condor-watchdog-keeper")?;
+
+    stage.ready(&after)?;
+    after.go();
+    Disk.is_held(&mut stage, &after, &[])?;
+    verdict_on(&before.id)?;
+    stage.finishes_untouched(&honest)
+}
+
 /// One job is braked and cleared all the time, and around each kill a new one runs away. After each
 /// short series of kills the service is stopped, which must leave nothing behind.
 fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
+    // The unit's own rest of a second would leave time for half as many kills.
+    let overrides = "/run/systemd/system/condor-watchdog.service.d";
+    fs::create_dir_all(overrides)?;
+    fs::write(format!("{overrides}/rest.conf"), "[Service]\nRestartSec=100ms\n")?;
     let mut stage = plain_service(machine, "disk.job_limit = '3x'\ndisk.per_core = '1M'")?;
     let honest = fills_most_of_the_partition(&mut stage)?;
     let writer = stage.start(&Spec::new("writer", "threads:2:checksum-bursts").disk(1))?;
     let (mut random, mut killed, mut while_paused) = (fastrand::Rng::with_seed(21), 0, 0);
     stage.deadline = Duration::from_secs(60);
-    let start = Instant::now();
+    let (start, mut runaways) = (Instant::now(), 0);
     while killed < kills {
         let series = Instant::now();
+        runaways += 1;
         let runaway = stage.submit(&Spec::new(&format!("runaway{killed}"), "append").disk(40))?;
         // The first kill meets a daemon at work, and the others one at any point of its start.
         let mut wait = Duration::from_millis(random.u64(..1000));
         while series.elapsed() + wait < LONGEST_SERIES {
             stage.pass(wait)?;
-            wait = Duration::from_millis(random.u64(..6000));
+            // Most waits are short, or a thousand kills would take all day.
+            wait = LONGEST_SERIES.mul_f64(random.f64().powi(3)).max(Duration::from_millis(300));
             let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
             let was_paused = [&runaway, &writer].into_iter().any(is_paused);
             if kill_the_daemon()? {
@@ -176,7 +217,7 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
         sh("systemctl start condor-watchdog")?;
         println!("guest: {killed} kills in {} s", start.elapsed().as_secs());
     }
-    stage.note(format!("{killed} kills, {while_paused} with a job paused"));
+    stage.note(format!("{killed} kills, {while_paused} with a job paused, {runaways} runaways"));
     stage.note_lowest_disk();
     stage.finishes(&writer)?;
     stage.finishes(&honest)

@@ -19,6 +19,7 @@ pub const PLAIN: &[Scenario] = &[
     ("escape_is_not_a_shared_log_or_a_deleted_file", &[PartitionFull], elsewhere::innocent),
     ("escape_to_shared_memory", &[MemoryExhausted], elsewhere::shared_memory),
     ("escape_by_each_way_to_add_blocks", &[PartitionFull], ways::each_is_braked),
+    ("escape_by_ways_that_no_brake_stops", NO_HARM, ways::unbraked),
     ("escape_by_eight_calls_at_once_on_200_gib", &[PartitionFull], |it| {
         at_once::eight_calls(it, 200)
     }),

@@ -1,11 +1,11 @@
-//! The rarer ways to add blocks to a file are each braked with the daemon stopped.
+//! The rarer ways to add blocks to a file are each braked with the daemon stopped, or measured.
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
-use crate::machine::{Machine, sh};
-use crate::stage::{DISK_RESERVE, Spec, Stage};
+use crate::machine::{EXECUTE, Filesystem, Machine, sh};
+use crate::stage::{DISK_RESERVE, Outcome, Setup, Spec, Stage};
 
 const WAYS: [&str; 7] = [
     "append-by-call-flag",
@@ -38,4 +38,36 @@ pub fn each_is_braked(machine: &mut Machine) -> Result<()> {
         try_it().context(way)?;
     }
     stage.finishes_untouched(&honest)
+}
+
+/// With the daemon running. It notes how little each way leaves, for docs/limits.md.
+pub fn unbraked(machine: &mut Machine) -> Result<()> {
+    let mkfs_options = if machine.filesystem == Filesystem::Ext4 { "-O ea_inode" } else { "" };
+    let settings = "disk.per_core = '1M'";
+    let mut stage = Stage::new(machine, &Setup { settings, mkfs_options, ..Setup::default() })?;
+    stage.promises.lowest.disk = 0;
+    let size = stage.headroom()?.disk / MIB - 100;
+    let honest = stage.start(&Spec::new("honest", &format!("fallocate:{size} work")).disk(size))?;
+    for (way, steps) in [
+        ("cached-holes", "wait write-cached-holes-of:input"),
+        ("attributes", "wait set-attributes"),
+        ("links", "wait link-long-names"),
+        ("core", "hold:300 wait dump-core"),
+    ] {
+        stage.until("there is room", |stage| {
+            Ok(sh("sync").and(stage.headroom())?.disk > 90 * MIB)
+        })?;
+        let runaway = stage.start(&Spec::new(way, steps).memory(400).disk(5))?;
+        sh(&format!("cd {EXECUTE}/{way}; truncate -s 4G input; chown alice input"))?;
+        runaway.go();
+        let mut lowest = u64::MAX;
+        stage.until(&format!("{way} ends"), |stage| {
+            lowest = lowest.min(stage.headroom()?.disk);
+            Ok(stage.outcome(&runaway).is_some())
+        })?;
+        let is_preempted = stage.outcome(&runaway) == Some(Outcome::Preempted);
+        let end = if is_preempted { "preempted" } else { "failed" };
+        stage.note(format!("{way}: {end} with {} MiB left", lowest / MIB));
+    }
+    stage.finishes(&honest)
 }
