@@ -36,6 +36,7 @@ fi
 %files
 %defattr(-, root, root)
 %dir /etc/condor-watchdog
+%dir /etc/condor-watchdog/conf.d
 %config(noreplace) /etc/condor-watchdog/config.toml
 /usr/bin/condor-watchdog
 /usr/lib/systemd/system/condor-watchdog.service

@@ -28,7 +28,7 @@ fn main() -> ExitCode {
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("condor-watchdog: {error:#}");
-            ExitCode::FAILURE
+            if error.is::<check::CouldNotTell>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }
 }

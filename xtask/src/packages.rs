@@ -65,6 +65,7 @@ fn lay_out(shell: &Shell, binary: &Path, tree: &Path, manuals: &Path) -> Result<
         shell.copy_file(from, to)
     };
     put(binary, "/usr/bin/condor-watchdog")?;
+    shell.create_dir(tree.join("etc/condor-watchdog/conf.d"))?;
     put(Path::new("LICENSE"), "/usr/share/doc/condor-watchdog/copyright")?;
     put(Path::new("watchdog-ebpf/LICENSE-MIT"), "/usr/share/doc/condor-watchdog/copyright.ebpf")?;
     for (from, to) in [

@@ -9,7 +9,7 @@ use watchdog_ebpf::Counts;
 use super::Findings;
 use super::rig::Rig;
 use super::workload::{SIZE, Workload};
-use crate::model::{Bytes, Filesystem, Finding, Resource};
+use crate::model::{Bytes, Filesystem, Finding, Resource, TimedOut};
 use crate::process;
 use crate::state::RUN_DIRECTORY;
 
@@ -47,6 +47,9 @@ pub async fn try_out(
             Ok(()) => Finding::ok(format!(
                 "{place}: the probes count, and brake, {gate}freeze and resume work."
             )),
+            Err(error) if error.is::<TimedOut>() => {
+                Finding::failure(&error.context(place.to_owned()))
+            }
             Err(error) => Finding::error(format!("{place}: {error:#}"), fix.into()),
         });
     };
@@ -107,7 +110,7 @@ async fn braked(
         ensure!(used < WHOLE * 3 / 4, "the job was stopped only after {}", Bytes(used));
         rig.finish(trial).await
     };
-    trial.await.context("the brake does not work")
+    trial.await.context("the trial of the brake")
 }
 
 async fn gated(rig: &mut Rig, workload: Workload, directory: &Path, on: Resource) -> Result<()> {
@@ -120,5 +123,5 @@ async fn gated(rig: &mut Rig, workload: Workload, directory: &Path, on: Resource
         ensure!(stopped.asked >= WHOLE && stopped.used < WHOLE / 4, "the call was not held");
         rig.finish(trial).await.map(drop)
     };
-    trial.await.with_context(|| format!("the gate does not work for {workload:?}"))
+    trial.await.with_context(|| format!("the trial of the gate for {workload:?}"))
 }

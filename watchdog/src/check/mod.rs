@@ -1,61 +1,50 @@
 //! `check`: is this node protected? Each finding comes with its fix.
 
+mod findings;
 mod kernel;
 mod node;
 mod rig;
 mod workload;
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::config::{Config, Mode, Source};
-use crate::model::{Finding, Severity};
+use crate::model::Finding;
 use crate::process;
 use crate::report::client::Client;
 use crate::report::status::Status;
 use crate::scheduler::{self, htcondor::Outbox};
+pub use findings::CouldNotTell;
+use findings::Findings;
 pub use workload::Workload;
 
 /// A daemon that has just started needs a moment for the relay and its first heartbeat.
 const TIME_TO_START_GUARDING: Duration = Duration::from_secs(15);
 
-/// Prints findings as they come.
-#[derive(Default)]
-struct Findings {
-    errors: usize,
+pub async fn run(source: &Source, json: bool) -> Result<()> {
+    let mut findings = Findings::new(json);
+    match examine(source, &mut findings).await {
+        Err(error) if json => findings.add(Finding::failure(&error)),
+        outcome => outcome?,
+    }
+    findings.conclude()
 }
 
-impl Findings {
-    fn add(&mut self, finding: Finding) {
-        self.errors += usize::from(finding.severity == Severity::Error);
-        let label = format!("{:?}", finding.severity).to_lowercase();
-        let fix = finding.fix.map(|fix| format!("\n        Fix: {fix}")).unwrap_or_default();
-        // The exit code has to be right even if nobody reads on.
-        let _ = writeln!(io::stdout(), "{label:<8}{}{fix}", finding.what);
-    }
-
-    fn unless_failed<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.inspect_err(|error| self.add(Finding::failure(error))).ok()
-    }
-}
-
-pub async fn run(source: &Source) -> Result<()> {
+async fn examine(source: &Source, findings: &mut Findings) -> Result<()> {
     process::require_root("trying out the kernel")?;
     let config = source.load()?;
-    let mut findings = Findings::default();
-
     let scheduler = scheduler::new(&config.scheduler, Outbox::default())?;
     let survey = findings.unless_failed(scheduler.survey(Vec::new()).await);
     let execute = survey.as_ref().map(|survey| survey.site.execute.clone()).unwrap_or_default();
-    let partitions = node::partitions(&execute, &config, &mut findings);
-    let tried = kernel::try_out(&partitions, config.gate, &mut findings).await;
+    let partitions = node::partitions(&execute, &config, findings);
+    let tried = kernel::try_out(&partitions, config.gate, findings).await;
     findings.unless_failed(tried);
 
     let census = survey.and_then(|survey| findings.unless_failed(survey.census));
     let slots = census.as_ref().map_or(&[][..], |census| &census.slots);
-    let examined = node::memory_and_promises(&config, slots, &partitions, &mut findings);
+    let examined = node::memory_and_promises(&config, slots, &partitions, findings);
     findings.unless_failed(examined);
     if census.is_some() {
         let audit = findings.unless_failed(scheduler.audit(config.mode).await);
@@ -67,10 +56,9 @@ pub async fn run(source: &Source) -> Result<()> {
             "Have the schedds assign groups, as `use FEATURE : AssignAccountingGroup` does.".into(),
         ));
     }
-    if let Some(status) = findings.unless_failed(settled_status(findings.errors == 0).await) {
+    if let Some(status) = findings.unless_failed(settled_status(!findings.has_errors()).await) {
         about_the_daemon(&status, &config).into_iter().for_each(|finding| findings.add(finding));
     }
-    ensure!(findings.errors == 0, "this node is not protected: fix the errors above");
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use crate::enforce::Enforcer;
 use crate::guard;
 use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
-use crate::model::{Base, CGROUP_ROOT, Cgroup, Filesystem, Resource, Text};
+use crate::model::{Base, CGROUP_ROOT, Cgroup, Filesystem, Resource, Text, TimedOut};
 use crate::probes::{Attachment, Counters, Events, Kernel, Notes, Probes};
 
 const NAME: &str = "condor-watchdog-check";
@@ -97,10 +97,14 @@ impl Drop for Trial {
     }
 }
 
+fn timed_out(failure: &str) -> TimedOut {
+    TimedOut(format!("{failure} within {} s", PATIENCE.as_secs()))
+}
+
 async fn soon(failure: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !holds()? {
-        ensure!(start.elapsed() < PATIENCE, "{failure}");
+        ensure!(start.elapsed() < PATIENCE, timed_out(failure));
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     Ok(())
@@ -131,7 +135,7 @@ impl Rig {
         let cgroup = Cgroup::at(&path)?;
         ensure!(self.counters.job(cgroup.id).is_some(), "a new cgroup was not enrolled");
         let event = tokio::time::timeout(PATIENCE, self.events.drain()).await;
-        event.context("no event came through the ring buffer")??;
+        event.map_err(|_| timed_out("no event came through the ring buffer"))??;
         self.counters.draw_job(cgroup.id, NO_LIMITS)?;
 
         let file = tempfile::tempfile_in(directory)?;

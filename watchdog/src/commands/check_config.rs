@@ -1,21 +1,20 @@
 //! `check-config`: the settings in effect, as a file that would give the same ones.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use anyhow::Result;
 
 use crate::config::{
     Config, DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Size,
-    SizeOrShare,
+    SizeOrShare, Source,
 };
 use crate::measure::filesystem;
 use crate::measure::node_memory;
 use crate::model::{Bytes, Reserve};
 use crate::scheduler;
 
-pub async fn show(file: &Path) -> Result<()> {
-    let config = Config::load(file)?;
+pub async fn show(source: &Source) -> Result<()> {
+    let config = source.load()?;
     if let Some(SizeOrShare::Size(reserve)) = config.memory.reserve {
         let total = node_memory::read(node_memory::low_watermark()?)?.total;
         judge(reserve, total, config.memory.reserve_of(total))?;

@@ -12,9 +12,9 @@ const MOST_OVERCOMMIT: f64 = 10.0;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Lift HTCondor's hard memory limit to just above this memory.job_limit, such as 3x or 8G
+    /// Keep HTCondor's hard memory limit just above memory.job_limit, or above this fixed limit
     #[arg(long, value_name = "LIMIT")]
-    lenient: Option<Limit>,
+    lenient: Option<Option<Limit>>,
     /// Offer this many times the node's memory, such as 1.5 or 2
     #[arg(long, value_name = "FACTOR", value_parser = parse_factor)]
     overcommit: Option<f64>,
@@ -36,9 +36,10 @@ pub fn show(options: Options) -> Result<()> {
     let binary = std::env::current_exe().context("finding this program's own path")?;
     let mut text = drop_in::configuration(&binary);
     let source = Source::new(options.config, false);
-    if let Some(limit) = options.lenient {
+    if let Some(fixed) = options.lenient {
         let config = source.load()?;
-        if config.memory.job_limit.unwrap_or(Limit::None) != limit {
+        let own = config.memory.job_limit.unwrap_or(Limit::None);
+        if let Some(limit) = fixed.filter(|&limit| limit != own) {
             eprintln!(
                 "condor-watchdog: also set memory.job_limit = \"{limit}\", so that the watchdog \
                  acts just before HTCondor does"
@@ -50,7 +51,10 @@ pub fn show(options: Options) -> Result<()> {
                  a runaway can fill that while the watchdog is down"
             );
         }
-        text += &site_policy::lenient(limit, &config);
+        text += &match fixed {
+            Some(limit) => site_policy::lenient(limit, &config),
+            None => site_policy::lenient_as_the_daemon(),
+        };
     }
     if let Some(factor) = options.overcommit {
         text += &site_policy::overcommit(factor, &source.load()?);

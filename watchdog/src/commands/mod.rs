@@ -30,9 +30,11 @@ use crate::process;
 /// Preempts a runaway HTCondor job before the node swaps or the execute partition fills
 #[derive(Parser)]
 #[command(name = "condor-watchdog", version)]
-#[command(after_long_help = "The settings are in /etc/condor-watchdog/config.toml, and SIGHUP \
-    reloads them. The exit code is 0 on success, 1 on an error and 2 on wrong arguments. The \
-    packages put the manual in /usr/share/doc/condor-watchdog.")]
+#[command(
+    after_long_help = "The settings are in /etc/condor-watchdog/config.toml and conf.d, and \
+    SIGHUP reloads them. The exit code is 0 on success, 1 on an error, 2 on wrong arguments, and 3 \
+    if `check` could not tell. The packages put the manual in /usr/share/doc/condor-watchdog."
+)]
 pub enum Command {
     /// Guard this node (needs root)
     Run {
@@ -106,9 +108,15 @@ pub enum Command {
         /// [default: /etc/condor-watchdog/config.toml, if it exists]
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
     },
-    /// Validate a configuration file, and print the settings in effect
-    CheckConfig { file: PathBuf },
+    /// Validate a configuration file and its conf.d, and print the settings in effect
+    CheckConfig {
+        /// [default: /etc/condor-watchdog/config.toml, if it exists]
+        file: Option<PathBuf>,
+    },
     /// Resume all jobs, and touch none for a while (needs root)
     Disarm {
         /// Such as 30m or 2h
@@ -159,8 +167,8 @@ impl Command {
             Self::Pool { pool, json } => pool::show(pool.as_deref(), json).await,
             Self::Events { json, follow } => events::show(json, follow).await,
             Self::Replay { file, config, json } => replay::show(&file, config.as_deref(), json),
-            Self::Check { config } => check::run(&Source::new(config, false)).await,
-            Self::CheckConfig { file } => check_config::show(&file).await,
+            Self::Check { config, json } => check::run(&Source::new(config, false), json).await,
+            Self::CheckConfig { file } => check_config::show(&Source::new(file, false)).await,
             Self::Disarm { length } => disarm::set(Some(length)).await,
             Self::Arm => disarm::set(None).await,
             Self::Release => release::now(),

@@ -52,14 +52,14 @@ impl TomlFile {
         })
     }
 
-    pub fn origin_of(&self, dotted_key: &str) -> Origin {
+    pub fn origin_of(&self, dotted_key: &str) -> Option<Origin> {
         let offset = || {
             let document = DeTable::parse(&self.text).ok()?;
             let mut keys = dotted_key.split('.');
             let first = document.get_ref().get(keys.next()?)?;
             Some(keys.try_fold(first, |table, key| table.get_ref().get(key))?.span().start)
         };
-        offset().map(|offset| self.origin(self.line_at(offset))).unwrap_or_default()
+        offset().map(|offset| self.origin(self.line_at(offset)))
     }
 
     fn line_at(&self, offset: usize) -> usize {

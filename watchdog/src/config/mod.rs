@@ -1,6 +1,7 @@
 //! The configuration file, and what its settings come to on a given node.
 
 mod file;
+mod layers;
 mod overrides;
 mod selection;
 mod source;
@@ -12,12 +13,13 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Action, Base, Bytes, Reserve, Rules};
 use file::Origin;
 pub use file::TomlFile;
+use layers::Layers;
 use overrides::Override;
 pub use selection::{Name, Selection};
 pub use source::Source;
@@ -132,18 +134,24 @@ impl Default for Config {
 }
 
 impl Config {
+    /// With the files in its `conf.d`.
     pub fn load(path: &Path) -> Result<Self> {
-        let file = TomlFile::read(path)?;
-        let mut config: Self = file.parse()?;
-        config.scheduler.complete().with_context(|| path.display().to_string())?;
-        config.memory.reserve_origin = file.origin_of("memory.reserve");
-        config.disk.reserve_origin = file.origin_of("disk.reserve");
+        Source::new(Some(path.into()), false).load()
+    }
+
+    fn of_files(paths: &[PathBuf]) -> Result<Self> {
+        let files = Layers::read(paths)?;
+        let mut config = files.parse()?;
+        let completed = config.scheduler.complete();
+        completed.map_err(|error| anyhow!("{}{error:#}", files.origin_of("scheduler")))?;
+        config.memory.reserve_origin = files.origin_of("memory.reserve");
+        config.disk.reserve_origin = files.origin_of("disk.reserve");
         let is_fit =
             |path: &PathBuf| path.is_absolute() && path.extension() == Some("prom".as_ref());
         ensure!(
             config.metrics.textfile.as_ref().is_none_or(is_fit),
             "{}metrics.textfile must be an absolute path that ends in .prom",
-            file.origin_of("metrics.textfile")
+            files.origin_of("metrics.textfile")
         );
         let retries =
             config.action == Action::Evict && config.scheduler.kind == SchedulerKind::Htcondor;
@@ -151,7 +159,7 @@ impl Config {
             config.hold_after.is_none() || retries,
             "{}hold_after counts the starts of a job that HTCondor retries, so it needs \
              action = \"evict\"",
-            file.origin_of("hold_after")
+            files.origin_of("hold_after")
         );
         Ok(config)
     }

@@ -1,10 +1,10 @@
 //! Where the settings come from, at the start and at each reload.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{Config, Mode};
+use super::{Config, Mode, layers};
 
 const DEFAULT_PATH: &str = "/etc/condor-watchdog/config.toml";
 
@@ -25,15 +25,20 @@ impl Source {
         Self::new(self.file.clone(), self.dry_run)
     }
 
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        let drop_ins = layers::drop_ins(self.file.as_deref().unwrap_or(Path::new(DEFAULT_PATH)))?;
+        Ok(self.file.iter().cloned().chain(drop_ins).collect())
+    }
+
     pub fn load(&self) -> Result<Config> {
-        let config = self.file.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        let config = Config::of_files(&self.files()?)?;
         Ok(Config { mode: if self.dry_run { Mode::Observe } else { config.mode }, ..config })
     }
 
     /// The defaults enforce, so a file that is caught in mid-write must not stand for them.
     pub fn reload(&self) -> Result<Config> {
         let source = self.renewed();
-        if let Some(file) = &source.file {
+        for file in source.files()? {
             let is_empty = file.metadata().is_ok_and(|file| file.len() == 0);
             ensure!(
                 !is_empty,

@@ -124,3 +124,61 @@ fn the_packaged_file_only_observes_and_its_commented_settings_are_valid() {
     let config = load(uncommented.replace("= \"hold\"", "= \"evict\"")).unwrap();
     assert!(config.metrics.listen.is_some() && config.overrides.len() == 1);
 }
+
+/// The first is the main file, and the others go into its `conf.d`.
+fn load_with_drop_ins(main: &str, drop_ins: &[(&str, &str)]) -> Result<Config, String> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name);
+    std::fs::create_dir(path("conf.d")).unwrap();
+    std::fs::write(path("config.toml"), main).unwrap();
+    for (name, text) in drop_ins {
+        std::fs::write(path("conf.d").join(name), text).unwrap();
+    }
+    Config::load(&path("config.toml")).map_err(|error| format!("{error:#}"))
+}
+
+#[test]
+fn later_files_win_key_by_key_and_lists_add_up() {
+    let main = "mode = 'observe'\n[memory]\nreserve = '1G'\n[exempt]\nusers = ['ops']
+                [[override]]\nusers = ['ann']\nmemory.job_limit = '2x'";
+    let drop_ins = [
+        (
+            "20-b.toml",
+            "memory.job_limit = '4x'\n[[override]]\nusers = ['ann']\nmemory.job_limit = '5x'",
+        ),
+        ("10-a.toml", "mode = 'enforce'\nmemory.job_limit = '3x'\nexempt.users = ['bob']"),
+        ("30-c.toml.rpmsave", "nonsense"),
+        (".#20-b.toml", "nonsense"),
+    ];
+    let in_one = "memory.reserve = '1G'\nmemory.job_limit = '4x'\nexempt.users = ['bob', 'ops']
+                  [[override]]\nusers = ['ann']\nmemory.job_limit = '5x'
+                  [[override]]\nusers = ['ann']\nmemory.job_limit = '2x'";
+    assert_eq!(load_with_drop_ins(main, &drop_ins).unwrap(), load(in_one).unwrap());
+}
+
+#[test]
+fn a_mistake_in_a_drop_in_gets_that_file_and_its_line() {
+    for text in ["\nmax_pause = 5", "\nhold_after = 2"] {
+        let error = load_with_drop_ins("mode = 'observe'", &[("site.toml", text)]).unwrap_err();
+        assert!(error.contains("conf.d/site.toml, line 2: "), "{error}");
+    }
+    assert!(load_with_drop_ins("action = 'evict'", &[("a.toml", "hold_after = 2")]).is_ok());
+}
+
+#[test]
+fn each_recipe_works_as_a_drop_in_and_at_the_end_of_the_packaged_file() {
+    let packaged = include_str!("../../packaging/config.toml");
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/recipes.md");
+    let page = std::fs::read_to_string(page).unwrap();
+    let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let recipes: Vec<_> = blocks.collect();
+    assert!(recipes.len() >= 3);
+    for recipe in &recipes {
+        let alone = Config { mode: Mode::Observe, ..load(recipe).unwrap() };
+        assert_eq!(load(format!("{packaged}{recipe}")).as_ref(), Ok(&alone));
+        assert_eq!(load_with_drop_ins(packaged, &[("recipe.toml", recipe)]), Ok(alone));
+    }
+    let names: Vec<_> = (0..recipes.len()).map(|index| format!("{index}.toml")).collect();
+    let all: Vec<_> = names.iter().map(String::as_str).zip(recipes).collect();
+    load_with_drop_ins(packaged, &all).unwrap();
+}

@@ -144,6 +144,7 @@ impl Runner {
             Effect::LogScheduler(Err(problem)) => warn!("waiting: {problem}"),
             Effect::ReportAlive => self.service.report_step(now),
             Effect::Reconfigured => {
+                self.scheduler.take_settings(&self.guard.node().config);
                 self.exporter.configure(&self.guard.node().config.metrics);
                 // A file that appeared after the start is from now on missed if it goes.
                 self.source = self.source.renewed();

@@ -54,6 +54,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
 
     // Nothing on the node has been changed up to here.
     let _lock = process::become_the_only_daemon()?;
+    scheduler.take_settings(&config);
     let record = record.map(recording::open).transpose()?;
     // An earlier daemon's probes guard the node until this one knows enough to take over.
     let has_predecessor = !PinnedProbes::all().is_empty();

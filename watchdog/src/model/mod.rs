@@ -21,7 +21,7 @@ mod units;
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 pub use entry::{Entry, EntryKind};
 pub use figure::Figure;
-pub use finding::{Finding, Severity};
+pub use finding::{Finding, Severity, TimedOut};
 pub use job::{Claim, JobKey, JobState, SlotName, ThrottleStage};
 pub use largest::{Largest, LargestFew};
 pub use leftovers::{Leftover, Leftovers};

@@ -22,13 +22,19 @@ pub struct Reason {
 }
 
 impl Reason {
+    /// The figure that the job's use is set against.
+    fn line(&self) -> u64 {
+        self.terms.limit.filter(|_| self.cause == Cause::JobLimit).unwrap_or(self.terms.requested)
+    }
+
     fn usage(&self) -> String {
         let (show, name) = (|amount| self.resource.show(amount), self.resource.name());
         if let Resource::Inodes(_) = self.resource {
             let share = self.terms.allowance;
             return format!("had {} files and directories (its share is {share})", self.used);
         }
-        let (used, requested) = (show(self.used), show(self.terms.requested));
+        let used = Bytes(self.used).shown_beside(Bytes(self.line()));
+        let requested = show(self.terms.requested);
         let usage = format!("used {used} of {name} (requested {requested})");
         match self.asked {
             0 => usage,
@@ -40,7 +46,7 @@ impl Reason {
         let left = self.resource.show(self.headroom);
         match (self.cause, self.resource) {
             (Cause::JobLimit, _) => {
-                let limit = self.resource.show(self.terms.limit.unwrap_or_default());
+                let limit = Bytes(self.line()).shown_beside(Bytes(self.used));
                 format!(", past this node's limit of {limit} for it")
             }
             (Cause::Thrashing, _) => " when the node was thrashing for lack of memory".into(),
@@ -139,6 +145,20 @@ mod tests {
     fn a_limit_is_named() {
         let reason = Reason { cause: Cause::JobLimit, ..disk_runaway() }.to_string();
         assert!(reason.contains("past this node's limit of 9.0 GiB"), "{reason}");
+    }
+
+    #[test]
+    fn a_use_just_past_the_limit_reads_differently_from_it() {
+        let limit = Bytes::gib(9).0;
+        for (excess, used, limit_shown) in
+            [(5 << 20, "9221 MiB", "9216 MiB"), (4096, "9216.004 MiB", "9216 MiB")]
+        {
+            let reason = Reason { cause: Cause::JobLimit, used: limit + excess, ..disk_runaway() };
+            let expected = format!(
+                "used {used} of disk (requested 3.0 GiB), past this node's limit of {limit_shown}"
+            );
+            assert!(reason.to_string().contains(&expected), "{reason}");
+        }
     }
 
     #[test]

@@ -26,6 +26,19 @@ impl Bytes {
             format!("{} MiB", self.0.div_ceil(Self::mib(1).0))
         }
     }
+
+    /// As usual, or with as many digits as it takes to tell it from `other`.
+    pub fn shown_beside(self, other: Self) -> String {
+        if self == other || self.to_string() != other.to_string() {
+            return self.to_string();
+        }
+        let in_mib = |size: Self, decimals: i32| {
+            let scale = 10_f64.powi(decimals);
+            (size.0 as f64 / Self::mib(1).0 as f64 * scale).round() / scale
+        };
+        let differs = |&decimals: &i32| in_mib(self, decimals) != in_mib(other, decimals);
+        format!("{} MiB", in_mib(self, (0..7).find(differs).unwrap_or(7)))
+    }
 }
 
 impl fmt::Display for Bytes {

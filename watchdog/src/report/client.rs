@@ -11,6 +11,7 @@ use tokio_util::codec::{Framed, LinesCodec};
 
 use super::protocol::{Reply, Request, socket_path};
 use super::status::Status;
+use crate::model::TimedOut;
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -59,9 +60,9 @@ impl Client {
 
     /// For a reply that is due at once.
     pub async fn answer(&mut self) -> Result<Reply> {
-        tokio::time::timeout(ANSWER_DEADLINE, self.wait()).await.ok().context(
-            "the daemon does not answer: restart it, or resume its jobs with \
-             `condor-watchdog release`",
-        )?
+        let silence = "the daemon does not answer: restart it, or resume its jobs with \
+                       `condor-watchdog release`";
+        let reply = tokio::time::timeout(ANSWER_DEADLINE, self.wait()).await;
+        reply.map_err(|_| TimedOut(silence.into()))?
     }
 }

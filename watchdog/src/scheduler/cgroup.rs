@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tracing::warn;
 
 use super::{Scheduler, Survey};
-use crate::config::{self, Mode, Size, TomlFile};
+use crate::config::{self, Config, Mode, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{CgroupFiles, find_bases};
 use crate::model::{
@@ -159,6 +159,8 @@ impl Scheduler for PlainCgroups {
     fn allows_kill(&self, _: &Claim) -> bool {
         true
     }
+
+    fn take_settings(&self, _: &Config) {}
 
     fn audit(&self, _: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
         let controllers =

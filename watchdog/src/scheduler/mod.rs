@@ -7,7 +7,7 @@ pub mod saved_verdicts;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
-use crate::config::{self, Mode, SchedulerKind};
+use crate::config::{self, Config, Mode, SchedulerKind};
 use crate::model::{
     Base, Census, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site,
 };
@@ -41,6 +41,9 @@ pub trait Scheduler {
 
     /// Prepares for the watchdog itself to kill the job. False if that might count as its completion.
     fn allows_kill(&self, claim: &Claim) -> bool;
+
+    /// For the start and each reload, so that the scheduler's own settings can follow.
+    fn take_settings(&self, config: &Config);
 
     /// What `check` should say of the scheduler's own settings.
     fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>>;

@@ -148,13 +148,12 @@ fn memory_policy(dump: &Dump) -> Finding {
     match policy.as_str() {
         "hard" => Finding::advice(
             what("HTCondor ends a job at its request, even on a node with room."),
-            "For lenience, save the drop-in from `condor-watchdog condor-config --lenient 3x`."
-                .into(),
+            "For lenience, save the drop-in from `condor-watchdog condor-config --lenient`.".into(),
         ),
         "custom" => Finding::ok(what("a job may pass its request, up to the site's own limit.")),
         _ => Finding::advice(
             what("a job may pass its request, and has no limit while the watchdog is down."),
-            "For a backstop, save the drop-in from `condor-watchdog condor-config --lenient 3x`."
+            "For a backstop, save the drop-in from `condor-watchdog condor-config --lenient`."
                 .into(),
         ),
     }

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 
 use super::settings::{Settings, Startds};
 use super::{Outbox, slots, starters};
-use crate::model::{Base, Census, Cgroup};
+use crate::model::{Base, Census, Cgroup, TimedOut};
 
 /// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
 pub async fn take(
@@ -20,6 +20,8 @@ pub async fn take(
 ) -> Result<Census> {
     let answers = join_all(startds.found.iter().map(|it| of_one(it, base, cgroups, outbox))).await;
     let (mut whole, mut names, mut gaps) = (None::<Census>, BTreeSet::new(), startds.gaps.clone());
+    let are_all_slow =
+        answers.iter().all(|answer| answer.as_ref().is_err_and(|error| error.is::<TimedOut>()));
     for answer in answers {
         let answer = answer.and_then(|(name, census)| {
             // A cgroup and a verdict each name only the slot.
@@ -36,6 +38,7 @@ pub async fn take(
             }
         }
     }
+    ensure!(!are_all_slow, TimedOut(gaps.join("; ")));
     let whole = whole.with_context(|| gaps.join("; "))?;
     Ok(Census { gaps, ..whole })
 }

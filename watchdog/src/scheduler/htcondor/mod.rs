@@ -14,18 +14,22 @@ pub mod site_policy;
 mod slots;
 mod starters;
 
-use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use tokio::process::Command;
+use tracing::warn;
 
 use super::{Scheduler, Survey};
-use crate::config::Mode;
-use crate::model::{Base, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site, Text};
+use crate::config::{Config, Limit, Mode};
+use crate::model::{
+    Base, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site, Text, TimedOut,
+};
+use crate::state::{self, STATE_DIRECTORY};
 pub use orders::{WrittenOrder, commands_to_raise};
 pub use outbox::{Bulletin, Outbox};
 
@@ -109,6 +113,18 @@ impl Scheduler for Htcondor {
         claim.scratch.as_deref().is_some_and(starters::shut_down)
     }
 
+    fn take_settings(&self, config: &Config) {
+        let text = site_policy::lenient(config.memory.job_limit.unwrap_or(Limit::None), config);
+        tokio::task::spawn_blocking(move || {
+            let path = Path::new(site_policy::LENIENT_FILE);
+            let written = fs::create_dir_all(STATE_DIRECTORY)
+                .and_then(|()| state::replace(path, text.as_bytes(), 0o644));
+            if let Err(error) = written {
+                warn!("HTCondor's memory limit cannot follow: {}: {error}", path.display());
+            }
+        });
+    }
+
     fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
         Box::pin(audit::run(self.further_configs.clone(), mode))
     }
@@ -128,7 +144,7 @@ async fn output_of(mut command: Command, deadline: Duration) -> Result<String> {
     let program = command.as_std().get_program().display().to_string();
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = match tokio::time::timeout(deadline, output).await {
-        Err(_) => bail!("{program} took more than {} s", deadline.as_secs()),
+        Err(_) => bail!(TimedOut(format!("{program} took more than {} s", deadline.as_secs()))),
         Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
             bail!("HTCondor is not installed ({program} is not on the PATH)")
         }

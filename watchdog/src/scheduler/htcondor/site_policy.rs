@@ -33,6 +33,18 @@ fn usable_memory(config: &Config) -> String {
     format!("($(DETECTED_MEMORY) - {reserve})")
 }
 
+/// The daemon keeps `lenient` of its own limit in this file. Each job's starter reads it anew.
+pub const LENIENT_FILE: &str = "/var/lib/condor-watchdog/lenient.conf";
+
+pub fn lenient_as_the_daemon() -> String {
+    format!(
+        "
+# HTCondor's memory limit follows memory.job_limit. The daemon writes this file at each reload.
+include ifexist : {LENIENT_FILE}
+"
+    )
+}
+
 pub fn lenient(limit: Limit, config: &Config) -> String {
     let in_mib = |limit| match limit {
         Limit::Size(Size(size)) => mib(size).to_string(),

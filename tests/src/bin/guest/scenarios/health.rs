@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
 use super::Scenario;
@@ -50,6 +51,9 @@ fn proves_the_kernel(machine: &mut Machine) -> Result<()> {
     ensure!(footprint()? == before, "check left something behind");
     stage.finishes_untouched(&job)?;
 
+    stage.signal_watchdog(Signal::SIGSTOP)?;
+    let silence = r#""severity":"unknown","what":"Could not tell: the daemon does not answer"#;
+    check_says(&format!("{check} --json"), 3, &[r#""result":"could_not_tell""#, silence])?;
     stage.watchdog = None;
     let without_btf = format!("unshare -m sh -c 'mount -t tmpfs none /sys/kernel/btf; {check}'");
     check_says(

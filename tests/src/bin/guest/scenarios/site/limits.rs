@@ -32,7 +32,7 @@ fn hard_limit_mib(job: &Job) -> Result<u64> {
 
 pub fn caps(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor_with(machine, "", CAPS)?;
-    let _pool = Reconfigured::new(&stage, "--lenient 3x", "")?;
+    let _pool = Reconfigured::new(&stage, "--lenient", "")?;
     stage.promises.no_swap_at_all = true;
     let big = Spec::new("big", "hold:500 append:60 work-appending");
     let big = stage.submit(&big.submit("accounting_group = group_big.sub"))?;
