@@ -157,6 +157,8 @@ pub struct FileNote {
     pub maker: u64,
     /// Another cgroup that has written to it, `OUTSIDERS`, or 0.
     pub other_writer: u64,
+    /// The cgroup itself, at whatever depth in the maker's, that last wrote to it or else made it.
+    pub last_writer: u64,
     /// The sum of the batches that have ended on it, which is about what has been written to it.
     pub counted: u64,
     /// Tells it from a later file with the same number.

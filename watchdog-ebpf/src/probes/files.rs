@@ -5,7 +5,7 @@ use aya_ebpf::programs::FEntryContext;
 use watchdog_ebpf::{Extent, FileKey, FileNote, Growth};
 
 use crate::disk;
-use crate::jobs::NO_JOB;
+use crate::jobs::{NO_JOB, current_cgroup};
 use crate::kernel::{self, LAYOUT, field};
 use crate::maps::{self, FILES, LARGE_FILES};
 
@@ -34,7 +34,14 @@ pub fn note_maker(inode: u64, job: u64) -> Option<()> {
     FILES
         .insert(
             key,
-            FileNote { maker: job, other_writer: 0, counted: 0, generation, is_cloned: 0 },
+            FileNote {
+                maker: job,
+                other_writer: 0,
+                last_writer: current_cgroup(),
+                counted: 0,
+                generation,
+                is_cloned: 0,
+            },
             0,
         )
         .ok()
@@ -65,7 +72,9 @@ fn add_writer(note: &mut FileNote, job: u64, bytes: u64) -> Option<()> {
         if !kernel::is_worker()? {
             note.other_writer = FileNote::OUTSIDERS;
         }
-    } else if job != note.maker && job != note.other_writer {
+    } else if job == note.maker {
+        note.last_writer = current_cgroup();
+    } else if job != note.other_writer {
         note.other_writer = if note.other_writer == 0 { job } else { FileNote::OUTSIDERS };
     }
     None
@@ -91,7 +100,14 @@ fn note_clone(file: u64) -> Option<()> {
     FILES
         .insert(
             key,
-            FileNote { maker: NO_JOB, other_writer: 0, counted: 0, generation: 0, is_cloned: 1 },
+            FileNote {
+                maker: NO_JOB,
+                other_writer: 0,
+                last_writer: 0,
+                counted: 0,
+                generation: 0,
+                is_cloned: 1,
+            },
             0,
         )
         .ok()

@@ -21,6 +21,9 @@ fn enrol(ctx: BtfTracePointContext) -> u32 {
             maps::count_dropped_entry();
         }
         maps::emit(EventKind::ENROLLED, job);
+    } else if is_a_container(ctx.arg(0)) == Some(true) {
+        // Only the daemon can tell whether it is a job's.
+        maps::emit(EventKind::ENROLLED, NO_JOB);
     }
     0
 }
@@ -48,15 +51,35 @@ fn new_job(cgroup: u64) -> Option<u64> {
     if !in_place || job_of(parent) != NO_JOB {
         return None;
     }
-    let name: u64 = field(field(parent, &LAYOUT.cgroup_node)?, &LAYOUT.node_name)?;
+    let words = name_of(parent)?;
+    let difference = words.iter().zip(&lines.base_name).fold(0, |sum, (a, b)| sum | (a ^ b));
+    if difference == 0 { id(cgroup) } else { None }
+}
+
+/// Docker makes `docker-ID.scope` through systemd, and `docker/ID` by itself.
+#[inline(always)]
+fn is_a_container(cgroup: u64) -> Option<bool> {
+    if field::<u32>(cgroup, &LAYOUT.cgroup_level)? != 2 {
+        return Some(false);
+    }
+    let (own, parents) = (name_of(cgroup)?[0], name_of(field(cgroup, &LAYOUT.cgroup_parent)?)?[0]);
+    let first_seven_bytes = own & (u64::MAX >> 8);
+    Some(
+        first_seven_bytes == u64::from_le_bytes(*b"docker-\0")
+            || parents == u64::from_le_bytes(*b"docker\0\0"),
+    )
+}
+
+#[inline(always)]
+fn name_of(cgroup: u64) -> Option<[u64; BASE_NAME_BYTES / 8]> {
+    let name: u64 = field(field(cgroup, &LAYOUT.cgroup_node)?, &LAYOUT.node_name)?;
     let mut words = [0_u64; BASE_NAME_BYTES / 8];
     // SAFETY: the helper checks the source, and `words` has the size given.
     unsafe {
         let into = words.as_mut_ptr().cast();
         generated::bpf_probe_read_kernel_str(into, BASE_NAME_BYTES as u32, name as *const _);
     }
-    let difference = words.iter().zip(&lines.base_name).fold(0, |sum, (a, b)| sum | (a ^ b));
-    if difference == 0 { id(cgroup) } else { None }
+    Some(words)
 }
 
 #[inline(always)]
@@ -82,6 +105,12 @@ pub fn job_of(cgroup: u64) -> u64 {
         }
     }
     NO_JOB
+}
+
+#[inline(always)]
+pub fn current_cgroup() -> u64 {
+    // SAFETY: the helper takes no argument.
+    unsafe { generated::bpf_get_current_cgroup_id() }
 }
 
 #[inline(always)]

@@ -47,7 +47,7 @@ async fn examine(source: &Source, findings: &mut Findings) -> Result<()> {
     let examined = node::memory_and_promises(&config, slots, &partitions, findings);
     findings.unless_failed(examined);
     if census.is_some() {
-        let audit = findings.unless_failed(scheduler.audit(config.mode).await);
+        let audit = findings.unless_failed(scheduler.audit(&config).await);
         audit.into_iter().flatten().for_each(|finding| findings.add(finding));
     }
     if config.exempt.has_groups() {

@@ -21,6 +21,9 @@ pub struct Options {
     /// Refuse a job whose requests exceed what is really free, which favours small jobs
     #[arg(long)]
     require_headroom: bool,
+    /// Print the rule for an access point instead, which holds a job that was evicted to save its work
+    #[arg(long, exclusive = true)]
+    access_point: bool,
     /// For the overrides and the reserve [default: /etc/condor-watchdog/config.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -33,6 +36,9 @@ fn parse_factor(text: &str) -> Result<f64, String> {
 }
 
 pub fn show(options: Options) -> Result<()> {
+    if options.access_point {
+        return Ok(write!(io::stdout(), "{}", site_policy::ACCESS_POINT)?);
+    }
     let binary = std::env::current_exe().context("finding this program's own path")?;
     let mut text = drop_in::configuration(&binary);
     let source = Source::new(options.config, false);

@@ -5,27 +5,28 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::chart::chart;
-use super::status::resource_table;
+use super::status::{payload_table, resource_table};
 use super::table::{amount, or_dash, size, table};
-use crate::model::{Action, Text};
+use crate::model::{Action, Outcome, Text};
 use crate::report::client::{Client, NotRunning};
-use crate::report::explanation::{self, Explanation, Item, MOST_SAVED, Rival};
+use crate::report::explanation::{Explanation, Item, Rival, Ruling};
 use crate::report::protocol::{Reply, Request};
+use crate::report::saved_explanations::{self, MOST_SAVED};
 
 const WIDTH: usize = 80;
 
 pub async fn show(job: &str, json: bool) -> Result<()> {
     let job = Text::new(job.trim());
     let explanations = match ask(&job).await {
-        Err(error) if error.is::<NotRunning>() => {
-            Some(explanation::saved(job.as_str())).filter(|it| !it.is_empty()).ok_or(error)?
-        }
+        Err(error) if error.is::<NotRunning>() => Some(saved_explanations::of_job(job.as_str()))
+            .filter(|it| !it.is_empty())
+            .ok_or(error)?,
         other => other?,
     };
     ensure!(
         !explanations.is_empty(),
-        "no job or slot \"{job}\" is running here, or among the last {MOST_SAVED} verdicts since \
-         boot: `condor-watchdog status` lists the jobs, and `events` the older verdicts"
+        "no job or slot \"{job}\" is running here, or among the last {MOST_SAVED} verdicts: \
+         `condor-watchdog status` lists the jobs, and `events` the older verdicts"
     );
     let text = |it| if json { serde_json::to_string(it) } else { Ok(describe(it)) };
     let texts = explanations.iter().map(text).collect::<Result<Vec<_>, _>>()?;
@@ -63,6 +64,7 @@ fn describe(it: &Explanation) -> String {
             parts.push(format!("Its {name}: {}{of}\n{}", show(used), chart(points, line, show)));
         }
     }
+    parts.extend(payload_table(std::slice::from_ref(status)));
     parts.push(format!("The node:\n{}", resource_table(&it.resources)));
     parts.push(wrapped(&format!("Why: {}", it.why)));
     if !it.ranking.is_empty() {
@@ -86,14 +88,34 @@ fn headline(it: &Explanation) -> String {
     let slot = status.slot.as_ref().filter(|slot| **slot != status.job);
     let slot = slot.map(|it| format!(" on {it}")).unwrap_or_default();
     let fate = match &it.verdict {
-        Some(verdict) => {
-            let was = if verdict.enforced { "was" } else { "would have been" };
-            let done = if verdict.action == Action::Hold { "held" } else { "evicted" };
-            format!("{was} {done} at {}", it.time)
-        }
+        Some(verdict) => fate(verdict, &it.time),
         None => format!("is {}", status.state.name()),
     };
     format!("Job {}{owner}{slot} {fate}.", status.job)
+}
+
+/// What happened, which need not be what was ordered.
+fn fate(verdict: &Ruling, time: &str) -> String {
+    if let Some(payload) = &verdict.payload {
+        return match (verdict.enforced, verdict.outcome) {
+            (false, _) => format!("would have lost its payload {payload} at {time}"),
+            (_, Some(Outcome::PayloadEnded)) => format!("lost its payload {payload} at {time}"),
+            _ => format!("was to lose its payload {payload} at {time}"),
+        };
+    }
+    let done = if verdict.action == Action::Hold { "held" } else { "evicted" };
+    let sequel = match (verdict.outcome, verdict.action) {
+        _ if !verdict.enforced => return format!("would have been {done} at {time}"),
+        (Some(Outcome::Held), Action::Hold) | (Some(Outcome::Evicted), Action::Evict) => {
+            return format!("was {done} at {time}");
+        }
+        (Some(Outcome::Held), _) => ", and was then held",
+        (Some(Outcome::Evicted), _) => ", but was only evicted",
+        (Some(Outcome::EndedByItself), _) => ", but ended by itself",
+        (Some(Outcome::Withdrawn), _) => ", but that was withdrawn",
+        _ => "",
+    };
+    format!("was to be {done} at {time}{sequel}")
 }
 
 fn rival_row(rival: &Rival, resource: &str) -> [String; 8] {

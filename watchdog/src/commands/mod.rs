@@ -12,9 +12,11 @@ mod pool;
 mod relay;
 mod release;
 mod replay;
+mod report;
 mod run;
 mod status;
 mod table;
+mod times;
 mod top;
 
 use std::path::PathBuf;
@@ -84,7 +86,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show the record of warnings, shortages, pauses, verdicts and alarms
+    /// Show the record of warnings, shortages, pauses, verdicts, outcomes and alarms
     Events {
         /// Print one JSON object a line
         #[arg(long)]
@@ -92,7 +94,11 @@ pub enum Command {
         /// Keep printing events as they happen
         #[arg(long, short)]
         follow: bool,
+        #[command(flatten)]
+        filter: events::Filter,
     },
+    /// Sum up by owner what the watchdog has done, on this node or in the pool
+    Report(report::Options),
     /// List the jobs that would have been preempted in a recording made by `run --record`
     Replay {
         file: PathBuf,
@@ -165,7 +171,8 @@ impl Command {
             Self::Top => top::show().await,
             Self::Explain { job, json } => explain::show(&job, json).await,
             Self::Pool { pool, json } => pool::show(pool.as_deref(), json).await,
-            Self::Events { json, follow } => events::show(json, follow).await,
+            Self::Events { json, follow, filter } => events::show(json, follow, &filter).await,
+            Self::Report(options) => report::show(options).await,
             Self::Replay { file, config, json } => replay::show(&file, config.as_deref(), json),
             Self::Check { config, json } => check::run(&Source::new(config, false), json).await,
             Self::CheckConfig { file } => check_config::show(&Source::new(file, false)).await,

@@ -8,7 +8,7 @@ use super::table::{amount, or_dash, size, table};
 use crate::config::Mode;
 use crate::model::Bytes;
 use crate::report::client::Client;
-use crate::report::status::{JobStatus, ResourceStatus, Status, UseStatus};
+use crate::report::status::{JobStatus, PayloadStatus, ResourceStatus, Status, UseStatus};
 
 pub async fn show(json: bool) -> Result<()> {
     let status = Client::status().await?;
@@ -46,7 +46,27 @@ fn describe(status: &Status) -> String {
         true => "No jobs.".into(),
         false => table(header, status.jobs.iter().map(job_row)),
     };
-    format!("{headline}\n\n{resources}\n\n{jobs}")
+    let payloads = payload_table(&status.jobs).map(|table| format!("\n\n{table}"));
+    format!("{headline}\n\n{resources}\n\n{jobs}{}", payloads.unwrap_or_default())
+}
+
+/// `None` if none of the jobs has a payload.
+pub fn payload_table(jobs: &[JobStatus]) -> Option<String> {
+    let payloads =
+        jobs.iter().flat_map(|job| job.payloads.iter().map(move |payload| (job, payload)));
+    let row = |(job, payload): (&JobStatus, &PayloadStatus)| {
+        let (memory, limit) = (Bytes(payload.memory), or_dash(payload.memory_limit.map(Bytes)));
+        [
+            job.job.to_string(),
+            memory.to_string(),
+            limit,
+            size(payload.disk),
+            payload.name.to_string(),
+        ]
+    };
+    let mut rows = payloads.map(row).peekable();
+    rows.peek()?;
+    Some(table(["PILOT", "MEMORY", "LIMIT", "DISK", "PAYLOAD"], rows))
 }
 
 pub fn resource_row(row: &ResourceStatus) -> [String; 5] {

@@ -3,6 +3,7 @@
 mod file;
 mod layers;
 mod overrides;
+mod pilots;
 mod selection;
 mod source;
 mod terms;
@@ -21,11 +22,12 @@ use file::Origin;
 pub use file::TomlFile;
 use layers::Layers;
 use overrides::Override;
+use pilots::Pilots;
 pub use selection::{Name, Selection};
 pub use source::Source;
 pub use terms::Capacity;
-use values::{Count, address, keyword};
-pub use values::{Limit, Period, Size, SizeOrShare};
+use values::{Count, action, address, keyword};
+pub use values::{Grace, Limit, Period, Size, SizeOrShare};
 
 pub const DEFAULT_RESERVE_PERCENT: f64 = 5.0;
 pub const DEFAULT_MEMORY_RESERVE: (Bytes, Bytes) = (Bytes::mib(256), Bytes::gib(8));
@@ -36,10 +38,11 @@ pub const DEFAULT_DISK_RESERVE: (Bytes, Bytes) = (Bytes::mib(64), Bytes::gib(20)
 pub struct Config {
     #[serde(deserialize_with = "keyword")]
     pub mode: Mode,
-    #[serde(deserialize_with = "keyword")]
+    #[serde(deserialize_with = "action")]
     pub action: Action,
     pub hold_after: Option<Count>,
     pub max_time_over: Option<Period>,
+    pub grace: Grace,
     pub warn_ahead: Period,
     pub max_pause: Period,
     pub max_verdicts_per_minute: Count,
@@ -49,6 +52,7 @@ pub struct Config {
     #[serde(rename = "override", skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<Override>,
     pub exempt: Selection,
+    pub pilots: Pilots,
     pub metrics: Metrics,
     pub scheduler: Scheduler,
 }
@@ -119,6 +123,7 @@ impl Default for Config {
             action: Action::Hold,
             hold_after: None,
             max_time_over: None,
+            grace: Grace(Some(Period(Duration::from_mins(2)))),
             warn_ahead: Period(Duration::from_mins(5)),
             max_pause: Period(Duration::from_secs(60)),
             max_verdicts_per_minute: Count(60),
@@ -127,6 +132,7 @@ impl Default for Config {
             disk: Disk::default(),
             overrides: Vec::new(),
             exempt: Selection::default(),
+            pilots: Pilots::default(),
             metrics: Metrics::default(),
             scheduler: Scheduler::default(),
         }

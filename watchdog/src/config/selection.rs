@@ -51,19 +51,22 @@ impl Selection {
     }
 
     pub fn covers(&self, owner: Option<&Text>, group: Option<&Text>) -> bool {
-        let is_user = |(listed, actual): (&str, &str)| listed == actual;
-        // HTCondor writes `group.subgroup.user`, and ignores the case of a group.
-        let is_in_group = |(listed, actual): (&str, &str)| {
-            let mut parts = actual.split('.');
-            listed
-                .split('.')
-                .all(|part| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(part)))
-        };
-        let any = |names: &[Name], actual: Option<&Text>, matches: fn((&str, &str)) -> bool| {
-            names.iter().filter_map(|name| name.beside(actual?.as_str())).any(matches)
-        };
-        any(&self.users, owner, is_user) || any(&self.groups, group, is_in_group)
+        lists_user(&self.users, owner) || lists_group(&self.groups, group)
     }
+}
+
+pub fn lists_user(users: &[Name], owner: Option<&Text>) -> bool {
+    let mut pairs = users.iter().filter_map(|name| name.beside(owner?.as_str()));
+    pairs.any(|(listed, actual)| listed == actual)
+}
+
+/// HTCondor writes `group.subgroup.user`, and ignores the case of a group.
+pub fn lists_group(groups: &[Name], group: Option<&Text>) -> bool {
+    let mut pairs = groups.iter().filter_map(|name| name.beside(group?.as_str()));
+    pairs.any(|(listed, actual)| {
+        let mut parts = actual.split('.');
+        listed.split('.').all(|part| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(part)))
+    })
 }
 
 #[cfg(test)]

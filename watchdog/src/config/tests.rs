@@ -64,6 +64,9 @@ fn memory_limit(settings: &str, owner: &str, request_gib: u64) -> Option<u64> {
         started: std::time::UNIX_EPOCH,
         starts: None,
         has_process: true,
+        global_id: None,
+        layer: None,
+        deserves_grace: false,
     };
     let capacity = Capacity { usable: Bytes::gib(60).0, cores: 8 };
     load(settings)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::{self, DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::model::Bytes;
+use crate::model::{Action, Bytes};
 
 const UNITS: [(&str, u32); 6] = [("P", 50), ("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
 
@@ -30,6 +30,10 @@ pub enum Limit {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Period(pub Duration);
+
+/// A time, or "none".
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grace(pub Option<Period>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Count(pub usize);
@@ -120,6 +124,20 @@ impl FromStr for Period {
     }
 }
 
+impl FromStr for Grace {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self(None));
+        }
+        text.parse()
+            .map(Some)
+            .map(Self)
+            .map_err(|error| format!("{error}; \"none\" gives no grace"))
+    }
+}
+
 impl<'de> Deserialize<'de> for Count {
     /// Most values in the file take quotes, so this one may have them too.
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
@@ -173,6 +191,15 @@ impl fmt::Display for Period {
     }
 }
 
+impl fmt::Display for Grace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(period) => period.fmt(f),
+            None => f.write_str("none"),
+        }
+    }
+}
+
 macro_rules! written_as_text {
     ($($name:ty),*) => {$(
         impl<'de> Deserialize<'de> for $name {
@@ -189,10 +216,18 @@ macro_rules! written_as_text {
     )*};
 }
 
-written_as_text!(Size, SizeOrShare, Limit, Period);
+written_as_text!(Size, SizeOrShare, Limit, Period, Grace);
 
 pub fn keyword<'de, D: Deserializer<'de>, T: DeserializeOwned>(source: D) -> Result<T, D::Error> {
     T::deserialize(String::deserialize(source)?.trim().to_lowercase().into_deserializer())
+}
+
+pub fn action<'de, D: Deserializer<'de>>(source: D) -> Result<Action, D::Error> {
+    match String::deserialize(source)?.trim().to_lowercase().as_str() {
+        "hold" => Ok(Action::Hold),
+        "evict" => Ok(Action::Evict),
+        other => Err(de::Error::unknown_variant(other, &["hold", "evict"])),
+    }
 }
 
 pub fn address<'de, D: Deserializer<'de>>(source: D) -> Result<Option<SocketAddr>, D::Error> {

@@ -15,9 +15,12 @@ use tracing::{debug, warn};
 
 use crate::config::Source;
 use crate::disarmament::Disarmament;
+use crate::enforce;
 use crate::guard::{Input, SiteSurvey};
-use crate::measure::{filesystem, job_memory, scratch};
-use crate::model::{Cgroup, Filesystem, JobKey, Space, WalkId, WalkReport, WalkRequest};
+use crate::measure::{filesystem, job_memory, payloads, scratch};
+use crate::model::{
+    Cgroup, Ending, Filesystem, JobKey, Order, Space, WalkId, WalkReport, WalkRequest,
+};
 use crate::probes::MadeFiles;
 use crate::report::server;
 use crate::scheduler::Survey;
@@ -80,12 +83,31 @@ impl Background {
         self.forcing.retain(|&job, _| is_pending(job));
     }
 
-    pub fn scan(&self, job: JobKey, cgroups: Vec<Cgroup>) {
+    pub fn ask_outcome(&self, order: Box<Order>, answer: BoxFuture<'static, Ending>) {
         let results = self.results.clone();
-        spawn_blocking(move || {
-            let found = job_memory::scan(&cgroups);
-            let _ = results.blocking_send(Finished::Input(Input::Scan { job, found }));
+        tokio::spawn(async move {
+            let _ = results.send(Finished::Input(Input::Outcome(order, answer.await))).await;
         });
+    }
+
+    fn beside_the_loop(&self, work: impl FnOnce() -> Input + Send + 'static) {
+        let results = self.results.clone();
+        spawn_blocking(move || drop(results.blocking_send(Finished::Input(work()))));
+    }
+
+    pub fn list_payloads(&self, job: JobKey, cgroups: Vec<Cgroup>) {
+        self.beside_the_loop(move || Input::Payloads(job, payloads::list(&cgroups)));
+    }
+
+    pub fn end_payload(&self, job: JobKey, cgroup: Cgroup) {
+        self.beside_the_loop(move || {
+            let result = enforce::oom_kill(&cgroup).map_err(describe);
+            Input::PayloadEnded { job, cgroup: cgroup.id, result }
+        });
+    }
+
+    pub fn scan(&self, job: JobKey, cgroups: Vec<Cgroup>) {
+        self.beside_the_loop(move || Input::Scan { job, found: job_memory::scan(&cgroups) });
     }
 
     pub fn walk(&mut self, request: WalkRequest) {
@@ -120,10 +142,8 @@ impl Background {
     }
 
     pub fn reload(&self, source: Source) {
-        let results = self.results.clone();
-        spawn_blocking(move || {
-            let config = source.reload().map(Box::new).map_err(describe);
-            let _ = results.blocking_send(Finished::Input(Input::Reload(config)));
+        self.beside_the_loop(move || {
+            Input::Reload(source.reload().map(Box::new).map_err(describe))
         });
     }
 

@@ -10,7 +10,7 @@ use tracing::debug;
 use crate::enforce::Enforcer;
 use crate::guard::{Input, Read};
 use crate::measure::job_cgroups::JobCgroups;
-use crate::measure::{confinements, filesystem, job_memory, node_memory, shared_memory};
+use crate::measure::{confinements, filesystem, job_memory, node_memory, payloads, shared_memory};
 use crate::model::{
     ActivityReading, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeMemory, NodeReading,
     Stopped,
@@ -37,6 +37,10 @@ impl Reader {
         self.job_cgroups.bases()
     }
 
+    pub fn containers(&self) -> &[Cgroup] {
+        self.job_cgroups.containers()
+    }
+
     pub fn read(
         &mut self,
         read: Read,
@@ -51,7 +55,12 @@ impl Reader {
             }
             Read::Cgroups(base) => {
                 let is_job = |cgroup: &Cgroup| scheduler.is_job(cgroup);
-                Input::Cgroups(self.job_cgroups.list(base, counters.enrolled(), is_job))
+                Input::Cgroups(self.job_cgroups.list(
+                    base,
+                    counters.enrolled(),
+                    scheduler.containers(),
+                    is_job,
+                ))
             }
             Read::Counts(job, cgroups) => {
                 Input::Counts(job, cgroups.into_iter().map(|cgroup| counters.job(cgroup)).collect())
@@ -80,7 +89,11 @@ impl Reader {
                     .map(|(job, path)| (job, filesystem::mount_id(&path).ok()))
                     .collect(),
             }),
-            Read::Processes { of_jobs, outside_of } => Input::Processes(LargestProcesses {
+            Read::Processes { of_jobs, outside_of, pilots } => Input::Processes(LargestProcesses {
+                payloads: pilots
+                    .iter()
+                    .map(|(job, cgroups)| (*job, payloads::list(cgroups)))
+                    .collect(),
                 of_jobs: of_jobs
                     .iter()
                     .map(|(job, cgroups, _)| (*job, job_memory::largest_processes_in(cgroups)))

@@ -15,11 +15,12 @@ use crate::guard::{Case, Effect, Guard, Input, PendingOrder};
 use crate::model::MachineAd;
 use crate::probes::{Attachment, Counters};
 use crate::recording::Recorder;
+use crate::report::bookkeeper::{Bookkeeper, News};
 use crate::report::exporter::Exporter;
 use crate::report::journal::Journal;
 use crate::report::journal_writer::JournalWriter;
 use crate::report::tally::Tally;
-use crate::report::{explain, explanation};
+use crate::report::{explain, saved_explanations};
 use crate::scheduler::Scheduler;
 use crate::scheduler::saved_verdicts::SavedVerdicts;
 use crate::state::seconds_since_1970;
@@ -38,6 +39,7 @@ pub struct Runner {
     pub journal: Journal,
     pub journal_writer: JournalWriter,
     pub tally: Tally,
+    pub bookkeeper: Bookkeeper,
     pub exporter: Exporter,
     pub recorder: Option<Recorder>,
     pub service: Service,
@@ -104,7 +106,8 @@ impl Runner {
             Effect::Throttle(cgroup, stage) => self.enforcer.throttle(&cgroup, stage),
             Effect::Unthrottle(cgroup) => self.enforcer.unthrottle(cgroup),
             Effect::SetSwap { is_allowed } => {
-                self.reader.bases().iter().for_each(|base| enforce::set_swap(base, is_allowed));
+                let cgroups = self.reader.bases().iter().chain(self.reader.containers());
+                self.enforcer.set_swap(cgroups.cloned().collect(), is_allowed);
             }
 
             Effect::Survey(cgroups) => {
@@ -114,6 +117,14 @@ impl Runner {
             }
             Effect::Publish { pending, closes_admission, ad } => {
                 self.publish(pending, closes_admission, ad)
+            }
+            Effect::Accounts(changes) => {
+                self.scheduler.take_accounts(&changes);
+                self.bookkeeper.take(News::Accounts(changes));
+            }
+            Effect::AskOutcome { order, was_withdrawn } => {
+                let answer = self.scheduler.outcome(&order, was_withdrawn);
+                self.background.ask_outcome(order, answer);
             }
             Effect::SaveVerdicts(orders) => self.saved_verdicts.save(orders),
             Effect::ForceOut { job, claim } => {
@@ -127,6 +138,9 @@ impl Runner {
                 return Ok(Some(Input::KillTried { job, was_killed }));
             }
 
+            Effect::EndPayload { job, cgroup } => self.background.end_payload(job, cgroup),
+
+            Effect::ListPayloads { job, cgroups } => self.background.list_payloads(job, cgroups),
             Effect::Scan { job, cgroups } => self.background.scan(job, cgroups),
             Effect::StartWalk(request) => self.background.walk(request),
             Effect::AbandonWalk(walk) => self.background.abandon(walk),
@@ -134,7 +148,11 @@ impl Runner {
                 self.background.settle(partition, filesystem)
             }
 
-            Effect::Journal(entry) => self.tally.take(&self.journal.record(*entry)),
+            Effect::Journal(entry) => {
+                let entry = self.journal.record(*entry);
+                self.tally.take(&entry);
+                self.bookkeeper.take(News::Entry(Box::new(entry)));
+            }
             Effect::Explain(case) => self.save_explanation(&case, now),
             Effect::Record(moment, decisions) => {
                 let config = &self.guard.node().config;
@@ -163,9 +181,10 @@ impl Runner {
 
     fn save_explanation(&self, case: &Case, now: Instant) {
         if let Some(Err(error)) =
-            explain::verdict(&self.guard, case, now).as_ref().map(explanation::save)
+            explain::verdict(&self.guard, case, now).as_ref().map(saved_explanations::save)
         {
             warn!("`explain` will not know this verdict: {error}");
         }
+        self.bookkeeper.take(News::Explanation);
     }
 }

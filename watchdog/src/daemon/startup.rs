@@ -26,12 +26,14 @@ use crate::measure::node_memory;
 use crate::probes::pins::PinnedProbes;
 use crate::probes::{Kernel, Notes, Probes};
 use crate::recording::{self, Recorder};
+use crate::report::bookkeeper::{self, Bookkeeper};
 use crate::report::exporter::Exporter;
 use crate::report::inquirer::Inquirer;
 use crate::report::journal::Journal;
 use crate::report::journal_files::JournalFiles;
 use crate::report::journal_writer::JournalWriter;
 use crate::report::metrics::Totals;
+use crate::report::saved_explanations;
 use crate::report::server::Server;
 use crate::report::tally::Tally;
 use crate::scheduler::htcondor::Outbox;
@@ -66,6 +68,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     raise_alarms(&journal, released);
     let mut exporter = Exporter::new(inquirer.clone(), totals, journal.clone());
     exporter.configure(&config.metrics);
+    saved_explanations::restore_after_a_reboot();
     let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
     let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
     process::raise_limits()?;
@@ -83,6 +86,8 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     }
     let saved_verdicts =
         SavedVerdicts::open().map_err(|alarm| journal.alarm(alarm)).unwrap_or_default();
+    let accounts = bookkeeper::running_accounts().map_err(|alarm| journal.alarm(alarm));
+    let bookkeeper = Bookkeeper::start();
     let setup = Setup {
         config,
         memory,
@@ -91,6 +96,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         base: scheduler.base(),
         gate_is_live: attachment.gate_is_live(),
         inherited: saved_verdicts.inherited(),
+        accounts: accounts.unwrap_or_default(),
         predecessor_guards_for: has_predecessor.then(|| {
             PinnedProbes::all().iter().filter_map(PinnedProbes::time_left).max().unwrap_or_default()
         }),
@@ -110,6 +116,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         journal: journal.clone(),
         journal_writer: journal_writer.clone(),
         tally,
+        bookkeeper: bookkeeper.clone(),
         exporter,
         recorder,
         service: Service::default(),
@@ -128,7 +135,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     if let Some(recording) = recording {
         let _ = timeout(LAST_RECORDING_DEADLINE, recording).await;
     }
-    journal_writer.finish().await;
+    tokio::join!(journal_writer.finish(), bookkeeper.finish());
     outcome.and(released.unless_failed().map(drop))
 }
 

@@ -15,8 +15,16 @@ pub const FREEZE: &str = "cgroup.freeze";
 pub const SWAP_MAX: &str = "memory.swap.max";
 pub const MEMORY_HIGH: &str = "memory.high";
 pub const CPU_MAX: &str = "cpu.max";
-const DEFAULTS: [(&str, &str); 4] =
-    [(FREEZE, "0"), (SWAP_MAX, "max"), (MEMORY_HIGH, "max"), (CPU_MAX, "max")];
+pub const MEMORY_MAX: &str = "memory.max";
+pub const OOM_GROUP: &str = "memory.oom.group";
+const DEFAULTS: [(&str, &str); 6] = [
+    (FREEZE, "0"),
+    (SWAP_MAX, "max"),
+    (MEMORY_HIGH, "max"),
+    (CPU_MAX, "max"),
+    (MEMORY_MAX, "max"),
+    (OOM_GROUP, "0"),
+];
 
 pub enum Restored {
     /// The note or its cgroup had gone.

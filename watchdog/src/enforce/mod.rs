@@ -3,6 +3,7 @@
 
 mod changes;
 mod freezer;
+mod oom_kill;
 mod parents;
 mod release;
 mod reservations;
@@ -19,6 +20,7 @@ use crate::model::{Answer, Cgroup, CgroupId, Stopped, ThrottleStage};
 use crate::probes::{Alerts, Calls, PauseMaps, Stops};
 use changes::{SWAP_MAX, unless_gone, warn_unless_done};
 use freezer::Freezer;
+pub use oom_kill::oom_kill;
 use parents::Parents;
 pub use release::{Released, release, take_over};
 use reservations::CallsUnderWay;
@@ -48,12 +50,13 @@ pub struct Enforcer {
     under_way: CallsUnderWay,
     freezer: Freezer,
     restrained: BTreeMap<CgroupId, Restraints>,
+    /// Those whose swap limit was last seen to.
+    swap_set_on: Vec<Cgroup>,
     /// Of the processes that have been resumed lately.
     parents: Parents,
 }
 
-/// Set on the jobs' common parent, a ban covers a new job from its first page.
-pub fn set_swap(base: &Cgroup, is_allowed: bool) {
+fn set_swap(base: &Cgroup, is_allowed: bool) {
     if is_allowed {
         warn_unless_done(base, "restore the swap limit of", changes::restore(base, SWAP_MAX));
     } else {
@@ -71,6 +74,7 @@ impl Enforcer {
             under_way: CallsUnderWay(reservations),
             freezer: Freezer::new()?,
             restrained: BTreeMap::new(),
+            swap_set_on: Vec::new(),
             parents: Parents::default(),
         })
     }
@@ -78,6 +82,15 @@ impl Enforcer {
     /// For when all that it has collected has been released by other means.
     pub fn forget_all(&mut self) {
         self.restrained.clear();
+    }
+
+    /// Set on the jobs' common parent, a ban covers a new job from its first page. A container
+    /// needs one of its own, whose note has to go with it.
+    pub fn set_swap(&mut self, cgroups: Vec<Cgroup>, is_allowed: bool) {
+        let gone = self.swap_set_on.iter().filter(|earlier| !cgroups.contains(earlier));
+        gone.for_each(|cgroup| set_swap(cgroup, true));
+        cgroups.iter().for_each(|cgroup| set_swap(cgroup, is_allowed));
+        self.swap_set_on = cgroups;
     }
 
     pub fn calls(&mut self) -> &mut Calls {

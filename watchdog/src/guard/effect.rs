@@ -7,7 +7,7 @@ use watchdog_ebpf::{JobLines, NodeLines};
 
 use crate::model::{
     Answer, Base, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, LargestFew,
-    MachineAd, Moment, Order, Supply, ThrottleStage, Verdict, WalkId, WalkRequest,
+    MachineAd, Moment, Order, Statement, Supply, Text, ThrottleStage, Verdict, WalkId, WalkRequest,
 };
 
 #[derive(Debug)]
@@ -53,6 +53,13 @@ pub enum Effect {
         closes_admission: bool,
         ad: MachineAd,
     },
+    /// Those that have changed. `None` closes the account of a job that has gone.
+    Accounts(Vec<(JobKey, Option<Statement>)>),
+    /// For an order that is no longer pending.
+    AskOutcome {
+        order: Box<Order>,
+        was_withdrawn: bool,
+    },
     /// For the next daemon.
     SaveVerdicts(Vec<Order>),
     /// The attempt names only the slot, so it must end with the job's pending order.
@@ -67,6 +74,16 @@ pub enum Effect {
         cgroups: Vec<Cgroup>,
     },
 
+    /// With an OOM kill. The pilot is frozen meanwhile.
+    EndPayload {
+        job: JobKey,
+        cgroup: Cgroup,
+    },
+
+    ListPayloads {
+        job: JobKey,
+        cgroups: Vec<Cgroup>,
+    },
     /// Reads the job's page tables, for what it has lazily freed.
     Scan {
         job: JobKey,
@@ -115,6 +132,7 @@ pub enum Read {
         /// Each with the time of its start.
         of_jobs: Vec<(JobKey, Vec<Cgroup>, SystemTime)>,
         outside_of: Option<Vec<Cgroup>>,
+        pilots: Vec<(JobKey, Vec<Cgroup>)>,
     },
 }
 
@@ -130,6 +148,7 @@ pub struct PendingOrder {
 pub struct Case {
     pub verdict: Verdict,
     pub reason: String,
+    pub payload: Option<Text>,
     pub supply: Supply,
     /// All that were passed on the same resource in the same step.
     pub verdicts: Vec<Verdict>,

@@ -1,14 +1,14 @@
 //! Words the journal's entries, and keeps a lasting condition to one entry.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::effect::Effect;
 use super::jobs::{Job, OVERDUE_AFTER, Paused};
 use super::node::Node;
 use crate::model::{
-    Alarm, Decision, Entry, EntryKind, Largest, Leak, Reason, Resource, SchedulerProfile, Supply,
-    Text, Verdict,
+    Alarm, Decision, Ending, Entry, EntryKind, Largest, Leak, Order, Outcome, Payload, Reason,
+    Resource, SchedulerProfile, Subject, Supply, Text, Verdict,
 };
 
 /// The alarms that have been raised in each resource's present trouble.
@@ -136,10 +136,20 @@ pub fn resume(node: &Node, job: &Job, paused: &Paused, now: Instant) -> Entry {
     }
 }
 
-pub fn verdict(node: &Node, job: &Job, verdict: Verdict, reason: &Reason) -> Entry {
+pub fn verdict(
+    node: &Node,
+    job: &Job,
+    verdict: Verdict,
+    reason: &Reason,
+    grace: Option<Duration>,
+) -> Entry {
+    let time = grace.map(humantime::format_duration);
+    let addition = time.map(|time| format!(" It has {time} to save its work."));
     Entry {
         kind: EntryKind::Verdict,
-        message: reason.to_string(),
+        message: format!("{reason}{}", addition.unwrap_or_default()),
+        payload: reason.culprit.as_ref().map(|culprit| culprit.name.clone()),
+        grace_seconds: grace.map(|length| length.as_secs()),
         used: Some(reason.used),
         asked: Some(reason.asked),
         action: Some(verdict.action),
@@ -147,6 +157,38 @@ pub fn verdict(node: &Node, job: &Job, verdict: Verdict, reason: &Reason) -> Ent
         enforced: Some(node.enforces()),
         ..about_job(node, job, reason.resource)
     }
+}
+
+pub fn outcome(order: &Order, Ending { outcome, message }: Ending) -> Entry {
+    let Subject { job, global_id, owner, core_seconds, .. } = order.subject.clone();
+    // A job that has left within its grace has had the chance to save its work.
+    let is_work_lost = matches!(outcome, Outcome::Held | Outcome::Evicted) && !order.is_soft;
+    Entry {
+        kind: EntryKind::Outcome,
+        message,
+        job,
+        global_job_id: global_id,
+        slot: Some(Text::new(&order.slot.0)),
+        owner,
+        outcome: Some(outcome),
+        lost_core_seconds: is_work_lost.then_some(core_seconds),
+        ..Entry::default()
+    }
+}
+
+pub fn payload_outcome(
+    pilot: &Job,
+    payload: &Payload,
+    Ending { outcome, message }: Ending,
+) -> Entry {
+    let entry = Entry {
+        kind: EntryKind::Outcome,
+        message: format!("payload {}: {message}", payload.name),
+        payload: Some(payload.name.clone()),
+        outcome: Some(outcome),
+        ..Entry::default()
+    };
+    naming(pilot, entry)
 }
 
 fn place(node: &Node, resource: Resource) -> String {
@@ -165,7 +207,8 @@ fn about_resource(node: &Node, resource: Resource) -> Entry {
 }
 
 fn naming(job: &Job, entry: Entry) -> Entry {
-    Entry { job: Some(job.name()), slot: job.slot(), owner: job.owner(), ..entry }
+    let global_job_id = job.claim.as_ref().and_then(|claim| claim.global_id.clone());
+    Entry { job: Some(job.name()), global_job_id, slot: job.slot(), owner: job.owner(), ..entry }
 }
 
 fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {

@@ -6,8 +6,9 @@ use watchdog_ebpf::Counts;
 
 use crate::config::Config;
 use crate::model::{
-    ActivityReading, Base, Census, CgroupId, CgroupListing, ExecuteDirectory, JobKey, JobReadings,
-    LargestProcesses, MemoryScan, NodeReading, Space, Stopped, WalkId, WalkReport,
+    ActivityReading, Base, Census, CgroupId, CgroupListing, Ending, ExecuteDirectory, JobKey,
+    JobReadings, LargestProcesses, MemoryScan, NodeReading, Order, Payload, Space, Stopped, WalkId,
+    WalkReport,
 };
 
 #[derive(Debug)]
@@ -55,6 +56,13 @@ pub enum Input {
         found: Option<MemoryScan>,
     },
     Walk(WalkId, WalkReport),
+    Payloads(JobKey, Vec<Payload>),
+    PayloadEnded {
+        job: JobKey,
+        cgroup: CgroupId,
+        result: Result<(), String>,
+    },
+    Outcome(Box<Order>, Ending),
     /// `written` is the partition's count as of now.
     Settled {
         partition: usize,

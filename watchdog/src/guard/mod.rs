@@ -24,7 +24,8 @@ use anyhow::Result;
 
 use crate::config::Config;
 use crate::model::{
-    Base, InheritedOrder, JobKey, NodeMemory, Resource, SchedulerProfile, Snapshot, Stopped,
+    Base, InheritedOrder, JobKey, NodeMemory, Resource, SchedulerProfile, Snapshot, Statement,
+    Stopped,
 };
 pub use effect::{Case, Effect, PendingOrder, Read};
 use events::RaisedAlarms;
@@ -33,11 +34,13 @@ use health::HealthWatch;
 pub use input::{Input, SiteSurvey};
 pub use jobs::Job;
 pub use node::Node;
+use plan::accounts::Accounts;
 use plan::cadence::Cadence;
 use plan::discovery::Discovery;
 use plan::escalation::Escalation;
 pub use plan::lines::counting_only;
 use plan::pauses::PausedCgroups;
+use plan::pilots;
 use plan::succession::Succession;
 use plan::walks::Walks;
 use policy::Policy;
@@ -54,6 +57,8 @@ pub struct Setup {
     pub gate_is_live: bool,
     /// The verdicts that an earlier daemon had not seen carried out.
     pub inherited: Vec<InheritedOrder>,
+    /// Those of the jobs that it knew.
+    pub accounts: Vec<Statement>,
     /// If its probes are still attached: how long they go on braking.
     pub predecessor_guards_for: Option<Duration>,
     pub is_recorded: bool,
@@ -66,6 +71,7 @@ pub struct Guard {
     walks: Walks,
     paused_cgroups: PausedCgroups,
     escalation: Escalation,
+    accounts: Accounts,
     cadence: Cadence,
     alarms: RaisedAlarms,
     health: HealthWatch,
@@ -112,6 +118,7 @@ impl Guard {
             walks: Walks::default(),
             paused_cgroups: PausedCgroups::new(now),
             escalation: Escalation::new(setup.inherited),
+            accounts: Accounts::new(setup.accounts),
             cadence: Cadence::new(now),
             alarms: RaisedAlarms::default(),
             health: HealthWatch::default(),
@@ -171,6 +178,19 @@ impl Guard {
             }
             Input::Scan { job, found } => {
                 self.node.take_scan(job, found, now);
+                self.cadence.step_soon();
+            }
+            Input::Payloads(job, payloads) => {
+                pilots::take_listing(&mut self.node, job, payloads, now)
+            }
+            Input::PayloadEnded { job, cgroup, result } => {
+                if let Some(job) = self.node.roster.jobs.get_mut(&job) {
+                    pilots::take_kill(job, cgroup, result, now, effects);
+                }
+                self.cadence.step_at_once();
+            }
+            Input::Outcome(order, ending) => {
+                self.escalation.outcomes.take_answer(&order, ending, effects);
                 self.cadence.step_soon();
             }
             Input::Settled { partition, space, written } => {

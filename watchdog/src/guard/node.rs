@@ -148,7 +148,8 @@ impl Node {
             _ => job.disk_on(resource).is_some(),
         };
         let claim = job.claim.as_ref().filter(|_| can_be_measured)?;
-        Some(self.config.terms(claim, resource, self.capacity(resource), self.clock))
+        let usual = self.config.terms(claim, resource, self.capacity(resource), self.clock);
+        Some(job.widen(usual, resource))
     }
 
     /// Changes nothing if one of the new reserves does not fit.

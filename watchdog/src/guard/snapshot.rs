@@ -26,6 +26,7 @@ pub fn take(
                 lingering += job.lingering(resource, now);
                 arriving += job.arriving(resource, now);
             } else {
+                arriving += job.pilot.as_ref().map_or(0, |pilot| pilot.arriving(resource));
                 users.extend(usage(node, key, job, resource, memory_short_since, now));
             }
         }
@@ -79,7 +80,7 @@ pub fn moment(node: &Node, everyone: &Snapshot) -> Moment {
         name: job.name(),
         claim: job.claim.clone(),
         is_exempt: job.is_exempt,
-        has_verdict: job.life.is_reported() || job.life.pending_verdict().is_some(),
+        has_verdict: job.life.is_reported() || job.life.order().is_some(),
     };
     let size = |supply: &Supply| (node.level(supply.resource).0.total, node.cores(supply.resource));
     Moment {
@@ -110,6 +111,7 @@ fn usage(
         rate: job.steady_rate(resource),
         terms: node.terms(job, resource),
         pause: job.paused.as_ref().and_then(|paused| pause(paused, job, resource, now)),
+        reprieve: job.reprieve(resource),
     };
     let measured = match job.amount(resource) {
         Some(amount) => Usage { amount, ceiling: Some(amount), ..unmeasured },

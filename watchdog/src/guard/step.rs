@@ -8,7 +8,8 @@ use std::time::Instant;
 use super::effect::{Effect, Read};
 use super::evidence::Reservations;
 use super::input::SiteSurvey;
-use super::plan::{leftovers, lines, measurements, scans, verdicts};
+use super::plan::verdicts::Charge;
+use super::plan::{grace, leftovers, lines, measurements, pilots, scans, verdicts};
 use super::snapshot::{self, Judgement};
 use super::{Guard, Step, events};
 use crate::model::{
@@ -119,6 +120,8 @@ impl Guard {
             let (level, reserve) = self.node.level(resource);
             self.policy.shortages.observe(resource, level.free, reserve, self.node.uptime(began));
         }
+        grace::end_those_due(&mut self.node, &self.policy.shortages, began, effects);
+        pilots::follow(&mut self.node, began, effects);
         let memory_short_since = self.memory_short_since();
         self.step.deadlines = [
             scans::start_those_due(&mut self.node, memory_short_since, began, effects),
@@ -182,13 +185,16 @@ impl Guard {
             self.step.newly_paused.iter().filter_map(|key| node.roster.jobs.get(key));
         effects.extend(newly_paused.filter_map(|job| events::pause(node, job)).map(Effect::from));
 
+        for (job, payloads) in std::mem::take(&mut processes.payloads) {
+            pilots::take_listing(node, job, payloads, began);
+        }
         let mut cases = Vec::new();
         for (supply, decision) in &judgement.0 {
             self.alarms.announce(node, supply, decision, processes.outside.as_ref(), effects);
             for &verdict in &decision.verdicts {
                 let named = processes.of_jobs.remove(&verdict.job).unwrap_or_default();
-                cases
-                    .extend(verdicts::pass(node, supply, decision, verdict, named, began, effects));
+                let charge = Charge { supply, decision, verdict, processes: named };
+                cases.extend(verdicts::pass(node, &self.policy.shortages, charge, began, effects));
                 leftovers::note(
                     node,
                     verdict.job,
@@ -202,6 +208,7 @@ impl Guard {
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);
 
+        self.accounts.update(&mut node.roster, effects);
         let ad = self.health.machine_ad(node, &self.discovery, began);
         self.escalation.press(node, &self.discovery, ad, began, effects);
         effects.extend(cases.into_iter().map(|case| Effect::Explain(Box::new(case))));

@@ -11,13 +11,15 @@ use watchdog_ebpf::MAX_JOB_LEVEL;
 use crate::model::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 
 /// A job may make sub-cgroups without end; a listing of its processes stops here.
-const MOST_SUBGROUPS: usize = 4096;
+pub const MOST_SUBGROUPS: usize = 4096;
 
 /// What is done with a cgroup's files. It is a trait so that pure code cannot reach it unseen.
 pub trait CgroupFiles: Sized {
     fn at(path: &Path) -> io::Result<Self>;
     fn read(&self, file: &str) -> io::Result<String>;
     fn write(&self, file: &str, value: &str) -> io::Result<()>;
+    /// For a limit that is to take effect at once, however long that takes.
+    fn write_and_wait(&self, file: &str, value: &str) -> io::Result<()>;
     fn is_populated(&self) -> io::Result<bool>;
     fn children(&self) -> io::Result<Vec<Self>>;
     /// Includes those in sub-cgroups. Whatever vanishes meanwhile is left out.
@@ -36,6 +38,10 @@ impl CgroupFiles for Cgroup {
     /// Without `NONBLOCK`, a new memory limit keeps the writer reclaiming. Linux 6.16 honours it.
     fn write(&self, file: &str, value: &str) -> io::Result<()> {
         open(self, file, OFlags::WRONLY | OFlags::NONBLOCK)?.write_all(value.as_bytes())
+    }
+
+    fn write_and_wait(&self, file: &str, value: &str) -> io::Result<()> {
+        open(self, file, OFlags::WRONLY)?.write_all(value.as_bytes())
     }
 
     fn is_populated(&self) -> io::Result<bool> {

@@ -10,6 +10,9 @@ pub trait FileRecord {
     /// `None` if no job made the file, or the record has had to forget it.
     fn maker_of(&self, device: u32, number: u64) -> Option<CgroupId>;
 
+    /// The cgroup, at whatever depth in that job's, that last wrote to it or else made it.
+    fn last_writer_of(&self, device: u32, number: u64) -> Option<CgroupId>;
+
     /// Those that the job made and nobody else has written to, each with its generation. Some may
     /// have been deleted.
     fn own_files(&self, device: u32, job: &[Cgroup]) -> io::Result<HashMap<u64, u32>>;

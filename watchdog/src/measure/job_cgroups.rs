@@ -11,6 +11,8 @@ use crate::state::unless_missing;
 pub struct JobCgroups {
     description: Option<Base>,
     bases: Vec<Cgroup>,
+    /// The jobs' cgroups that are under no base, as of the last listing.
+    containers: Vec<Cgroup>,
 }
 
 impl JobCgroups {
@@ -18,13 +20,19 @@ impl JobCgroups {
         &self.bases
     }
 
+    pub fn containers(&self) -> &[Cgroup] {
+        &self.containers
+    }
+
     /// `None` if a base could not be listed.
     pub fn list(
         &mut self,
         base: Base,
         enrolled: BTreeSet<CgroupId>,
+        containers: Vec<Cgroup>,
         is_job: impl Fn(&Cgroup) -> bool,
     ) -> Option<CgroupListing> {
+        self.containers = containers;
         self.bases = if self.description.as_ref() == Some(&base) {
             self.bases.iter().flat_map(|known| Cgroup::at(&known.path)).collect()
         } else {
@@ -41,7 +49,8 @@ impl JobCgroups {
     }
 
     fn children(&self, is_job: impl Fn(&Cgroup) -> bool) -> Option<BTreeMap<CgroupId, Cgroup>> {
-        let mut found = BTreeMap::new();
+        let containers = self.containers.iter().map(|container| (container.id, container.clone()));
+        let mut found: BTreeMap<_, _> = containers.collect();
         for base in &self.bases {
             let children = unless_missing(base.children()).ok()?.unwrap_or_default();
             found.extend(children.into_iter().filter(&is_job).map(|child| (child.id, child)));

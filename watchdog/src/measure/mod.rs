@@ -8,6 +8,7 @@ pub mod filesystem;
 pub mod job_cgroups;
 pub mod job_memory;
 pub mod node_memory;
+pub mod payloads;
 pub mod scratch;
 pub mod shared_memory;
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Cause, Text};
+use super::{Action, Cause, Outcome, Text};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum EntryKind {
     #[default]
@@ -16,6 +16,7 @@ pub enum EntryKind {
     Alarm,
     Notice,
     Warning,
+    Outcome,
 }
 
 /// A field that does not apply to the kind is left out.
@@ -59,4 +60,14 @@ pub struct Entry {
     pub seconds_to_reserve: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub growth_per_second: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub global_job_id: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_core_seconds: Option<u64>,
 }

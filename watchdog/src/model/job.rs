@@ -20,12 +20,16 @@ pub struct Claim {
     /// Differs between any two runs on one slot. The ranks of a parallel job share it.
     pub run: String,
     pub name: Text,
+    /// Its name in the whole pool.
+    pub global_id: Option<Text>,
     pub owner: Option<Text>,
     pub group: Option<Text>,
     pub slot: SlotName,
     /// Empty until the job has one, and for a job whose processes run elsewhere.
     pub cgroups: Vec<CgroupId>,
     pub scratch: Option<PathBuf>,
+    /// Its container's writable layer, which goes with it as its scratch directory does.
+    pub layer: Option<PathBuf>,
     pub cores: u32,
     pub memory: Bytes,
     pub disk: Bytes,
@@ -34,6 +38,8 @@ pub struct Claim {
     pub starts: Option<u32>,
     /// False while its files are still coming, or already going.
     pub has_process: bool,
+    /// A soft eviction would let it save its work, and it has not had one for these requests.
+    pub deserves_grace: bool,
 }
 
 impl Claim {

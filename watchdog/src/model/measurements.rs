@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use watchdog_ebpf::Extent;
 
-use super::{Bytes, LargestFew, Leftovers};
+use super::{Bytes, CgroupId, LargestFew, Leftovers, Resource};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NodeMemory {
@@ -109,4 +109,20 @@ pub struct DiskUse {
     pub inodes_outside: u64,
     /// The files that were sought, by inode number. `None` if two had it, as on btrfs they can.
     pub sighted: BTreeMap<u64, Option<Extent>>,
+    /// For a pilot: the files that each of its sub-cgroups was the last to write to.
+    pub by_writer: BTreeMap<CgroupId, Written>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+impl DiskUse {
+    pub fn written_by(&self, cgroups: &[CgroupId], resource: Resource) -> u64 {
+        let parts = cgroups.iter().filter_map(|cgroup| self.by_writer.get(cgroup));
+        let is_inodes = matches!(resource, Resource::Inodes(_));
+        parts.map(|part| if is_inodes { part.inodes } else { part.bytes }).sum()
+    }
 }

@@ -1,5 +1,6 @@
 //! Plain data that the other modules exchange.
 
+mod account;
 mod cgroup;
 mod entry;
 mod figure;
@@ -11,13 +12,16 @@ mod machine_ad;
 mod measurements;
 mod moment;
 mod occupancy;
+mod payload;
 mod readings;
 mod reason;
 mod scheduling;
 mod snapshot;
 mod text;
+mod totals;
 mod units;
 
+pub use account::{Account, Statement};
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 pub use entry::{Entry, EntryKind};
 pub use figure::Figure;
@@ -32,15 +36,19 @@ pub use measurements::{
 };
 pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
+pub use payload::{Culprit, Payload};
 pub use readings::{
     ActivityReading, Answer, CgroupListing, ExecuteDirectory, JobReadings, LargestProcesses,
     MemoryReading, MountId, NodeReading, Stopped, WalkId, WalkReport, WalkRequest,
 };
 pub use reason::Reason;
-pub use scheduling::{Census, InheritedOrder, Order, Provision, SchedulerProfile, Site};
+pub use scheduling::{
+    Census, Ending, InheritedOrder, Order, Outcome, Provision, SchedulerProfile, Site, Subject,
+};
 pub use snapshot::{
-    Action, Alarm, Ask, Cause, Decision, Leak, Outlook, Pause, Resource, Rules, Snapshot, Supply,
-    Terms, Usage, Verdict, Waiting,
+    Action, Alarm, Ask, Cause, Decision, Leak, Outlook, Pause, Reprieve, Resource, Rules, Snapshot,
+    Supply, Terms, Usage, Verdict, Waiting,
 };
 pub use text::Text;
+pub use totals::OwnerTotals;
 pub use units::{Bytes, Reserve};

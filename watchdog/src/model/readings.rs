@@ -8,7 +8,7 @@ use watchdog_ebpf::{Call, Counts, NodeCounts};
 
 use super::{
     Cgroup, CgroupId, Confinement, DiskUse, Filesystem, FilesystemKind, JobKey, Largest,
-    LargestFew, Leftovers, MemoryUse, NodeMemory, Paging, Resource, Space,
+    LargestFew, Leftovers, MemoryUse, NodeMemory, Paging, Payload, Resource, Space,
 };
 
 /// What the probes have stopped, or are about to.
@@ -91,6 +91,7 @@ pub struct LargestProcesses {
     /// The shared memory that would outlast each of those jobs.
     pub leftovers: BTreeMap<JobKey, Leftovers>,
     pub outside: Option<Largest>,
+    pub payloads: BTreeMap<JobKey, Vec<Payload>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +116,10 @@ pub struct WalkId {
 pub struct WalkRequest {
     pub id: WalkId,
     pub scratch: PathBuf,
+    /// As in `Claim`.
+    pub layer: Option<PathBuf>,
+    /// Whether it also notes which of the job's sub-cgroups wrote what.
+    pub tells_writers_apart: bool,
     pub filesystem: FilesystemKind,
     /// As in `Filesystem`.
     pub device: u32,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bytes, Cause, Largest, Resource, Terms};
+use super::{Bytes, Cause, Culprit, Largest, Resource, Terms};
 
 #[derive(Clone, Debug)]
 pub struct Reason {
@@ -19,6 +19,7 @@ pub struct Reason {
     pub max_time_over: Duration,
     /// It would have been evicted, had it not been started so often.
     pub is_out_of_starts: bool,
+    pub culprit: Option<Culprit>,
 }
 
 impl Reason {
@@ -85,6 +86,18 @@ impl Reason {
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Culprit { name, used, line, has_own_limit }) = &self.culprit {
+            let (used, line) = (self.resource.show(*used), self.resource.show(*line));
+            return write!(
+                f,
+                "condor-watchdog: payload {name} took {used} of {}, against {} of {line}. It gets \
+                 an OOM kill in place of its pilot, which {}{}.",
+                self.resource.name(),
+                if *has_own_limit { "its own limit" } else { "an equal share" },
+                self.usage(),
+                self.circumstance()
+            );
+        }
         write!(f, "condor-watchdog: job {}{}. ", self.usage(), self.circumstance())?;
         if let Some(Largest { name, size }) = &self.largest {
             let kind = if self.resource == Resource::Memory { "process" } else { "file" };
@@ -121,6 +134,7 @@ mod tests {
             largest: Some(Largest { name: Text::new("solver.log"), size: Bytes::gib(39) }),
             max_time_over: Duration::from_mins(30),
             is_out_of_starts: false,
+            culprit: None,
         }
     }
 

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Action, Base, Bytes, Claim, SlotName};
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Base, Bytes, Claim, SlotName, Text};
 
 /// Where jobs will appear. It is known even while the scheduler is down.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +44,48 @@ pub struct Order {
     pub reason: String,
     /// Otherwise it is for disk or inodes.
     pub is_for_memory: bool,
+    /// For now the job is only asked to leave, so that it can save its work.
+    pub is_soft: bool,
+    pub subject: Subject,
+}
+
+/// What the record needs of a job once it has gone, even in a later daemon.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub job: Option<Text>,
+    pub global_id: Option<Text>,
+    pub owner: Option<Text>,
+    pub starts: Option<u32>,
+    /// The run's work up to its verdict.
+    pub core_seconds: u64,
+}
+
+/// What came of a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Held,
+    Evicted,
+    /// It completed, or its owner removed it.
+    EndedByItself,
+    PayloadEnded,
+    /// The watchdog stopped enforcing, and the job runs on.
+    Withdrawn,
+    /// Nobody could say.
+    Lost,
+}
+
+/// An outcome, and how it is put in the journal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub message: String,
+}
+
+impl Outcome {
+    pub fn with(self, message: impl Into<String>) -> Ending {
+        Ending { outcome: self, message: message.into() }
+    }
 }
 
 /// One that an earlier daemon had not seen carried out.

@@ -136,6 +136,15 @@ pub struct Usage {
     pub terms: Option<Terms>,
     /// Set if it is this resource that the job is paused for.
     pub pause: Option<Pause>,
+    pub reprieve: Option<Reprieve>,
+}
+
+/// Why a job runs on after a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reprieve {
+    SavesItsWork,
+    /// It is a pilot, and has yet to delete what an ended payload has left.
+    CleansUp,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -166,6 +175,11 @@ impl Terms {
     /// The same, with `ration` as its limit if that is lower.
     pub fn rationed(self, ration: Option<u64>) -> Self {
         Self { limit: self.limit.into_iter().chain(ration).min(), ..self }
+    }
+
+    /// How far past its limit a job may go while it saves its work.
+    pub fn grace_margin(&self) -> u64 {
+        self.limit.map_or(0, |limit| limit / 4)
     }
 
     /// Within this much of its limit by the counts, a job is frozen until it has been measured.
@@ -231,6 +245,8 @@ pub enum Action {
     #[default]
     Hold,
     Evict,
+    /// The policy never chooses this. It takes the place of either, for a pilot.
+    EndPayload,
 }
 
 impl Action {
@@ -238,6 +254,7 @@ impl Action {
         match self {
             Self::Hold => "hold",
             Self::Evict => "evict",
+            Self::EndPayload => "end_payload",
         }
     }
 }

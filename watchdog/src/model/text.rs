@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 const MOST_CHARACTERS: usize = 100;
 
 /// Safe in a ClassAd string, a log line and a terminal: no quote, backslash or control character.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct Text(String);
 

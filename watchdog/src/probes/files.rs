@@ -14,11 +14,20 @@ use crate::model::{Cgroup, CgroupId};
 /// The map of large files, and that of the others.
 pub struct MadeFiles(pub(super) [maps::HashMap<MapData, FileKey, FileNote>; 2]);
 
+impl MadeFiles {
+    fn note_of(&self, device: u32, number: u64) -> Option<FileNote> {
+        let key = FileKey { device: device.into(), number };
+        self.0.iter().find_map(|map| map.get(&key, 0).ok()).filter(|note| note.maker != 0)
+    }
+}
+
 impl FileRecord for MadeFiles {
     fn maker_of(&self, device: u32, number: u64) -> Option<CgroupId> {
-        let key = FileKey { device: device.into(), number };
-        let note = self.0.iter().find_map(|map| map.get(&key, 0).ok())?;
-        (note.maker != 0).then_some(CgroupId(note.maker))
+        self.note_of(device, number).map(|note| CgroupId(note.maker))
+    }
+
+    fn last_writer_of(&self, device: u32, number: u64) -> Option<CgroupId> {
+        self.note_of(device, number).map(|note| CgroupId(note.last_writer))
     }
 
     fn own_files(&self, device: u32, job: &[Cgroup]) -> io::Result<HashMap<u64, u32>> {

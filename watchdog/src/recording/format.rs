@@ -202,6 +202,9 @@ impl Request {
             started: time_at(self.started_ns),
             starts: self.starts,
             has_process: true,
+            global_id: None,
+            layer: None,
+            deserves_grace: false,
         }
     }
 }
@@ -250,6 +253,7 @@ impl UseFacts {
             rate: self.rate,
             terms,
             pause: self.pause.map(pause),
+            reprieve: None,
         }
     }
 }

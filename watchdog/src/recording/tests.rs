@@ -34,6 +34,9 @@ fn claim(job: u64) -> Claim {
         started: SystemTime::UNIX_EPOCH,
         starts: None,
         has_process: true,
+        global_id: None,
+        layer: None,
+        deserves_grace: false,
     }
 }
 
@@ -61,6 +64,7 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             rate: *rate as f64 / 3.0,
             terms: Some(config.terms(&claim(job), Resource::Memory, capacity, clock)),
             pause: None,
+            reprieve: None,
         };
         let users = (0..).zip(rates).map(usage).collect();
         let mut supply = Supply { reserve, users, ..node(headroom, []) };

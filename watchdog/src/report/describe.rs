@@ -1,12 +1,13 @@
 //! Describes the guard's state for `status`.
 
+use std::cmp::Reverse;
 use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
-use super::status::{Activity, JobStatus, ResourceStatus, Status, UseStatus};
+use super::status::{Activity, JobStatus, PayloadStatus, ResourceStatus, Status, UseStatus};
 use crate::guard::{Guard, Job, Node};
-use crate::model::{Outlook, Resource, Text};
+use crate::model::{Outlook, Payload, Resource, Text};
 
 pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Status {
     let node = guard.node();
@@ -85,7 +86,23 @@ pub fn job(node: &Node, job: &Job) -> JobStatus {
         counts: activity(job.counts),
         per_second: activity(job.rates.per_second),
         seconds_left: resources.filter_map(|resource| seconds_left(node, job, resource)).min(),
+        global_job_id: job.claim.as_ref().and_then(|claim| claim.global_id.clone()),
+        payloads: payloads(job),
     }
+}
+
+fn payloads(job: &Job) -> Vec<PayloadStatus> {
+    let [_, disk, _] = job.resources();
+    let describe = |payload: &Payload| PayloadStatus {
+        name: payload.name.clone(),
+        memory: payload.memory,
+        memory_limit: payload.memory_limit,
+        disk: disk.and_then(|disk| job.amount_of(payload, disk)),
+    };
+    let mut all: Vec<_> =
+        job.pilot.iter().flat_map(|pilot| &pilot.payloads).map(describe).collect();
+    all.sort_by_key(|payload| Reverse(payload.memory));
+    all
 }
 
 fn activity(

@@ -18,6 +18,7 @@ pub fn running_jobs(guard: &Guard, typed: &str, now: Instant) -> Vec<Explanation
     let is_wanted = |(_, job): &(&JobKey, &Job)| {
         !job.life.is_leaving()
             && !job.life.is_reported()
+            && !job.life.is_saving()
             && is_meant(typed, &job.name(), job.slot().as_ref())
     };
     let explain_running = |(&key, job): (&JobKey, &Job)| {
@@ -88,6 +89,8 @@ fn explain(
             cause: case.verdict.cause,
             enforced: node.enforces(),
             reason: case.reason.clone(),
+            payload: case.payload.clone(),
+            outcome: None,
         }),
         jobs_not_listed: ranking.len() - rivals.len(),
         ranking: rivals,

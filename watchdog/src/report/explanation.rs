@@ -1,17 +1,10 @@
 //! One job as `explain` shows it. That of a verdict is saved, since the job is soon gone.
 
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
-
 use serde::{Deserialize, Serialize};
 
 use super::status::{JobStatus, ResourceStatus};
 use crate::guard::policy::grounds::Standing;
-use crate::model::{Action, Cause, LargestFew, Text};
-use crate::state::{self, RUN_DIRECTORY};
-
-pub const MOST_SAVED: usize = 100;
+use crate::model::{Action, Cause, LargestFew, Outcome, Text};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -38,6 +31,10 @@ pub struct Ruling {
     pub cause: Cause,
     pub enforced: bool,
     pub reason: String,
+    /// The one that was ended in its pilot's place.
+    pub payload: Option<Text>,
+    /// `None` until it is known.
+    pub outcome: Option<Outcome>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,34 +89,6 @@ pub fn is_meant(typed: &str, job: &Text, slot: Option<&Text>) -> bool {
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(separator))
     };
     is_it(job, '.') || slot.is_some_and(|slot| is_it(slot, '@'))
-}
-
-fn directory() -> PathBuf {
-    Path::new(RUN_DIRECTORY).join("explanations")
-}
-
-/// The oldest first.
-fn numbers() -> Vec<u64> {
-    let files = fs::read_dir(directory()).into_iter().flatten().flatten();
-    let mut numbers: Vec<_> =
-        files.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
-    numbers.sort_unstable();
-    numbers
-}
-
-pub fn save(explanation: &Explanation) -> io::Result<()> {
-    let (numbers, path) = (numbers(), |number: u64| directory().join(number.to_string()));
-    numbers.iter().rev().skip(MOST_SAVED - 1).try_for_each(|&old| fs::remove_file(path(old)))?;
-    state::save(&path(numbers.last().map_or(0, |last| last + 1)), explanation)
-}
-
-/// The newest first.
-pub fn saved(typed: &str) -> Vec<Explanation> {
-    let read = |number: u64| -> Option<Explanation> {
-        serde_json::from_slice(&fs::read(directory().join(number.to_string())).ok()?).ok()
-    };
-    let all = numbers().into_iter().rev().filter_map(read);
-    all.filter(|it| is_meant(typed, &it.status.job, it.status.slot.as_ref())).collect()
 }
 
 #[cfg(test)]

@@ -32,7 +32,11 @@ impl Journal {
             EntryKind::Verdict | EntryKind::Alarm | EntryKind::Shortage | EntryKind::Warning => {
                 warn!(job, "{}", entry.message)
             }
-            EntryKind::Recovery | EntryKind::Pause | EntryKind::Resume | EntryKind::Notice => {
+            EntryKind::Recovery
+            | EntryKind::Pause
+            | EntryKind::Resume
+            | EntryKind::Notice
+            | EntryKind::Outcome => {
                 info!(job, "{}", entry.message);
             }
         }

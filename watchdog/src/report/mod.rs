@@ -1,5 +1,6 @@
 //! What the daemon tells others: its status, events and metrics, and verdicts for the relay.
 
+pub mod bookkeeper;
 pub mod client;
 pub mod describe;
 pub mod explain;
@@ -9,9 +10,11 @@ pub mod inquirer;
 pub mod journal;
 pub mod journal_files;
 pub mod journal_writer;
+pub mod ledger;
 pub mod metrics;
 pub mod protocol;
 mod remedy;
+pub mod saved_explanations;
 pub mod server;
 pub mod status;
 pub mod tally;

@@ -18,6 +18,8 @@ pub fn suggest(
     let needed = usage.amount.saturating_add(usage.ask().at_least);
     if verdict.is_some_and(|verdict| verdict.cause == Cause::Overcommitted) {
         return only("Nothing: the job did no wrong, and runs again as it is.");
+    } else if verdict.is_some_and(|verdict| verdict.action == Action::EndPayload) {
+        return only("Nothing for the pilot, which reports the payload to its own system.");
     } else if verdict.is_none() && needed <= terms.nearest_line() {
         return only("Nothing: its request covers it.");
     } else if let Resource::Inodes(_) = resource {

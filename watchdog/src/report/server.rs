@@ -13,11 +13,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{Framed, LinesCodec};
 use tracing::{debug, warn};
 
-use super::explanation;
 use super::inquirer::Inquirer;
 use super::journal::Journal;
 use super::journal_files::JournalFiles;
 use super::protocol::{Reply, Request, socket_path};
+use super::saved_explanations;
 use crate::scheduler::htcondor::Outbox;
 
 const MOST_CLIENTS: usize = 64;
@@ -86,7 +86,8 @@ impl Server {
             }
             Request::Explain(job) => {
                 let mut explanations = self.inquirer.explain_running(job.clone()).await?;
-                let saved = tokio::task::spawn_blocking(move || explanation::saved(job.as_str()));
+                let saved =
+                    tokio::task::spawn_blocking(move || saved_explanations::of_job(job.as_str()));
                 explanations.extend(saved.await?);
                 send(&mut client, Reply::Explanations(explanations)).await
             }

@@ -55,6 +55,19 @@ pub struct JobStatus {
     pub per_second: Activity,
     /// Until its steady growth reaches its limit, or makes a resource short.
     pub seconds_left: Option<u64>,
+    pub global_job_id: Option<Text>,
+    /// Those of a pilot, the largest in memory first.
+    #[serde(default)]
+    pub payloads: Vec<PayloadStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PayloadStatus {
+    pub name: Text,
+    pub memory: u64,
+    /// As the pilot has set it.
+    pub memory_limit: Option<u64>,
+    pub disk: Option<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

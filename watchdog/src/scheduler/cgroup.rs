@@ -13,12 +13,12 @@ use serde::Deserialize;
 use tracing::warn;
 
 use super::{Scheduler, Survey};
-use crate::config::{self, Config, Mode, Size, TomlFile};
+use crate::config::{self, Config, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{CgroupFiles, find_bases};
 use crate::model::{
-    Base, Bytes, Census, Cgroup, Claim, Finding, MachineAd, Order, Provision, SchedulerProfile,
-    Site, SlotName, Text,
+    Base, Bytes, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, Outcome,
+    Provision, SchedulerProfile, Site, SlotName, Statement, Text,
 };
 
 #[derive(Clone)]
@@ -87,6 +87,9 @@ impl PlainCgroups {
             started: fs::metadata(cgroup.path.join("cgroup.events"))?.modified()?,
             starts: None,
             has_process: true,
+            global_id: None,
+            layer: None,
+            deserves_grace: false,
         })
     }
 }
@@ -108,6 +111,10 @@ impl Scheduler for PlainCgroups {
 
     fn is_job(&self, _: &Cgroup) -> bool {
         true
+    }
+
+    fn containers(&self) -> Vec<Cgroup> {
+        Vec::new()
     }
 
     fn site(&self) -> BoxFuture<'static, Result<Site>> {
@@ -147,6 +154,17 @@ impl Scheduler for PlainCgroups {
         pending.iter().flat_map(|(_, cgroups)| cgroups).for_each(enforce::kill);
     }
 
+    /// There is no history to keep them in.
+    fn take_accounts(&self, _: &[(JobKey, Option<Statement>)]) {}
+
+    fn outcome(&self, _: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending> {
+        Box::pin(ready(if was_withdrawn {
+            Outcome::Withdrawn.with("its verdict was withdrawn, and it runs on")
+        } else {
+            Outcome::Evicted.with("it was killed")
+        }))
+    }
+
     fn listens(&self) -> bool {
         true
     }
@@ -162,7 +180,7 @@ impl Scheduler for PlainCgroups {
 
     fn take_settings(&self, _: &Config) {}
 
-    fn audit(&self, _: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
+    fn audit(&self, _: &Config) -> BoxFuture<'static, Result<Vec<Finding>>> {
         let controllers =
             find_bases(&self.base).first().map(|base| base.read("cgroup.subtree_control"));
         let has_memory = |list: String| list.split_whitespace().any(|it| it == "memory");

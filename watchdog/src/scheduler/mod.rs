@@ -7,9 +7,10 @@ pub mod saved_verdicts;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
-use crate::config::{self, Config, Mode, SchedulerKind};
+use crate::config::{self, Config, SchedulerKind};
 use crate::model::{
-    Base, Census, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site,
+    Base, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, SchedulerProfile, Site,
+    Statement,
 };
 
 pub struct Survey {
@@ -25,6 +26,9 @@ pub trait Scheduler {
 
     fn is_job(&self, cgroup: &Cgroup) -> bool;
 
+    /// The cgroups of jobs that are under no base.
+    fn containers(&self) -> Vec<Cgroup>;
+
     fn site(&self) -> BoxFuture<'static, Result<Site>>;
 
     /// Matches claims to `cgroups`, which all existed before the question was put.
@@ -32,6 +36,12 @@ pub trait Scheduler {
 
     /// Called again and again with every verdict whose job has yet to end.
     fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd);
+
+    /// Takes the accounts that have changed, for the scheduler's own history.
+    fn take_accounts(&self, changes: &[(JobKey, Option<Statement>)]);
+
+    /// For an order that is no longer pending, as its job has ended or it was withdrawn.
+    fn outcome(&self, order: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending>;
 
     /// Whether anything is there to take what is published.
     fn listens(&self) -> bool;
@@ -46,7 +56,7 @@ pub trait Scheduler {
     fn take_settings(&self, config: &Config);
 
     /// What `check` should say of the scheduler's own settings.
-    fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>>;
+    fn audit(&self, config: &Config) -> BoxFuture<'static, Result<Vec<Finding>>>;
 }
 
 pub fn new(settings: &config::Scheduler, relay: htcondor::Outbox) -> Result<Box<dyn Scheduler>> {

@@ -47,7 +47,9 @@ impl SavedVerdicts {
     /// An order that is noted already keeps its time.
     pub fn save(&mut self, orders: Vec<Order>) {
         let note = |order: WrittenOrder| {
-            let known = self.0.iter().find(|note| note.order == order);
+            let is_it =
+                |note: &&Note| (&note.order.slot, &note.order.run) == (&order.slot, &order.run);
+            let known = self.0.iter().find(is_it);
             Note { passed: known.map_or_else(since_boot, |note| note.passed), order }
         };
         self.0 = orders.into_iter().map(WrittenOrder::from).map(note).collect();

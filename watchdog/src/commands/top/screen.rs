@@ -12,7 +12,7 @@ use super::view::{Series, View};
 use crate::commands::status::{headline, resource_row};
 use crate::commands::table::or_dash;
 use crate::model::JobState;
-use crate::report::status::JobStatus;
+use crate::report::status::{JobStatus, PayloadStatus};
 
 const KEYS: &str = "! over allowance  sort: j o s m d f c w t  r reverse  q quit";
 /// From this width on, names are longer and both trends show.
@@ -85,7 +85,11 @@ fn draw_jobs(frame: &mut Frame, area: Rect, view: &View) {
         let needs_a_look =
             job.state != JobState::Running || is_over(&job.memory) || is_over(&job.disk);
         let style = if needs_a_look { ALARMING } else { Style::new() };
-        Row::new(job_cells(job, names).into_iter().chain(lines)).style(style)
+        let own = Row::new(job_cells(job, names).into_iter().chain(lines)).style(style);
+        [own]
+            .into_iter()
+            .chain(job.payloads.iter().map(|payload| payload_row(payload, names)))
+            .collect::<Vec<_>>()
     };
     let mark = if view.is_reversed { '^' } else { 'v' };
     let headings = SortOrder::ALL.map(|(order, _, heading)| match order == view.order {
@@ -93,9 +97,23 @@ fn draw_jobs(frame: &mut Frame, area: Rect, view: &View) {
         false => heading.into(),
     });
     let header = Row::new(headings.into_iter().chain(trends.iter().map(|&it| it.into())));
-    let rows = view.jobs().into_iter().skip(view.first_row).take(area.height.into()).map(row);
+    let rows = view.jobs().into_iter().skip(view.first_row).flat_map(row).take(area.height.into());
     let widths = widths.iter().copied().chain(trends.iter().map(|_| trend));
     frame.render_widget(Table::new(rows, widths).header(header.style(HEADING)), area);
+}
+
+fn payload_row(payload: &PayloadStatus, [job_width, _]: [u16; 2]) -> Row<'static> {
+    let size = |size: Option<u64>| format!("{:>4}", size.map_or("?".into(), cells::size));
+    // An inner HTCondor ends each name in its host's, which tells no two apart.
+    let name = payload.name.as_str().split('@').next().unwrap_or_default();
+    let name = end_of(name, job_width.into());
+    Row::new([
+        name,
+        String::new(),
+        "payload".into(),
+        size(Some(payload.memory)),
+        size(payload.disk),
+    ])
 }
 
 fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9] {
@@ -141,7 +159,7 @@ mod tests {
             "jobs": [{"job": "1234567.89", "owner": "alice@node", "state": "stopped", "exempt": false,
                       "memory": most,
                       "disk": most, "inodes": most, "counts": rates, "per_second": rates,
-                      "seconds_left": 119}],
+                      "seconds_left": 119, "payloads": [{"name": "execute_slot1_2@node", "memory": 5 << 20}]}],
         });
         let mut view = View::new(serde_json::from_value(status).unwrap());
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
@@ -155,6 +173,7 @@ mod tests {
         for row in [
             "inodes +condor/execute2 4000000000 200000000 50000000  short in 300 s █",
             "1234567.89 alice  stopped 999G/999M! 999G/999M! 999K   999M   999M  119s  █",
+            "+e_slot1_2        payload 5.0M          ?",
         ] {
             assert!(screen.contains(row), "{screen}");
         }

@@ -25,7 +25,7 @@ impl Job {
         } else if self.disk.as_ref().is_some_and(|disk| disk.keeps_failing(now)) {
             Some("its scratch directory cannot be read whole: the daemon's verbose log says why")
         } else if self.runs_outside_any_cgroup() {
-            Some("it has no cgroup, as in the Docker universe, so only its disk is watched")
+            Some("it has no cgroup that the watchdog can find, so only its disk is watched")
         } else if !self.cgroups.is_empty() && self.memory.amount().is_none() {
             Some("its cgroup lacks the memory controller")
         } else if lacks_room_in_the_kernel {

@@ -7,13 +7,20 @@ use watchdog_ebpf::Counts;
 use super::cgroups::{Cgroups, Member};
 use super::life::Life;
 use super::paused::Paused;
+use super::pilot::Pilot;
 use crate::guard::evidence::{
     DiskAccount, History, Holding, MemoryAccount, Rates, Slope, Trend, count_of,
 };
-use crate::model::{Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Resource, Text};
+use crate::model::{
+    Account, Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Payload, Reprieve,
+    Resource, Terms, Text,
+};
 
 /// Verdicts on other jobs wait no longer than this for a new job's request.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Until then a container may have no cgroup.
+const CONTAINER_STARTS_WITHIN: Duration = Duration::from_secs(15);
 
 /// The large parts are boxed, as the roster's map keeps about half of its places empty.
 pub struct Job {
@@ -29,6 +36,9 @@ pub struct Job {
     /// It was there before the daemon, so what it holds is not recent growth.
     is_adopted: bool,
     pub is_exempt: bool,
+    /// `None` unless the settings name it as one.
+    pub pilot: Option<Box<Pilot>>,
+    pub account: Account,
     /// The sum over its cgroups.
     pub counts: Counts,
     pub rates: Rates,
@@ -55,6 +65,8 @@ impl Job {
             first_seen: now,
             is_adopted,
             is_exempt: false,
+            pilot: None,
+            account: Account::default(),
             counts: Counts::ZERO,
             rates: Rates::new(now),
             memory: Box::new(MemoryAccount::new(first_trend(is_adopted, now))),
@@ -90,11 +102,40 @@ impl Job {
 
     pub fn state(&self) -> JobState {
         match (&self.life, &self.paused) {
-            (Life::Condemned(_), _) => JobState::Condemned,
+            (Life::Condemned(_) | Life::Saving(_), _) => JobState::Condemned,
             (_, Some(paused)) if paused.is_frozen => JobState::Frozen,
             (_, Some(_)) => JobState::Stopped,
             (_, None) => JobState::Running,
         }
+    }
+
+    pub fn reprieve(&self, resource: Resource) -> Option<Reprieve> {
+        if self.life.is_saving() {
+            Some(Reprieve::SavesItsWork)
+        } else if self.pilot.as_ref().is_some_and(|pilot| pilot.cleans_up(resource)) {
+            Some(Reprieve::CleansUp)
+        } else {
+            None
+        }
+    }
+
+    /// Its usual terms, with room for what a verdict has dealt with already.
+    pub fn widen(&self, terms: Terms, resource: Resource) -> Terms {
+        let excused = self.pilot.as_ref().map_or(0, |pilot| pilot.excused(resource));
+        let margin = if self.life.is_saving() { terms.grace_margin() } else { 0 };
+        Terms {
+            allowance: terms.allowance.saturating_add(excused),
+            limit: terms.limit.map(|limit| limit.saturating_add(excused + margin)),
+            ..terms
+        }
+    }
+
+    /// What one of its payloads held when it was last measured.
+    pub fn amount_of(&self, payload: &Payload, resource: Resource) -> Option<u64> {
+        if resource == Resource::Memory {
+            return Some(payload.memory);
+        }
+        Some(self.disk_on(resource)?.figure().found()?.written_by(&payload.members, resource))
     }
 
     pub fn add_cgroup(&mut self, member: Member) {
@@ -116,11 +157,14 @@ impl Job {
 
     /// One survey does not prove it: the cgroup may have been made while the question was out.
     pub fn may_run_outside_any_cgroup(&self) -> bool {
-        self.without_cgroup_since == Some(self.claim_as_of) && !self.life.is_leaving()
+        self.without_cgroup_since.is_some()
+            && !self.runs_outside_any_cgroup()
+            && !self.life.is_leaving()
     }
 
     pub fn runs_outside_any_cgroup(&self) -> bool {
-        self.without_cgroup_since.is_some_and(|since| since < self.claim_as_of)
+        self.without_cgroup_since
+            .is_some_and(|since| since + CONTAINER_STARTS_WITHIN < self.claim_as_of)
     }
 
     pub fn awaits_request(&self, now: Instant) -> bool {
@@ -216,7 +260,7 @@ impl Job {
         Some(&self.disk.as_ref()?.figure().found()?.largest)
     }
 
-    fn measured_at(&self, resource: Resource) -> Option<Instant> {
+    pub fn measured_at(&self, resource: Resource) -> Option<Instant> {
         match resource {
             Resource::Memory => self.memory.figure().begun(),
             _ => self.disk_on(resource)?.figure().begun(),

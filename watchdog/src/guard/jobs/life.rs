@@ -10,16 +10,23 @@ pub const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 const CONDEMNED_LEAVES_WITHIN: Duration = Duration::from_secs(60);
 const FINISHED_LEAVES_WITHIN: Duration = Duration::from_secs(10);
 /// Freed pages and blocks take a moment to show as free.
-const RELEASE_DELAY: Duration = Duration::from_secs(2);
+pub const RELEASE_DELAY: Duration = Duration::from_secs(2);
 
 pub enum Life {
     Running,
     /// In observe mode: it would have been preempted, and is not judged again.
     Reported,
+    /// It has a verdict, and runs on so that it can save its work.
+    Saving(Box<Grace>),
     /// It has a verdict that the scheduler has yet to carry out.
     Condemned(Box<PendingVerdict>),
     /// It has no process left.
     Ended(Ending),
+}
+
+pub struct Grace {
+    pub order: Order,
+    pub until: Instant,
 }
 
 pub struct PendingVerdict {
@@ -45,6 +52,19 @@ impl Life {
         matches!(self, Self::Reported)
     }
 
+    pub fn is_saving(&self) -> bool {
+        matches!(self, Self::Saving(_))
+    }
+
+    /// What the scheduler has yet to carry out.
+    pub fn order(&self) -> Option<&Order> {
+        match self {
+            Self::Saving(grace) => Some(&grace.order),
+            Self::Condemned(verdict) => Some(&verdict.order),
+            _ => None,
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self, Self::Ended(_))
     }
@@ -68,7 +88,7 @@ impl Life {
     pub fn condemn(&mut self, order: Order, memory: Option<u64>, now: Instant) {
         if !self.is_leaving() {
             let verdict = PendingVerdict {
-                order,
+                order: Order { is_soft: false, ..order },
                 passed: now,
                 is_overdue: false,
                 forced: None,
@@ -82,6 +102,7 @@ impl Life {
         let (leaving_since, had_verdict, memory_then) = match self {
             Self::Ended(_) => return,
             Self::Condemned(verdict) => (verdict.passed, true, verdict.memory_then),
+            Self::Saving(_) => (now, true, memory),
             Self::Running | Self::Reported => (now, false, memory),
         };
         let ending =
@@ -100,7 +121,7 @@ impl Life {
     pub fn arriving(&self, resource: Resource, held: Option<u64>, now: Instant) -> Option<u64> {
         let is_memory = resource == Resource::Memory;
         match self {
-            Self::Running | Self::Reported => None,
+            Self::Running | Self::Reported | Self::Saving(_) => None,
             Self::Condemned(verdict) if now - verdict.passed > CONDEMNED_LEAVES_WITHIN => None,
             Self::Condemned(verdict) if is_memory => verdict.memory_then.max(held),
             Self::Condemned(_) => held,
@@ -117,7 +138,7 @@ impl Life {
     /// Whether what it holds is still to come back, however slowly.
     pub fn lingers(&self, now: Instant) -> bool {
         match self {
-            Self::Running | Self::Reported => false,
+            Self::Running | Self::Reported | Self::Saving(_) => false,
             Self::Condemned(_) => true,
             Self::Ended(ending) => {
                 ending.scratch_gone.is_none()

@@ -5,11 +5,12 @@ mod coverage;
 mod job;
 mod life;
 mod paused;
+pub mod pilot;
 mod roster;
 mod throttle;
 
 pub use job::Job;
-pub use life::{Life, OVERDUE_AFTER};
+pub use life::{Grace, Life, OVERDUE_AFTER};
 pub use paused::Paused;
 pub use roster::Roster;
 pub use throttle::ThrottleChange;

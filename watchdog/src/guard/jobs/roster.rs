@@ -208,7 +208,7 @@ mod tests {
     use std::time::SystemTime;
 
     use super::*;
-    use crate::model::{Action, Bytes, Order, SlotName, Text};
+    use crate::model::{Action, Bytes, Order, SlotName, Subject, Text};
 
     fn claim(run: &str, cgroups: &[u64]) -> Claim {
         Claim {
@@ -225,6 +225,9 @@ mod tests {
             started: SystemTime::UNIX_EPOCH,
             starts: None,
             has_process: true,
+            global_id: None,
+            layer: None,
+            deserves_grace: false,
         }
     }
 
@@ -239,8 +242,15 @@ mod tests {
         roster.take_cgroups(listing(&[7]), now);
         roster.take_claims(vec![claim("first", &[7])], now, now);
         let Claim { slot, run, .. } = claim("first", &[7]);
-        let order =
-            Order { slot, run, action: Action::Hold, reason: String::new(), is_for_memory: true };
+        let order = Order {
+            slot,
+            run,
+            action: Action::Hold,
+            reason: String::new(),
+            is_for_memory: true,
+            is_soft: false,
+            subject: Subject::default(),
+        };
         roster.jobs.values_mut().for_each(|job| job.condemn(order.clone(), now));
 
         roster.take_claims(vec![claim("second", &[7])], now, now);

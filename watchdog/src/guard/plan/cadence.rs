@@ -148,7 +148,11 @@ fn has_timers(node: &Node) -> bool {
         decision.closes_admission || decision.outlook.is_warned || !decision.waiting.is_empty()
     };
     let is_unsettled = |job: &Job| {
-        job.life.is_leaving() || job.disk.is_none() || job.memory_is_in_doubt(node.memory.held)
+        job.life.is_leaving()
+            || job.life.is_saving()
+            || job.pilot.as_ref().is_some_and(|pilot| !pilot.ended.is_empty())
+            || job.disk.is_none()
+            || job.memory_is_in_doubt(node.memory.held)
     };
     node.disarmed_until.is_some()
         || node.thrashing.is_thrashing()

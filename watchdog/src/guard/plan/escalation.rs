@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::discovery::Discovery;
+use super::outcomes::Outcomes;
 use crate::guard::effect::{Effect, PendingOrder};
 use crate::guard::events;
 use crate::guard::jobs::OVERDUE_AFTER;
@@ -18,12 +19,13 @@ pub struct Escalation {
     /// From an earlier daemon, and not yet matched to jobs.
     inherited: Vec<InheritedOrder>,
     saved: Vec<Order>,
+    pub outcomes: Outcomes,
 }
 
 impl Escalation {
     pub fn new(inherited: Vec<InheritedOrder>) -> Self {
         let saved = inherited.iter().map(|inherited| inherited.order.clone()).collect();
-        Self { inherited, saved }
+        Self { inherited, saved, outcomes: Outcomes::default() }
     }
 
     pub fn drop_inherited(&mut self) {
@@ -41,17 +43,19 @@ impl Escalation {
     ) {
         let mut pending = Vec::new();
         for (&key, job) in &node.roster.jobs {
-            if let Some(verdict) = job.life.pending_verdict() {
+            if let Some(order) = job.life.order() {
                 pending.push(PendingOrder {
                     job: key,
-                    order: verdict.order.clone(),
+                    order: order.clone(),
                     cgroups: job.cgroups.list(),
                 });
             }
         }
+        self.outcomes.follow(&pending, &node.roster, effects);
         let inherited = self.inherited.iter().map(|inherited| &inherited.order);
+        let others = inherited.chain(self.outcomes.unanswered());
         let to_save: Vec<_> =
-            pending.iter().map(|pending| &pending.order).chain(inherited).cloned().collect();
+            pending.iter().map(|pending| &pending.order).chain(others).cloned().collect();
         effects.push(Effect::Publish { pending, closes_admission: node.closes_admission(), ad });
         // This comes after the act, which never waits for a write.
         if to_save != self.saved {
@@ -71,7 +75,9 @@ impl Escalation {
         effects: &mut Vec<Effect>,
     ) {
         let mut inherited = std::mem::take(&mut self.inherited);
-        inherited.retain(|inherited| inherited.age + node.uptime(now) < INHERITED_STANDS_FOR);
+        let has_lapsed =
+            |old: &mut InheritedOrder| old.age + node.uptime(now) >= INHERITED_STANDS_FOR;
+        let mut past: Vec<_> = inherited.extract_if(.., has_lapsed).collect();
         let has_had_its_chance =
             discovery.answering_since().is_some_and(|since| now - since >= CHANCE_TO_ACT);
         for (&key, job) in
@@ -80,7 +86,9 @@ impl Escalation {
             let identity = job.claim.as_ref().map(Claim::identity);
             let is_on_this_job =
                 |order: &Order| Some((&order.slot, order.run.as_str())) == identity;
-            let own = inherited.extract_if(.., |inherited| is_on_this_job(&inherited.order)).last();
+            let stands =
+                |old: &mut InheritedOrder| is_on_this_job(&old.order) && !job.life.has_ended();
+            let own = inherited.extract_if(.., stands).last();
             if let Some(own) = own.filter(|_| !job.life.is_leaving()) {
                 job.condemn(own.order, now);
                 let message = "its verdict from before the restart stands";
@@ -95,9 +103,14 @@ impl Escalation {
                 effects.push(Effect::ForceOut { job: key, claim: Box::new(claim.clone()) });
             }
         }
-        if !discovery.gaps.is_empty() {
+        if discovery.gaps.is_empty() {
+            past.extend(inherited);
+        } else {
             // The rest may be on the slots that this census lacks.
             self.inherited = inherited;
+        }
+        for InheritedOrder { order, .. } in past {
+            self.outcomes.ask_about_an_ended_job(order, effects);
         }
     }
 }

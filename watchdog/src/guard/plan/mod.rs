@@ -1,14 +1,18 @@
 //! What to do about the evidence and the policy's decisions, and when.
 
+pub mod accounts;
 mod answers;
 mod budget;
 pub mod cadence;
 pub mod discovery;
 pub mod escalation;
+pub mod grace;
 pub mod leftovers;
 pub mod lines;
 pub mod measurements;
+mod outcomes;
 pub mod pauses;
+pub mod pilots;
 pub mod scans;
 pub mod succession;
 pub mod verdicts;

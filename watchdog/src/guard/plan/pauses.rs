@@ -106,11 +106,16 @@ impl PausedCgroups {
         let mut to_resume = std::mem::take(&mut self.cgroups);
         let mut resumed = Vec::new();
         for (&key, job) in node.roster.jobs.iter_mut().filter(|(_, job)| !job.cgroups.is_empty()) {
-            let is_condemned = job.life.pending_verdict().is_some();
+            let is_condemned = job.life.pending_verdict().is_some()
+                || job.pilot.as_ref().is_some_and(|pilot| pilot.is_losing_a_payload());
             let ground =
                 if is_condemned { Some(Ground::Offence) } else { grounds.get(&key).copied() };
             let Some(ground) = ground else {
-                resumed.extend(job.paused.take().map(|paused| (key, paused)));
+                if let Some(paused) = job.paused.take() {
+                    job.account.pauses += 1;
+                    job.account.paused += now - paused.since;
+                    resumed.push((key, paused));
+                }
                 continue;
             };
             let paused = job.pause(began);
@@ -165,6 +170,10 @@ fn grounds(judgement: &Judgement) -> BTreeMap<JobKey, Ground> {
     for (resource, decision) in judgement.decisions() {
         for &job in &decision.keep_paused {
             add(job, if resource == Resource::Memory { Ground::Memory } else { Ground::Disk });
+        }
+        // One that is to run on all the same has to wait for the next step's wider lines.
+        for verdict in &decision.verdicts {
+            add(verdict.job, Ground::Offence);
         }
         for waiting in decision.waiting.iter().filter(|waiting| !waiting.has_waited_enough) {
             add(waiting.job, Ground::Offence);

@@ -12,7 +12,7 @@ use crate::guard::evidence::{DiskAccount, Need, UnclaimedCounts};
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
-use crate::model::{FilesystemKind, JobKey, Resource, WalkId, WalkReport, WalkRequest};
+use crate::model::{FilesystemKind, JobKey, Reprieve, Resource, WalkId, WalkReport, WalkRequest};
 
 const MOST_ROUTINE_WALKS: usize = 4;
 const MOST_WALKS: usize = 32;
@@ -151,6 +151,8 @@ impl Walks {
         effects.push(Effect::StartWalk(WalkRequest {
             id,
             scratch: disk.path.clone(),
+            layer: job.claim.as_ref().and_then(|claim| claim.layer.clone()),
+            tells_writers_apart: job.pilot.is_some(),
             filesystem: filesystem.kind.clone(),
             device: filesystem.device,
             looks_outside,
@@ -245,6 +247,7 @@ fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resour
         node.decisions.get(&resource).is_some_and(|last| last.overstayers.contains(&key));
     if is_paused
         || has_overstayed
+        || job.reprieve(resource) == Some(Reprieve::CleansUp)
         || terms.limit.is_some_and(is_known_to_exceed)
         || (is_contested && is_known_to_exceed(terms.allowance))
         || reserve.floor_is_reached(level.free)

@@ -7,6 +7,7 @@ pub mod grounds;
 mod overstays;
 mod pace;
 mod pauses;
+pub mod payloads;
 mod rations;
 mod shortages;
 mod table;
@@ -23,7 +24,9 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::model::{Action, Alarm, Cause, Decision, JobKey, Rules, Snapshot, Supply, Verdict};
+use crate::model::{
+    Action, Alarm, Cause, Decision, JobKey, Reprieve, Rules, Snapshot, Supply, Verdict,
+};
 use crowding::Crowding;
 use forecast::Forecaster;
 use overstays::Overstays;
@@ -132,6 +135,9 @@ fn judge(
         rest = sentence(Cause::Shortage, shortage.rations.spent(&rest, has_no_other_cure));
     }
     if !decision.alarms.contains(&Alarm::OutsideGrowth) {
+        // A job that is saving its work is about to make room.
+        let saving = rest.users.iter().filter(|user| user.reprieve == Some(Reprieve::SavesItsWork));
+        let rest = without(&rest, &saving.map(|user| user.job).collect());
         sentence(Cause::TimeOver, overstays::chosen(&rest, &decision.overstayers));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::rations::Rations;
 use super::victims;
-use crate::model::{Alarm, Decision, JobKey, Pause, Resource, Supply, Usage};
+use crate::model::{Alarm, Decision, JobKey, Pause, Reprieve, Resource, Supply, Usage};
 
 /// Remembers the jobs whose pauses have run out, so that they are not stopped again at once.
 #[derive(Default)]
@@ -35,6 +35,13 @@ impl Pauses {
             .retain(|&job| supply.usage_of(job).is_some_and(|user| is_in_doubt(rations, user)));
         if !decision.is_short {
             freed.clear();
+        }
+        // A pilot that waited at the floor could not delete what it has to.
+        let cleaning = supply.users.iter().filter(|user| user.reprieve == Some(Reprieve::CleansUp));
+        for user in cleaning.filter(|_| decision.is_short) {
+            if freed.insert(user.job) {
+                rations.free(supply, user);
+            }
         }
         // With more room than this, a freed job has the usual brakes in place of its ration.
         let is_reached = supply.reserve.is_reached(supply.headroom);

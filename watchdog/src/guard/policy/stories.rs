@@ -33,6 +33,7 @@ pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
             starts: None,
         }),
         pause: None,
+        reprieve: None,
     }
 }
 

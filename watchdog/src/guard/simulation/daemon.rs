@@ -16,7 +16,7 @@ use crate::config::{Config, Limit, Period, Size, SizeOrShare};
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
     ActivityReading, Bytes, CgroupListing, InheritedOrder, JobReadings, LargestProcesses,
-    MemoryReading, MemoryScan, MountId, NodeMemory, NodeReading, Order, Resource,
+    MemoryReading, MemoryScan, MountId, NodeMemory, NodeReading, Order, Outcome, Resource,
 };
 
 struct Daemon<'a> {
@@ -97,6 +97,7 @@ impl Daemon<'_> {
             base: scheduler::base(),
             gate_is_live: true,
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
+            accounts: Vec::new(),
             predecessor_guards_for: None,
             is_recorded: false,
         };
@@ -174,6 +175,9 @@ impl Daemon<'_> {
             Effect::Survey(cgroups) => self.scheduler.ask(&cgroups, self.now(), &self.world),
             Effect::Publish { pending, .. } => self.scheduler.publish(&pending, &self.world),
             Effect::SaveVerdicts(orders) => self.saved_verdicts = orders,
+            Effect::AskOutcome { order, .. } => {
+                return Some(Input::Outcome(order, Outcome::Held.with("it was held")));
+            }
             Effect::ForceOut { claim, .. } => self.world.kill(TrueJob::named(&claim.run)),
             Effect::Kill { job, claim, .. } => {
                 self.world.kill(TrueJob::named(&claim.run));

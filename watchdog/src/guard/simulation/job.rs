@@ -142,6 +142,9 @@ impl<'a> TrueJob<'a> {
             started: SystemTime::UNIX_EPOCH + Duration::from_millis(self.plan.starts_at),
             starts: None,
             has_process: self.phase == Phase::Running,
+            global_id: None,
+            layer: None,
+            deserves_grace: false,
         }
     }
 }

@@ -11,6 +11,7 @@ mod tally;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -66,11 +67,15 @@ pub fn walk(
             let own = own.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
             walk.unmet = walk.unless_omitted(own).unwrap_or_default();
         }
+        walk.tally.add_growth_of_the_top(&walk.root);
         for pid in request.cgroups.iter().flat_map(Cgroup::processes) {
             walk.add_deleted_files(pid);
         }
         let top = Rc::new(top);
         walk.add_tree(top.clone(), &mut report);
+        if let Some(layer) = &request.layer {
+            walk.add_layer(layer, &mut report);
+        }
         if walk.omission.is_none() && !walk.tally.must_look_for_clones() {
             walk.add_unmet_files(&top);
         }
@@ -95,6 +100,19 @@ pub fn walk(
 }
 
 impl Walk<'_> {
+    /// It counts only if it is on the same partition, where it may be under another mount.
+    fn add_layer(&mut self, layer: &Path, report: impl FnMut(DiskUse) -> bool) {
+        let opened = openat(CWD, layer, DIRECTORY, Mode::empty())
+            .and_then(|top| Ok((statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?, top)));
+        let Some((root, top)) = self.unless_omitted(opened) else { return };
+        let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
+        if device(&root) == device(&self.root) {
+            let scratch = std::mem::replace(&mut self.root, root);
+            self.add_tree(Rc::new(top), report);
+            self.root = scratch;
+        }
+    }
+
     fn add_tree(&mut self, top: Rc<OwnedFd>, mut report: impl FnMut(DiskUse) -> bool) {
         // A directory stays open only while it has children pending, so depth costs no descriptors.
         let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(top, c".".into())];
@@ -165,7 +183,6 @@ mod tests {
     use std::collections::BTreeSet;
     use std::fs;
     use std::os::unix::fs::{MetadataExt, symlink};
-    use std::path::Path;
 
     use super::*;
     use crate::model::{CgroupId, FilesystemKind, JobKey, WalkId};
@@ -182,6 +199,10 @@ mod tests {
             (Some(number) == self.0).then_some(JOB)
         }
 
+        fn last_writer_of(&self, device: u32, number: u64) -> Option<CgroupId> {
+            self.maker_of(device, number)
+        }
+
         fn own_files(&self, _: u32, _: &[Cgroup]) -> std::io::Result<HashMap<u64, u32>> {
             Ok(HashMap::new())
         }
@@ -190,6 +211,8 @@ mod tests {
     fn report_on(scratch: &Path, made_by_the_job: Option<u64>) -> WalkReport {
         let request = WalkRequest {
             device: 0,
+            layer: None,
+            tells_writers_apart: true,
             looks_outside: false,
             started: std::time::UNIX_EPOCH,
             clones_matter_above: None,
@@ -239,13 +262,23 @@ mod tests {
             panic!("it is not complete")
         };
         assert_eq!((found.bytes as usize / MIB, found.inodes), (2, 1));
-        assert_eq!(found.stays.bytes, found.bytes);
+        assert_eq!((found.stays.bytes, found.by_writer[&JOB].bytes), (found.bytes, found.bytes));
 
         fs::remove_file(&cached).unwrap();
         let WalkReport::Complete(found) = report_on(&scratch, Some(number)) else {
             panic!("it is not complete")
         };
         assert_eq!((found.bytes as usize / MIB, found.stays.count), (2, 0));
+    }
+
+    #[test]
+    fn the_names_in_the_top_directory_take_room_too() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = |index: u32| scratch.path().join(format!("{index:0>255}"));
+        fs::write(path(0), "").unwrap();
+        (1..500).for_each(|index| fs::hard_link(path(0), path(index)).unwrap());
+        let taken = fs::metadata(scratch.path()).unwrap().blocks() * 512;
+        assert_eq!(use_of(scratch.path()).bytes, taken.saturating_sub(4096));
     }
 
     #[test]

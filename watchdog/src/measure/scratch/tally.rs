@@ -15,6 +15,7 @@ use crate::model::{Bytes, DiskUse, FilesystemKind, Leftover, WalkRequest};
 
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
 const NOTABLE: u64 = Bytes::mib(1).0;
+const MOST_WRITERS: usize = 4096;
 const XFS_PREALLOCATED: u32 = 0x2;
 
 // The argument is `struct fsxattr`, whose first word holds the flags.
@@ -77,6 +78,11 @@ impl<'a> Tally<'a> {
         // The scratch directory itself will be gone by the time that anyone runs the command.
         let execute = self.request.scratch.parent().unwrap_or(&self.request.scratch);
         Leftover::file(path, number, size, &format!("{execute:?}"))
+    }
+
+    /// The scheduler made the scratch directory, but the job's names take all its further blocks.
+    pub fn add_growth_of_the_top(&mut self, directory: &Statx) {
+        self.found.bytes += (directory.stx_blocks * 512).saturating_sub(4096);
     }
 
     pub fn note_a_find_outside(&mut self) {
@@ -145,7 +151,22 @@ impl<'a> Tally<'a> {
         }
         self.found.bytes += size.0;
         self.found.inodes += 1;
+        if self.request.tells_writers_apart {
+            self.note_its_writer(file, size);
+        }
         Ok(size)
+    }
+
+    fn note_its_writer(&mut self, file: &Statx, size: Bytes) {
+        let Some(writer) = self.record.last_writer_of(self.request.device, file.stx_ino) else {
+            return;
+        };
+        let writers = &mut self.found.by_writer;
+        if writers.len() < MOST_WRITERS || writers.contains_key(&writer) {
+            let written = writers.entry(writer).or_default();
+            written.bytes += size.0;
+            written.inodes += 1;
+        }
     }
 
     fn unshared_bytes(&mut self, file: &Statx, open: impl Fn() -> Result<OwnedFd>) -> Result<u64> {

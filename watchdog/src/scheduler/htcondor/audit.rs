@@ -1,13 +1,13 @@
 //! Examines the settings that each running startd really has.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::docker;
 use super::drop_in::{self, POLICY};
 use super::settings::{self, Settings};
-use crate::config::Mode;
+use crate::config::{Config, Mode};
 use crate::model::{Finding, Text};
 
 /// The startd matches names against these. It takes none that starts with a bracket.
@@ -23,17 +23,18 @@ struct Setting {
 /// By name, in capitals.
 type Dump = BTreeMap<String, Setting>;
 
-pub async fn run(further_configs: Vec<PathBuf>, mode: Mode) -> Result<Vec<Finding>> {
-    let startds = settings::of_all_startds(&further_configs).await?.found;
+pub async fn run(config: Config) -> Result<Vec<Finding>> {
+    let startds = settings::of_all_startds(&config.scheduler.further_configs).await?.found;
     let mut findings = Vec::new();
     for startd in &startds {
-        let mut own = of_one(startd, mode).await?;
+        let mut own = of_one(startd, config.mode).await?;
         if startds.len() > 1 {
             let execute = startd.execute_of(0);
             own.iter_mut().for_each(|it| it.what = format!("{}: {}", execute.display(), it.what));
         }
         findings.extend(own);
     }
+    findings.extend(docker::where_layers_lie(&settings::site(&startds)?.execute));
     Ok(findings)
 }
 
@@ -41,7 +42,7 @@ async fn of_one(startd: &Settings, mode: Mode) -> Result<Vec<Finding>> {
     let address = startd.startd_address()?;
     let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
     let dump = parse(&startd.tool("condor_config_val", &query).await?);
-    let others = uncounted_starts(&dump).into_iter().chain([memory_policy(&dump)]);
+    let others = missing_job_attributes(&dump).into_iter().chain([memory_policy(&dump)]);
     Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
 }
 
@@ -130,15 +131,21 @@ fn is_one_choice(expression: &str) -> bool {
     depths.position(|depth| depth == 0).is_some_and(|end| end + 1 == arguments.len())
 }
 
-fn uncounted_starts(dump: &Dump) -> Option<Finding> {
-    let counts =
-        dump.get("STARTD_JOB_ATTRS").is_some_and(|it| it.value.contains("NumShadowStarts"));
-    (dump.values().any(is_ours) && !counts).then(|| {
+fn missing_job_attributes(dump: &Dump) -> Vec<Finding> {
+    let copied = dump.get("STARTD_JOB_ATTRS").map_or("", |setting| &setting.value);
+    let losses = [
+        ("NumShadowStarts", "hold_after would never hold a job"),
+        ("WhenToTransferOutput", "no job gets the time to save its work, or its account in its ad"),
+    ];
+    let is_missing =
+        |(name, _): &(&str, &str)| dump.values().any(is_ours) && !copied.contains(name);
+    let advice = |(name, loss)| {
         Finding::advice(
-            "STARTD_JOB_ATTRS lacks NumShadowStarts, so hold_after would never hold a job.".into(),
+            format!("STARTD_JOB_ATTRS lacks {name}, so {loss}."),
             "Save the drop-in anew, as the last file, and run condor_reconfig.".into(),
         )
-    })
+    };
+    losses.into_iter().filter(is_missing).map(advice).collect()
 }
 
 fn memory_policy(dump: &Dump) -> Finding {
@@ -181,9 +188,9 @@ mod tests {
     #[test]
     fn a_drop_in_that_does_not_count_starts_is_named() {
         let older = format!("KILL = {OURS}\n");
-        assert!(uncounted_starts(&parse(&older)).is_some());
+        assert_eq!(missing_job_attributes(&parse(&older)).len(), 2);
         let newer = older + "STARTD_JOB_ATTRS = ImageSize NumShadowStarts\n";
-        assert!(uncounted_starts(&parse(&newer)).is_none());
+        assert_eq!(missing_job_attributes(&parse(&newer)).len(), 1);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 
+use super::docker::{Container, Docker};
 use super::settings::{Settings, Startds};
 use super::{Outbox, slots, starters};
 use crate::model::{Base, Census, Cgroup, TimedOut};
@@ -16,9 +17,12 @@ pub async fn take(
     startds: &Startds,
     base: &Base,
     cgroups: &[Cgroup],
+    docker: &Docker,
     outbox: &Outbox,
 ) -> Result<Census> {
-    let answers = join_all(startds.found.iter().map(|it| of_one(it, base, cgroups, outbox))).await;
+    let containers = docker.containers_among(cgroups);
+    let ask = |startd| of_one(startd, base, cgroups, &containers, outbox);
+    let answers = join_all(startds.found.iter().map(ask)).await;
     let (mut whole, mut names, mut gaps) = (None::<Census>, BTreeSet::new(), startds.gaps.clone());
     let are_all_slow =
         answers.iter().all(|answer| answer.as_ref().is_err_and(|error| error.is::<TimedOut>()));
@@ -48,6 +52,7 @@ async fn of_one(
     startd: &Settings,
     base: &Base,
     cgroups: &[Cgroup],
+    containers: &[Container],
     outbox: &Outbox,
 ) -> Result<(Option<String>, Census)> {
     startd.require_base(base)?;
@@ -56,7 +61,10 @@ async fn of_one(
     let scratches = starters::scratch_directories(&startd.execute_directories());
     let slots = slots::parse(&startd.slot_ads(slots::ATTRIBUTES).await?)?;
     let census = Census {
-        claims: slots.iter().filter_map(|slot| slot.claim(cgroups, &scratches)).collect(),
+        claims: slots
+            .iter()
+            .filter_map(|slot| slot.claim(cgroups, &scratches, containers))
+            .collect(),
         slots: slots::provisions(&slots, |id| startd.execute_of(id)),
         has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.

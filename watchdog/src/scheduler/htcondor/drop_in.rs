@@ -2,15 +2,17 @@
 
 use std::path::Path;
 
+use super::job_ads::METRICS;
+
 pub const HOW_TO_INSTALL: &str = "Save the output of `condor-watchdog condor-config` as the last \
     file in HTCondor's config.d, and run condor_reconfig.";
 
 /// Each policy expression, its value for a job with a verdict, and its value if the site has none.
 pub const POLICY: [(&str, &str, &str); 8] = [
     ("PREEMPT", "true", "false"),
-    ("KILL", "true", "false"),
+    ("KILL", "MY.WatchdogSoft =!= true", "false"),
     ("WANT_SUSPEND", "false", "false"),
-    ("WANT_VACATE", "false", "true"),
+    ("WANT_VACATE", "MY.WatchdogSoft =?= true", "true"),
     ("MAXJOBRETIREMENTTIME", "-1", "0"),
     ("WANT_HOLD", "MY.WatchdogHold =?= true", "false"),
     ("WANT_HOLD_REASON", "MY.WatchdogReason", "undefined"),
@@ -30,7 +32,11 @@ STARTD_CRON_WATCHDOG_EXECUTABLE = {}
 STARTD_CRON_WATCHDOG_ARGS = relay
 STARTD_CRON_WATCHDOG_MODE = WaitForExit
 STARTD_CRON_WATCHDOG_PERIOD = 5s
-STARTD_JOB_ATTRS = $(STARTD_JOB_ATTRS) NumShadowStarts
+STARTD_JOB_ATTRS = $(STARTD_JOB_ATTRS) NumShadowStarts WhenToTransferOutput WantFTOnCheckpoint \\
+    WatchdogNeededMemoryUsage WatchdogNeededDiskUsage
+
+# Each starter copies these figures into its job's ad.
+STARTER.STARTD_CRON_WATCHDOG_METRICS = {}
 
 WATCHDOG_HIT = (isString(MY.WatchdogJob) && MY.WatchdogJob =?= strcat(MY.GlobalJobId, \"/\", MY.JobStart))
 
@@ -42,7 +48,8 @@ WATCHDOG_ADMITS = ((MY.WatchdogPressure && $(WATCHDOG_LIVES)) =!= true)
 START = ($(START)) && $(WATCHDOG_ADMITS)
 
 ",
-        binary.display()
+        binary.display(),
+        METRICS.map(|name| format!("PEAK:{name}")).join(" ")
     );
     let rule = |name: &str, on_hit: &str, default: &str| {
         format!("{name} = ifThenElse($(WATCHDOG_HIT), {on_hit}, $({name}:{default}))\n")

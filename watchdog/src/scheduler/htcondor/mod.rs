@@ -1,12 +1,17 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
 
+mod ads;
 mod audit;
 mod census;
 pub mod collector;
+mod docker;
 pub mod drop_in;
+pub mod history;
+mod job_ads;
 pub mod occupancy;
 mod orders;
 mod outbox;
+mod outcomes;
 pub mod pool;
 pub mod records;
 mod settings;
@@ -25,11 +30,14 @@ use tokio::process::Command;
 use tracing::warn;
 
 use super::{Scheduler, Survey};
-use crate::config::{Config, Limit, Mode};
+use crate::config::{Config, Limit};
 use crate::model::{
-    Base, Cgroup, Claim, Finding, MachineAd, Order, SchedulerProfile, Site, Text, TimedOut,
+    Base, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, SchedulerProfile, Site,
+    Statement, Text, TimedOut,
 };
 use crate::state::{self, STATE_DIRECTORY};
+use docker::Docker;
+use job_ads::JobAds;
 pub use orders::{WrittenOrder, commands_to_raise};
 pub use outbox::{Bulletin, Outbox};
 
@@ -39,11 +47,19 @@ pub struct Htcondor {
     usual_base: Base,
     further_configs: Vec<PathBuf>,
     outbox: Outbox,
+    docker: Docker,
+    job_ads: JobAds,
 }
 
 impl Htcondor {
     pub fn new(further_configs: Vec<PathBuf>, outbox: Outbox) -> Result<Self> {
-        Ok(Self { usual_base: Base::named("htcondor")?, further_configs, outbox })
+        Ok(Self {
+            usual_base: Base::named("htcondor")?,
+            further_configs,
+            outbox,
+            docker: Docker::default(),
+            job_ads: JobAds::default(),
+        })
     }
 }
 
@@ -69,6 +85,10 @@ impl Scheduler for Htcondor {
         cgroup.name().contains('@')
     }
 
+    fn containers(&self) -> Vec<Cgroup> {
+        self.docker.list()
+    }
+
     fn site(&self) -> BoxFuture<'static, Result<Site>> {
         let further_configs = self.further_configs.clone();
         Box::pin(
@@ -78,10 +98,11 @@ impl Scheduler for Htcondor {
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
         let (further_configs, outbox) = (self.further_configs.clone(), self.outbox.clone());
+        let docker = self.docker.clone();
         Box::pin(async move {
             let startds = settings::of_all_startds(&further_configs).await?;
             let site = settings::site(&startds.found)?;
-            let census = census::take(&startds, &site.base, &cgroups, &outbox).await;
+            let census = census::take(&startds, &site.base, &cgroups, &docker, &outbox).await;
             Ok(Survey { site, census })
         })
     }
@@ -89,6 +110,17 @@ impl Scheduler for Htcondor {
     fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd) {
         let orders = pending.into_iter().map(|(order, _)| order.into());
         self.outbox.post(orders.collect(), closes_admission, ad);
+    }
+
+    /// Without the drop-in, no starter would read them.
+    fn take_accounts(&self, changes: &[(JobKey, Option<Statement>)]) {
+        let is_wanted =
+            |(_, statement): &&(JobKey, Option<Statement>)| statement.is_none() || self.listens();
+        self.job_ads.take(changes.iter().filter(is_wanted).cloned().collect());
+    }
+
+    fn outcome(&self, order: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending> {
+        Box::pin(outcomes::ask(order.clone(), was_withdrawn))
     }
 
     fn listens(&self) -> bool {
@@ -125,8 +157,8 @@ impl Scheduler for Htcondor {
         });
     }
 
-    fn audit(&self, mode: Mode) -> BoxFuture<'static, Result<Vec<Finding>>> {
-        Box::pin(audit::run(self.further_configs.clone(), mode))
+    fn audit(&self, config: &Config) -> BoxFuture<'static, Result<Vec<Finding>>> {
+        Box::pin(audit::run(config.clone()))
     }
 }
 

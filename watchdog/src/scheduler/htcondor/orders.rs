@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Bytes, Order, Resource, SlotName};
+use crate::model::{Action, Bytes, Order, Resource, SlotName, Subject};
 
 // These are the hold subcodes of HTCondor's own policy templates.
 const MEMORY_SUBCODE: u32 = 102;
@@ -16,18 +16,32 @@ pub struct WrittenOrder {
     pub action: Action,
     pub reason: String,
     pub subcode: u32,
+    #[serde(default)]
+    pub is_soft: bool,
+    #[serde(default)]
+    pub subject: Subject,
 }
 
 impl From<Order> for WrittenOrder {
-    fn from(Order { slot, run, action, reason, is_for_memory }: Order) -> Self {
+    fn from(Order { slot, run, action, reason, is_for_memory, is_soft, subject }: Order) -> Self {
         let subcode = if is_for_memory { MEMORY_SUBCODE } else { DISK_SUBCODE };
-        Self { slot, run, action, reason, subcode }
+        Self { slot, run, action, reason, subcode, is_soft, subject }
     }
 }
 
 impl From<WrittenOrder> for Order {
-    fn from(WrittenOrder { slot, run, action, reason, subcode }: WrittenOrder) -> Self {
-        Self { slot, run, action, reason, is_for_memory: subcode == MEMORY_SUBCODE }
+    fn from(
+        WrittenOrder { slot, run, action, reason, subcode, is_soft, subject }: WrittenOrder,
+    ) -> Self {
+        Self {
+            slot,
+            run,
+            action,
+            reason,
+            is_for_memory: subcode == MEMORY_SUBCODE,
+            is_soft,
+            subject,
+        }
     }
 }
 

@@ -72,11 +72,13 @@ fn literal(text: &str) -> String {
 
 fn verdict(order: &WrittenOrder, is_new: bool) -> String {
     let attributes = format!(
-        "WatchdogJob = \"{}\"\nWatchdogHold = {}\nWatchdogReason = \"{}\"\nWatchdogSubCode = {}\n",
+        "WatchdogJob = \"{}\"\nWatchdogHold = {}\nWatchdogReason = \"{}\"\nWatchdogSubCode = {}\n\
+         WatchdogSoft = {}\n",
         literal(&order.run),
-        order.action == Action::Hold,
+        order.action == Action::Hold && !order.is_soft,
         literal(&order.reason),
         order.subcode,
+        order.is_soft,
     );
     for_slot(&order.slot, &attributes, is_new)
 }
@@ -96,11 +98,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::{Health, MachineAd};
+    use crate::model::{Health, MachineAd, Subject};
 
     fn order(text: &str) -> WrittenOrder {
         let (slot, run, reason) = (SlotName(text.into()), text.into(), text.into());
-        WrittenOrder { slot, run, action: Action::Hold, reason, subcode: 102 }
+        WrittenOrder {
+            slot,
+            run,
+            action: Action::Hold,
+            reason,
+            subcode: 102,
+            is_soft: false,
+            subject: Subject::default(),
+        }
     }
 
     #[test]
@@ -155,7 +165,7 @@ mod tests {
         #[test]
         fn no_text_adds_a_line_or_ends_a_string(text in "[a\"\\\\\n\r =:-]{0,30}") {
             let record = verdict(&order(&text), true);
-            prop_assert_eq!(record.lines().count(), 6);
+            prop_assert_eq!(record.lines().count(), 7);
             prop_assert_eq!(record.matches('"').count(), 6);
             prop_assert!(!record.contains(['\\', '\r']));
         }

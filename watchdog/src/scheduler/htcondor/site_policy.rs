@@ -105,3 +105,24 @@ WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && ($(WATCHDOG_GUARDS) || ((MY.Partitionabl
         usable_memory(config)
     )
 }
+
+pub const ACCESS_POINT: &str = r#"# For an access point. Save this in config.d, then run condor_reconfig.
+# condor-watchdog evicts a job that can save its work, in place of holding it. This holds such a job
+# until it requests what it needed.
+
+WATCHDOG_LACKS_MEMORY = (RequestMemory < WatchdogNeededMemoryUsage) =?= true
+WATCHDOG_LACKS_DISK = (RequestDisk < WatchdogNeededDiskUsage) =?= true
+
+SYSTEM_PERIODIC_HOLD_NAMES = $(SYSTEM_PERIODIC_HOLD_NAMES) Watchdog
+SYSTEM_PERIODIC_HOLD_Watchdog = JobStatus == 1 && ($(WATCHDOG_LACKS_MEMORY) || $(WATCHDOG_LACKS_DISK))
+SYSTEM_PERIODIC_HOLD_Watchdog_SUBCODE = ifThenElse($(WATCHDOG_LACKS_MEMORY), 102, 104)
+SYSTEM_PERIODIC_HOLD_Watchdog_REASON = strcat("condor-watchdog: job went too far past its request, ", \
+    "and was evicted so that it could save its work. It needs a ", ifThenElse($(WATCHDOG_LACKS_MEMORY), \
+    strcat("request_memory of at least ", WatchdogNeededMemoryUsage), \
+    strcat("request_disk of at least ", ceiling(WatchdogNeededDiskUsage / 1024.0))), " MiB, or it has a bug.")
+
+# The hold can take a minute, in which the job must not start again.
+START_VANILLA_UNIVERSE = ($(START_VANILLA_UNIVERSE:true)) && \
+    (JOB.RequestMemory < JOB.WatchdogNeededMemoryUsage) =!= true && \
+    (JOB.RequestDisk < JOB.WatchdogNeededDiskUsage) =!= true
+"#;

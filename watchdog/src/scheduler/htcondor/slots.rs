@@ -6,11 +6,13 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
+use super::docker::Container;
 use super::starters::Scratch;
 use crate::model::{Bytes, Cgroup, Claim, Provision, SlotName, Text};
 
 pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
-    RemoteUser,AccountingGroup,NumShadowStarts,BackfillSlot,WatchdogHeartbeat";
+    RemoteUser,AccountingGroup,NumShadowStarts,BackfillSlot,WatchdogHeartbeat,\
+    WhenToTransferOutput,WantFTOnCheckpoint,WatchdogNeededMemoryUsage,WatchdogNeededDiskUsage";
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -37,6 +39,15 @@ pub struct Slot {
     /// Without the relay, a user may have set it to anything.
     #[serde(default)]
     watchdog_heartbeat: serde_json::Value,
+    /// The rest are copied from the job's ad.
+    #[serde(default)]
+    when_to_transfer_output: serde_json::Value,
+    #[serde(default, rename = "WantFTOnCheckpoint")]
+    has_checkpoint_exit_code: serde_json::Value,
+    #[serde(default)]
+    watchdog_needed_memory_usage: serde_json::Value,
+    #[serde(default)]
+    watchdog_needed_disk_usage: serde_json::Value,
 }
 
 pub fn parse(ads: &str) -> Result<Vec<Slot>> {
@@ -84,7 +95,24 @@ impl Slot {
         self.watchdog_heartbeat.as_u64()
     }
 
-    pub fn claim(&self, cgroups: &[Cgroup], scratches: &[Scratch]) -> Option<Claim> {
+    /// A job that comes back with no more than it had at its last grace would do so for ever.
+    fn deserves_grace(&self) -> bool {
+        let uploads = self.when_to_transfer_output.as_str().unwrap_or_default();
+        let can_save = uploads.eq_ignore_ascii_case("ON_EXIT_OR_EVICT")
+            || self.has_checkpoint_exit_code == true;
+        let lacks =
+            |needed: &serde_json::Value, size| needed.as_f64().is_some_and(|needed| needed > size);
+        can_save
+            && !lacks(&self.watchdog_needed_memory_usage, self.memory)
+            && !lacks(&self.watchdog_needed_disk_usage, self.disk)
+    }
+
+    pub fn claim(
+        &self,
+        cgroups: &[Cgroup],
+        scratches: &[Scratch],
+        containers: &[Container],
+    ) -> Option<Claim> {
         let started = self.job_start.filter(|_| self.activity.as_deref() != Some("Idle"))?;
         // Both layouts end in the slot's name; the newer one adds `.slice`.
         let ending = format!("_{}", self.name);
@@ -98,13 +126,20 @@ impl Slot {
         // A starter is not told its slot where there is only one.
         let scratch =
             scratches.iter().find(|it| it.slot.as_deref().is_none_or(|it| it == short_name));
+        let is_its_starters =
+            |container: &&Container| scratch.is_some_and(|it| it.starter == container.starter);
+        let container = containers.iter().find(is_its_starters);
+        let own_cgroups = [true, false].into_iter().filter_map(newest);
         Some(Claim {
+            global_id: self.global_job_id.as_ref().map(Text::new),
+            layer: container.and_then(|container| container.layer.clone()),
+            deserves_grace: self.deserves_grace(),
             run: format!("{}/{started}", self.global_job_id.as_ref()?),
             name: Text::new(self.job_id.as_ref()?),
             owner: self.remote_user.as_ref().map(Text::new),
             group: self.accounting_group.as_ref().map(Text::new),
             slot: SlotName(self.name.clone()),
-            cgroups: [true, false].into_iter().filter_map(newest).collect(),
+            cgroups: own_cgroups.chain(container.map(|container| container.cgroup)).collect(),
             scratch: scratch.map(|scratch| scratch.path.clone()),
             cores: self.cores().max(1),
             memory: self.memory(),
@@ -129,10 +164,18 @@ mod tests {
 
     fn claims(cgroups: [&str; 2]) -> Vec<Claim> {
         let cgroup = |id: usize| Cgroup { id: CgroupId(id as u64), path: cgroups[id].into() };
-        let scratch =
-            |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into(), has_process: true };
+        let scratch = |slot: &str| Scratch {
+            slot: Some(slot.into()),
+            path: slot.into(),
+            starter: 1,
+            has_process: true,
+        };
         let (cgroups, scratches) = ([0, 1].map(cgroup), ["slot1_11", "slot1_1"].map(scratch));
-        parse(ADS).unwrap().iter().filter_map(|slot| slot.claim(&cgroups, &scratches)).collect()
+        parse(ADS)
+            .unwrap()
+            .iter()
+            .filter_map(|slot| slot.claim(&cgroups, &scratches, &[]))
+            .collect()
     }
 
     #[test]
@@ -146,6 +189,20 @@ mod tests {
         };
         assert_eq!(sizes(|_| "execute".into()), [(4, Bytes::mib(9))]);
         assert_eq!(sizes(|id| id.to_string().into()), [(4, Bytes::mib(9)), (4, Bytes(0))]);
+    }
+
+    #[test]
+    fn a_job_that_can_save_its_work_gets_one_grace_for_each_request() {
+        let deserves = |attributes: &str| {
+            let ads = ADS.replace("\"JobStart\"", &format!("{attributes}, \"JobStart\""));
+            parse(&ads).unwrap()[1].deserves_grace()
+        };
+        let uploads = r#""WhenToTransferOutput": "ON_EXIT_OR_EVICT""#;
+        assert!(deserves(uploads) && deserves(r#""WantFTOnCheckpoint": true"#));
+        assert!(!deserves(r#""WhenToTransferOutput": "ON_EXIT""#));
+        let after =
+            |needed| deserves(&format!(r#"{uploads}, "WatchdogNeededMemoryUsage": {needed}"#));
+        assert_eq!([128, 129].map(after), [true, false]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ pub struct Scratch {
     /// Without the host.
     pub slot: Option<String>,
     pub path: PathBuf,
+    pub starter: i32,
     pub has_process: bool,
 }
 
@@ -23,7 +24,12 @@ pub fn scratch_directories(execute: &[PathBuf]) -> Vec<Scratch> {
     let scratch = |entry: fs::DirEntry| {
         let process = Process::new(pid_in(&entry.path())?).ok().filter(is_starter)?;
         let slot = slot_of(&process.cmdline().ok()?);
-        Some(Scratch { slot, path: entry.path(), has_process: runs_a_job(&process) })
+        Some(Scratch {
+            slot,
+            path: entry.path(),
+            starter: process.pid,
+            has_process: runs_a_job(&process),
+        })
     };
     let mut scratches: Vec<_> = entries.filter_map(scratch).collect();
     scratches.sort_by_key(|scratch| scratch.slot.is_none());
@@ -44,11 +50,16 @@ fn is_starter(process: &Process) -> bool {
     process.status().is_ok_and(|status| status.name == STARTER && status.ruid == 0)
 }
 
-/// The children that transfer files are copies of the starter.
+/// The children that transfer files are copies of the starter. Until `docker start`, a container's
+/// image may still be on its way.
 fn runs_a_job(starter: &Process) -> bool {
     let children = starter.task_main_thread().and_then(|thread| thread.children());
-    let stats = children.into_iter().flatten().flat_map(|pid| Process::new(pid as i32)?.stat());
-    stats.into_iter().any(|child| child.comm != STARTER)
+    let is_the_job = |child: Process| match child.stat().map(|stat| stat.comm).as_deref() {
+        Ok(STARTER) | Err(_) => false,
+        Ok("docker") => child.cmdline().is_ok_and(|words| words.iter().any(|word| word == "start")),
+        Ok(_) => true,
+    };
+    children.into_iter().flatten().flat_map(|pid| Process::new(pid as i32)).any(is_the_job)
 }
 
 /// The last such option counts: the job has a say in the arguments before it.

@@ -1,0 +1,67 @@
+//! Keeps each job's peaks, and says whose accounts have changed.
+
+use std::collections::BTreeMap;
+
+use crate::guard::effect::Effect;
+use crate::guard::jobs::{Job, Roster};
+use crate::model::{Account, Bytes, JobKey, Resource, Statement};
+
+pub struct Accounts {
+    /// From an earlier daemon, and not yet matched to jobs.
+    inherited: Vec<Statement>,
+    /// As last given out.
+    known: BTreeMap<JobKey, Account>,
+}
+
+impl Accounts {
+    pub fn new(inherited: Vec<Statement>) -> Self {
+        Self { inherited, known: BTreeMap::new() }
+    }
+
+    /// For each step, before a verdict goes out: the job may be gone soon after.
+    pub fn update(&mut self, roster: &mut Roster, effects: &mut Vec<Effect>) {
+        let mut changes = Vec::new();
+        for (&key, job) in &mut roster.jobs {
+            raise_the_peaks(job);
+            // Without a figure, it has yet to run, or is only sending its output.
+            let Some(claim) = job.claim.as_ref().filter(|_| job.account.peak_memory.is_some())
+            else {
+                continue;
+            };
+            let is_own = |old: &mut Statement| (&old.slot, old.run.as_str()) == claim.identity();
+            if !self.known.contains_key(&key)
+                && let Some(earlier) = self.inherited.extract_if(.., is_own).next()
+            {
+                job.account = job.account.after(earlier.account);
+            }
+            let account = job.account;
+            if self.known.insert(key, account) != Some(account) {
+                let statement = Statement {
+                    slot: claim.slot.clone(),
+                    run: claim.run.clone(),
+                    owner: claim.owner.clone(),
+                    scratch: claim.scratch.clone(),
+                    was_over: account.peak_memory > Some(claim.memory.0)
+                        || account.peak_disk > Some(claim.disk.0),
+                    account,
+                };
+                changes.push((key, Some(statement)));
+            }
+        }
+        let gone = self.known.extract_if(.., |key, _| !roster.jobs.contains_key(key));
+        changes.extend(gone.map(|(key, _)| (key, None)));
+        if !changes.is_empty() {
+            effects.push(Effect::Accounts(changes));
+        }
+    }
+}
+
+fn raise_the_peaks(job: &mut Job) {
+    // A finer figure would change at nearly every step.
+    let in_steps = |amount: u64, step: Bytes| amount.next_multiple_of(step.0);
+    let memory = job.amount(Resource::Memory).map(|used| in_steps(used, Bytes::mib(1)));
+    let disk = job.disk.as_ref().and_then(|disk| disk.amount(Resource::Disk(disk.partition)));
+    job.account.peak_memory = job.account.peak_memory.max(memory);
+    job.account.peak_disk =
+        job.account.peak_disk.max(disk.map(|used| in_steps(used, Bytes::kib(1))));
+}

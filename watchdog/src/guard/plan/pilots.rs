@@ -1,0 +1,161 @@
+//! Follows each pilot's payloads, ends the one that is to blame, and waits for its room.
+
+use std::time::{Duration, Instant};
+
+use crate::guard::effect::Effect;
+use crate::guard::events;
+use crate::guard::jobs::Job;
+use crate::guard::jobs::pilot::{EndedPayload, Listing, Stage};
+use crate::guard::node::Node;
+use crate::guard::policy::payloads::{self, Part};
+use crate::model::{CgroupId, Culprit, JobKey, Outcome, Payload, Resource, Usage};
+
+/// These listings are only for the views. A verdict takes one of its own.
+const LIST_EVERY: Duration = Duration::from_secs(5);
+
+/// For each step, before the policy.
+pub fn follow(node: &mut Node, now: Instant, effects: &mut Vec<Effect>) {
+    for (&key, job) in &mut node.roster.jobs {
+        if !job.claim.as_ref().is_some_and(|claim| node.config.pilots.cover(claim)) {
+            job.pilot = None;
+            continue;
+        }
+        let pilot = job.pilot.get_or_insert_default();
+        let is_due = match pilot.listing {
+            Listing::Never => true,
+            Listing::Running => false,
+            Listing::EndedAt(then) => now - then >= LIST_EVERY,
+        };
+        if is_due && !job.cgroups.is_empty() {
+            pilot.listing = Listing::Running;
+            effects.push(Effect::ListPayloads { job: key, cgroups: job.cgroups.list() });
+        }
+        follow_the_ended(job, now, effects);
+    }
+}
+
+pub fn take_listing(node: &mut Node, job: JobKey, payloads: Vec<Payload>, now: Instant) {
+    if let Some(pilot) = node.roster.jobs.get_mut(&job).and_then(|job| job.pilot.as_mut()) {
+        (pilot.payloads, pilot.listing) = (payloads, Listing::EndedAt(now));
+    }
+}
+
+fn follow_the_ended(job: &mut Job, now: Instant, effects: &mut Vec<Effect>) {
+    let Some(mut pilot) = job.pilot.take() else { return };
+    pilot.forget_what_has_arrived(now);
+    pilot.ended.retain_mut(|ended| match ended.stage {
+        Stage::DiedAt(then) if is_given_back(job, ended, then) => {
+            ended.stage = Stage::GivenBackAt(now);
+            true
+        }
+        Stage::DiedAt(_) if now >= ended.deadline => {
+            let held = ended.resource.show(ended.held);
+            let message = format!(
+                "the pilot has not given back the {held} of payload {} in time, and is judged for it",
+                ended.payload.name
+            );
+            effects.push(events::job_notice(job, message).into());
+            false
+        }
+        Stage::Dying if now >= ended.deadline => {
+            pilot.is_indivisible = true;
+            let ending = Outcome::Lost.with("it has not died by the deadline");
+            effects.push(events::payload_outcome(job, &ended.payload, ending).into());
+            false
+        }
+        _ => true,
+    });
+    job.pilot = Some(pilot);
+}
+
+fn is_given_back(job: &Job, ended: &EndedPayload, died: Instant) -> bool {
+    let EndedPayload { payload, resource, held, held_by_the_pilot, .. } = ended;
+    if job.measured_at(*resource) < Some(died) {
+        return false;
+    }
+    match resource {
+        // Its cgroup may be gone, while its files in a tmpfs stay.
+        Resource::Memory => {
+            job.amount(*resource) <= Some(held_by_the_pilot.saturating_sub(held / 2))
+        }
+        _ => job.amount_of(payload, *resource) <= Some(held / 8),
+    }
+}
+
+/// What a verdict on a pilot comes to.
+pub struct Blame {
+    pub culprit: Culprit,
+    ended: EndedPayload,
+}
+
+/// `None` if the whole job has to go.
+pub fn blame(node: &Node, resource: Resource, usage: &Usage, now: Instant) -> Option<Blame> {
+    let job = node.roster.jobs.get(&usage.job)?;
+    let pilot = job.pilot.as_ref().filter(|pilot| !pilot.is_indivisible)?;
+    let is_alive = |payload: &&Payload| {
+        pilot.ended.iter().all(|ended| ended.payload.cgroup.id != payload.cgroup.id)
+    };
+    let alive: Vec<_> = pilot.payloads.iter().filter(is_alive).collect();
+    let held_by = |payload| job.amount_of(payload, resource).unwrap_or_default();
+    let asked_by = |payload: &Payload| {
+        let calls = job.paused.iter().flat_map(|paused| paused.calls_by_thread(resource));
+        let own = calls.filter(|(thread, _)| payload.threads.contains(thread));
+        own.map(|(_, call)| call.growth.at_most).sum::<u64>().min(usage.ask().at_least)
+    };
+    let part = |&payload| Part {
+        used: held_by(payload) + asked_by(payload),
+        own_limit: payload.memory_limit.filter(|_| resource == Resource::Memory),
+    };
+    let parts: Vec<_> = alive.iter().map(part).collect();
+    let terms =
+        node.config.terms(job.claim.as_ref()?, resource, node.capacity(resource), node.clock);
+    let total = usage.proven().saturating_sub(pilot.excused(resource));
+    let (index, line) = payloads::to_blame(&parts, total, &terms)?;
+
+    let (payload, Part { used, own_limit }) = (alive[index], parts[index]);
+    let name = payload.name.clone();
+    Some(Blame {
+        culprit: Culprit { name, used, line, has_own_limit: own_limit.is_some() },
+        ended: EndedPayload {
+            payload: payload.clone(),
+            resource,
+            held: held_by(payload),
+            asked: asked_by(payload),
+            held_by_the_pilot: usage.amount,
+            deadline: now + node.config.pilots.deadline.0,
+            stage: Stage::Dying,
+        },
+    })
+}
+
+pub fn end_payload(key: JobKey, job: &mut Job, blame: Blame, effects: &mut Vec<Effect>) {
+    effects.push(Effect::EndPayload { job: key, cgroup: blame.ended.payload.cgroup.clone() });
+    job.pilot.get_or_insert_default().ended.push(blame.ended);
+}
+
+/// `result` says whether the payload's cgroup is empty now, or why not.
+pub fn take_kill(
+    job: &mut Job,
+    cgroup: CgroupId,
+    result: Result<(), String>,
+    now: Instant,
+    effects: &mut Vec<Effect>,
+) {
+    let Some(pilot) = &mut job.pilot else { return };
+    let is_it = |ended: &EndedPayload| ended.payload.cgroup.id == cgroup;
+    let Some(index) = pilot.ended.iter().position(is_it) else { return };
+    let payload = pilot.ended[index].payload.clone();
+    let ending = match result {
+        Ok(()) => {
+            pilot.ended[index].stage = Stage::DiedAt(now);
+            pilot.payloads.retain(|payload| payload.cgroup.id != cgroup);
+            Outcome::PayloadEnded.with("it was ended by an OOM kill, and the pilot runs on")
+        }
+        Err(error) => {
+            pilot.ended.remove(index);
+            pilot.is_indivisible = true;
+            Outcome::Lost.with(format!("it cannot be ended, so the pilot is judged whole: {error}"))
+        }
+    };
+    effects.push(events::payload_outcome(job, &payload, ending).into());
+}

@@ -1,0 +1,66 @@
+//! Chooses the payload that is to blame for its pilot's verdict.
+
+use crate::model::Terms;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    pub used: u64,
+    pub own_limit: Option<u64>,
+}
+
+/// The index of the part that is furthest past its line, and that line. `total` is the pilot's use.
+pub fn to_blame(parts: &[Part], total: u64, terms: &Terms) -> Option<(usize, u64)> {
+    let pilots_own = total.saturating_sub(parts.iter().map(|part| part.used).sum());
+    // An allowance has a tenth on top of what was granted.
+    let granted = (terms.allowance - terms.allowance / 11).min(terms.nearest_line());
+    let share = granted.saturating_sub(pilots_own).checked_div(parts.len() as u64)?;
+    let line_of = |part: &Part| part.own_limit.unwrap_or(share);
+    let excess = |part: &Part| part.used.saturating_sub(line_of(part));
+    let (index, worst) = parts.iter().enumerate().max_by_key(|(_, part)| excess(part))?;
+    // If the pilot itself has taken more, ending a payload cures nothing.
+    (excess(worst) > 0 && worst.used >= pilots_own).then(|| (index, line_of(worst)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The pilot has requested 1,000.
+    fn blame(pilots_own: u64, parts: &[(u64, Option<u64>)]) -> Option<(usize, u64)> {
+        let parts: Vec<_> =
+            parts.iter().map(|&(used, own_limit)| Part { used, own_limit }).collect();
+        let total = pilots_own + parts.iter().map(|part| part.used).sum::<u64>();
+        to_blame(&parts, total, &Terms { requested: 1000, allowance: 1100, ..Terms::default() })
+    }
+
+    #[test]
+    fn with_no_limits_the_one_furthest_over_an_equal_share_goes() {
+        assert_eq!(blame(100, &[(350, None), (900, None), (50, None)]), Some((1, 300)));
+    }
+
+    #[test]
+    fn a_large_payload_within_its_own_limit_stays() {
+        assert_eq!(blame(0, &[(800, Some(900)), (600, None)]), Some((1, 500)));
+        assert_eq!(blame(0, &[(800, Some(900)), (400, Some(200))]), Some((1, 200)));
+        assert_eq!(blame(0, &[(800, Some(900)), (400, None)]), None);
+    }
+
+    #[test]
+    fn no_payload_pays_for_the_pilots_own_growth() {
+        assert_eq!(blame(1200, &[(600, None), (20, None)]), None);
+        assert_eq!(blame(1200, &[]), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+        #[test]
+        fn a_culprit_is_past_its_line(own in 0..500_u64, parts in prop::collection::vec((0..2000_u64, prop::option::of(0..2000_u64)), 0..6)) {
+            if let Some((index, line)) = blame(own, &parts) {
+                let (used, limit) = parts[index];
+                prop_assert!(used > line && limit.is_none_or(|limit| limit == line));
+            }
+        }
+    }
+}
