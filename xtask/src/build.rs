@@ -39,7 +39,9 @@ pub fn lint(host: &Host) -> Result<()> {
     let shell = host.shell()?;
     setup::programs(&shell, &[("shellcheck", "shellcheck")])?;
     let scripts = ["postinst", "prerm", "postrm"].map(|it| format!("watchdog/packaging/deb/{it}"));
-    cmd!(shell, "shellcheck .ci/run {scripts...}").run()?;
+    let of_scenarios = ["pilot", "glidein", "checkpointing"]
+        .map(|name| format!("tests/src/bin/guest/scenarios/grid/{name}.sh"));
+    cmd!(shell, "shellcheck .ci/run {scripts...} {of_scenarios...}").run()?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo check --locked --workspace").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;

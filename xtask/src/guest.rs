@@ -15,7 +15,7 @@ use xshell::cmd;
 
 use crate::host::{Host, announce};
 use crate::images::{Kernel, Root};
-use crate::{build, packages, qemu};
+use crate::{apptainer, build, packages, qemu};
 
 const MIB: u64 = 1 << 20;
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
@@ -227,7 +227,8 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
     ]);
     let cached = [("root", guest.root.image(host)), ("modules", kernel.join("modules.img"))];
     let own = BLANK_DISKS.iter().map(|(serial, _)| *serial).chain(["payload"]);
-    let cached = cached.into_iter().map(|(serial, image)| (serial, image, "on"));
+    let apptainer = Some(("apptainer", apptainer::image(host))).filter(|(_, image)| image.exists());
+    let cached = cached.into_iter().chain(apptainer).map(|(serial, image)| (serial, image, "on"));
     for (serial, image, snapshot) in cached.chain(own.map(|s| (s, disks.join(s), "off"))) {
         let image = image.display();
         arguments.extend([

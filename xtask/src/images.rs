@@ -96,7 +96,7 @@ impl Root {
             }
             Self::Condor25 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
-                 openssh-server,openssh-client"
+                 openssh-server,openssh-client,docker.io,docker-cli"
             }
         }
     }

@@ -1,5 +1,6 @@
 //! `cargo xtask`: sets a machine up, builds the product, and runs it in virtual machines.
 
+mod apptainer;
 mod bench;
 mod build;
 mod debian;

@@ -26,8 +26,8 @@ impl Plan {
 pub fn time_for(scenario: &str) -> Duration {
     Duration::from_mins(match scenario {
         "service_is_killed_1000_times" => 150,
-        "escape_by_ways_that_no_brake_stops" => 12,
-        "site_overcommits_twice" => 20,
+        "escape_by_ways_that_no_brake_stops" | "service_holds_docker_jobs" => 12,
+        "site_overcommits_twice" | "grid_site_with_every_kind_of_job" => 20,
         _ => 4,
     })
 }
@@ -43,13 +43,14 @@ pub fn all() -> Vec<Plan> {
             usual,
             "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
              blocks_of_a_linked blocks_of_a_file unseen_ harmless_to real_
-             escape_to escape_through escape_by escape_after escape_under restart_leaves",
+             escape_to escape_through escape_by escape_after escape_under restart_leaves pilot_loses",
         )
     };
     let filesystem = |filesystem, usual| {
         let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
                        innocent_hard_links innocent_appends blocks_ unseen_ real_ gate_fails
-                       escape_to escape_through escape_is escape_by escape_on_a_p escape_behind";
+                       escape_to escape_through escape_is escape_by escape_on_a_p escape_behind
+                       pilot_loses_one_payload_for_disk";
         plan(Guest { filesystem, ..reference }, usual, further)
     };
     vec![
@@ -67,6 +68,7 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(systemd, "", "service_is_killed_1000"),
         plan(reference, "", "site_"),
+        plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_"),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
         plan(reference, "real_sort", "real_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
@@ -82,7 +84,7 @@ pub fn all() -> Vec<Plan> {
             Guest { root: Root::Condor25, ..reference },
             "condor_memory",
             "condor_ startd_ shape_ escape_from site_caps_jobs site_is_safe site_evicts site_retries view_pool
-             view_explain_fixes",
+             view_explain_fixes account_ grace_ grid_",
         ),
         plan(
             reference,

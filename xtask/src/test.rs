@@ -17,7 +17,7 @@ use crate::host::{Host, announce};
 use crate::matrix::{self, Report, Status};
 use crate::results::Results;
 use crate::sources::Sources;
-use crate::{packages, plan, setup};
+use crate::{apptainer, packages, plan, setup};
 
 const TIME_TO_BOOT: Duration = Duration::from_mins(8);
 
@@ -85,9 +85,12 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     if boots.iter().any(|boot| boot.guest.has_systemd) {
         payload.add_packages(host)?;
     }
-    let mut chosen = boots.iter().flat_map(|boot| &boot.scenarios);
-    if chosen.any(|name| name.ends_with("from_the_first_release")) {
-        payload.add_first_release(host)?;
+    for scenario in boots.iter().flat_map(|boot| &boot.scenarios) {
+        match scenario.as_str() {
+            "service_upgrades_from_the_first_release" => payload.add_first_release(host)?,
+            "grid_site_with_every_kind_of_job" => apptainer::fetch(host)?,
+            _ => {}
+        }
     }
 
     let queue = Mutex::new(boots.iter());

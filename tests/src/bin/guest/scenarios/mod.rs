@@ -11,6 +11,7 @@ mod disk_use;
 mod escapes;
 mod faults;
 mod gate;
+mod grid;
 mod health;
 mod hostile;
 mod innocent;
@@ -59,6 +60,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         innocent::ALL,
         verdicts::ALL,
         site::PLAIN,
+        grid::PLAIN,
         views::PLAIN,
         compatibility::PLAIN,
         service::ALL,
@@ -71,6 +73,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         escapes::WITH_HTCONDOR,
         real_programs::ALL,
         site::WITH_HTCONDOR,
+        grid::WITH_HTCONDOR,
         compatibility::WITH_HTCONDOR,
     ];
     groups.into_iter().flatten().copied()

@@ -1,29 +1,21 @@
 //! The packages, as an admin installs them on a node with systemd and a running pool.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
-use super::service::{CONFIG, install_deb, start_service};
+use super::service::{CONFIG, install_deb};
 use crate::harm::Harm::CanaryNotCaught;
 use crate::harm::NO_HARM;
 use crate::machine::{DROP_IN, Machine, sh};
-use crate::stage::watchdog::{self, has_problem};
+use crate::stage::watchdog::{self};
 use crate::stage::{Kind, Setup, Spec, Stage};
-
-const WITH_DOCKER: &str = "DOCKER = /usr/bin/docker
-DOCKER_PERFORM_TEST = false
-DOCKER_VOLUMES = PROGRESS
-DOCKER_VOLUME_DIR_PROGRESS = /run/progress
-DOCKER_MOUNT_VOLUMES = PROGRESS";
 
 pub const ALL: &[Scenario] = &[
     ("service_installs_from_the_rpm", &[CanaryNotCaught], rpm),
     ("service_installs_upgrades_and_goes", NO_HARM, deb),
-    ("service_holds_a_docker_job_for_disk", NO_HARM, docker),
 ];
 
 fn rpm(machine: &mut Machine) -> Result<()> {
@@ -41,7 +33,7 @@ fn rpm(machine: &mut Machine) -> Result<()> {
     outcome
 }
 
-fn with_a_pool<'a>(
+pub fn with_a_pool<'a>(
     machine: &'a mut Machine,
     pool_settings: &str,
     settings: &str,
@@ -62,6 +54,7 @@ fn deb(machine: &mut Machine) -> Result<()> {
 
     let of_htcondor = || sh("find /etc/condor -type f | sort | xargs sha1sum");
     let before = of_htcondor()?;
+    let began = Instant::now();
     let printed = install_deb()?;
     ensure!(of_htcondor()? == before, "the package changed HTCondor's configuration");
     ensure!(watchdog::status()?["mode"] == "observe", "the daemon does not observe");
@@ -69,7 +62,10 @@ fn deb(machine: &mut Machine) -> Result<()> {
         "cd /usr/share; ls man/man1/condor-watchdog.1.gz bash-completion/completions/condor-watchdog",
     )?;
     let steps: Vec<_> = printed.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+    let in_the_manual = sh("cat /usr/share/doc/condor-watchdog/install.md")?;
+    ensure!(in_the_manual.contains(&steps.join("\n   ")), "the manual has other steps: {steps:?}");
     sh(&format!("exec >&2\n{}", steps.join("\n")))?;
+    stage.note(format!("from the package to enforcing in {} s", began.elapsed().as_secs()));
     stage.has_service = true;
     memory.go();
     Memory.is_held(&mut stage, &memory, &["Largest process: workload"])?;
@@ -95,33 +91,5 @@ fn deb(machine: &mut Machine) -> Result<()> {
         "the daemon or its relay outlived the package"
     );
     stage.finishes_untouched(&next)?;
-    stage.finishes_untouched(&honest)
-}
-
-/// Its processes are outside the job's cgroup and cannot be paused, so it stops writing by itself.
-fn docker(machine: &mut Machine) -> Result<()> {
-    sh(
-        r#"mkdir -p /etc/docker /tmp/image/usr/local/bin; cp /mnt/workload /tmp/image/usr/local/bin
-          echo '{"iptables": false, "ip6tables": false, "bridge": "none"}' > /etc/docker/daemon.json
-          usermod -aG docker condor; systemctl start docker
-          tar -C /tmp/image -c . | docker import - workload"#,
-    )?;
-    let mut stage = with_a_pool(machine, WITH_DOCKER, "mode = 'observe'\ndisk.per_core = '1M'")?;
-    start_service(&mut stage)?;
-    sh(&format!(
-        "condor-watchdog condor-config > {DROP_IN}; condor_reconfig -startd
-         sed -i /observe/d {CONFIG}; systemctl reload condor-watchdog"
-    ))?;
-    let honest = stage.start(&Disk.large_honest())?;
-    let size = stage.headroom()?.disk / MIB - 45;
-    let universe = "universe = docker\ndocker_image = workload\ndocker_network_type = none";
-    let job =
-        stage.submit(&Spec::new("job", &format!("wait append:{size} work")).submit(universe))?;
-    stage.while_running(&job, "is in its container", || job.is_waiting())?;
-    let unguarded = format!("job {} is not guarded: it has no cgroup", job.id);
-    stage.deadline = Duration::from_secs(120);
-    stage.ask_until("status names it", || has_problem(&unguarded))?;
-    job.go();
-    Disk.is_held(&mut stage, &job, &["Largest file: output.log"])?;
     stage.finishes_untouched(&honest)
 }

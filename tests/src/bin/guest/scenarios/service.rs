@@ -40,19 +40,21 @@ pub fn install_deb() -> Result<String> {
     sh("dpkg --force-confold -i /mnt/*.deb")
 }
 
-pub fn start_service(stage: &mut Stage) -> Result<()> {
+/// Does not wait until it guards.
+pub fn install_service(stage: &mut Stage) -> Result<()> {
     fs::create_dir_all("/etc/condor-watchdog")?;
     fs::write(CONFIG, &stage.settings)?;
     install_deb()?;
     sh("systemctl is-active condor-watchdog")?;
     stage.has_service = true;
-    stage.until_guarding()
+    Ok(())
 }
 
 fn plain_service<'a>(machine: &'a mut Machine, settings: &str) -> Result<Stage<'a>> {
     let mut stage =
         Stage::new(machine, &Setup { settings, starts_no_daemon: true, ..Setup::default() })?;
-    start_service(&mut stage).map(|()| stage)
+    install_service(&mut stage)?;
+    stage.until_guarding().map(|()| stage)
 }
 
 fn signal(name: &str) -> Result<()> {
@@ -215,6 +217,8 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
         let rounds = writer.rounds();
         stage.while_running(&writer, "runs on", || writer.rounds() > rounds)?;
         sh("systemctl start condor-watchdog")?;
+        // Until the keeper has seen this daemon, its start counts towards a crash loop too.
+        stage.pass(Duration::from_secs(1))?;
         println!("guest: {killed} kills in {} s", start.elapsed().as_secs());
     }
     stage.note(format!("{killed} kills, {while_paused} with a job paused, {runaways} runaways"));

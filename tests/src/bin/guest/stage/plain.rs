@@ -50,7 +50,7 @@ impl Batch for Plain {
         fs::create_dir_all(&scratch)?;
         fs::create_dir(&cgroup)?;
         let processes = format!("{cgroup}/cgroup.procs");
-        for owned in [&scratch, &cgroup, &processes] {
+        for owned in [&scratch, &cgroup, &processes, &format!("{cgroup}/cgroup.subtree_control")] {
             std::os::unix::fs::chown(owned, Some(USER), Some(USER))?;
         }
         let processes = File::options().write(true).open(processes)?;

@@ -123,7 +123,7 @@ impl Drop for Stage<'_> {
         self.machine.spare_watchdog = self.watchdog.take().filter(|_| self.kind == Kind::Quick);
         let clear_up = match self.kind {
             _ if self.machine.has_systemd => format!(
-                "journalctl -u condor-watchdog -u docker > {LOGS}/daemon.log
+                "journalctl -u 'condor-watchdog*' -u docker > {LOGS}/daemon.log
                  dpkg --purge condor-watchdog; rm -rf /run/systemd/system/condor-watchdog.*"
             ),
             Kind::Quick => "true".into(),

@@ -55,11 +55,11 @@ fn recipe(machine: &Machine, title: &str) -> Result<&'static str> {
 }
 
 /// Settings for the running pool, which go when this does.
-struct Reconfigured;
+pub struct Reconfigured;
 
 impl Reconfigured {
     /// `options` go to `condor-config`.
-    fn new(stage: &Stage, options: &str, settings: &str) -> Result<Self> {
+    pub fn new(stage: &Stage, options: &str, settings: &str) -> Result<Self> {
         let config = format!("{LOGS}/config.toml");
         fs::write(&config, &stage.settings)?;
         fs::write(RECIPE_FILE, format!("{settings}\nHAS_RECIPE = yes\n"))?;

@@ -36,7 +36,7 @@ fn json(line: &str) -> Result<Value> {
 }
 
 /// `line` must print plain text with each of `phrases`, wherever its lines are wrapped.
-fn says(line: &str, phrases: &[&str]) -> Result<String> {
+pub fn says(line: &str, phrases: &[&str]) -> Result<String> {
     let text = sh(line)?;
     fs::write(format!("{LOGS}/said-{:x}.txt", text.len()), &text)?;
     let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -1,0 +1,132 @@
+//! Jobs in Docker's and Apptainer's containers are guarded like any other.
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+
+use crate::boot::disk;
+use crate::machine::{DROP_IN, Machine, sh};
+use crate::scenarios::packages::with_a_pool;
+use crate::scenarios::runaway::Resource::{Disk, Memory};
+use crate::scenarios::service::install_service;
+use crate::scenarios::views::says;
+use crate::stage::watchdog::events;
+use crate::stage::{Job, Spec, Stage};
+
+/// Docker's own limit would otherwise act first, at the slot's size.
+pub const WITH_DOCKER: &str = "DOCKER = /usr/bin/docker
+DOCKER_PERFORM_TEST = false
+DOCKER_TRUST_LOCAL_IMAGES = true
+DOCKER_EXTRA_ARGUMENTS = --memory=4g
+DOCKER_VOLUMES = PROGRESS
+DOCKER_VOLUME_DIR_PROGRESS = /run/progress
+DOCKER_MOUNT_VOLUMES = PROGRESS
+";
+pub const IN_DOCKER: &str =
+    "universe = docker\ndocker_image = workload\ndocker_network_type = none";
+pub const WITH_APPTAINER: &str = "SINGULARITY = /opt/apptainer/bin/apptainer
+SINGULARITY_BIND_EXPR = \"/run/progress\"
+SINGULARITY_RUN_TEST_BEFORE_JOB = false
+";
+pub const IN_APPTAINER: &str =
+    "universe = container\ncontainer_image = /var/tmp/workload.sif\ntransfer_container = false";
+const IMAGE: &str = "/var/tmp/image";
+
+fn make_the_images_tree() -> Result<()> {
+    sh(&format!(
+        "mkdir -p {IMAGE}; cd {IMAGE}; mkdir -p usr/local/bin run/progress bin; install -d -m 1777 layer tmp
+         cp /mnt/workload usr/local/bin; cp /bin/dash bin/sh
+         cp --parents $(ldd /bin/dash | grep -o '/[^ ]*') ."
+    ))
+    .map(drop)
+}
+
+/// It keeps its containers on the execute partition until this is dropped.
+pub struct Docker;
+
+impl Docker {
+    /// HTCondor's startd looks for it only as it starts.
+    pub fn start(stage: &Stage) -> Result<Self> {
+        make_the_images_tree()?;
+        let start = match stage.machine.has_systemd {
+            true => "systemctl start docker",
+            false => "dockerd > /var/log/scenario/docker.log 2>&1 < /dev/null &",
+        };
+        let this = Self;
+        sh(&format!(
+            r#"mkdir -p /etc/docker; modprobe overlay; usermod -aG docker condor
+               echo '{{"iptables": false, "ip6tables": false, "bridge": "none", "data-root": "/scratch/docker",
+                       "features": {{"containerd-snapshotter": false}}}}' > /etc/docker/daemon.json
+               {start}
+               timeout 120 sh -c 'until docker info > /dev/null 2>&1; do sleep 1; done'
+               tar -C {IMAGE} -c . | docker import - workload
+               condor_restart -fast -startd
+               timeout 240 sh -c 'until condor_status -af HasDocker | grep true; do sleep 2; done'"#
+        ))?;
+        Ok(this)
+    }
+}
+
+impl Drop for Docker {
+    fn drop(&mut self) {
+        let _ = sh("systemctl stop docker || pkill dockerd; while pgrep dockerd; do sleep 1; done
+                    umount -R /scratch/docker");
+    }
+}
+
+pub fn install_apptainer() -> Result<()> {
+    make_the_images_tree()?;
+    sh(&format!(
+        "modprobe fuse; modprobe overlay; chmod 666 /dev/fuse; mkdir -p /opt/apptainer
+         mount -o ro {:?} /opt/apptainer; touch /etc/resolv.conf
+         PATH=/opt/apptainer/bin:$PATH apptainer build --force /var/tmp/workload.sif {IMAGE}",
+        disk("apptainer")?
+    ))
+    .map(drop)
+}
+
+/// The pid that it reports is that in its own namespace, and is replaced by the real one.
+pub fn is_ready_in_its_container(stage: &mut Stage, job: &Job) -> Result<()> {
+    stage.while_running(job, "is in its container", || job.is_ready())?;
+    let pid = sh(&format!(
+        "grep -l progress/{}$ -z /proc/[0-9]*/environ | cut -d / -f 3 | sort -n | tail -n 1",
+        job.name
+    ))?;
+    job.progress.pid.store(pid.parse()?, std::sync::atomic::Ordering::Relaxed);
+    stage.ready(job)
+}
+
+pub fn docker(machine: &mut Machine) -> Result<()> {
+    let mut stage = with_a_pool(machine, WITH_DOCKER, "disk.per_core = '1M'")?;
+    install_service(&mut stage)?;
+    sh(&format!("condor-watchdog condor-config > {DROP_IN}"))?;
+    let _docker = Docker::start(&stage)?;
+    stage.until_guarding()?;
+    says("condor-watchdog check", &["inside its container counts as its disk use"])?;
+
+    let in_docker = |name, steps| Spec::new(name, steps).submit(IN_DOCKER);
+    let honest = stage.submit(
+        &in_docker("honest", "hold:700 fallocate:560 work-appending").memory(800).disk(600),
+    )?;
+    let memory = stage.submit(&in_docker("memory", "wait hold"))?;
+    let mut in_its_layer = in_docker("layer", "exec /bin/sh -c");
+    in_its_layer.arguments.push("cd /layer; exec /usr/local/bin/workload wait append".into());
+    let layer = stage.submit(&in_its_layer)?;
+    for job in [&honest, &memory, &layer] {
+        is_ready_in_its_container(&mut stage, job)?;
+    }
+    sh("condor-watchdog status")?;
+    memory.go();
+    Memory.is_held(&mut stage, &memory, &["Largest process: workload"])?;
+
+    let signal = |signal: Signal| {
+        sh(&format!("systemctl kill --kill-whom=main --signal={signal} condor-watchdog"))
+    };
+    signal(Signal::SIGSTOP)?;
+    layer.go();
+    stage.while_running(&layer, "is braked by the kernel alone", || layer.is_stopped())?;
+    signal(Signal::SIGCONT)?;
+    Disk.is_held(&mut stage, &layer, &["Largest file: output.log"])?;
+    let alarms = events("alarm")?;
+    ensure!(alarms.is_empty(), "there was an alarm: {}", alarms[0]);
+    stage.finishes_untouched(&honest)
+}
