@@ -1,13 +1,13 @@
 //! Counts the bytes and files that are added to the execute partitions.
 
-use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_get_current_comm};
+use aya_ebpf::helpers::bpf_get_current_comm;
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
 use watchdog_ebpf::{JobLines, MAX_PARTITIONS, Position, Target};
 
 use crate::brake::{self, Standing};
 use crate::files;
-use crate::jobs::{NO_JOB, current_job};
+use crate::jobs::{NO_JOB, current_cgroup, current_job};
 use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
 use crate::maps::{self, Batch, Batches, Tail, add};
 
@@ -154,8 +154,7 @@ pub fn count(partition: u32, inode: u64, bytes: u64) -> Option<u64> {
         return None;
     }
     let Batches { written: batch, tail, .. } = maps::batches()?;
-    // SAFETY: the helper has no preconditions.
-    let cgroup = unsafe { bpf_get_current_cgroup_id() };
+    let cgroup = current_cgroup();
     if batch.payer == cgroup && batch.partition == u64::from(partition) {
         if batch.bytes + bytes < BATCH_BYTES {
             batch.bytes += bytes;

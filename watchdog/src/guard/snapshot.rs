@@ -26,7 +26,8 @@ pub fn take(
                 lingering += job.lingering(resource, now);
                 arriving += job.arriving(resource, now);
             } else {
-                arriving += job.pilot.as_ref().map_or(0, |pilot| pilot.arriving(resource));
+                let owed = job.pilot.as_ref().map_or(0, |pilot| pilot.arriving(resource));
+                arriving += owed.saturating_sub(job.stays(resource));
                 users.extend(usage(node, key, job, resource, memory_short_since, now));
             }
         }

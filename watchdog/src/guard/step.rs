@@ -194,7 +194,12 @@ impl Guard {
             for &verdict in &decision.verdicts {
                 let named = processes.of_jobs.remove(&verdict.job).unwrap_or_default();
                 let charge = Charge { supply, decision, verdict, processes: named };
-                cases.extend(verdicts::pass(node, &self.policy.shortages, charge, began, effects));
+                let Some(case) =
+                    verdicts::pass(node, &self.policy.shortages, charge, began, effects)
+                else {
+                    continue;
+                };
+                cases.push(case);
                 leftovers::note(
                     node,
                     verdict.job,

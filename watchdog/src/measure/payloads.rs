@@ -9,9 +9,6 @@ use super::cgroup::{CgroupFiles, MOST_SUBGROUPS};
 use super::job_memory;
 use crate::model::{Cgroup, Payload, Text};
 
-/// The ends of such names differ.
-const LONGEST_NAME: usize = 80;
-
 /// One of the pilot's cgroups that has a process in it or below it.
 struct Group {
     /// An index into the same list, before its own. `None` for one of the job's own cgroups.
@@ -107,9 +104,8 @@ fn measure(chain: &Chain, cgroups: &[Cgroup]) -> Option<Payload> {
     let limits =
         all().flat_map(|cgroup| ["memory.max", "memory.high"].map(|file| numbers(cgroup, file)));
     let cgroup = cgroups[chain.target].clone();
-    let name: Vec<_> = cgroup.name().chars().collect();
     Some(Payload {
-        name: Text::new(String::from_iter(&name[name.len().saturating_sub(LONGEST_NAME)..])),
+        name: Text::end_of(&cgroup.name()),
         members: all().map(|cgroup| cgroup.id).collect(),
         threads: all().flat_map(|cgroup| numbers(cgroup, "cgroup.threads")).collect(),
         memory: job_memory::used(&cgroup)?.at_least,

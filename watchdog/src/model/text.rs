@@ -29,6 +29,15 @@ impl Text {
         Self(text)
     }
 
+    /// For such names as paths, which differ at their ends.
+    pub fn end_of(raw: &str) -> Self {
+        let excess = raw.chars().count().saturating_sub(MOST_CHARACTERS);
+        if excess == 0 {
+            return Self::new(raw);
+        }
+        Self::new(String::from_iter("...".chars().chain(raw.chars().skip(excess + 3))))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -60,6 +69,12 @@ mod tests {
         assert_eq!(Text::new("résultat 1.log").0, "résultat 1.log");
         assert_eq!(Text::new(b"a\"\nb\x1b[2J\\\xff").0, "a??b?[2J??");
         assert_eq!(Text::new("a\u{202e}b").0, "a?b");
+    }
+
+    #[test]
+    fn a_long_path_keeps_its_end() {
+        let path = Text::end_of(&format!("{}/sim", "é".repeat(200))).0;
+        assert!(path.starts_with("...é") && path.ends_with("é/sim") && path.chars().count() == 100);
     }
 
     proptest! {

@@ -118,18 +118,17 @@ impl Books {
 
     /// What cannot be written now stays for the next time.
     fn write(&mut self, accounts_after: Duration) {
-        let mut write = || {
-            if self.running_changed.is_some_and(|then| then.elapsed() >= accounts_after) {
-                state::save(&accounts_file(), &Vec::from_iter(self.running.values()))?;
-                self.running_changed = None;
-            }
-            if self.has_new_explanation {
-                saved_explanations::keep_for_a_reboot()?;
-                self.has_new_explanation = false;
-            }
-            self.ledger.write()
-        };
-        let outcome = write();
+        let mut outcome = self.ledger.write();
+        if self.has_new_explanation {
+            let kept = saved_explanations::keep_for_a_reboot();
+            self.has_new_explanation = kept.is_err();
+            outcome = outcome.and(kept);
+        }
+        if self.running_changed.is_some_and(|then| then.elapsed() >= accounts_after) {
+            let saved = state::save(&accounts_file(), &Vec::from_iter(self.running.values()));
+            self.running_changed.take_if(|_| saved.is_ok());
+            outcome = outcome.and(saved);
+        }
         if let Some(error) = outcome.as_ref().err().filter(|_| !self.has_failed) {
             warn!("the totals and the explanations are kept in memory for now: {error}");
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -92,6 +92,7 @@ impl Ledger {
             owners.iter().for_each(|(owner, totals)| add(&mut day.owners, owner, *totals));
             state::save(&path, &day)?;
             self.unwritten.pop_first();
+            fs::File::open(&path)?.sync_all()?;
             if is_new {
                 self.drop_old_days()?;
             }
@@ -115,17 +116,18 @@ impl Ledger {
         Ok(days)
     }
 
-    /// The sum of that day and all later ones.
-    pub fn since(&self, date: &str) -> Result<ByOwner> {
-        let mut sum = ByOwner::new();
+    /// The sum of that day and all later ones, and why any of them is missing.
+    pub fn since(&self, date: &str) -> Result<(ByOwner, Vec<String>)> {
+        let (mut sum, mut gaps) = (ByOwner::new(), Vec::new());
         for (_, path) in self.days()?.range(date.to_owned()..) {
             let read = || anyhow::Ok(serde_json::from_slice::<Day>(&fs::read(path)?)?);
-            let day = read().with_context(|| format!("cannot read {}", path.display()))?;
+            let note = |error: &_| gaps.push(format!("cannot read {}: {error}", path.display()));
+            let day = read().inspect_err(note).unwrap_or_default();
             day.owners
                 .into_iter()
                 .for_each(|(owner, totals)| *sum.entry(owner).or_default() += totals);
         }
-        Ok(sum)
+        Ok((sum, gaps))
     }
 }
 
@@ -154,7 +156,7 @@ mod tests {
             ledger.write().unwrap();
         }
         let since = |days| {
-            let totals = ledger().since(&ago(days)).unwrap()[&Text::new("ann")];
+            let totals = ledger().since(&ago(days)).unwrap().0[&Text::new("ann")];
             (totals.held, totals.lost_core_seconds)
         };
         assert_eq!([1, 30, 1000].map(since), [(2, 3), (3, 103), (3, 103)]);
@@ -169,6 +171,8 @@ mod tests {
         assert!(ledger.write().is_err());
         fs::remove_file(&ledger.directory).unwrap();
         ledger.write().unwrap();
-        assert_eq!(ledger.since("").unwrap()[&Text::new("ann")].lost_core_seconds, 5);
+        fs::write(ledger.directory.join("2000-01-01.json"), "").unwrap();
+        let (owners, gaps) = ledger.since("").unwrap();
+        assert_eq!((owners[&Text::new("ann")].lost_core_seconds, gaps.len()), (5, 1));
     }
 }

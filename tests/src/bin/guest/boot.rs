@@ -74,6 +74,9 @@ pub fn start(with_systemd: bool) -> Result<()> {
     fs::create_dir_all("/lib/modules")?;
     mount_disk("modules", "/lib/modules")?;
     symlink("/proc/self/fd", "/dev/fd")?;
+    for (number, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
+        symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
+    }
     // Under systemd, the product comes from its packages.
     for program in ["workload"].into_iter().chain((!with_systemd).then_some("condor-watchdog")) {
         symlink(format!("/mnt/{program}"), format!("/usr/local/bin/{program}"))?;

@@ -80,13 +80,9 @@ fn rows(owners: BTreeMap<Text, OwnerTotals>) -> Vec<OwnerRow> {
 fn of_the_node(since: SystemTime) -> Result<Report> {
     process::require_root("reading the node's totals")?;
     let date = ledger::date_of(since);
-    let owners = rows(Ledger::default().since(&date)?);
-    Ok(Report {
-        since: format!("{date}T00:00:00Z"),
-        owners,
-        programs: Vec::new(),
-        gaps: Vec::new(),
-    })
+    let (owners, gaps) = Ledger::default().since(&date)?;
+    let owners = rows(owners);
+    Ok(Report { since: format!("{date}T00:00:00Z"), owners, programs: Vec::new(), gaps })
 }
 
 async fn of_the_pool(collector: Option<&str>, since: SystemTime) -> Result<Report> {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::life::RELEASE_DELAY;
-use crate::model::{Payload, Resource};
+use crate::model::{CgroupId, Payload, Resource};
 
 #[derive(Default)]
 pub struct Pilot {
@@ -11,6 +11,8 @@ pub struct Pilot {
     pub payloads: Vec<Payload>,
     pub listing: Listing,
     pub ended: Vec<EndedPayload>,
+    /// In observe mode, the one that would have been ended.
+    pub reported: Option<CgroupId>,
     /// A payload has outlived its kill, so the next verdict takes the whole pilot.
     pub is_indivisible: bool,
 }
@@ -25,52 +27,53 @@ pub enum Listing {
 
 pub struct EndedPayload {
     pub payload: Payload,
+    /// `None` while the kill is under way.
+    pub died: Option<Instant>,
+    pub debts: Vec<Debt>,
+    pub deadline: Instant,
+    pub was_deadline_moved: bool,
+}
+
+/// What the pilot has to give back of one resource. The amounts are as of the verdict.
+pub struct Debt {
     pub resource: Resource,
-    /// These three are as of its verdict.
     pub held: u64,
     pub asked: u64,
     pub held_by_the_pilot: u64,
-    pub deadline: Instant,
-    pub stage: Stage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Dying,
-    /// The pilot has yet to give back what it held.
-    DiedAt(Instant),
-    GivenBackAt(Instant),
+    pub given_back: Option<Instant>,
 }
 
 impl Pilot {
     pub fn is_losing_a_payload(&self) -> bool {
-        self.ended.iter().any(|ended| ended.stage == Stage::Dying)
+        self.ended.iter().any(|ended| ended.died.is_none())
     }
 
-    fn owed(&self, resource: Resource) -> impl Iterator<Item = &EndedPayload> {
-        let is_owed = |ended: &&EndedPayload| !matches!(ended.stage, Stage::GivenBackAt(_));
-        self.ended.iter().filter(move |ended| ended.resource == resource).filter(is_owed)
+    fn debts(&self, resource: Resource) -> impl Iterator<Item = &Debt> {
+        let all = self.ended.iter().flat_map(|ended| &ended.debts);
+        all.filter(move |debt| debt.resource == resource)
     }
 
     pub fn cleans_up(&self, resource: Resource) -> bool {
-        resource != Resource::Memory && self.owed(resource).next().is_some()
+        resource != Resource::Memory && self.debts(resource).any(|debt| debt.given_back.is_none())
     }
 
     /// The part of the pilot's use that it has been judged for already.
     pub fn excused(&self, resource: Resource) -> u64 {
-        let asked =
-            |ended: &EndedPayload| if ended.stage == Stage::Dying { ended.asked } else { 0 };
-        self.owed(resource).map(|ended| ended.held + asked(ended)).sum()
+        let open = self.debts(resource).filter(|debt| debt.given_back.is_none());
+        open.map(|debt| debt.held + debt.asked).sum()
     }
 
     /// What the node can count on getting back.
     pub fn arriving(&self, resource: Resource) -> u64 {
-        self.ended.iter().filter(|ended| ended.resource == resource).map(|ended| ended.held).sum()
+        self.debts(resource).map(|debt| debt.held).sum()
     }
 
     pub fn forget_what_has_arrived(&mut self, now: Instant) {
-        self.ended.retain(
-            |ended| !matches!(ended.stage, Stage::GivenBackAt(then) if now - then > RELEASE_DELAY),
-        );
+        for ended in &mut self.ended {
+            ended
+                .debts
+                .retain(|debt| debt.given_back.is_none_or(|then| now - then <= RELEASE_DELAY));
+        }
+        self.ended.retain(|ended| !ended.debts.is_empty());
     }
 }

@@ -11,12 +11,20 @@ use crate::guard::policy::Shortages;
 use crate::model::{Action, Cause, Order, Resource, Usage};
 
 /// `None` unless the job that this usage is of gets one.
-pub fn length(node: &Node, shortages: &Shortages, usage: &Usage, cause: Cause) -> Option<Duration> {
+pub fn length(
+    node: &Node,
+    shortages: &Shortages,
+    resource: Resource,
+    usage: &Usage,
+    cause: Cause,
+) -> Option<Duration> {
     let Period(length) = node.config.grace.0?;
     let (job, terms) = (node.roster.jobs.get(&usage.job)?, usage.terms?);
     let is_within_the_margin =
         terms.limit.is_none_or(|limit| usage.proven() <= limit + terms.grace_margin());
+    // No request buys more inodes, so nothing would keep the job from coming back for ever.
     let is_granted = matches!(cause, Cause::JobLimit | Cause::TimeOver)
+        && !matches!(resource, Resource::Inodes(_))
         && job.claim.as_ref()?.deserves_grace
         && is_within_the_margin
         && !lacks_room(node.thrashing.is_thrashing(), shortages, job);

@@ -11,7 +11,7 @@ const FEW_FILES: u64 = 16;
 
 /// For a job that has just had its verdict.
 pub fn note(node: &mut Node, key: JobKey, in_memory: Option<Leftovers>, effects: &mut Vec<Effect>) {
-    let Some(job) = node.roster.jobs.get_mut(&key).filter(|job| job.life.is_leaving()) else {
+    let Some(job) = node.roster.jobs.get_mut(&key).filter(|job| job.life.order().is_some()) else {
         return;
     };
     job.memory_that_stays = in_memory.as_ref().map_or(0, |leftovers| leftovers.bytes);

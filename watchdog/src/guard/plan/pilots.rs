@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::guard::effect::Effect;
 use crate::guard::events;
-use crate::guard::jobs::Job;
-use crate::guard::jobs::pilot::{EndedPayload, Listing, Stage};
+use crate::guard::jobs::pilot::{Debt, EndedPayload, Listing};
+use crate::guard::jobs::{Job, Life};
 use crate::guard::node::Node;
 use crate::guard::policy::payloads::{self, Part};
 use crate::model::{CgroupId, Culprit, JobKey, Outcome, Payload, Resource, Usage};
@@ -30,55 +30,66 @@ pub fn follow(node: &mut Node, now: Instant, effects: &mut Vec<Effect>) {
             pilot.listing = Listing::Running;
             effects.push(Effect::ListPayloads { job: key, cgroups: job.cgroups.list() });
         }
-        follow_the_ended(job, now, effects);
+        follow_the_ended(job, node.config.pilots.deadline.0, now, effects);
     }
 }
 
 pub fn take_listing(node: &mut Node, job: JobKey, payloads: Vec<Payload>, now: Instant) {
-    if let Some(pilot) = node.roster.jobs.get_mut(&job).and_then(|job| job.pilot.as_mut()) {
-        (pilot.payloads, pilot.listing) = (payloads, Listing::EndedAt(now));
+    let Some(job) = node.roster.jobs.get_mut(&job) else { return };
+    let Some(pilot) = &mut job.pilot else { return };
+    let has_gone =
+        |reported: &mut CgroupId| payloads.iter().all(|payload| payload.cgroup.id != *reported);
+    if pilot.reported.take_if(has_gone).is_some() && job.life.is_reported() {
+        job.life = Life::Running;
     }
+    (pilot.payloads, pilot.listing) = (payloads, Listing::EndedAt(now));
 }
 
-fn follow_the_ended(job: &mut Job, now: Instant, effects: &mut Vec<Effect>) {
+fn follow_the_ended(
+    job: &mut Job,
+    time_to_clean_up: Duration,
+    now: Instant,
+    effects: &mut Vec<Effect>,
+) {
     let Some(mut pilot) = job.pilot.take() else { return };
     pilot.forget_what_has_arrived(now);
-    pilot.ended.retain_mut(|ended| match ended.stage {
-        Stage::DiedAt(then) if is_given_back(job, ended, then) => {
-            ended.stage = Stage::GivenBackAt(now);
-            true
+    for EndedPayload { payload, died, debts, deadline, was_deadline_moved } in &mut pilot.ended {
+        let Some(died) = *died else { continue };
+        for debt in debts.iter_mut().filter(|debt| is_given_back(job, payload, debt, died)) {
+            debt.given_back.get_or_insert(now);
         }
-        Stage::DiedAt(_) if now >= ended.deadline => {
-            let held = ended.resource.show(ended.held);
-            let message = format!(
-                "the pilot has not given back the {held} of payload {} in time, and is judged for it",
-                ended.payload.name
-            );
-            effects.push(events::job_notice(job, message).into());
-            false
+        // A pilot that waits for room cannot make any.
+        if now >= *deadline && job.paused.is_some() && !*was_deadline_moved {
+            (*deadline, *was_deadline_moved) = (now + time_to_clean_up, true);
         }
-        Stage::Dying if now >= ended.deadline => {
+    }
+    for overdue in pilot.ended.extract_if(.., |ended| now >= ended.deadline) {
+        if overdue.died.is_none() {
             pilot.is_indivisible = true;
             let ending = Outcome::Lost.with("it has not died by the deadline");
-            effects.push(events::payload_outcome(job, &ended.payload, ending).into());
-            false
+            effects.push(events::payload_outcome(job, &overdue.payload, ending).into());
+        } else if overdue.debts.iter().any(|debt| debt.given_back.is_none()) {
+            let name = overdue.payload.name;
+            let message = format!(
+                "the pilot has not given back all that payload {name} held, and is now judged for it"
+            );
+            effects.push(events::job_notice(job, message).into());
         }
-        _ => true,
-    });
+    }
     job.pilot = Some(pilot);
 }
 
-fn is_given_back(job: &Job, ended: &EndedPayload, died: Instant) -> bool {
-    let EndedPayload { payload, resource, held, held_by_the_pilot, .. } = ended;
-    if job.measured_at(*resource) < Some(died) {
+fn is_given_back(job: &Job, payload: &Payload, debt: &Debt, died: Instant) -> bool {
+    let &Debt { resource, held, held_by_the_pilot, .. } = debt;
+    if job.measured_at(resource) < Some(died) {
         return false;
     }
     match resource {
         // Its cgroup may be gone, while its files in a tmpfs stay.
         Resource::Memory => {
-            job.amount(*resource) <= Some(held_by_the_pilot.saturating_sub(held / 2))
+            job.amount(resource) <= Some(held_by_the_pilot.saturating_sub(held / 2))
         }
-        _ => job.amount_of(payload, *resource) <= Some(held / 8),
+        _ => job.amount_of(payload, resource) <= Some(held / 8),
     }
 }
 
@@ -114,18 +125,30 @@ pub fn blame(node: &Node, resource: Resource, usage: &Usage, now: Instant) -> Op
 
     let (payload, Part { used, own_limit }) = (alive[index], parts[index]);
     let name = payload.name.clone();
+    // It may have run away with more than one resource.
+    let debt = |on: Resource| Debt {
+        resource: on,
+        held: job.amount_of(payload, on).unwrap_or_default(),
+        asked: if on == resource { asked_by(payload) } else { 0 },
+        held_by_the_pilot: job.amount(on).unwrap_or_default(),
+        given_back: None,
+    };
     Some(Blame {
         culprit: Culprit { name, used, line, has_own_limit: own_limit.is_some() },
         ended: EndedPayload {
             payload: payload.clone(),
-            resource,
-            held: held_by(payload),
-            asked: asked_by(payload),
-            held_by_the_pilot: usage.amount,
+            died: None,
+            debts: job.resources().into_iter().flatten().map(debt).collect(),
             deadline: now + node.config.pilots.deadline.0,
-            stage: Stage::Dying,
+            was_deadline_moved: false,
         },
     })
+}
+
+/// In observe mode. The pilot is judged again once that payload has gone.
+pub fn report(job: &mut Job, blame: &Blame) {
+    job.life = Life::Reported;
+    job.pilot.get_or_insert_default().reported = Some(blame.ended.payload.cgroup.id);
 }
 
 pub fn end_payload(key: JobKey, job: &mut Job, blame: Blame, effects: &mut Vec<Effect>) {
@@ -147,7 +170,9 @@ pub fn take_kill(
     let payload = pilot.ended[index].payload.clone();
     let ending = match result {
         Ok(()) => {
-            pilot.ended[index].stage = Stage::DiedAt(now);
+            pilot.ended[index].died = Some(now);
+            // Its held calls have died with it.
+            pilot.ended[index].debts.iter_mut().for_each(|debt| debt.asked = 0);
             pilot.payloads.retain(|payload| payload.cgroup.id != cgroup);
             Outcome::PayloadEnded.with("it was ended by an OOM kill, and the pilot runs on")
         }

@@ -80,7 +80,8 @@ pub fn pass(
         Cause::Overcommitted => None,
         _ => pilots::blame(node, supply.resource, usage, now),
     };
-    let grace = grace::length(node, shortages, usage, verdict.cause).filter(|_| blame.is_none());
+    let grace = grace::length(node, shortages, supply.resource, usage, verdict.cause)
+        .filter(|_| blame.is_none());
     let culprit = blame.as_ref().map(|blame| blame.culprit.clone());
     let reason = Reason { culprit, ..reason(node, job, supply, verdict, &processes, now)? };
     let order = order(job.claim.as_ref()?, verdict, &reason);
@@ -101,6 +102,7 @@ pub fn pass(
     let job = node.roster.jobs.get_mut(&key)?;
     job.account.verdicts += u64::from(is_enforced);
     match (blame, grace) {
+        (Some(blame), _) if !is_enforced => pilots::report(job, &blame),
         _ if !is_enforced => job.life = Life::Reported,
         (Some(blame), _) => pilots::end_payload(key, job, blame, effects),
         (_, Some(length)) => grace::begin(job, order, supply.resource, usage, now + length),

@@ -98,6 +98,11 @@ impl Policy {
         judge(&self.rules, supply, time, shortage, &mut decision);
         self.pace.apply(&mut decision, supply, time, &self.rules);
         condemned.extend(decision.verdicts.iter().map(|verdict| verdict.job));
+        // One that runs on after its verdict starts afresh.
+        for verdict in &decision.verdicts {
+            self.pauses.forget(supply.resource, verdict.job);
+            shortage.rations.forget(verdict.job);
+        }
         let is_crowded = self.crowding.lasts(supply, &decision.verdicts, time);
 
         let supply = &*without(supply, condemned);

@@ -39,7 +39,7 @@ impl Pauses {
         // A pilot that waited at the floor could not delete what it has to.
         let cleaning = supply.users.iter().filter(|user| user.reprieve == Some(Reprieve::CleansUp));
         for user in cleaning.filter(|_| decision.is_short) {
-            if freed.insert(user.job) {
+            if freed.insert(user.job) || !rations.is_freed(user) {
                 rations.free(supply, user);
             }
         }
@@ -89,6 +89,10 @@ impl Pauses {
             .collect();
         decision.freed = if is_reached { freed.clone() } else { BTreeSet::new() };
         decision.unlimited = unlimited.clone();
+    }
+
+    pub fn forget(&mut self, resource: Resource, job: JobKey) {
+        self.0.entry(resource).or_default().freed.remove(&job);
     }
 
     /// A shortage can outlast any number of jobs.

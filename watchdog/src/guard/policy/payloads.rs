@@ -14,11 +14,12 @@ pub fn to_blame(parts: &[Part], total: u64, terms: &Terms) -> Option<(usize, u64
     // An allowance has a tenth on top of what was granted.
     let granted = (terms.allowance - terms.allowance / 11).min(terms.nearest_line());
     let share = granted.saturating_sub(pilots_own).checked_div(parts.len() as u64)?;
-    let line_of = |part: &Part| part.own_limit.unwrap_or(share);
+    // A limit above all that the pilot has says nothing of what the payload was meant to take.
+    let line_of = |part: &Part| part.own_limit.filter(|&limit| limit < granted).unwrap_or(share);
     let excess = |part: &Part| part.used.saturating_sub(line_of(part));
     let (index, worst) = parts.iter().enumerate().max_by_key(|(_, part)| excess(part))?;
-    // If the pilot itself has taken more, ending a payload cures nothing.
-    (excess(worst) > 0 && worst.used >= pilots_own).then(|| (index, line_of(worst)))
+    let is_the_pilots_fault = pilots_own >= granted && pilots_own > worst.used;
+    (excess(worst) > 0 && !is_the_pilots_fault).then(|| (index, line_of(worst)))
 }
 
 #[cfg(test)]
@@ -48,6 +49,12 @@ mod tests {
     }
 
     #[test]
+    fn neither_a_loose_limit_nor_much_input_shields_a_payload() {
+        assert_eq!(blame(0, &[(1500, Some(2000)), (510, None)]), Some((0, 500)));
+        assert_eq!(blame(800, &[(600, None), (0, None)]), Some((0, 100)));
+    }
+
+    #[test]
     fn no_payload_pays_for_the_pilots_own_growth() {
         assert_eq!(blame(1200, &[(600, None), (20, None)]), None);
         assert_eq!(blame(1200, &[]), None);
@@ -59,7 +66,7 @@ mod tests {
         fn a_culprit_is_past_its_line(own in 0..500_u64, parts in prop::collection::vec((0..2000_u64, prop::option::of(0..2000_u64)), 0..6)) {
             if let Some((index, line)) = blame(own, &parts) {
                 let (used, limit) = parts[index];
-                prop_assert!(used > line && limit.is_none_or(|limit| limit == line));
+                prop_assert!(used > line && limit.is_none_or(|limit| limit == line || limit >= 1000));
             }
         }
     }

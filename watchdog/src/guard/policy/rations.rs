@@ -44,7 +44,11 @@ impl Rations {
         self.0.insert(user.job, Ration { start: Start::of(supply, user), is_freed: true });
     }
 
-    fn is_freed(&self, user: &Usage) -> bool {
+    pub fn forget(&mut self, job: JobKey) {
+        self.0.remove(&job);
+    }
+
+    pub fn is_freed(&self, user: &Usage) -> bool {
         self.0.get(&user.job).is_some_and(|ration| ration.is_freed)
     }
 

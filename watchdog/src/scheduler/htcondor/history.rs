@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ads, tool, tool_within};
+use super::{tool, tool_within};
 use crate::model::{Bytes, OwnerTotals, Text};
 
-/// The tool works each out, as a request may be an expression. They are in the order of `add`.
+/// The tool works each out. They are in the order of `add`. A default request is an expression that
+/// follows the job's use, so the size of its slot comes first.
 const COLUMNS: [&str; 11] = [
     "User",
     "Cmd",
-    "RequestMemory * 1048576.0",
+    "(MemoryProvisioned ?: RequestMemory) * 1048576.0",
     "WatchdogMemoryUsage * 1048576.0",
-    "RequestDisk * 1024.0",
+    "(DiskProvisioned ?: RequestDisk) * 1024.0",
     "WatchdogDiskUsage * 1024.0",
     "WatchdogPauseCountUsage",
     "WatchdogPauseSecondsUsage",
     "WatchdogVerdictCountUsage",
-    r#"int(regexp("^condor-watchdog:", HoldReason ?: LastHoldReason ?: ""))"#,
+    r#"int(regexp("(^|: )condor-watchdog: ", HoldReason ?: LastHoldReason ?: ""))"#,
     "(RemoteWallClockTime - (CommittedTime ?: 0)) * RequestCpus",
 ];
 pub const MOST_JOBS_OF_A_SCHEDD: usize = 500_000;
@@ -50,12 +51,12 @@ pub struct Run {
 /// `since` is in seconds since 1970.
 pub async fn read(collector: Option<&str>, since: u64) -> Result<History> {
     let pool: Vec<_> = collector.into_iter().flat_map(|collector| ["-pool", collector]).collect();
-    let names = tool("condor_status", &[&pool[..], &["-schedd", "-af", "Name"]].concat()).await;
-    let names = names.context("the collector does not answer")?;
-    ensure!(!names.trim().is_empty(), "the collector knows no schedd");
+    let query = [&pool[..], &["-schedd", "-af", "MyAddress", "Name"]].concat();
+    let schedds = tool("condor_status", &query).await.context("the collector does not answer")?;
+    ensure!(!schedds.trim().is_empty(), "the collector knows no schedd");
     let mut history = History::default();
-    for name in names.lines() {
-        if let Err(error) = history.add_schedd(&pool, name, since).await {
+    for (address, name) in schedds.lines().filter_map(|line| line.split_once(' ')) {
+        if let Err(error) = history.add_schedd(address, since).await {
             history.gaps.push(format!("{}: {error:#}", Text::new(name)));
         }
     }
@@ -63,13 +64,24 @@ pub async fn read(collector: Option<&str>, since: u64) -> Result<History> {
 }
 
 impl History {
-    async fn add_schedd(&mut self, pool: &[&str], name: &str, since: u64) -> Result<()> {
-        ensure!(ads::is_a_daemons_name(name), "that is no schedd's name");
-        let (is_older, most) =
-            (format!("EnteredCurrentStatus < {since}"), MOST_JOBS_OF_A_SCHEDD.to_string());
-        let query = ["-name", name, "-since", &is_older, "-limit", &most, "-af:tV"];
+    async fn add_schedd(&mut self, address: &str, since: u64) -> Result<()> {
+        let (is_recent, most) =
+            (format!("EnteredCurrentStatus >= {since}"), MOST_JOBS_OF_A_SCHEDD.to_string());
+        // A history is in the order in which jobs left the queue, where some stay long after their end.
+        let is_the_last = format!(r#"!({is_recent}) && unparse(LeaveJobInQueue) == "false""#);
+        let query = [
+            "-name",
+            address,
+            "-constraint",
+            &is_recent,
+            "-since",
+            &is_the_last,
+            "-scanlimit",
+            &most,
+            "-af:tV",
+        ];
         let jobs =
-            tool_within(DEADLINE, "condor_history", &[pool, &query, &COLUMNS].concat()).await?;
+            tool_within(DEADLINE, "condor_history", &[&query[..], &COLUMNS].concat()).await?;
         jobs.lines().for_each(|line| self.add(line));
         ensure!(
             jobs.lines().count() < MOST_JOBS_OF_A_SCHEDD,
@@ -90,7 +102,8 @@ impl History {
         else {
             return;
         };
-        let [owner, executable] = [owner, executable].map(|cell| Text::new(cell.trim_matches('"')));
+        let [owner, executable] =
+            [owner, executable].map(|cell| Text::end_of(cell.trim_matches('"')));
         let run = |requested: Option<f64>, peak: Option<f64>| {
             Some(Run { requested: Bytes(requested? as u64), peak: Bytes(peak? as u64) })
         };

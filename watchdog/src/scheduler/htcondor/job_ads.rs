@@ -138,7 +138,9 @@ impl UpdateAd {
 
 /// From HTCondor 25.4, the scratch directory stays the condor user's, and has the job's below it.
 fn place_in(scratch: &Path) -> PathBuf {
-    let owner = |path: &Path| fs::symlink_metadata(path).map(|found| found.uid()).ok();
+    // An older job owns that directory, and may have put links or files with these names there.
+    let owner =
+        |path: &Path| Some(fs::symlink_metadata(path).ok().filter(fs::Metadata::is_dir)?.uid());
     let (own_files, jobs_files) = (scratch.join("htcondor"), scratch.join("scratch"));
     let is_nested = owner(&own_files).is_some()
         && owner(&jobs_files).is_some_and(|user| Some(user) != owner(scratch));
@@ -164,7 +166,7 @@ fn lines(account: &Account) -> String {
 
 /// The job can put anything in the file's place, so this thread takes the job's own rights for it.
 fn as_the_directorys_owner<T>(file: &Path, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let directory = fs::symlink_metadata(file.with_file_name("."))?;
+    let directory = fs::symlink_metadata(file.parent().unwrap_or(file))?;
     if directory.uid() == 0 {
         return Err(io::Error::other("its directory is root's"));
     }
@@ -213,6 +215,15 @@ mod tests {
             "Cpus = 1\nWatchdogPauseCountUsage = 2\nWatchdogPauseSecondsUsage = 0.000\n\
              WatchdogVerdictCountUsage = 0\nWatchdogMemoryUsage = 8\n"
         );
+    }
+
+    #[test]
+    fn a_link_in_the_scratch_directory_does_not_move_the_file() {
+        let scratch = tempfile::tempdir().unwrap();
+        for name in ["htcondor", "scratch"] {
+            std::os::unix::fs::symlink("/proc", scratch.path().join(name)).unwrap();
+        }
+        assert_eq!(place_in(scratch.path()), scratch.path().join(".update.ad"));
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
 
-mod ads;
 mod audit;
 mod census;
 pub mod collector;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{ads, tool};
+use super::tool;
 use crate::model::{Ending, Order, Outcome, Text};
 
 const ATTRIBUTES: &str = "GlobalJobId,JobStatus,NumShadowStarts,HoldReason,LastHoldReason";
@@ -43,24 +43,42 @@ pub async fn ask(order: Order, was_withdrawn: bool) -> Ending {
 
 async fn job_ad(order: &Order) -> Result<Value> {
     let (global_id, _) = order.run.rsplit_once('/').context("it has no global id")?;
-    let (schedd, job) = address(global_id).context("its global id names no access point")?;
-    let query = ["-name", schedd, job, "-json", "-attributes", ATTRIBUTES];
+    let (schedd, job) = parts_of(global_id).context("its global id names no access point")?;
     let own = |printed: String| {
-        anyhow::Ok(ads::parse(&printed)?.into_iter().find(|ad| ad["GlobalJobId"] == global_id))
+        anyhow::Ok(parse(&printed)?.into_iter().find(|ad| ad["GlobalJobId"] == global_id))
     };
-    if let Some(ad) = own(tool("condor_q", &query).await?)? {
+    // With `-name`, the tools would look the schedd up in DNS first, where it need not be.
+    let is_named = format!("Name == \"{schedd}\"");
+    let query = [job, "-json", "-attributes", ATTRIBUTES];
+    let queue =
+        tool("condor_q", &[&["-schedd-constraint", &is_named], &query[..]].concat()).await?;
+    if let Some(ad) = own(queue)? {
         return Ok(ad);
     }
-    let history = tool("condor_history", &[&query[..], &["-limit", "1"]].concat()).await?;
+    let found =
+        tool("condor_status", &["-schedd", "-constraint", &is_named, "-af", "MyAddress"]).await?;
+    let address = found.lines().next().context("the collector does not know its schedd")?;
+    let history =
+        tool("condor_history", &[&["-name", address, "-limit", "1"], &query[..]].concat()).await?;
     own(history)?.context("it is in neither the queue nor the history")
 }
 
+/// With no ad to show, a tool may print nothing at all.
+fn parse(printed: &str) -> Result<Vec<Value>> {
+    if printed.trim().is_empty() {
+        return Ok(Vec::new());
+    }
+    serde_json::from_str(printed).context("the job ads make no sense")
+}
+
 /// The schedd's name and the job's id.
-fn address(global_id: &str) -> Option<(&str, &str)> {
+fn parts_of(global_id: &str) -> Option<(&str, &str)> {
     let mut parts = global_id.split('#');
     let (schedd, job) = (parts.next()?, parts.next()?);
+    let is_a_name =
+        schedd.chars().all(|part| part.is_ascii_alphanumeric() || "@._-".contains(part));
     let is_an_id = job.split('.').all(|number| number.parse::<u32>().is_ok());
-    (ads::is_a_daemons_name(schedd) && is_an_id).then_some((schedd, job))
+    (is_a_name && is_an_id).then_some((schedd, job))
 }
 
 /// `None` while the access point has yet to hear of the run's end.
@@ -70,7 +88,10 @@ fn ending(ad: &Value, order: &Order) -> Option<Ending> {
     let has_started_again = starts.is_some_and(|(now, then)| now > then.into());
     let reason: String = order.reason.chars().map(Text::harmless).collect();
     let evicted = if order.is_soft { "it was evicted within its grace" } else { "it was evicted" };
-    Some(if ad["HoldReason"] == reason || ad["LastHoldReason"] == reason {
+    // The shadow puts the slot's name in front.
+    let is_ours =
+        |name: &str| ad[name].as_str().is_some_and(|held_for| held_for.ends_with(&reason));
+    Some(if is_ours("HoldReason") || is_ours("LastHoldReason") {
         Outcome::Held.with("it was held")
     } else if has_started_again {
         Outcome::Evicted.with(format!("{evicted}, and has been started again"))
@@ -79,6 +100,7 @@ fn ending(ad: &Value, order: &Order) -> Option<Ending> {
             IDLE => Outcome::Evicted.with(evicted),
             REMOVED => Outcome::EndedByItself.with("it was removed from the queue"),
             COMPLETED => Outcome::EndedByItself.with("it ended by itself"),
+            HELD if order.is_soft => Outcome::Held.with(format!("{evicted}, and then held")),
             HELD => {
                 let reason = Text::new(ad["HoldReason"].as_str().unwrap_or_default());
                 Outcome::Held.with(format!("it was held, with another reason: {reason}"))
@@ -112,7 +134,7 @@ mod tests {
     #[test]
     fn a_hold_is_known_by_its_reason_even_after_a_release() {
         assert_eq!(outcome(json!({"JobStatus": 5, "HoldReason": "ours"})), Some(Outcome::Held));
-        let released = json!({"JobStatus": 2, "NumShadowStarts": 3, "LastHoldReason": "ours"});
+        let released = json!({"JobStatus": 2, "NumShadowStarts": 3, "LastHoldReason": "Error from slot1@node: ours"});
         assert_eq!(outcome(released), Some(Outcome::Held));
     }
 
@@ -132,8 +154,11 @@ mod tests {
     }
 
     #[test]
-    fn an_id_leads_to_no_address_or_option() {
-        assert_eq!(address("s@ap.site.org#7.0#1"), Some(("s@ap.site.org", "7.0")));
-        assert_eq!(["<10.0.0.1:22>#7.0#1", "-pool#7.0#1", "ap#-all#1"].map(address), [None; 3]);
+    fn an_id_gives_no_address_expression_or_option() {
+        assert_eq!(parts_of("s@ap.site.org#7.0#1"), Some(("s@ap.site.org", "7.0")));
+        assert_eq!(
+            ["<10.0.0.1:22>#7.0#1", "a\" || true#7.0#1", "ap#-all#1"].map(parts_of),
+            [None; 3]
+        );
     }
 }

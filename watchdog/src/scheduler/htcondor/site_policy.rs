@@ -14,6 +14,9 @@ WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && (($(WATCHDOG_ENFORCES) && ( \\
     TARGET.RequestDisk > MY.WatchdogDiskHeadroom - MY.WatchdogDiskReserve)) =!= true)
 ";
 
+const CAN_SAVE_ITS_WORK: &str =
+    r#"(TARGET.WhenToTransferOutput == "ON_EXIT_OR_EVICT" || TARGET.WantFTOnCheckpoint) =?= true"#;
+
 fn mib(size: Bytes) -> u64 {
     size.0.div_ceil(Bytes::mib(1).0)
 }
@@ -55,11 +58,15 @@ pub fn lenient(limit: Limit, config: &Config) -> String {
     let ours = overrides.rfold(in_mib(limit), |otherwise, (whom, limit)| {
         format!("ifThenElse({}, {}, {otherwise})", covers(whom), in_mib(limit))
     });
+    let with_grace = match config.grace.0 {
+        Some(_) => format!(" * ifThenElse({CAN_SAVE_ITS_WORK}, 1.25, 1)"),
+        None => String::new(),
+    };
     format!(
         "
-# The watchdog's limit for a job, in MiB. HTCondor's own lies just above it, and below what the
-# node has, for when the watchdog is down.
-WATCHDOG_JOB_LIMIT = ({ours})
+# The watchdog's limit for a job, in MiB, with the margin of its grace. HTCondor's own lies just
+# above it, and below what the node has, for when the watchdog is down.
+WATCHDOG_JOB_LIMIT = (({ours}){with_grace})
 CGROUP_MEMORY_LIMIT_POLICY = custom
 CGROUP_HARD_MEMORY_LIMIT_EXPR = int(max({{MY.Memory, min({{$(WATCHDOG_JOB_LIMIT) * 1.05 + 32, {}}})}}))
 DISABLE_SWAP_FOR_JOB = {}

@@ -24,7 +24,12 @@ pub fn history(machine: &mut Machine) -> Result<()> {
     Memory.is_held(&mut stage, &runaway, &[])?;
     let outcome = outcome_of(&mut stage, &runaway, 1)?;
     let global_id = sh(&format!("condor_q {} -af GlobalJobId", runaway.id))?;
-    ensure!(outcome["outcome"] == "held" && outcome["global_job_id"] == *global_id, "{outcome}");
+    ensure!(
+        outcome["outcome"] == "held"
+            && outcome["message"] == "it was held"
+            && outcome["global_job_id"] == *global_id,
+        "{outcome}"
+    );
     as_owner(&format!("condor_rm {}", runaway.id))?;
 
     let has = |resource: &str, mib| {

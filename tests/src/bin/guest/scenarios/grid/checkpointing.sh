@@ -8,5 +8,5 @@ if [ -e checkpoint ] && [ ! -e /data/ignore-the-checkpoint ]; then
     exit 0
 fi
 trap 'echo "step 7" > checkpoint; kill -KILL $!; exit "$code"' TERM
-workload "$@" &
+/usr/local/bin/workload "$@" &
 wait

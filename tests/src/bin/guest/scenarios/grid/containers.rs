@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
+use watchdog_tests::MIB;
 
 use crate::boot::disk;
 use crate::machine::{DROP_IN, Machine, sh};
@@ -34,7 +35,7 @@ const IMAGE: &str = "/var/tmp/image";
 fn make_the_images_tree() -> Result<()> {
     sh(&format!(
         "mkdir -p {IMAGE}; cd {IMAGE}; mkdir -p usr/local/bin run/progress bin; install -d -m 1777 layer tmp
-         cp /mnt/workload usr/local/bin; cp /bin/dash bin/sh
+         cp /mnt/workload usr/local/bin; cp /bin/dash bin/sh; cp /bin/yes bin
          cp --parents $(ldd /bin/dash | grep -o '/[^ ]*') ."
     ))
     .map(drop)
@@ -73,12 +74,14 @@ impl Drop for Docker {
     }
 }
 
+/// The startd tries it out with an image that Debian's package leaves out.
 pub fn install_apptainer() -> Result<()> {
     make_the_images_tree()?;
     sh(&format!(
         "modprobe fuse; modprobe overlay; chmod 666 /dev/fuse; mkdir -p /opt/apptainer
          mount -o ro {:?} /opt/apptainer; touch /etc/resolv.conf
-         PATH=/opt/apptainer/bin:$PATH apptainer build --force /var/tmp/workload.sif {IMAGE}",
+         PATH=/opt/apptainer/bin:$PATH; apptainer build /var/tmp/workload.sif {IMAGE}
+         cd /usr/libexec/condor; apptainer build --force exit_37.sif singularity_test_sandbox",
         disk("apptainer")?
     ))
     .map(drop)
@@ -111,7 +114,10 @@ pub fn docker(machine: &mut Machine) -> Result<()> {
     let mut in_its_layer = in_docker("layer", "exec /bin/sh -c");
     in_its_layer.arguments.push("cd /layer; exec /usr/local/bin/workload wait append".into());
     let layer = stage.submit(&in_its_layer)?;
-    for job in [&honest, &memory, &layer] {
+    let mut to_its_output = in_docker("output", "wait exec /bin/sh -c");
+    to_its_output.arguments.push("exec /bin/yes".into());
+    let output = stage.submit(&to_its_output.submit(&format!("{IN_DOCKER}\noutput = yes.out")))?;
+    for job in [&honest, &memory, &layer, &output] {
         is_ready_in_its_container(&mut stage, job)?;
     }
     sh("condor-watchdog status")?;
@@ -126,6 +132,11 @@ pub fn docker(machine: &mut Machine) -> Result<()> {
     stage.while_running(&layer, "is braked by the kernel alone", || layer.is_stopped())?;
     signal(Signal::SIGCONT)?;
     Disk.is_held(&mut stage, &layer, &["Largest file: output.log"])?;
+
+    // Docker's client writes that file, and is in no cgroup of the job's.
+    stage.until("there is room", |stage| Ok(stage.headroom()?.disk > 200 * MIB))?;
+    output.go();
+    Disk.is_held(&mut stage, &output, &["Largest file: _condor_stdout"])?;
     let alarms = events("alarm")?;
     ensure!(alarms.is_empty(), "there was an alarm: {}", alarms[0]);
     stage.finishes_untouched(&honest)
