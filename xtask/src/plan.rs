@@ -27,6 +27,7 @@ pub fn time_for(scenario: &str) -> Duration {
     Duration::from_mins(match scenario {
         "service_is_killed_1000_times" => 150,
         "escape_by_ways_that_no_brake_stops" | "service_holds_docker_jobs" => 12,
+        _ if scenario.starts_with("capability_") => 8,
         "site_overcommits_twice" | "grid_site_with_every_kind_of_job" => 20,
         _ => 4,
     })
@@ -69,6 +70,7 @@ pub fn all() -> Vec<Plan> {
         plan(systemd, "", "service_is_killed_1000"),
         plan(reference, "", "site_"),
         plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_"),
+        plan(reference, "", "capability_"),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
         plan(reference, "real_sort", "real_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),

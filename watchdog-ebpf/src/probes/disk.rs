@@ -64,17 +64,25 @@ fn examine_write(file: u64, position: u64, length: u64, appends: bool) -> bool {
 
 #[fentry(function = "do_page_mkwrite")]
 fn write_fault(ctx: FEntryContext) -> u32 {
-    on_write_fault(&ctx);
+    on_write_fault(&ctx, loaded(&LAYOUT.folio_order) != 0);
+    0
+}
+
+/// Attached only where `do_page_mkwrite` has been inlined. It is not shown the folio, and so counts
+/// too little if a job touches only part of a large one.
+#[fentry(function = "fault_dirty_shared_page")]
+fn dirtied_page(ctx: FEntryContext) -> u32 {
+    on_write_fault(&ctx, false);
     0
 }
 
 #[inline(always)]
-fn on_write_fault(ctx: &FEntryContext) -> Option<()> {
+fn on_write_fault(ctx: &FEntryContext, has_folio: bool) -> Option<()> {
     let file = field(field(ctx.arg(0), &LAYOUT.fault_area)?, &LAYOUT.area_file)?;
     let inode = field(file, &LAYOUT.file_inode)?;
     let partition = partition_of(inode)?;
     let mut bytes = loaded(&LAYOUT.page_size);
-    if loaded(&LAYOUT.folio_order) != 0 {
+    if has_folio {
         // The first fault on a folio allocates for all of it.
         let folio = ctx.arg(1);
         let flags: u64 = read(folio)?;

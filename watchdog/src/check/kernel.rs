@@ -9,7 +9,7 @@ use watchdog_ebpf::Counts;
 use super::Findings;
 use super::rig::Rig;
 use super::workload::{SIZE, Workload};
-use crate::model::{Bytes, Filesystem, Finding, Resource, TimedOut};
+use crate::model::{Bytes, Capability, Filesystem, Finding, Missing, Resource, TimedOut};
 use crate::process;
 use crate::state::RUN_DIRECTORY;
 
@@ -26,21 +26,27 @@ pub async fn try_out(
     process::raise_limits()?;
     process::make_run_directory()?;
     let mut rig = Rig::new(partitions, wants_gate)?;
-    findings.add(Finding::ok("The kernel has BTF and cgroup v2, and takes every probe.".into()));
-    findings.add(match &rig.attachment.gate_error {
-        None if !wants_gate => Finding::advice(
+    let missing = rig.attachment.missing.clone();
+    if missing.is_empty() {
+        findings
+            .add(Finding::ok("The kernel has BTF and cgroup v2, and takes every probe.".into()));
+    }
+    for Missing { capability, what, fix } in missing.iter().cloned() {
+        findings
+            .add(if capability.is_a_brake() { Finding::error } else { Finding::advice }(what, fix));
+    }
+    if !wants_gate {
+        findings.add(Finding::advice(
             "The gate is switched off, so one huge call can fill a partition or the memory.".into(),
             "Unless jobs' small reads and writes matter more, remove gate = false and restart."
                 .into(),
-        ),
-        None => Finding::ok("The gate is attached.".into()),
-        Some(error) => Finding::advice(
-            format!("There is no gate, so one huge call is stopped only at its end: {error}"),
-            "Boot a kernel with CONFIG_SECURITY, without lockdown=confidentiality. The gate needs \
-             no lsm=bpf."
-                .into(),
-        ),
-    });
+        ));
+    } else if rig.attachment.gate_is_live() {
+        findings.add(Finding::ok("The gate is attached.".into()));
+    }
+    if missing.iter().any(|missing| missing.capability.is_a_brake()) {
+        return Ok(());
+    }
     let gate = if rig.attachment.gate_is_live() { "gate, " } else { "" };
     let mut conclude = |place: &str, outcome: Result<()>, fix: &str| {
         findings.add(match outcome {
@@ -69,7 +75,12 @@ async fn memory(rig: &mut Rig) -> Result<()> {
 }
 
 async fn disk(rig: &mut Rig, directory: &Path, on: Resource) -> Result<()> {
-    ensure!(counted(rig, Workload::CreateFile, directory).await?.files > 0, "no file is counted");
+    if rig.has(Capability::NewFiles) {
+        ensure!(
+            counted(rig, Workload::CreateFile, directory).await?.files > 0,
+            "no file is counted"
+        );
+    }
     braked(rig, Workload::SmallWrites, directory, on).await?;
     for workload in [Workload::Fallocate, Workload::Write, Workload::Writev] {
         gated(rig, workload, directory, on).await?;
@@ -77,12 +88,13 @@ async fn disk(rig: &mut Rig, directory: &Path, on: Resource) -> Result<()> {
     // There, a mapped page is memory, and is never read from a disk.
     if statfs(directory)?.filesystem_type() != TMPFS_MAGIC {
         let written = counted(rig, Workload::WriteMapped, directory).await?.written;
-        ensure!(written >= WHOLE / 2, "writes through a mapping are not counted");
+        let is_counted = written >= WHOLE / 2 || !rig.has(Capability::MappedWrites);
+        ensure!(is_counted, "writes through a mapping are not counted");
         let faults = counted(rig, Workload::ReadMapped, directory).await?.major_faults;
-        ensure!(faults > 0, "major faults are not counted");
+        ensure!(faults > 0 || !rig.has(Capability::MajorFaults), "major faults are not counted");
     }
     // Where root may not use io_uring, no job may.
-    if io_uring::IoUring::new(1).is_ok() {
+    if rig.has(Capability::IoUring) && io_uring::IoUring::new(1).is_ok() {
         let trial = rig.start(Workload::UringWrite, directory).await?;
         let thread = trial.pid();
         rig.enforcer.calls().plant_mark(thread)?;
@@ -114,7 +126,13 @@ async fn braked(
 }
 
 async fn gated(rig: &mut Rig, workload: Workload, directory: &Path, on: Resource) -> Result<()> {
-    if !rig.attachment.gate_is_live() {
+    let needed = match workload {
+        Workload::Fallocate => Capability::Allocations,
+        Workload::Writev => Capability::GateForWritev,
+        Workload::Populate => Capability::GateForMappings,
+        _ => Capability::GateForFiles,
+    };
+    if !rig.attachment.gate_is_live() || !rig.has(needed) {
         return Ok(());
     }
     let trial = async {

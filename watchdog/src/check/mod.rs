@@ -76,6 +76,8 @@ async fn settled_status(is_worth_waiting: bool) -> Result<Status> {
 fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {
     let not_guarding = |it| Finding::failure(&anyhow::anyhow!("The daemon is not guarding: {it}"));
     let mut findings: Vec<_> = status.problems.iter().map(not_guarding).collect();
+    let is_relay_silent = status.problems.iter().any(|problem| problem.contains("relay"));
+    findings.extend(node::selinux_as_a_cause().filter(|_| is_relay_silent));
     let reload = "run `systemctl reload condor-watchdog`, or send the daemon SIGHUP";
     if status.mode == Mode::Observe {
         findings.push(Finding::advice(

@@ -136,3 +136,18 @@ fn swappiness() -> Result<Finding> {
         ),
     })
 }
+
+/// For a relay that is not heard. `None` unless SELinux enforces.
+pub fn selinux_as_a_cause() -> Option<Finding> {
+    let enforces = fs::read_to_string("/sys/fs/selinux/enforce").ok()?.trim() == "1";
+    enforces.then(|| {
+        Finding::advice(
+            "SELinux enforces here, and may keep the startd from running the relay, or the relay \
+             from the daemon's socket."
+                .into(),
+            "Look for a denial with `ausearch -m AVC,USER_AVC -ts recent -se condor_startd_t`. \
+             htcondor.md says what the relay needs."
+                .into(),
+        )
+    })
+}

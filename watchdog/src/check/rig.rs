@@ -19,7 +19,9 @@ use crate::enforce::Enforcer;
 use crate::guard;
 use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
-use crate::model::{Base, CGROUP_ROOT, Cgroup, Filesystem, Resource, Text, TimedOut};
+use crate::model::{
+    Base, CGROUP_ROOT, Capability, Cgroup, Filesystem, Resource, Text, TimedOut, lacks,
+};
 use crate::probes::{Attachment, Counters, Events, Kernel, Notes, Probes};
 
 const NAME: &str = "condor-watchdog-check";
@@ -126,6 +128,10 @@ impl Rig {
         })
     }
 
+    pub fn has(&self, capability: Capability) -> bool {
+        !lacks(&self.attachment.missing, capability)
+    }
+
     /// The job waits in its cgroup until it is let go.
     pub async fn start(&mut self, workload: Workload, directory: &Path) -> Result<Trial> {
         self.home.empty();
@@ -133,9 +139,13 @@ impl Rig {
         let path = self.home.cgroup.path.join("job");
         fs::create_dir(&path)?;
         let cgroup = Cgroup::at(&path)?;
-        ensure!(self.counters.job(cgroup.id).is_some(), "a new cgroup was not enrolled");
-        let event = tokio::time::timeout(PATIENCE, self.events.drain()).await;
-        event.map_err(|_| timed_out("no event came through the ring buffer"))??;
+        if self.has(Capability::JobCgroups) {
+            ensure!(self.counters.job(cgroup.id).is_some(), "a new cgroup was not enrolled");
+            let event = tokio::time::timeout(PATIENCE, self.events.drain()).await;
+            event.map_err(|_| timed_out("no event came through the ring buffer"))??;
+        } else {
+            self.counters.enrol(cgroup.id)?;
+        }
         self.counters.draw_job(cgroup.id, NO_LIMITS)?;
 
         let file = tempfile::tempfile_in(directory)?;
@@ -200,7 +210,11 @@ impl Rig {
         trial.check_exit()?;
         let counts = self.counters.job(trial.cgroup.id).context("the job's counts are gone")?;
         fs::remove_dir(&trial.cgroup.path)?;
-        ensure!(self.counters.job(trial.cgroup.id).is_none(), "a removed cgroup stayed enrolled");
+        let is_dismissed = self.counters.job(trial.cgroup.id).is_none();
+        ensure!(
+            is_dismissed || !self.has(Capability::JobCgroups),
+            "a removed cgroup stayed enrolled"
+        );
         Ok(counts)
     }
 }

@@ -37,6 +37,7 @@ fn describe(status: &Status) -> String {
     let mut headline = headline(status);
     headline.extend(status.config_error.iter().map(|it| format!("\nThe last reload failed: {it}")));
     headline.extend(status.journal_error.iter().map(|it| format!("\nEvents are not saved: {it}")));
+    headline.extend(status.missing.iter().map(|it| format!("\n{} {}", it.what, it.fix)));
     let limits = status.resources.iter().filter_map(|resource| resource.limited_by.as_ref());
     headline
         .extend(limits.map(|it| format!("\nThe jobs' memory is limited by memory.max of {it}.")));

@@ -95,6 +95,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         scheduler: scheduler.profile(),
         base: scheduler.base(),
         gate_is_live: attachment.gate_is_live(),
+        missing: attachment.missing.clone(),
         inherited: saved_verdicts.inherited(),
         accounts: accounts.unwrap_or_default(),
         predecessor_guards_for: has_predecessor.then(|| {

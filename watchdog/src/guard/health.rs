@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::node::Node;
 use super::plan::discovery::Discovery;
 use crate::config::Mode;
-use crate::model::{Health, MachineAd, RecentVerdicts, Resource, Room};
+use crate::model::{Health, MachineAd, RecentVerdicts, Resource, Room, Text};
 
 /// A job's start or end leaves a gap in the guard for a moment, which the pool need not hear of.
 const DEGRADED_AFTER: Duration = Duration::from_secs(30);
@@ -19,6 +19,8 @@ pub fn node_problems(node: &Node, discovery: &Discovery, now: Instant) -> Vec<St
     let obstacle = discovery.obstacle().filter(|_| node.config.mode == Mode::Enforce);
     problems.extend(discovery.problem().or(obstacle).map(String::from));
     problems.extend(discovery.gaps.iter().chain(&node.partitions.problems).cloned());
+    let brakes = node.missing.iter().filter(|missing| missing.capability.is_a_brake());
+    problems.extend(brakes.map(|missing| format!("{} {}", missing.what, missing.fix)));
     problems
 }
 
@@ -62,6 +64,11 @@ impl HealthWatch {
             memory: Some(room(Resource::Memory)),
             disk: disks.min_by_key(|disk| disk.headroom.saturating_sub(disk.reserve)),
             verdicts: RecentVerdicts::default(),
+            missing: node
+                .missing
+                .iter()
+                .map(|missing| Text::new(missing.capability.name()))
+                .collect(),
         }
     }
 }

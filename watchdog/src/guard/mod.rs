@@ -24,8 +24,8 @@ use anyhow::Result;
 
 use crate::config::Config;
 use crate::model::{
-    Base, InheritedOrder, JobKey, NodeMemory, Resource, SchedulerProfile, Snapshot, Statement,
-    Stopped,
+    Base, InheritedOrder, JobKey, Missing, NodeMemory, Resource, SchedulerProfile, Snapshot,
+    Statement, Stopped,
 };
 pub use effect::{Case, Effect, PendingOrder, Read};
 use events::RaisedAlarms;
@@ -55,6 +55,7 @@ pub struct Setup {
     /// The best guess, until the first survey.
     pub base: Base,
     pub gate_is_live: bool,
+    pub missing: Vec<Missing>,
     /// The verdicts that an earlier daemon had not seen carried out.
     pub inherited: Vec<InheritedOrder>,
     /// Those of the jobs that it knew.
@@ -111,9 +112,12 @@ impl Step {
 impl Guard {
     /// The probes should already watch `setup.base`, so that no new job is missed.
     pub fn new(setup: Setup, now: Instant) -> Result<Self> {
+        let policy = Policy::new(setup.config.rules());
+        let mut node = Node::new(setup.config, setup.memory, setup.gate_is_live, setup.clock, now)?;
+        node.missing = setup.missing;
         Ok(Self {
-            policy: Policy::new(setup.config.rules()),
-            node: Node::new(setup.config, setup.memory, setup.gate_is_live, setup.clock, now)?,
+            policy,
+            node,
             discovery: Discovery::new(setup.scheduler, setup.base),
             walks: Walks::default(),
             paused_cgroups: PausedCgroups::new(now),

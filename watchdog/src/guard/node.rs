@@ -10,14 +10,16 @@ use super::evidence::{Outside, Partition, Partitions, Reservations, ThrashingDet
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
-    ActivityReading, Confinement, Decision, JobKey, JobReadings, Level, MemoryScan, NodeMemory,
-    NodeReading, Reserve, Resource, Terms,
+    ActivityReading, Capability, Confinement, Decision, JobKey, JobReadings, Level, MemoryScan,
+    Missing, NodeMemory, NodeReading, Reserve, Resource, Terms, lacks,
 };
 
 pub struct Node {
     pub config: Config,
     pub disarmed_until: Option<Instant>,
     pub gate_is_live: bool,
+    /// What the probes cannot do on this kernel.
+    pub missing: Vec<Missing>,
     pub roster: Roster,
     pub partitions: Partitions,
     pub counts: NodeCounts,
@@ -52,6 +54,7 @@ impl Node {
             config,
             disarmed_until: None,
             gate_is_live,
+            missing: Vec::new(),
             roster: Roster::default(),
             partitions: Partitions::default(),
             counts: NodeCounts::default(),
@@ -71,6 +74,18 @@ impl Node {
 
     pub fn uptime(&self, now: Instant) -> Duration {
         now - self.started
+    }
+
+    pub fn lacks(&self, capability: Capability) -> bool {
+        lacks(&self.missing, capability)
+    }
+
+    /// Whether the probes leave something unseen, so that the daemon has to look every second.
+    pub fn needs_polling(&self) -> bool {
+        use Capability::{JobCgroups, Threads};
+        self.missing.iter().any(|Missing { capability, .. }| {
+            capability.is_a_brake() || [JobCgroups, Threads].contains(capability)
+        })
     }
 
     pub fn enforces(&self) -> bool {

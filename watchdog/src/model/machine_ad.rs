@@ -11,6 +11,9 @@ pub struct MachineAd {
     /// Of the partition with the least above its reserve.
     pub disk: Option<Room>,
     pub verdicts: RecentVerdicts,
+    /// The capabilities that the kernel does not give, by name, as the relay may be of another version.
+    #[serde(default)]
+    pub missing: Vec<Text>,
 }
 
 /// Of the last 24 hours.

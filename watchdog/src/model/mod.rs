@@ -1,6 +1,7 @@
 //! Plain data that the other modules exchange.
 
 mod account;
+mod capability;
 mod cgroup;
 mod entry;
 mod figure;
@@ -22,6 +23,7 @@ mod totals;
 mod units;
 
 pub use account::{Account, Statement};
+pub use capability::{Capability, Missing, lacks};
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 pub use entry::{Entry, EntryKind};
 pub use figure::Figure;

@@ -1,17 +1,19 @@
 //! Attaches the hooks of one capability: those of the first candidate that the kernel takes whole.
 
+use std::env;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::Program;
 use aya::programs::links::FdLink;
 use aya::{Btf, Ebpf};
 use tracing::debug;
 
-use super::capabilities::{Candidate, Capability, Hook};
+use super::capabilities::{self, Candidate, Feature, Hook, Row};
 use super::major_faults::{self, FaultCounters};
 use super::{overrides, syscall};
+use crate::model::Missing;
 
 /// A program runs while its link is open or pinned.
 pub enum Link {
@@ -34,23 +36,60 @@ pub struct Attacher<'a> {
     pub ebpf: &'a mut Ebpf,
     pub fault_counters: &'a mut FaultCounters,
     pub btf: &'a Btf,
-    pub has_registers: bool,
+    pub features: &'a [Feature],
+}
+
+/// Whether the name of a capability or of a kernel function is in the environment's list of those
+/// to do without. That shows how the daemon fares on a kernel that lacks it.
+fn is_forced_off(name: &str) -> bool {
+    env::var("CONDOR_WATCHDOG_WITHOUT")
+        .is_ok_and(|list| list.split(',').any(|listed| listed == name))
 }
 
 impl Attacher<'_> {
-    pub fn attach(&mut self, capability: &Capability) -> Result<Vec<Link>> {
-        let mut error = anyhow!("this kernel is too old for each of its hooks");
-        for candidate in capability.candidates {
-            if candidate.needs_registers && !self.has_registers {
+    /// Returns the links of all that the kernel gives, and what it does not.
+    pub fn attach_what_there_is(&mut self, wants_gate: bool) -> (Vec<Link>, Vec<Missing>) {
+        let (mut links, mut missing) = (Vec::new(), Vec::new());
+        for row in capabilities::ALL.iter().filter(|row| wants_gate || !row.is_for_the_gate) {
+            let lacking = missing
+                .iter()
+                .find(|earlier: &&Missing| row.builds_on.contains(&earlier.capability));
+            let (attached, fix) = match lacking {
+                Some(earlier) => {
+                    (Err(anyhow!("it needs {}", earlier.capability.name())), earlier.fix.clone())
+                }
+                None => (self.attach(row), row.fix.into()),
+            };
+            match attached {
+                Ok(own) => links.extend(own),
+                Err(cause) => {
+                    // A verifier's log follows the first line.
+                    let cause =
+                        format!("{cause:#}").lines().next().map(String::from).unwrap_or_default();
+                    let what =
+                        format!("Without {}, {}: {cause}.", row.capability.name(), row.without_it);
+                    missing.push(Missing { capability: row.capability, what, fix });
+                }
+            }
+        }
+        (links, missing)
+    }
+
+    fn attach(&mut self, row: &Row) -> Result<Vec<Link>> {
+        ensure!(!is_forced_off(&row.capability.name()), "it is forced off");
+        let mut error = anyhow!("this kernel does not offer it");
+        for candidate in row.candidates {
+            if candidate.needs.is_some_and(|feature| !self.features.contains(&feature)) {
                 continue;
             }
             match self.attach_all(candidate) {
                 Ok(links) => return Ok(links),
                 Err(cause) => error = cause,
             }
+            debug!("{error:#}");
             candidate.hooks.iter().for_each(|hook| self.detach(hook));
         }
-        Err(error.context(format!("without {}, {}", capability.name, capability.without_it)))
+        Err(error)
     }
 
     fn attach_all(&mut self, candidate: &Candidate) -> Result<Vec<Link>> {
@@ -59,6 +98,9 @@ impl Attacher<'_> {
         for hook in candidate.hooks {
             debug!("attaching {hook:?}");
             match *hook {
+                Hook::Trace { at, .. } | Hook::Override { at, .. } if is_forced_off(at) => {
+                    bail!(refusal(at))
+                }
                 Hook::Trace { program, at } => {
                     links.push(Link::Trace(self.trace(program, at).context(refusal(at))?))
                 }

@@ -1,5 +1,7 @@
 //! What the probes can do, and the hooks that give each of those capabilities.
 
+use crate::model::Capability::{self, *};
+
 /// One of the eBPF programs, and where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -14,25 +16,28 @@ pub enum Hook {
 /// One way to a capability. It takes all of its hooks.
 pub struct Candidate {
     pub hooks: &'static [Hook],
-    /// It reads a system call's arguments from the saved registers, which takes Linux 5.15.
-    pub needs_registers: bool,
+    pub needs: Option<Feature>,
 }
 
+/// Something that is true of a kernel or not, whatever its version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// The daemon does not start without it.
-    Essential,
-    /// The gate is live only with all of these. None is attached under `gate = false`.
-    Gate,
-    /// Its absence is logged.
-    Optional,
+pub enum Feature {
+    /// A program can read a system call's arguments from the saved registers, as from Linux 5.15.
+    Registers,
+    /// `/proc/kallsyms` has the addresses of the node's page counters.
+    CounterAddresses,
+    NoIoUring,
 }
 
-pub struct Capability {
-    pub name: &'static str,
-    pub role: Role,
+pub struct Row {
+    pub capability: Capability,
+    /// It is left out unless the kernel has given these, which come earlier.
+    pub builds_on: &'static [Capability],
+    /// None of these is attached under `gate = false`.
+    pub is_for_the_gate: bool,
     /// What follows from its absence, as the end of a sentence.
     pub without_it: &'static str,
+    pub fix: &'static str,
     /// The first that the kernel takes is used.
     pub candidates: &'static [Candidate],
 }
@@ -42,101 +47,139 @@ const fn trace(program: &'static str, at: &'static str) -> Hook {
 }
 
 const fn with(hooks: &'static [Hook]) -> Candidate {
-    Candidate { hooks, needs_registers: false }
+    Candidate { hooks, needs: None }
 }
 
 const HOLD_WRITE: Hook = Hook::Override { program: "hold_write", at: "security_file_permission" };
 
+const USUAL: Row = Row {
+    capability: JobCgroups,
+    builds_on: &[],
+    is_for_the_gate: false,
+    without_it: "",
+    fix: "Boot a kernel with CONFIG_BPF_EVENTS and CONFIG_FUNCTION_TRACER, without \
+          lockdown=confidentiality, and set kernel.ftrace_enabled = 1.",
+    candidates: &[],
+};
+const IF_INLINED: &str =
+    "A compiler may have inlined that function. Boot another build of this kernel.";
+
 /// A program that cleans up after another comes before it, so that nothing is left in between.
-pub const ALL: &[Capability] = &[
-    Capability {
-        name: "job_cgroups",
-        role: Role::Essential,
-        without_it: "a new job would not be followed from its start",
+pub const ALL: &[Row] = &[
+    Row {
+        capability: JobCgroups,
+        without_it: "a new job is braked only from its second second on",
         candidates: &[with(&[trace("dismiss", "cgroup_rmdir"), trace("enrol", "cgroup_mkdir")])],
+        ..USUAL
     },
-    Capability {
-        name: "threads",
-        role: Role::Essential,
-        without_it: "a job's end and its minor faults would go unseen",
+    Row {
+        capability: Threads,
+        without_it: "minor faults are counted late, and there is no gate",
         candidates: &[with(&[
             trace("thread_ends", "sched_process_exit"),
             trace("tick", "update_process_times"),
         ])],
+        ..USUAL
     },
-    Capability {
-        name: "major_faults",
-        role: Role::Essential,
-        without_it: "thrashing would go unseen",
+    Row {
+        capability: MajorFaults,
+        without_it: "thrashing is seen only if it swaps",
+        fix: "Boot a kernel with CONFIG_PERF_EVENTS, and allow the daemon perf_event_open.",
         candidates: &[with(&[Hook::MajorFaults])],
+        ..USUAL
     },
-    Capability {
-        name: "memory_charges",
-        role: Role::Essential,
-        without_it: "nothing would brake a job that takes memory",
+    Row {
+        capability: MemoryCharges,
+        without_it: "nothing brakes a job that takes memory",
         candidates: &[with(&[trace("charge", "page_counter_try_charge")])],
+        ..USUAL
     },
-    Capability {
-        name: "writes",
-        role: Role::Essential,
-        without_it: "nothing would brake a job that writes",
+    Row {
+        capability: PageCounters,
+        without_it: "nothing brakes a job that takes memory",
+        fix: "Set kernel.kptr_restrict to 0 or 1, on a kernel with CONFIG_KALLSYMS_ALL.",
+        candidates: &[Candidate { hooks: &[], needs: Some(Feature::CounterAddresses) }],
+        ..USUAL
+    },
+    Row {
+        capability: Writes,
+        without_it: "nothing brakes a job that writes",
         candidates: &[with(&[trace("write", "generic_write_checks")])],
+        ..USUAL
     },
-    Capability {
-        name: "mapped_writes",
-        role: Role::Essential,
-        without_it: "nothing would brake a job that writes through a shared mapping",
-        candidates: &[with(&[trace("write_fault", "do_page_mkwrite")])],
+    Row {
+        capability: MappedWrites,
+        without_it: "nothing brakes a job that writes through a shared mapping",
+        fix: IF_INLINED,
+        candidates: &[
+            with(&[trace("write_fault", "do_page_mkwrite")]),
+            with(&[trace("dirtied_page", "fault_dirty_shared_page")]),
+        ],
+        ..USUAL
     },
-    Capability {
-        name: "new_files",
-        role: Role::Essential,
-        without_it: "nothing would brake a job that uses up the inodes",
+    Row {
+        capability: NewFiles,
+        without_it: "nothing brakes a job that uses up the inodes, and its files outside its \
+                     scratch directory are not counted",
+        fix: "Boot a kernel with CONFIG_SECURITY.",
         candidates: &[with(&[trace("create", "security_inode_init_security")])],
+        ..USUAL
     },
-    Capability {
-        name: "io_uring",
-        role: Role::Essential,
-        without_it: "the gate could hand its restart code to a job that uses io_uring",
-        candidates: &[with(&[trace("uring_write", "io_write")])],
-    },
-    Capability {
-        name: "allocations",
-        role: Role::Essential,
-        without_it: "nothing would brake a job that calls fallocate",
+    Row {
+        capability: Allocations,
+        without_it: "nothing brakes or holds a job that calls fallocate",
         candidates: &[with(&[
             trace("end_fallocate", "vfs_fallocate"),
             trace("mark_fallocate", "vfs_fallocate"),
         ])],
+        ..USUAL
     },
-    Capability {
-        name: "clones",
-        role: Role::Optional,
+    Row {
+        capability: Clones,
         without_it: "nothing brakes a job that overwrites its clones on XFS",
+        fix: "Make the partition with `mkfs.xfs -m reflink=0`, or use ext4.",
         candidates: &[with(&[trace("clone_range", "generic_remap_file_range_prep")])],
+        ..USUAL
     },
-    Capability {
-        name: "gate_for_files",
-        role: Role::Gate,
-        without_it: "one huge write or fallocate is stopped only at its end",
+    Row {
+        capability: IoUring,
+        without_it: "there is no gate, as it could hand its restart code to a job that uses io_uring",
+        fix: IF_INLINED,
         candidates: &[
-            Candidate { hooks: &[HOLD_WRITE], needs_registers: true },
+            Candidate { hooks: &[], needs: Some(Feature::NoIoUring) },
+            with(&[trace("uring_write", "io_write")]),
+            with(&[trace("uring_request", "io_issue_sqe")]),
+        ],
+        ..USUAL
+    },
+    Row {
+        capability: GateForFiles,
+        builds_on: &[Threads, IoUring],
+        is_for_the_gate: true,
+        without_it: "one huge write or fallocate is stopped only at its end",
+        fix: "Boot a kernel with CONFIG_SECURITY. The gate needs no lsm=bpf.",
+        candidates: &[
+            Candidate { hooks: &[HOLD_WRITE], needs: Some(Feature::Registers) },
             with(&[trace("end_write", "vfs_write"), trace("mark_write", "vfs_write"), HOLD_WRITE]),
         ],
     },
-    Capability {
-        name: "gate_for_writev",
-        role: Role::Gate,
+    Row {
+        capability: GateForWritev,
+        builds_on: &[GateForFiles],
+        is_for_the_gate: true,
         without_it: "one huge writev is stopped only at its end",
+        fix: IF_INLINED,
         candidates: &[with(&[
             trace("end_writev", "vfs_writev"),
             trace("mark_writev", "vfs_writev"),
         ])],
     },
-    Capability {
-        name: "gate_for_mappings",
-        role: Role::Gate,
+    Row {
+        capability: GateForMappings,
+        builds_on: &[GateForFiles],
+        is_for_the_gate: true,
         without_it: "one huge MAP_POPULATE is stopped only at its end",
+        fix: "Boot a kernel with CONFIG_SECURITY. The gate needs no lsm=bpf.",
         candidates: &[with(&[
             Hook::Override { program: "hold_mmap", at: "security_mmap_file" },
             trace("mark_mmap", "vm_mmap_pgoff"),
@@ -151,9 +194,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_capability_has_one_row_after_those_that_it_builds_on() {
+        assert_eq!(Vec::from_iter(ALL.iter().map(|row| row.capability)), Capability::ALL);
+        for (index, row) in ALL.iter().enumerate() {
+            assert!(row.builds_on.iter().all(|earlier| Capability::ALL[..index].contains(earlier)));
+        }
+    }
+
+    #[test]
     fn the_table_names_exactly_the_programs_that_there_are() {
         let object = aya_obj::Object::parse(crate::probes::OBJECT).unwrap();
-        let candidates = ALL.iter().flat_map(|capability| capability.candidates);
+        let candidates = ALL.iter().flat_map(|row| row.candidates);
         let listed = candidates.flat_map(|candidate| candidate.hooks).map(|hook| match hook {
             Hook::Trace { program, .. } | Hook::Override { program, .. } => *program,
             Hook::MajorFaults => "major_faults",

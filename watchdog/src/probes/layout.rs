@@ -2,12 +2,13 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use watchdog_ebpf::KernelLayout;
 
 use super::btf::{self, Types};
+use super::capabilities::Feature;
 
-pub fn find(raw: &[u8]) -> Result<KernelLayout> {
+pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
     let types = Types::new(raw).with_context(|| format!("cannot read {}", btf::PATH))?;
     let at = |path| types.offset(path);
     let [zone_counters, node_counters] = addresses(["vm_zone_stat", "vm_node_stat"])?;
@@ -17,7 +18,17 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
     let ancestor_ids = at("cgroup.ancestor_ids").ok();
     let faults_on_folios = types.parameters("do_page_mkwrite") == Some(2);
     let has_register_helper = types.constant("bpf_func_id", "BPF_FUNC_task_pt_regs").is_ok();
-    Ok(KernelLayout {
+    let shows_registers = cfg!(target_arch = "x86_64") && has_register_helper;
+    let features = [
+        (Feature::Registers, shows_registers),
+        (Feature::CounterAddresses, zone_counters != 0 && node_counters != 0),
+        (
+            Feature::NoIoUring,
+            at("io_ring_ctx.flags").is_err() && types.parameters("io_uring_setup").is_none(),
+        ),
+    ];
+    let features = features.into_iter().filter_map(|(feature, has_it)| has_it.then_some(feature));
+    let layout = KernelLayout {
         page_size: procfs::page_size(),
         task_flags: at("task_struct.flags")?,
         task_status: at("task_struct.thread_info.status")?,
@@ -40,7 +51,7 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
         node_name: at("kernfs_node.name")?,
         memcg_cgroup: at("mem_cgroup.css.cgroup")?,
         memcg_memory_counter: at("mem_cgroup.memory")?,
-        shows_registers: (cfg!(target_arch = "x86_64") && has_register_helper).into(),
+        shows_registers: shows_registers.into(),
         files_table: at("files_struct.fdt")?,
         table_files: at("fdtable.fd")?,
         kiocb_file: at("kiocb.ki_filp")?,
@@ -76,9 +87,11 @@ pub fn find(raw: &[u8]) -> Result<KernelLayout> {
             node_counter("NR_UNEVICTABLE")?,
             node_counter("NR_SLAB_UNRECLAIMABLE_B")?,
         ],
-    })
+    };
+    Ok((layout, features.collect()))
 }
 
+/// 0 for one that is hidden. A probe's read near there fails, and it then brakes nothing.
 fn addresses<const N: usize>(symbols: [&str; N]) -> Result<[u64; N]> {
     let table = fs::read_to_string("/proc/kallsyms").context("reading /proc/kallsyms")?;
     let addresses = symbols.map(|symbol| {
@@ -86,11 +99,5 @@ fn addresses<const N: usize>(symbols: [&str; N]) -> Result<[u64; N]> {
         let address = before.lines().next_back().and_then(|line| line.split(' ').next());
         address.and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0)
     });
-    if addresses.contains(&0) {
-        bail!(
-            "/proc/kallsyms hides the kernel's page counters: set kernel.kptr_restrict to 0 or 1, \
-             on a kernel built with CONFIG_KALLSYMS_ALL"
-        );
-    }
     Ok(addresses)
 }

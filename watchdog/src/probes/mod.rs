@@ -21,8 +21,9 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use tracing::{debug, warn};
 use watchdog_ebpf::KernelLayout;
 
+use crate::model::{Capability, Missing, lacks};
 use attach::{Attacher, Link};
-use capabilities::Role;
+use capabilities::Feature;
 pub use counters::Counters;
 pub use events::{Events, News};
 pub use files::MadeFiles;
@@ -36,6 +37,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/pr
 pub struct Kernel {
     btf: Btf,
     layout: KernelLayout,
+    features: Vec<Feature>,
 }
 
 impl Kernel {
@@ -48,7 +50,8 @@ impl Kernel {
                 btf::PATH
             )
         })?;
-        Ok(Self { layout: layout::find(&raw)?, btf: Btf::parse(&raw, Endianness::default())? })
+        let (layout, features) = layout::find(&raw)?;
+        Ok(Self { layout, features, btf: Btf::parse(&raw, Endianness::default())? })
     }
 }
 
@@ -58,7 +61,7 @@ pub struct Attachment {
     links: Vec<Link>,
     fault_counters: FaultCounters,
     gate_is_live: bool,
-    pub gate_error: Option<String>,
+    pub missing: Vec<Missing>,
 }
 
 /// Where the probes note whom they have stopped, and who made which file.
@@ -84,7 +87,9 @@ impl Attachment {
     }
 
     pub fn follow_the_cpus(&mut self) {
-        if let Err(error) = self.fault_counters.follow_the_cpus(&mut self.programs) {
+        if !lacks(&self.missing, Capability::MajorFaults)
+            && let Err(error) = self.fault_counters.follow_the_cpus(&mut self.programs)
+        {
             debug!("{error:#}");
         }
     }
@@ -110,34 +115,17 @@ impl Probes {
             }
         }
         let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
-        let has_registers = kernel.layout.shows_registers != 0;
         let mut fault_counters = FaultCounters::default();
         let mut attacher = Attacher {
             object: OBJECT,
             ebpf: &mut ebpf,
             fault_counters: &mut fault_counters,
             btf: &kernel.btf,
-            has_registers,
+            features: &kernel.features,
         };
-        let mut attach_all = |role| -> Result<Vec<Link>> {
-            let mut links = Vec::new();
-            for capability in capabilities::ALL.iter().filter(|listed| listed.role == role) {
-                links.extend(attacher.attach(capability)?);
-            }
-            Ok(links)
-        };
-        let mut links = attach_all(Role::Essential)?;
-        match attach_all(Role::Optional) {
-            Ok(optional) => links.extend(optional),
-            Err(error) => warn!("{error:#}"),
-        }
-        let gate = if wants_gate { attach_all(Role::Gate) } else { Ok(Vec::new()) };
-        let gate_error = gate.as_ref().err().map(|error| format!("{error:#}"));
-        if let Some(error) = &gate_error {
-            warn!("there is no gate: {error}");
-        }
-        let gate_is_live = gate.as_ref().is_ok_and(|links| !links.is_empty());
-        links.extend(gate.into_iter().flatten());
+        let (links, missing) = attacher.attach_what_there_is(wants_gate);
+        missing.iter().for_each(|missing| warn!("{} {}", missing.what, missing.fix));
+        let gate_is_live = wants_gate && !lacks(&missing, Capability::GateForFiles);
         Ok(Self {
             counters: Counters::take(&mut ebpf)?,
             events: Events::take(&mut ebpf)?,
@@ -151,13 +139,7 @@ impl Probes {
                 take_map(&mut ebpf, "LARGE_FILES")?,
                 take_map(&mut ebpf, "FILES")?,
             ]),
-            attachment: Attachment {
-                programs: ebpf,
-                links,
-                fault_counters,
-                gate_is_live,
-                gate_error,
-            },
+            attachment: Attachment { programs: ebpf, links, fault_counters, gate_is_live, missing },
         })
     }
 }

@@ -28,6 +28,7 @@ pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Sta
         journal_error,
         gate: node.gate_is_live,
         gate_switched_off: !node.config.gate,
+        missing: node.missing.clone(),
         admission_closed: node.closes_admission(),
         resources: resources(guard),
         jobs: node.roster.present().map(|present| job(node, present)).collect(),

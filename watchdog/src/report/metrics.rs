@@ -8,7 +8,7 @@ use prometheus::{
 
 use super::status::{JobStatus, ResourceStatus, Status};
 use crate::config::Mode;
-use crate::model::{Cause, Entry, EntryKind, JobState, Resource};
+use crate::model::{Capability, Cause, Entry, EntryKind, JobState, Resource, lacks};
 
 const PREFIX: &str = "condor_watchdog";
 const MOST_SLOTS: usize = 1024;
@@ -100,6 +100,14 @@ impl Page {
         for (name, help, is_set) in flags {
             self.gauges((name, help), [], [([], is_set.into())])?;
         }
+        let names = Capability::ALL.map(|capability| (capability.name(), capability));
+        let missing =
+            names.iter().map(|(name, it)| ([name.as_str()], lacks(&status.missing, *it).into()));
+        self.gauges(
+            ("capability_missing", "1 if the kernel does not give it."),
+            ["capability"],
+            missing,
+        )?;
         let unguarded = status.unguarded_jobs.len() as u64;
         self.gauges(("unguarded_jobs", "Jobs that are not guarded."), [], [([], unguarded)])?;
         let in_state = |state| status.jobs.iter().filter(|job| job.state == state).count() as u64;

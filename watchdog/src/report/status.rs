@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::model::{JobState, Text};
+use crate::model::{JobState, Missing, Text};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -19,6 +19,8 @@ pub struct Status {
     pub journal_error: Option<String>,
     pub gate: bool,
     pub gate_switched_off: bool,
+    #[serde(default)]
+    pub missing: Vec<Missing>,
     pub admission_closed: bool,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,

@@ -155,6 +155,7 @@ fn has_timers(node: &Node) -> bool {
             || job.memory_is_in_doubt(node.memory.held)
     };
     node.disarmed_until.is_some()
+        || node.needs_polling()
         || node.thrashing.is_thrashing()
         || node.decisions.values().any(lasts)
         || node.roster.jobs.values().any(is_unsettled)

@@ -10,7 +10,7 @@ use crate::guard::evidence::Partitions;
 use crate::guard::input::SiteSurvey;
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
-use crate::model::{ActivityReading, Base, Census, CgroupListing, SchedulerProfile};
+use crate::model::{ActivityReading, Base, Capability, Census, CgroupListing, SchedulerProfile};
 
 /// The probes announce the cgroups that they follow, so this is for the end of any other.
 const LIST_EVERY: Duration = Duration::from_secs(5);
@@ -89,6 +89,7 @@ impl Discovery {
         let Some(listed) = self.listed else { return true };
         let is_unfollowed = |job: &Job| !job.cgroups.are_all_counted();
         node.counts.dropped_events != self.dropped_events
+            || node.lacks(Capability::JobCgroups)
             || (now - listed >= LIST_EVERY && node.roster.jobs.values().any(is_unfollowed))
     }
 

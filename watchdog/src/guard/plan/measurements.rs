@@ -17,7 +17,7 @@ pub fn of_the_node(node: &Node, now: Instant) -> Read {
 }
 
 pub fn of_the_jobs(node: &Node, now: Instant) -> Read {
-    let is_urgent = is_any_verdict_near(node);
+    let is_urgent = is_any_verdict_near(node) || node.needs_polling();
     let (mut memory, mut scratches) = (Vec::new(), Vec::new());
     for (&key, job) in &node.roster.jobs {
         if !job.cgroups.is_empty() && (is_urgent || needs_its_memory_read(node, job, now)) {

@@ -12,7 +12,9 @@ use crate::guard::evidence::{DiskAccount, Need, UnclaimedCounts};
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
-use crate::model::{FilesystemKind, JobKey, Reprieve, Resource, WalkId, WalkReport, WalkRequest};
+use crate::model::{
+    Capability, FilesystemKind, JobKey, Reprieve, Resource, WalkId, WalkReport, WalkRequest,
+};
 
 const MOST_ROUTINE_WALKS: usize = 4;
 const MOST_WALKS: usize = 32;
@@ -49,6 +51,10 @@ impl Walks {
             .collect();
         settle(node, &troubles, now, effects);
         renew_needs(node, &troubles);
+        if node.lacks(Capability::Writes) {
+            let disks = node.roster.jobs.values_mut().filter_map(|job| job.disk.as_mut());
+            disks.for_each(|disk| disk.is_suspect = true);
+        }
 
         let (mut running, mut due, mut next) = (0, Vec::new(), None::<Instant>);
         for (&key, job) in &node.roster.jobs {

@@ -96,6 +96,7 @@ impl Daemon<'_> {
             scheduler: scheduler::PROFILE,
             base: scheduler::base(),
             gate_is_live: true,
+            missing: Vec::new(),
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
             accounts: Vec::new(),
             predecessor_guards_for: None,

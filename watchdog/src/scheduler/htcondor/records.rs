@@ -48,12 +48,14 @@ fn node_attributes(bulletin: &Bulletin) -> String {
     };
     format!(
         "WatchdogPressure = {closes_admission}\nWatchdogHeartbeat = {heartbeat}\n\
-         WatchdogHealth = \"{}\"\n{}{}WatchdogVerdicts = {}\nWatchdogLastVerdict = {}\n",
+         WatchdogHealth = \"{}\"\n{}{}WatchdogVerdicts = {}\nWatchdogLastVerdict = {}\n\
+         WatchdogMissing = \"{}\"\n",
         format!("{:?}", ad.health).to_lowercase(),
         room("Memory", ad.memory, 20),
         room("Disk", ad.disk, 10),
         ad.verdicts.count,
-        ad.verdicts.last.as_ref().map_or("undefined".into(), nested_ad)
+        ad.verdicts.last.as_ref().map_or("undefined".into(), nested_ad),
+        Vec::from_iter(ad.missing.iter().map(Text::as_str)).join(",")
     )
 }
 

@@ -3,6 +3,7 @@
 mod admin;
 mod asks;
 mod bystanders;
+mod capabilities;
 mod commands;
 mod compatibility;
 mod condor;
@@ -44,6 +45,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         commands::ALL,
         health::ALL,
         admin::ALL,
+        capabilities::ALL,
         faults::ALL,
         hostile::PLAIN,
         pausing::ALL,

@@ -16,6 +16,8 @@ pub const STATE: &str = "/var/lib/condor-watchdog";
 /// These last until a reboot, and the scenarios give their jobs the same names.
 pub const EXPLANATIONS: &str = "/run/condor-watchdog/explanations";
 
+pub const WITHOUT: &str = "CONDOR_WATCHDOG_WITHOUT";
+
 pub struct Watchdog(Child);
 
 impl Watchdog {
@@ -23,10 +25,17 @@ impl Watchdog {
         Self::start_with(settings, &["--verbose"])
     }
 
-    /// With no settings, it runs with no configuration file at all.
+    /// As on a kernel that lacks these capabilities or functions, given between commas.
+    pub fn start_without(settings: &str, names: &str) -> Result<Self> {
+        Self::spawn(Command::new("condor-watchdog").env(WITHOUT, names).arg("run"), settings)
+    }
+
     pub fn start_with(settings: &str, flags: &[&str]) -> Result<Self> {
-        let mut command = Command::new("condor-watchdog");
-        command.arg("run").args(flags);
+        Self::spawn(Command::new("condor-watchdog").arg("run").args(flags), settings)
+    }
+
+    /// With no settings, it runs with no configuration file at all.
+    fn spawn(command: &mut Command, settings: &str) -> Result<Self> {
         if !settings.is_empty() {
             let file = format!("{LOGS}/config.toml");
             fs::write(&file, settings)?;
