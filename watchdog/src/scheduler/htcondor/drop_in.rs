@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::job_ads::METRICS;
+use super::update_ad::METRICS;
 
 pub const HOW_TO_INSTALL: &str = "Save the output of `condor-watchdog condor-config` as the last \
     file in HTCondor's config.d, and run condor_reconfig.";

@@ -5,235 +5,147 @@
 //! be minutes late. The daemon therefore adds to the file itself, and again after each rewrite.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{io, thread};
 
-use nix::libc;
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
-use tracing::debug;
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use tracing::{debug, warn};
 
-use crate::model::{Account, Bytes, JobKey, Statement};
+use super::update_ad;
+use crate::model::{Account, JobKey, Statement};
+use crate::process;
 
-/// The starter adds `Usage` to each, and the shadow takes only such names.
-pub const METRICS: [&str; 7] = [
-    "WatchdogPauseCount",
-    "WatchdogPauseSeconds",
-    "WatchdogVerdictCount",
-    "WatchdogMemory",
-    "WatchdogDisk",
-    "WatchdogNeededMemory",
-    "WatchdogNeededDisk",
-];
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The startd rewrites the file of a job that has a verdict just before the job ends.
-const LOOK_AT_A_VICTIM_EVERY: Duration = Duration::from_millis(20);
-const VICTIM_IS_WATCHED_FOR: Duration = Duration::from_mins(5);
-const LARGEST_FILE: Bytes = Bytes::mib(1);
-const MOST_BATCHES_WAITING: usize = 1024;
+/// A job that keeps replacing its file gets no more of the daemon's time than this allows.
+const REST: Duration = Duration::from_millis(10);
+const MOST_NEWS_WAITING: usize = 1024;
 
-type Changes = Vec<(JobKey, Option<Statement>)>;
+enum News {
+    Accounts(Vec<(JobKey, Option<Statement>)>),
+    Replaced(WatchDescriptor),
+}
 
-/// Its thread starts with the first account.
+/// Its threads start with the first account.
 #[derive(Default)]
-pub struct JobAds(OnceLock<SyncSender<Changes>>);
+pub struct JobAds(OnceLock<Option<SyncSender<News>>>);
 
-struct UpdateAd {
+struct Followed {
     path: PathBuf,
-    lines: String,
-    /// The file's inode and the nanosecond of its last change, as this daemon last left it.
-    as_written: Option<(u64, i64)>,
-    verdict_seen: Option<Instant>,
+    account: Account,
+    watch: Option<WatchDescriptor>,
 }
 
 impl JobAds {
-    pub fn take(&self, changes: Changes) {
+    pub fn take(&self, changes: Vec<(JobKey, Option<Statement>)>) {
         if changes.is_empty() {
             return;
         }
-        let start = || {
-            let (sender, receiver) = mpsc::sync_channel(MOST_BATCHES_WAITING);
-            thread::spawn(move || keep_up(&receiver));
-            sender
-        };
-        if self.0.get_or_init(start).try_send(changes).is_err() {
-            debug!("accounts are not reaching the jobs' ads");
+        let start =
+            || start().inspect_err(|error| warn!("no account reaches a job's ad: {error}")).ok();
+        if let Some(sender) = self.0.get_or_init(start)
+            && sender.try_send(News::Accounts(changes)).is_err()
+        {
+            debug!("some accounts do not reach the jobs' ads");
         }
     }
 }
 
-fn keep_up(changes: &Receiver<Changes>) {
-    crate::process::yield_precedence();
-    let (mut ads, mut all_looked_at) = (BTreeMap::<JobKey, UpdateAd>::new(), Instant::now());
+fn start() -> io::Result<SyncSender<News>> {
+    let inotify = Arc::new(Inotify::init(InitFlags::IN_CLOEXEC)?);
+    let (sender, receiver) = mpsc::sync_channel(MOST_NEWS_WAITING);
+    let (watcher, replacements) = (inotify.clone(), sender.clone());
+    thread::spawn(move || pass_on_replacements(&watcher, &replacements));
+    thread::spawn(move || keep_up(&receiver, &inotify));
+    Ok(sender)
+}
+
+fn pass_on_replacements(inotify: &Inotify, news: &SyncSender<News>) {
     loop {
-        let has_victim = ads.values().any(UpdateAd::is_a_victims);
-        let first = match changes.recv_timeout(if has_victim {
-            LOOK_AT_A_VICTIM_EVERY
-        } else {
-            LOOK_EVERY
-        }) {
-            Err(RecvTimeoutError::Disconnected) => return,
-            received => received.unwrap_or_default(),
+        let events = match inotify.read_events() {
+            Ok(events) => events,
+            Err(Errno::EINTR) => continue,
+            Err(_) => return,
         };
-        let mut changed = BTreeSet::new();
-        for (job, statement) in first.into_iter().chain(changes.try_iter().flatten()) {
-            let earlier = ads.remove(&job);
-            if let Some(ad) = statement.and_then(|statement| UpdateAd::of(&statement, earlier)) {
-                ads.insert(job, ad);
-                changed.insert(job);
-            }
-        }
-        let are_all_due = all_looked_at.elapsed() >= LOOK_EVERY;
-        if are_all_due {
-            all_looked_at = Instant::now();
-        }
-        for (job, ad) in &mut ads {
-            if changed.contains(job) || ((are_all_due || ad.is_a_victims()) && ad.was_rewritten()) {
-                ad.write();
+        for event in events.iter().filter(|event| event.mask != AddWatchFlags::IN_IGNORED) {
+            if news.send(News::Replaced(event.wd)).is_err() {
+                return;
             }
         }
     }
 }
 
-impl UpdateAd {
+fn keep_up(news: &Receiver<News>, inotify: &Inotify) {
+    process::yield_precedence();
+    let mut jobs = BTreeMap::<JobKey, Followed>::new();
+    while let Ok(first) = news.recv() {
+        let mut due = BTreeSet::new();
+        for item in [first].into_iter().chain(news.try_iter()) {
+            match item {
+                News::Replaced(watch) => {
+                    let owner = jobs.iter().find(|(_, job)| job.watch == Some(watch));
+                    due.extend(owner.map(|(&key, _)| key));
+                }
+                News::Accounts(changes) => {
+                    for (key, statement) in changes {
+                        let earlier = jobs.remove(&key);
+                        jobs.extend(
+                            statement
+                                .and_then(|it| Followed::of(&it, earlier))
+                                .map(|job| (key, job)),
+                        );
+                        due.insert(key);
+                    }
+                }
+            }
+        }
+        for key in due {
+            jobs.entry(key).and_modify(|job| job.write(inotify));
+        }
+        thread::sleep(REST);
+    }
+}
+
+impl Followed {
     fn of(statement: &Statement, earlier: Option<Self>) -> Option<Self> {
-        let verdict_seen = earlier.as_ref().and_then(|earlier| earlier.verdict_seen);
-        Some(Self {
-            path: earlier
-                .map(|earlier| earlier.path)
-                .or_else(|| statement.scratch.as_deref().map(place_in))?,
-            lines: lines(&statement.account),
-            as_written: None,
-            verdict_seen: verdict_seen.or((statement.account.verdicts > 0).then(Instant::now)),
+        let account = statement.account;
+        Some(match earlier {
+            Some(earlier) => Self { account, ..earlier },
+            None => Self {
+                path: update_ad::place_in(statement.scratch.as_ref()?),
+                account,
+                watch: None,
+            },
         })
     }
 
-    fn is_a_victims(&self) -> bool {
-        self.verdict_seen.is_some_and(|then| then.elapsed() < VICTIM_IS_WATCHED_FOR)
-    }
-
-    fn stamp(&self) -> Option<(u64, i64)> {
-        fs::symlink_metadata(&self.path).ok().map(|file| (file.ino(), file.mtime_nsec()))
-    }
-
-    fn was_rewritten(&self) -> bool {
-        self.stamp() != self.as_written
-    }
-
-    fn write(&mut self) {
-        match as_the_directorys_owner(&self.path, || replace_own_lines(&self.path, &self.lines)) {
-            Ok(written) => self.as_written = Some((written.ino(), written.mtime_nsec())),
-            Err(error) => {
-                debug!(path = ?self.path, "the job's ad does not get its account: {error}");
-                self.as_written = self.stamp();
+    fn write(&mut self, inotify: &Inotify) {
+        // The startd may replace the file between the write and the watch, but hardly twice.
+        for _ in 0..2 {
+            match update_ad::write(&self.path, &self.account)
+                .and_then(|file| self.watch(inotify, &file))
+            {
+                Ok(true) => return,
+                Ok(false) => {}
+                Err(error) => {
+                    return debug!(path = ?self.path, "the job's ad misses its account: {error}");
+                }
             }
         }
     }
-}
 
-/// From HTCondor 25.4, the scratch directory stays the condor user's, and has the job's below it.
-fn place_in(scratch: &Path) -> PathBuf {
-    // An older job owns that directory, and may have put links or files with these names there.
-    let owner =
-        |path: &Path| Some(fs::symlink_metadata(path).ok().filter(fs::Metadata::is_dir)?.uid());
-    let (own_files, jobs_files) = (scratch.join("htcondor"), scratch.join("scratch"));
-    let is_nested = owner(&own_files).is_some()
-        && owner(&jobs_files).is_some_and(|user| Some(user) != owner(scratch));
-    if is_nested { own_files } else { scratch.into() }.join(".update.ad")
-}
-
-/// Sizes are in HTCondor's units: MiB for memory and KiB for disk.
-fn lines(account: &Account) -> String {
-    let in_units =
-        |size: Option<u64>, unit: Bytes| size.map(|size| size.div_ceil(unit.0).to_string());
-    let values = [
-        Some(account.pauses.to_string()),
-        Some(format!("{:.3}", account.paused.as_secs_f64())),
-        Some(account.verdicts.to_string()),
-        in_units(account.peak_memory, Bytes::mib(1)),
-        in_units(account.peak_disk, Bytes::kib(1)),
-        in_units(account.needed_memory, Bytes::mib(1)),
-        in_units(account.needed_disk, Bytes::kib(1)),
-    ];
-    let known = METRICS.iter().zip(values).filter_map(|(name, value)| Some((name, value?)));
-    known.map(|(name, value)| format!("{name}Usage = {value}\n")).collect()
-}
-
-/// The job can put anything in the file's place, so this thread takes the job's own rights for it.
-fn as_the_directorys_owner<T>(file: &Path, act: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let directory = fs::symlink_metadata(file.parent().unwrap_or(file))?;
-    if directory.uid() == 0 {
-        return Err(io::Error::other("its directory is root's"));
-    }
-    let (group, user) =
-        (setfsgid(Gid::from_raw(directory.gid())), setfsuid(Uid::from_raw(directory.uid())));
-    // The call reports no error, but gives the id that was in force.
-    let has_switched = setfsuid(Uid::from_raw(directory.uid())).as_raw() == directory.uid();
-    let outcome = if has_switched { act() } else { Err(io::ErrorKind::PermissionDenied.into()) };
-    setfsuid(user);
-    setfsgid(group);
-    outcome
-}
-
-/// They stand at the end. A reader never sees the startd's part torn, as that is not written again.
-fn replace_own_lines(path: &Path, lines: &str) -> io::Result<fs::Metadata> {
-    let mut options = File::options();
-    options.read(true).write(true).create(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-    let file = options.open(path)?;
-    let found = file.metadata()?;
-    if !found.is_file() || found.len() > LARGEST_FILE.0 {
-        return Err(io::Error::other("it is not the startd's file"));
-    }
-    let text = io::read_to_string((&file).take(LARGEST_FILE.0))?;
-    let is_the_startds = |line: &&str| !line.starts_with(METRICS[0]) && *line != "\n";
-    let end: usize = text.split_inclusive('\n').take_while(is_the_startds).map(str::len).sum();
-    file.write_all_at(lines.as_bytes(), end as u64)?;
-    file.set_len((end + lines.len()) as u64)?;
-    file.metadata()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn new_figures_replace_the_old_and_leave_the_startds_alone() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join(".update.ad");
-        fs::write(&path, "Cpus = 1\n").unwrap();
-        for (pauses, memory) in [(100, 5 << 20), (2, (7 << 20) + 1)] {
-            let account = Account { pauses, peak_memory: Some(memory), ..Account::default() };
-            replace_own_lines(&path, &lines(&account)).unwrap();
-        }
-        assert_eq!(
-            fs::read_to_string(&path).unwrap(),
-            "Cpus = 1\nWatchdogPauseCountUsage = 2\nWatchdogPauseSecondsUsage = 0.000\n\
-             WatchdogVerdictCountUsage = 0\nWatchdogMemoryUsage = 8\n"
+    /// Returns whether the file still has its name. Losing that is a change of its attributes.
+    fn watch(&mut self, inotify: &Inotify, file: &File) -> io::Result<bool> {
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        self.watch = Some(
+            inotify
+                .add_watch(path.as_str(), AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_ONESHOT)?,
         );
-    }
-
-    #[test]
-    fn a_link_in_the_scratch_directory_does_not_move_the_file() {
-        let scratch = tempfile::tempdir().unwrap();
-        for name in ["htcondor", "scratch"] {
-            std::os::unix::fs::symlink("/proc", scratch.path().join(name)).unwrap();
-        }
-        assert_eq!(place_in(scratch.path()), scratch.path().join(".update.ad"));
-    }
-
-    #[test]
-    fn a_link_or_a_fifo_in_its_place_is_not_written_through() {
-        let directory = tempfile::tempdir().unwrap();
-        let [link, fifo, target] =
-            ["link", "fifo", "target"].map(|name| directory.path().join(name));
-        std::os::unix::fs::symlink(&target, &link).unwrap();
-        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
-        assert!(replace_own_lines(&link, "a").is_err() && replace_own_lines(&fifo, "a").is_err());
-        assert!(!target.exists());
+        Ok(file.metadata()?.nlink() > 0)
     }
 }

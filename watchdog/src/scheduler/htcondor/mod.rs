@@ -17,6 +17,7 @@ mod settings;
 pub mod site_policy;
 mod slots;
 mod starters;
+mod update_ad;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;

@@ -42,6 +42,7 @@ pub fn history(machine: &mut Machine) -> Result<()> {
     stage.until_guarding()?;
     stage.ready(&job)?;
     job.go();
+    stage.ask_until("its new file is measured", || has("disk", 120))?;
     stage.finishes(&job)?;
 
     let figures =
@@ -51,7 +52,7 @@ pub fn history(machine: &mut Machine) -> Result<()> {
     let printed = in_history()?;
     let figures: Vec<f64> = printed.split(' ').flat_map(str::parse).collect();
     let is_right =
-        matches!(figures[..], [200.0..210.0, 40_960.0..150_000.0, 1.0..10.0, 0.001..30.0]);
+        matches!(figures[..], [200.0..210.0, 122_880.0..124_000.0, 1.0..10.0, 0.001..30.0]);
     ensure!(is_right, "the history has {printed}");
     stage.note(format!("the history has {printed}"));
 
