@@ -14,8 +14,9 @@ use tempfile::TempDir;
 use xshell::cmd;
 
 use crate::host::{Host, announce};
-use crate::images::{Kernel, Root};
-use crate::{apptainer, build, packages, qemu};
+use crate::images::Root;
+use crate::kernels::Kernel;
+use crate::{apptainer, build, packages, qemu, setup};
 
 const MIB: u64 = 1 << 20;
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
@@ -189,7 +190,25 @@ impl Payload {
             .ignore_stdout()
             .run()?;
         write_partition_table(&image, 127 * MIB)?;
+        let early = guest.kernel.directory(host).join("early");
+        if early.exists() {
+            self.initramfs(host, &early, disks.path())?;
+        }
         Ok(disks)
+    }
+
+    /// Its init loads the `early` modules, and then goes on from the payload's disk.
+    fn initramfs(&self, host: &Host, early: &Path, disks: &Path) -> Result<()> {
+        let shell = host.shell()?;
+        setup::programs(&shell, &[("cpio", "cpio")])?;
+        shell.change_dir(shell.create_dir(disks.join("initramfs"))?);
+        shell.copy_file(self.program("guest"), "init")?;
+        cmd!(shell, "cp -r {early} early").quiet().run()?;
+        let files = cmd!(shell, "find .").quiet().read()?;
+        Ok(cmd!(shell, "cpio --create --quiet --format newc --file ../initrd")
+            .stdin(files)
+            .quiet()
+            .run()?)
     }
 }
 
@@ -225,6 +244,9 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
              panic=-1 softlockup_panic=1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5"
         ),
     ]);
+    if disks.join("initrd").exists() {
+        arguments.extend(["-initrd".into(), disks.join("initrd").display().to_string()]);
+    }
     let cached = [("root", guest.root.image(host)), ("modules", kernel.join("modules.img"))];
     let own = BLANK_DISKS.iter().map(|(serial, _)| *serial).chain(["payload"]);
     let apptainer = Some(("apptainer", apptainer::image(host))).filter(|(_, image)| image.exists());

@@ -7,6 +7,7 @@ mod debian;
 mod guest;
 mod host;
 mod images;
+mod kernels;
 mod matrix;
 mod packages;
 mod plan;
@@ -24,7 +25,8 @@ use clap::Parser;
 
 use crate::guest::{Filesystem, Guest};
 use crate::host::Host;
-use crate::images::{Kernel, Root};
+use crate::images::Root;
+use crate::kernels::Kernel;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::guest::{Filesystem, Guest};
-use crate::images::{Kernel, Root};
+use crate::images::Root;
+use crate::kernels::Kernel;
 
 /// One boot. Scenarios are chosen by the start of their names, given between spaces.
 pub struct Plan {
@@ -103,6 +104,13 @@ pub fn all() -> Vec<Plan> {
         kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
         kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),
         kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping"),
+        plan(Guest { kernel: Kernel::Generic, ..reference }, "", "probes_ check_ gate_re memory_ disk_"),
+        plan(
+            Guest { kernel: Kernel::ElLike, ..reference },
+            "",
+            "probes_ check_ gate_restarts_f gate_reads memory_small memory_huge_pages memory_huge_call_map
+             disk_writev disk_fallocate_at_once disk_shared_mapping condor_memory condor_disk",
+        ),
         filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing blocks_of_clones"),
         filesystem(Filesystem::Btrfs, "disk_cp"),
     ]

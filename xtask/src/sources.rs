@@ -11,7 +11,7 @@ use crate::guest::Guest;
 
 const SCENARIOS: &str = "tests/src/bin/guest/scenarios";
 /// What every scenario runs on: the stage, the workload, their libraries and the guest itself.
-const COMMON: [&str; 9] = [
+const COMMON: [&str; 10] = [
     "tests/src",
     "tests/Cargo.toml",
     "Cargo.toml",
@@ -20,6 +20,7 @@ const COMMON: [&str; 9] = [
     "xtask/src/debian.rs",
     "xtask/src/guest.rs",
     "xtask/src/images.rs",
+    "xtask/src/kernels",
     "xtask/src/qemu.rs",
 ];
 /// These are in the guest's program too, but no scenario runs them.

@@ -14,6 +14,7 @@ use xshell::cmd;
 
 use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
+use crate::kernels::{self, Kernel};
 use crate::matrix::{self, Report, Status};
 use crate::results::Results;
 use crate::sources::Sources;
@@ -40,6 +41,9 @@ pub struct Options {
     /// Test the binary that `cargo install` makes from the packaged crates
     #[arg(long, conflicts_with = "binary")]
     from_crates: bool,
+    /// Boot this kernel package, .deb or .rpm, in place of Debian's 6.12. Repeat it for one with the modules
+    #[arg(long, value_name = "FILE", conflicts_with = "resume")]
+    kernel: Vec<PathBuf>,
     /// How many guests run at once
     #[arg(long, default_value_t = 2, value_name = "N")]
     guests: usize,
@@ -81,6 +85,9 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     }
     boots.retain(|boot| !boot.scenarios.is_empty());
     setup::guest_tools(host)?;
+    if !options.kernel.is_empty() {
+        kernels::take(host, &options.kernel)?;
+    }
     boots.iter().try_for_each(|boot| boot.guest.fetch_images(host))?;
     if boots.iter().any(|boot| boot.guest.has_systemd) {
         payload.add_packages(host)?;
@@ -104,7 +111,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         reports.extend(workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")));
     });
 
-    if options.all && !options.without_watchdog {
+    if options.all && !options.without_watchdog && options.kernel.is_empty() {
         shell.write_file("docs/matrix.md", matrix::page(&names, &results))?;
     }
     let count = |status| reports.iter().filter(|report| report.status == status).count();
@@ -148,6 +155,10 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
         boots.push(Boot { guest, scenarios });
     }
     boots.retain(|boot| !boot.scenarios.is_empty());
+    if !options.kernel.is_empty() {
+        boots.retain(|boot| boot.guest.kernel == Guest::REFERENCE.kernel);
+        boots.iter_mut().for_each(|boot| boot.guest.kernel = Kernel::Given);
+    }
     Ok(boots)
 }
 

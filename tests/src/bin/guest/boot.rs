@@ -10,6 +10,8 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
 use nix::sys::reboot::{RebootMode, reboot};
 use nix::sys::termios::tcdrain;
@@ -20,6 +22,9 @@ use crate::machine::{Machine, sh};
 
 /// The kernel's messages go to the first serial port, and ours to this one.
 const TERMINAL: &str = "/dev/ttyS1";
+
+/// Only an initramfs has this directory.
+pub const EARLY_MODULES: &str = "/early";
 
 pub fn disk(serial: &str) -> Result<PathBuf> {
     let is_it = |entry: &fs::DirEntry| {
@@ -47,6 +52,32 @@ fn mount_virtual(kind: &str, at: &str, options: &str) -> Result<()> {
 
 fn mount_disk(serial: &str, at: &str) -> Result<()> {
     Ok(mount(Some(&disk(serial)?), at, Some("ext4"), MsFlags::MS_NOATIME, None::<&str>)?)
+}
+
+/// For a kernel whose disk driver is a module. It leaves things as a kernel with no initramfs does.
+pub fn leave_the_initramfs() -> Result<()> {
+    let mut modules =
+        fs::read_dir(EARLY_MODULES)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    modules.sort();
+    for module in modules {
+        match finit_module(File::open(&module)?, c"", ModuleInitFlags::empty()) {
+            // That is a variant for another processor.
+            Ok(()) | Err(Errno::ENODEV) => {}
+            Err(error) => bail!("loading {}: {error}", module.display()),
+        }
+    }
+    mount_virtual("devtmpfs", "/dev", "")?;
+    mount_virtual("sysfs", "/sys", "")?;
+    let partition = PathBuf::from(format!("{}p1", disk("payload")?.display()));
+    while !partition.exists() {
+        thread::sleep(Duration::from_millis(50));
+    }
+    fs::create_dir("/payload")?;
+    mount(Some(&partition), "/payload", Some("ext4"), MsFlags::MS_RDONLY, None::<&str>)?;
+    env::set_current_dir("/payload")?;
+    mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
+    unistd::chroot(".")?;
+    bail!(Command::new("/guest").exec())
 }
 
 pub fn start(with_systemd: bool) -> Result<()> {

@@ -53,6 +53,9 @@ fn main() -> Result<()> {
         scenarios::all().for_each(|(name, ..)| println!("{name}"));
         return Ok(());
     }
+    if fs::exists(boot::EARLY_MODULES)? {
+        return boot::leave_the_initramfs();
+    }
     let line = fs::read_to_string("/arguments")?;
     let Arguments { filesystem, systemd, task } =
         Arguments::try_parse_from(["guest"].into_iter().chain(line.split(' ')))?;

@@ -80,7 +80,8 @@ pub fn install_apptainer() -> Result<()> {
     sh(&format!(
         "modprobe fuse; modprobe overlay; chmod 666 /dev/fuse; mkdir -p /opt/apptainer
          mount -o ro {:?} /opt/apptainer; touch /etc/resolv.conf
-         PATH=/opt/apptainer/bin:$PATH; apptainer build /var/tmp/workload.sif {IMAGE}
+         cd /opt/apptainer/bin; ln -sf $PWD/apptainer $PWD/*squash* $PWD/fuse-overlayfs /usr/bin
+         apptainer build /var/tmp/workload.sif {IMAGE}
          cd /usr/libexec/condor; apptainer build --force exit_37.sif singularity_test_sandbox",
         disk("apptainer")?
     ))

@@ -52,7 +52,7 @@ pub fn is_held_and_resumes(stage: &mut Stage, job: &Job) -> Result<()> {
 pub fn saves_the_work(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor_with(machine, "", LIMIT)?;
     let _pool = with_the_access_points_rule(&stage)?;
-    let by_exit_code = "checkpoint_exit_code = 85\nwhen_to_transfer_output = ON_EXIT";
+    let by_exit_code = "checkpoint_exit_code = 85";
     for spec in
         [checkpointing("uploading", "0", "")?, checkpointing("exiting", "85", by_exit_code)?]
     {

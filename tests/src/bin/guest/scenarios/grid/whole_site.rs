@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -18,8 +17,8 @@ pub fn every_kind(machine: &mut Machine) -> Result<()> {
     let settings = format!("{}\ndisk.per_core = '1M'\npilots.groups = ['group_cms']", grace::LIMIT);
     let mut stage =
         Stage::condor_with(machine, &format!("{WITH_DOCKER}{WITH_APPTAINER}"), &settings)?;
-    stage.deadline = Duration::from_secs(400);
     let _docker = Docker::start(&stage)?;
+    ensure!(sh("condor_status -af HasSIF")? == "true", "the startd cannot run Apptainer");
     let _pool = grace::with_the_access_points_rule(&stage)?;
     stage.until_guarding()?;
     let outcome = run_the_jobs(&mut stage);
