@@ -31,7 +31,7 @@ pub fn partitions(
 fn partition(path: &Path, config: &Config, findings: &mut Findings) -> Result<Option<Filesystem>> {
     let filesystem = filesystem::holding(path)?;
     let space = filesystem::space(&filesystem)?.bytes;
-    let reserve = config.disk.reserve_of(Bytes(space.total))?;
+    let reserve = config.disk.reserve_of(Bytes(space.total), node_memory::cpus())?;
     let (shown, free, total) = (path.display(), Bytes(space.free), Bytes(space.total));
     let what = format!("{shown} has {free} free of {total}; its reserve is {}.", Bytes(reserve.0));
     if reserve.is_reached(space.free) {
@@ -62,7 +62,7 @@ pub fn memory_and_promises(
         findings.add(Finding::advice(what.into(), "Boot with psi=1.".into()));
     }
     let total = node_memory::read(node_memory::low_watermark()?)?.total;
-    let reserve = config.memory.reserve_of(total)?;
+    let reserve = config.memory.reserve_of(total, node_memory::cpus())?;
     let (usable, promised) = (total.0 - reserve.0, slots.iter().map(|slot| slot.memory.0).sum());
     let figures =
         format!("{}, and the node has {} above its reserve", Bytes(promised), Bytes(usable));
@@ -83,7 +83,7 @@ pub fn memory_and_promises(
         };
         let promised = Bytes(slots.iter().filter(is_here).map(|slot| slot.disk.0).sum());
         let total = Bytes(filesystem::space(partition)?.bytes.total);
-        let usable = Bytes(total.0 - config.disk.reserve_of(total)?.0);
+        let usable = Bytes(total.0 - config.disk.reserve_of(total, node_memory::cpus())?.0);
         if promised > usable {
             findings.add(Finding::advice(
                 format!(

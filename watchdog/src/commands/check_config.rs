@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use crate::config::{
-    Config, DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Size,
-    SizeOrShare, Source,
+    Config, DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, DefaultReserve,
+    Size, SizeOrShare, Source,
 };
 use crate::measure::filesystem;
 use crate::measure::node_memory;
@@ -17,7 +17,7 @@ pub async fn show(source: &Source) -> Result<()> {
     let config = source.load()?;
     if let Some(SizeOrShare::Size(reserve)) = config.memory.reserve {
         let total = node_memory::read(node_memory::low_watermark()?)?.total;
-        judge(reserve, total, config.memory.reserve_of(total))?;
+        judge(reserve, total, config.memory.reserve_of(total, 0))?;
     }
     if let Some(SizeOrShare::Size(reserve)) = config.disk.reserve {
         let site = scheduler::new(&config.scheduler, Default::default())?.site().await;
@@ -27,7 +27,7 @@ pub async fn show(source: &Source) -> Result<()> {
                 filesystem::holding(&directory).and_then(|found| filesystem::space(&found))
             {
                 let total = Bytes(space.bytes.total);
-                judge(reserve, total, config.disk.reserve_of(total))?;
+                judge(reserve, total, config.disk.reserve_of(total, 0))?;
             }
         }
     }
@@ -46,8 +46,11 @@ fn judge(Size(reserve): Size, total: Bytes, outcome: Result<Reserve>) -> Result<
 
 /// Defaults that no value can express appear as comments.
 fn describe(config: &Config) -> Result<String> {
-    let reserve = |(least, most): (Bytes, Bytes)| {
-        format!("{DEFAULT_RESERVE_PERCENT}%, kept between {} and {}", Size(least), Size(most))
+    let reserve = |DefaultReserve { least, most, for_each_cpu }| {
+        let [least, most, each] = [least, most, for_each_cpu].map(Size);
+        format!(
+            "{DEFAULT_RESERVE_PERCENT}%, kept between {least} and {most}, or {each} for each CPU if that is more"
+        )
     };
     let (memory, disk) = (&config.memory, &config.disk);
     let share = "the partition's usable size over the cores that it serves";

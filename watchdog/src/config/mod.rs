@@ -4,6 +4,7 @@ mod file;
 mod layers;
 mod overrides;
 mod pilots;
+mod reserves;
 mod selection;
 mod source;
 mod terms;
@@ -17,21 +18,20 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Base, Bytes, Reserve, Rules};
+use crate::model::{Action, Base, Bytes, Rules};
 use file::Origin;
 pub use file::TomlFile;
 use layers::Layers;
 use overrides::Override;
 use pilots::Pilots;
+pub use reserves::{
+    DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, DefaultReserve,
+};
 pub use selection::{Name, Selection};
 pub use source::Source;
 pub use terms::Capacity;
 use values::{Count, action, address, keyword};
 pub use values::{Grace, Limit, Period, Size, SizeOrShare};
-
-pub const DEFAULT_RESERVE_PERCENT: f64 = 5.0;
-pub const DEFAULT_MEMORY_RESERVE: (Bytes, Bytes) = (Bytes::mib(256), Bytes::gib(8));
-pub const DEFAULT_DISK_RESERVE: (Bytes, Bytes) = (Bytes::mib(64), Bytes::gib(20));
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -209,38 +209,6 @@ impl Scheduler {
         self.request_disk.get_or_insert(Size(Bytes::mib(512)));
         Ok(())
     }
-}
-
-impl Memory {
-    pub fn reserve_of(&self, total: Bytes) -> Result<Reserve> {
-        reserve(("memory", &self.reserve_origin), self.reserve, total, DEFAULT_MEMORY_RESERVE)
-    }
-}
-
-impl Disk {
-    pub fn reserve_of(&self, total: Bytes) -> Result<Reserve> {
-        reserve(("disk", &self.reserve_origin), self.reserve, total, DEFAULT_DISK_RESERVE)
-    }
-}
-
-fn reserve(
-    (section, origin): (&str, &Origin),
-    setting: Option<SizeOrShare>,
-    total: Bytes,
-    (least, most): (Bytes, Bytes),
-) -> Result<Reserve> {
-    let share = |percent: f64| Bytes((total.0 as f64 * percent / 100.0) as u64);
-    let reserve = match setting {
-        Some(SizeOrShare::Size(Size(size))) => size,
-        Some(SizeOrShare::Percent(percent)) => share(percent),
-        None => share(DEFAULT_RESERVE_PERCENT).clamp(least, most),
-    };
-    ensure!(
-        reserve.0 <= total.0 / 2,
-        "{origin}a reserve of {reserve} is more than half of the {total} that there is: \
-         set a smaller {section}.reserve"
-    );
-    Ok(Reserve(reserve.0))
 }
 
 #[cfg(test)]

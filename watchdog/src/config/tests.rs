@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Claim, Resource, SlotName, Text};
+use crate::model::{Claim, Reserve, Resource, SlotName, Text};
 
 fn load(text: impl AsRef<[u8]>) -> Result<Config, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -102,7 +102,7 @@ fn an_endless_file_is_refused_at_once() {
 
 #[test]
 fn the_default_reserve_is_kept_within_bounds_but_a_chosen_one_is_not() {
-    let reserve = |memory: &Memory, gib| Bytes(memory.reserve_of(Bytes::gib(gib)).unwrap().0);
+    let reserve = |memory: &Memory, gib| Bytes(memory.reserve_of(Bytes::gib(gib), 2).unwrap().0);
     let default = Memory::default();
     let reserves = [2, 20, 1000].map(|gib| reserve(&default, gib));
     assert_eq!(reserves, [Bytes::mib(256), Bytes::gib(1), Bytes::gib(8)]);
@@ -111,12 +111,28 @@ fn the_default_reserve_is_kept_within_bounds_but_a_chosen_one_is_not() {
 }
 
 #[test]
+fn the_default_floors_cover_what_hundreds_of_cpus_can_take_unseen() {
+    let (config, total) = (Config::default(), Bytes::gib(2048));
+    for cpus in [64, 256, 512] {
+        // A batch, a huge page and 64 uncounted pages; a batch and a write too small for the gate.
+        let [memory, disk] =
+            [512 + 2048 + 256, 256 + 256].map(|kib| Bytes::kib(kib * u64::from(cpus)).0);
+        assert!(config.memory.reserve_of(total, cpus).unwrap().floor() / 2 > memory);
+        assert!(config.disk.reserve_of(Bytes::gib(40), cpus).unwrap().floor() / 2 > disk);
+    }
+    assert_eq!(Bytes(config.memory.reserve_of(total, 512).unwrap().0), Bytes::gib(32));
+    assert_eq!(Bytes(config.memory.reserve_of(Bytes::gib(16), 512).unwrap().0), Bytes::gib(2));
+}
+
+#[test]
 fn a_reserve_that_leaves_no_room_is_refused() {
     let config = load("\u{feff}disk.reserve = '9T'\r\n\r\n[memory]\r\nreserve = \"4G\"").unwrap();
     let error = |result: Result<Reserve>| result.unwrap_err().to_string();
-    let memory = error(config.memory.reserve_of(Bytes::gib(2)));
+    let memory = error(config.memory.reserve_of(Bytes::gib(2), 2));
     assert!(memory.contains("line 4: a reserve of 4.0 GiB") && memory.contains("memory.reserve"));
-    assert!(error(config.disk.reserve_of(Bytes::gib(2))).contains("line 1: a reserve of 9.0 TiB"));
+    assert!(
+        error(config.disk.reserve_of(Bytes::gib(2), 2)).contains("line 1: a reserve of 9.0 TiB")
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     process::require_root("loading eBPF programs")?;
     process::require_cgroup_v2()?;
     let memory = node_memory::read(node_memory::low_watermark()?)?;
-    config.memory.reserve_of(memory.total)?;
+    config.memory.reserve_of(memory.total, memory.cpus)?;
     let kernel = Kernel::inspect()?;
     let outbox = Outbox::default();
     let scheduler = scheduler::new(&config.scheduler, outbox.clone())?;

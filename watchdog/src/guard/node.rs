@@ -50,7 +50,7 @@ impl Node {
         now: Instant,
     ) -> Result<Self> {
         Ok(Self {
-            memory_reserve: config.memory.reserve_of(memory.total)?,
+            memory_reserve: config.memory.reserve_of(memory.total, memory.cpus)?,
             config,
             disarmed_until: None,
             gate_is_live,
@@ -135,9 +135,10 @@ impl Node {
     fn follow_the_sizes(&mut self) {
         let limits = self.confinements.iter().map(|confinement| confinement.limit);
         let total = limits.fold(self.memory.total, Ord::min);
-        self.memory_reserve = self.config.memory.reserve_of(total).unwrap_or(Reserve(total.0 / 2));
+        self.memory_reserve =
+            self.config.memory.reserve_of(total, self.memory.cpus).unwrap_or(Reserve(total.0 / 2));
         for partition in &mut self.partitions.list {
-            partition.follow_its_size(&self.config.disk);
+            partition.follow_its_size(&self.config.disk, self.memory.cpus);
         }
     }
 
@@ -169,7 +170,7 @@ impl Node {
 
     /// Changes nothing if one of the new reserves does not fit.
     pub fn reconfigure(&mut self, config: Config) -> Result<()> {
-        let memory_reserve = config.memory.reserve_of(self.memory.total)?;
+        let memory_reserve = config.memory.reserve_of(self.memory.total, self.memory.cpus)?;
         self.partitions.reconfigure(&config.disk)?;
         (self.config, self.memory_reserve) = (config, memory_reserve);
         self.follow_the_sizes();
@@ -293,7 +294,7 @@ mod tests {
     use crate::model::Bytes;
 
     fn memory(total: Bytes) -> NodeMemory {
-        NodeMemory { total, available: total, gauge: 0, held: 0, low_watermark: Bytes(0) }
+        NodeMemory { total, available: total, gauge: 0, held: 0, low_watermark: Bytes(0), cpus: 2 }
     }
 
     /// The headroom and the reserve in GiB, on a node that started with 40 GiB.

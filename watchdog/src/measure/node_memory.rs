@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::unistd::{SysconfVar, sysconf};
 use procfs::{Current, IoPressure, MemoryPressure};
 
 use super::figures::{self, figure};
@@ -22,9 +23,15 @@ pub fn read(low_watermark: Bytes) -> Result<NodeMemory> {
             gauge: watchdog_ebpf::available_memory(free, file, slab, low_watermark.0),
             held: held.into_iter().map(size).sum::<Option<u64>>()?,
             low_watermark,
+            cpus: cpus(),
         })
     };
     figures().context("/proc/meminfo lacks a field that every supported kernel has")
+}
+
+pub fn cpus() -> u32 {
+    let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
+    online.map_or(1, |count| count as u32)
 }
 
 pub fn low_watermark() -> Result<Bytes> {

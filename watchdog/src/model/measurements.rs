@@ -18,6 +18,8 @@ pub struct NodeMemory {
     pub held: u64,
     /// The kernel keeps this much free, which `gauge` allows for.
     pub low_watermark: Bytes,
+    /// Those that are online. Each holds some pages and counts back from the rest.
+    pub cpus: u32,
 }
 
 /// A cgroup above the jobs that has a `memory.max`.

@@ -127,18 +127,21 @@ fn reserve(
     recorded: &Config,
     config: &Config,
 ) -> Result<Reserve> {
+    // A recording does not have the node's CPUs, but those that its slots offer.
+    let disks = step.supplies.iter().filter(|it| matches!(it.resource, Resource::Disk(_)));
+    let cpus = disks.map(|disk| disk.cores).sum();
     match supply.resource {
         // The daemon takes a reserve from the size that it saw when it first looked.
         Resource::Memory if config.memory.reserve == recorded.memory.reserve => {
             Ok(Reserve(supply.reserve))
         }
-        Resource::Memory => config.memory.reserve_of(Bytes(supply.total)),
+        Resource::Memory => config.memory.reserve_of(Bytes(supply.total), cpus),
         _ if config.disk.reserve == recorded.disk.reserve => Ok(Reserve(supply.reserve)),
-        Resource::Disk(_) => config.disk.reserve_of(Bytes(supply.total)),
+        Resource::Disk(_) => config.disk.reserve_of(Bytes(supply.total), cpus),
         Resource::Inodes(index) => {
             let disk = step.supplies.iter().find(|it| it.resource == Resource::Disk(index));
             let bytes = disk.context("a partition has inodes but no size")?.total;
-            Ok(config.disk.reserve_of(Bytes(bytes))?.scaled(bytes, supply.total))
+            Ok(config.disk.reserve_of(Bytes(bytes), cpus)?.scaled(bytes, supply.total))
         }
     }
 }

@@ -46,7 +46,7 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
     let (mut recorder, steps) = Recorder::new();
     let (mut written, mut lines) = (Vec::new(), Vec::new());
     let (mut policy, mut verdicts) = (Policy::new(config.rules()), Vec::new());
-    let reserve = config.memory.reserve_of(TOTAL).unwrap();
+    let reserve = config.memory.reserve_of(TOTAL, 1).unwrap();
     for second in 0..seconds {
         let time = Duration::from_secs(second);
         let clock = SystemTime::UNIX_EPOCH + time;

@@ -77,7 +77,8 @@ impl Books {
         crate::process::yield_precedence();
         let mut written = Instant::now();
         loop {
-            match news.recv_timeout(WRITE_EVERY) {
+            let patience = if self.is_all_written() { Duration::MAX } else { WRITE_EVERY };
+            match news.recv_timeout(patience) {
                 Ok(News::Entry(entry)) => self.take_entry(&entry),
                 Ok(News::Accounts(changes)) => self.take_accounts(changes),
                 Ok(News::Explanation) => self.has_new_explanation = true,
@@ -94,6 +95,10 @@ impl Books {
                 written = Instant::now();
             }
         }
+    }
+
+    fn is_all_written(&self) -> bool {
+        self.ledger.is_all_written() && self.running_changed.is_none() && !self.has_new_explanation
     }
 
     fn take_entry(&mut self, entry: &Entry) {

@@ -82,6 +82,10 @@ impl Ledger {
         add(today, owner.unwrap_or(&Text::new(UNKNOWN)), totals);
     }
 
+    pub fn is_all_written(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
     pub fn write(&mut self) -> io::Result<()> {
         while let Some((date, owners)) = self.unwritten.first_key_value() {
             let path = self.directory.join(format!("{date}.json"));

@@ -87,7 +87,7 @@ impl Partitions {
             "{} is past the limit of {MAX_PARTITIONS} execute partitions",
             path.display()
         );
-        let reserve = settings.reserve_of(Bytes(space.bytes.total));
+        let reserve = settings.reserve_of(Bytes(space.bytes.total), 0);
         self.list.push(Partition {
             reserve: reserve.with_context(|| path.display().to_string())?,
             filesystem,
@@ -119,7 +119,7 @@ impl Partitions {
     /// Changes nothing if one of the new reserves does not fit.
     pub fn reconfigure(&mut self, settings: &config::Disk) -> Result<()> {
         let reserve =
-            |partition: &Partition| settings.reserve_of(Bytes(partition.space.bytes.total));
+            |partition: &Partition| settings.reserve_of(Bytes(partition.space.bytes.total), 0);
         let reserves: Vec<_> = self.list.iter().map(reserve).collect::<Result<_>>()?;
         for (partition, reserve) in self.list.iter_mut().zip(reserves) {
             partition.reserve = reserve;
@@ -183,9 +183,9 @@ impl Partition {
         };
     }
 
-    pub fn follow_its_size(&mut self, settings: &config::Disk) {
+    pub fn follow_its_size(&mut self, settings: &config::Disk, cpus: u32) {
         let total = Bytes(self.space.bytes.total);
-        self.reserve = settings.reserve_of(total).unwrap_or(Reserve(total.0 / 2));
+        self.reserve = settings.reserve_of(total, cpus).unwrap_or(Reserve(total.0 / 2));
     }
 
     pub fn level(&self, resource: Resource) -> (Level, Reserve) {

@@ -126,7 +126,7 @@ impl PausedCgroups {
                 paused.is_frozen = true;
                 effects.extend(job.cgroups.list().into_iter().map(Effect::Freeze));
             }
-            throttle(job, may_throttle && ground != Ground::Disk, effects);
+            throttle(job, may_throttle && ground != Ground::Disk, node.memory.cpus, effects);
             for cgroup in job.cgroups.ids() {
                 to_resume.remove(&cgroup);
                 self.cgroups.insert(cgroup);
@@ -188,10 +188,10 @@ fn is_measured(job: JobKey, judgement: &Judgement) -> bool {
     usages.any(|usage| usage.pause.is_some() && usage.is_fresh)
 }
 
-fn throttle(job: &mut Job, is_allowed: bool, effects: &mut Vec<Effect>) {
+fn throttle(job: &mut Job, is_allowed: bool, cpus: u32, effects: &mut Vec<Effect>) {
     let Some(Paused { throttle, .. }) = job.paused.as_deref_mut() else { return };
     let change = if is_allowed {
-        job.memory.amount().and_then(|memory| throttle.follow(memory))
+        job.memory.amount().and_then(|memory| throttle.follow(memory, cpus))
     } else {
         throttle.reset()
     };

@@ -270,6 +270,7 @@ impl Daemon<'_> {
                 gauge: pages.available as i64,
                 held: pages.held,
                 low_watermark: Bytes(0),
+                cpus: 2,
             },
         })
     }

@@ -1,8 +1,8 @@
 //! The parts of the drop-in that a site chooses: lenience, overcommitting and strict admission.
 
 use crate::config::{
-    Config, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, Limit, Name, Selection, Size,
-    SizeOrShare,
+    Config, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, DefaultReserve, Limit, Name,
+    Selection, Size, SizeOrShare,
 };
 use crate::model::Bytes;
 
@@ -24,13 +24,16 @@ fn mib(size: Bytes) -> u64 {
 /// An expression, since one drop-in may serve nodes of many sizes.
 fn usable_memory(config: &Config) -> String {
     let share = |percent: f64| format!("int($(DETECTED_MEMORY) * {percent:?} / 100)");
-    let (least, most) = DEFAULT_MEMORY_RESERVE;
+    let DefaultReserve { least, most, for_each_cpu } = DEFAULT_MEMORY_RESERVE;
     let reserve = match config.memory.reserve {
         Some(SizeOrShare::Size(Size(size))) => mib(size).to_string(),
         Some(SizeOrShare::Percent(percent)) => share(percent),
         None => {
             let share = share(DEFAULT_RESERVE_PERCENT);
-            format!("min({{max({{{share}, {}}}), {}}})", mib(least), mib(most))
+            let [least, most, each] = [least, most, for_each_cpu].map(mib);
+            let for_the_cpus =
+                format!("min({{$(DETECTED_CPUS) * {each}, $(DETECTED_MEMORY) / 8}})");
+            format!("max({{min({{max({{{share}, {least}}}), {most}}}), {for_the_cpus}}})")
         }
     };
     format!("($(DETECTED_MEMORY) - {reserve})")

@@ -218,7 +218,7 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
         stage.while_running(&writer, "runs on", || writer.rounds() > rounds)?;
         sh("systemctl start condor-watchdog")?;
         // Until the keeper has seen this daemon, its start counts towards a crash loop too.
-        stage.pass(Duration::from_secs(1))?;
+        stage.pass(Duration::from_millis(1500))?;
         println!("guest: {killed} kills in {} s", start.elapsed().as_secs());
     }
     stage.note(format!("{killed} kills, {while_paused} with a job paused, {runaways} runaways"));

@@ -49,8 +49,8 @@ impl Docker {
     pub fn start(stage: &Stage) -> Result<Self> {
         make_the_images_tree()?;
         let start = match stage.machine.has_systemd {
-            true => "systemctl start docker",
-            false => "dockerd > /var/log/scenario/docker.log 2>&1 < /dev/null &",
+            true => "systemctl restart docker",
+            false => "dockerd > /var/log/scenario/dockerd.log 2>&1 < /dev/null &",
         };
         let this = Self;
         sh(&format!(
