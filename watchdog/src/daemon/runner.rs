@@ -122,6 +122,7 @@ impl Runner {
                 self.scheduler.take_accounts(&changes);
                 self.bookkeeper.take(News::Accounts(changes));
             }
+            Effect::CloseAccounts(last) => self.bookkeeper.take(News::Closed(last)),
             Effect::AskOutcome { order, was_withdrawn } => {
                 let answer = self.scheduler.outcome(&order, was_withdrawn);
                 self.background.ask_outcome(order, answer);

@@ -55,6 +55,8 @@ pub enum Effect {
     },
     /// Those that have changed. `None` closes the account of a job that has gone.
     Accounts(Vec<(JobKey, Option<Statement>)>),
+    /// Those of the jobs that ended while no daemon ran.
+    CloseAccounts(Vec<Statement>),
     /// For an order that is no longer pending.
     AskOutcome {
         order: Box<Order>,

@@ -83,6 +83,9 @@ impl Guard {
             self.ask_for_the_node(effects);
         } else if let Some(census_began) = self.discovery.apply_census(&mut self.node, now) {
             self.escalation.follow_up(&mut self.node, &self.discovery, census_began, now, effects);
+            if self.discovery.gaps.is_empty() {
+                self.accounts.close_the_departed(&self.node.roster, effects);
+            }
         }
     }
 

@@ -25,6 +25,8 @@ const LONGEST_WAIT_AT_EXIT: Duration = Duration::from_secs(2);
 pub enum News {
     Entry(Box<Entry>),
     Accounts(Vec<(JobKey, Option<Statement>)>),
+    /// The last statements of jobs that this daemon never saw.
+    Closed(Vec<Statement>),
     /// One has been saved.
     Explanation,
     Stop(oneshot::Sender<()>),
@@ -39,6 +41,8 @@ struct Books {
     running: BTreeMap<JobKey, Statement>,
     /// When the first change came that has not been saved.
     running_changed: Option<Instant>,
+    /// The next daemon would count that job again, so the accounts are saved with the totals.
+    has_closed_one: bool,
     has_new_explanation: bool,
     has_failed: bool,
 }
@@ -81,6 +85,7 @@ impl Books {
             match news.recv_timeout(patience) {
                 Ok(News::Entry(entry)) => self.take_entry(&entry),
                 Ok(News::Accounts(changes)) => self.take_accounts(changes),
+                Ok(News::Closed(statements)) => statements.iter().for_each(|last| self.close(last)),
                 Ok(News::Explanation) => self.has_new_explanation = true,
                 Ok(News::Stop(done)) => {
                     self.write(Duration::ZERO);
@@ -116,9 +121,15 @@ impl Books {
         for (job, statement) in changes {
             match statement {
                 Some(statement) => drop(self.running.insert(job, statement)),
-                None => self.running.remove(&job).iter().for_each(|last| self.ledger.close(last)),
+                None => self.running.remove(&job).iter().for_each(|last| self.close(last)),
             }
         }
+    }
+
+    fn close(&mut self, last: &Statement) {
+        self.ledger.close(last);
+        self.running_changed.get_or_insert_with(Instant::now);
+        self.has_closed_one = true;
     }
 
     /// What cannot be written now stays for the next time.
@@ -129,9 +140,12 @@ impl Books {
             self.has_new_explanation = kept.is_err();
             outcome = outcome.and(kept);
         }
-        if self.running_changed.is_some_and(|then| then.elapsed() >= accounts_after) {
+        let are_due = self.running_changed.is_some_and(|then| then.elapsed() >= accounts_after);
+        if are_due || self.has_closed_one {
             let saved = state::save(&accounts_file(), &Vec::from_iter(self.running.values()));
-            self.running_changed.take_if(|_| saved.is_ok());
+            if saved.is_ok() {
+                (self.running_changed, self.has_closed_one) = (None, false);
+            }
             outcome = outcome.and(saved);
         }
         if let Some(error) = outcome.as_ref().err().filter(|_| !self.has_failed) {

@@ -18,6 +18,18 @@ impl Accounts {
         Self { inherited, known: BTreeMap::new() }
     }
 
+    /// For when the scheduler has named all of its jobs.
+    pub fn close_the_departed(&mut self, roster: &Roster, effects: &mut Vec<Effect>) {
+        let has_gone = |old: &mut Statement| {
+            let mut claims = roster.jobs.values().filter_map(|job| job.claim.as_ref());
+            !claims.any(|claim| claim.identity() == (&old.slot, old.run.as_str()))
+        };
+        let departed: Vec<_> = self.inherited.extract_if(.., has_gone).collect();
+        if !departed.is_empty() {
+            effects.push(Effect::CloseAccounts(departed));
+        }
+    }
+
     /// For each step, before a verdict goes out: the job may be gone soon after.
     pub fn update(&mut self, roster: &mut Roster, effects: &mut Vec<Effect>) {
         let mut changes = Vec::new();
@@ -64,4 +76,26 @@ fn raise_the_peaks(job: &mut Job) {
     job.account.peak_memory = job.account.peak_memory.max(memory);
     job.account.peak_disk =
         job.account.peak_disk.max(disk.map(|used| in_steps(used, Bytes::kib(1))));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SlotName;
+
+    #[test]
+    fn a_job_that_ended_between_two_daemons_is_counted_once() {
+        let last = Statement {
+            slot: SlotName("slot1@node".into()),
+            run: "first".into(),
+            owner: None,
+            scratch: None,
+            was_over: true,
+            account: Account::default(),
+        };
+        let (mut accounts, mut effects) = (Accounts::new(vec![last.clone()]), Vec::new());
+        accounts.close_the_departed(&Roster::default(), &mut effects);
+        accounts.close_the_departed(&Roster::default(), &mut effects);
+        assert!(matches!(&effects[..], [Effect::CloseAccounts(closed)] if *closed == [last]));
+    }
 }

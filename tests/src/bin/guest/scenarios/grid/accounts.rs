@@ -78,7 +78,7 @@ pub fn history(machine: &mut Machine) -> Result<()> {
         &format!("condor-watchdog report --pool --since {since}"),
         &["alice@", "SUGGESTED", "bin/workload"],
     )?;
-    says("condor-watchdog report --csv", &["\"owner\",\"jobs\"", "\n\"alice@"])?;
+    says("condor-watchdog report --csv", &["\"owner\",\"jobs\"", "\"alice@node\",2,1,1,"])?;
 
     // That is what a reboot leaves.
     stage.watchdog = None;
