@@ -203,7 +203,8 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
         while series.elapsed() + wait < LONGEST_SERIES {
             stage.pass(wait)?;
             // Most waits are short, or a thousand kills would take all day.
-            wait = LONGEST_SERIES.mul_f64(random.f64().powi(3)).max(Duration::from_millis(300));
+            let rest = LONGEST_SERIES.saturating_sub(series.elapsed());
+            wait = rest.mul_f64(random.f64().powi(3)).max(Duration::from_millis(300));
             let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
             let was_paused = [&runaway, &writer].into_iter().any(is_paused);
             if kill_the_daemon()? {

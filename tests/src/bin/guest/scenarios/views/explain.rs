@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use watchdog_tests::MIB;
 
 use super::{HOSTILE_OWNER, json, says};
-use crate::machine::Machine;
+use crate::machine::{Machine, sh};
 use crate::scenarios::commands::fails;
 use crate::scenarios::runaway::Resource::{Disk, Memory};
 use crate::stage::watchdog::job_status;
@@ -56,7 +56,8 @@ pub fn fixes_a_held_job(machine: &mut Machine) -> Result<()> {
     job.go();
     Memory.is_held(&mut stage, &job, &[])?;
     let explain = format!("condor-watchdog explain {}", job.id);
-    let text = says(&explain, &["was held", "passed its own limit of memory", "MiB workload"])?;
+    stage.ask_until("the outcome is known", || Ok(sh(&explain)?.contains("was held")))?;
+    let text = says(&explain, &["passed its own limit of memory", "MiB workload"])?;
     let commands = text.split_once("\nTo do: ").context("no advice")?.1.lines();
     let commands: Vec<_> = commands.filter(|line| line.starts_with("  condor_")).collect();
     ensure!(commands.len() == 2, "{text}");
