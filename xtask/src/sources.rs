@@ -160,6 +160,7 @@ pub mod tests {
             ("SCENARIOS/site/limits.rs", r#"include_str!("../../../../../../docs/recipes.md")"#),
             ("SCENARIOS/views.rs", r#"("view_top", top)"#),
             ("docs/recipes.md", ""),
+            ("xtask/src/kernels/mod.rs", ""),
             ("watchdog/packaging/config.toml", ""),
         ] {
             append(&checkout, path, text);

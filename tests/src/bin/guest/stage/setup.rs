@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::monitor::{Headroom, Monitor};
-use super::{Batch, DISK_RESERVE, MEMORY_RESERVE, Promises, Stage, condor, job, plain, watchdog};
+use super::watchdog::{ACCOUNTS, EXPLANATIONS, STATE};
+use super::{Batch, DISK_RESERVE, MEMORY_RESERVE, Promises, Stage, condor, job, plain};
 use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
 
 const DEADLINE: Duration = Duration::from_secs(240);
@@ -82,7 +83,7 @@ impl<'a> Stage<'a> {
         };
         let stale = match spare {
             Some(_) => format!("{LOGS}/*.out {EXECUTE}/*"),
-            None => format!("{LOGS}/* {}/* {}/*", watchdog::STATE, watchdog::EXPLANATIONS),
+            None => format!("{LOGS}/* {STATE}/* {EXPLANATIONS}/* {ACCOUNTS}"),
         };
         sh(&format!(
             "rm -rf {stale} {DATA}/*; chmod 777 {LOGS}; mkdir -p {}

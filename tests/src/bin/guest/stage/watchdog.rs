@@ -15,6 +15,7 @@ use crate::machine::{LOGS, sh};
 pub const STATE: &str = "/var/lib/condor-watchdog";
 /// These last until a reboot, and the scenarios give their jobs the same names.
 pub const EXPLANATIONS: &str = "/run/condor-watchdog/explanations";
+pub const ACCOUNTS: &str = "/run/condor-watchdog/accounts.json";
 
 pub const WITHOUT: &str = "CONDOR_WATCHDOG_WITHOUT";
 

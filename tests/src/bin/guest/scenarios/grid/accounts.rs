@@ -57,8 +57,11 @@ pub fn history(machine: &mut Machine) -> Result<()> {
     stage.note(format!("the history has {printed}"));
 
     let node = || json("condor-watchdog report --since 1d --json");
-    stage
-        .ask_until("the node has closed both accounts", || Ok(node()?["owners"][0]["jobs"] == 2))?;
+    stage.ask_until("the node has closed both accounts", || {
+        let report = node()?;
+        ensure!(report["owners"][1].is_null(), "there is another owner: {report}");
+        Ok(report["owners"][0]["jobs"].as_u64() >= Some(2))
+    })?;
     let pool = json(&format!("condor-watchdog report --pool --since {since} --json"))?;
     for totals in [&node()?["owners"][0], &pool["owners"][0]] {
         let counts =
