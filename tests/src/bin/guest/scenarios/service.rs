@@ -118,14 +118,14 @@ fn nothing_is_left() -> Result<()> {
 }
 
 /// A runaway needs well under a second to reach the reserve beside it.
-fn fills_most_of_the_partition(stage: &mut Stage) -> Result<Job> {
+fn fills_most_of_the_partition(stage: &mut Stage, work: &str) -> Result<Job> {
     let size = stage.headroom()?.disk / MIB - 140;
-    stage.start(&Spec::new("honest", &format!("fallocate:{size} work-appending")).disk(size + 50))
+    stage.start(&Spec::new("honest", &format!("fallocate:{size} {work}")).disk(size + 50))
 }
 
 fn no_gap(machine: &mut Machine) -> Result<()> {
     let mut stage = plain_service(machine, "disk.per_core = '1M'")?;
-    let honest = fills_most_of_the_partition(&mut stage)?;
+    let honest = fills_most_of_the_partition(&mut stage, "work-appending")?;
     let daemon = || sh("systemctl show --value --property=MainPID condor-watchdog");
     for (name, line) in [
         ("restart", "systemctl restart condor-watchdog"),
@@ -158,7 +158,7 @@ fn from_the_first_release(machine: &mut Machine) -> Result<()> {
     sh("dpkg --force-confold -i /mnt/first-release.package")?;
     stage.has_service = true;
     stage.until_guarding()?;
-    let honest = fills_most_of_the_partition(&mut stage)?;
+    let honest = fills_most_of_the_partition(&mut stage, "work-appending")?;
     let before = stage.start(&Spec::new("before", "wait append"))?;
     before.go();
     Disk.is_held(&mut stage, &before, &[])?;
@@ -189,7 +189,8 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
     fs::create_dir_all(overrides)?;
     fs::write(format!("{overrides}/rest.conf"), "[Service]\nRestartSec=100ms\n")?;
     let mut stage = plain_service(machine, "disk.job_limit = '3x'\ndisk.per_core = '1M'")?;
-    let honest = fills_most_of_the_partition(&mut stage)?;
+    // If it appended, it would be past its request after a few hundred kills.
+    let honest = fills_most_of_the_partition(&mut stage, "work")?;
     let writer = stage.start(&Spec::new("writer", "threads:2:checksum-bursts").disk(1))?;
     let (mut random, mut killed, mut while_paused) = (fastrand::Rng::with_seed(21), 0, 0);
     stage.deadline = Duration::from_secs(60);
