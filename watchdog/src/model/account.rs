@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SlotName, Text};
+use super::{Claim, SlotName, Text};
 
 /// Sizes are bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,12 @@ pub struct Statement {
     /// Whether a peak is above its request.
     pub was_over: bool,
     pub account: Account,
+}
+
+impl Statement {
+    pub fn is_of(&self, claim: &Claim) -> bool {
+        (&self.slot, self.run.as_str()) == claim.identity()
+    }
 }
 
 impl Account {

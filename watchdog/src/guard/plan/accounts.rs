@@ -22,7 +22,7 @@ impl Accounts {
     pub fn close_the_departed(&mut self, roster: &Roster, effects: &mut Vec<Effect>) {
         let has_gone = |old: &mut Statement| {
             let mut claims = roster.jobs.values().filter_map(|job| job.claim.as_ref());
-            !claims.any(|claim| claim.identity() == (&old.slot, old.run.as_str()))
+            !claims.any(|claim| old.is_of(claim))
         };
         let departed: Vec<_> = self.inherited.extract_if(.., has_gone).collect();
         if !departed.is_empty() {
@@ -40,9 +40,8 @@ impl Accounts {
             else {
                 continue;
             };
-            let is_own = |old: &mut Statement| (&old.slot, old.run.as_str()) == claim.identity();
             if !self.known.contains_key(&key)
-                && let Some(earlier) = self.inherited.extract_if(.., is_own).next()
+                && let Some(earlier) = self.inherited.extract_if(.., |old| old.is_of(claim)).next()
             {
                 job.account = job.account.after(earlier.account);
             }
