@@ -1,7 +1,7 @@
 //! Keeps the running thread's entries for the gate: its call's state, and its reservation.
 
 use aya_ebpf::helpers::bpf_ktime_get_ns;
-use watchdog_ebpf::{Call, Reservation, Target};
+use watchdog_ebpf::{Call, CallState, Reservation, Target};
 
 use crate::jobs::NO_JOB;
 use crate::kernel::current_thread;
@@ -37,6 +37,12 @@ pub fn forget_if_open() {
     if maps::call(current_thread()).is_some_and(|call| call.state.is_open()) {
         forget();
     }
+}
+
+#[inline(always)]
+pub fn has_pass_for(length: u64) -> bool {
+    maps::call(current_thread())
+        .is_some_and(|call| call.state == CallState::PASSED && call.length == length)
 }
 
 #[inline(always)]

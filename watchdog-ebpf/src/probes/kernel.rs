@@ -4,6 +4,7 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_prob
 use watchdog_ebpf::{Extent, KernelLayout};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
+const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
 const RLIMIT_MEMLOCK: u64 = 8;
@@ -61,9 +62,23 @@ pub fn superblock(inode: u64) -> Option<u64> {
 }
 
 #[inline(always)]
+fn filesystem_magic(inode: u64) -> Option<u64> {
+    field(superblock(inode)?, &LAYOUT.superblock_magic)
+}
+
+#[inline(always)]
 pub fn is_tmpfs(inode: u64) -> bool {
-    superblock(inode).and_then(|superblock| field(superblock, &LAYOUT.superblock_magic))
-        == Some(TMPFS_MAGIC)
+    filesystem_magic(inode) == Some(TMPFS_MAGIC)
+}
+
+/// The inode that a write to `file` reaches. For a file in an overlay, that is the upper one.
+#[inline(always)]
+pub fn written_inode(file: u64) -> Option<u64> {
+    let inode = field(file, &LAYOUT.file_inode)?;
+    if filesystem_magic(inode)? != OVERLAYFS_MAGIC {
+        return Some(inode);
+    }
+    field(field(inode, &LAYOUT.overlay_upper_dentry)?, &LAYOUT.dentry_inode)
 }
 
 /// The size of the inode's tmpfs, if it is on one that has a size.

@@ -21,6 +21,10 @@ static mut NODE_COUNTS: NodeCounts = NodeCounts::ZERO;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.lines")]
 static mut NODE_LINES: NodeLines = NodeLines::IDLE;
+/// The daemon sets this once it knows which hooks the kernel has taken.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.gate")]
+static mut GATE_HOLDS_SYSTEM_CALLS: u64 = 0;
 #[map]
 pub static STOPS: HashMap<StopKey, Stop> = HashMap::with_max_entries(16384, 0);
 /// A set: the values mean nothing.
@@ -100,6 +104,11 @@ pub fn node_counts() -> &'static mut NodeCounts {
 #[inline(always)]
 pub fn node_lines() -> &'static mut NodeLines {
     contents(&raw mut NODE_LINES)
+}
+
+#[inline(always)]
+pub fn gate_holds_system_calls() -> bool {
+    latest(contents(&raw mut GATE_HOLDS_SYSTEM_CALLS)) != 0
 }
 
 #[inline(always)]

@@ -42,7 +42,12 @@ pub async fn try_out(
                 .into(),
         ));
     } else if rig.attachment.gate_is_live() {
-        findings.add(Finding::ok("The gate is attached.".into()));
+        let cost = if rig.attachment.holds_system_calls {
+            "It holds the system calls themselves, so reads pass no hook."
+        } else {
+            "Without error injection in the kernel, every read passes it too."
+        };
+        findings.add(Finding::ok(format!("The gate is attached. {cost}")));
     }
     if missing.iter().any(|missing| missing.capability.is_a_brake()) {
         return Ok(());

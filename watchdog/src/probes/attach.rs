@@ -8,11 +8,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::programs::Program;
 use aya::programs::links::FdLink;
 use aya::{Btf, Ebpf};
+use aya_obj::btf::BtfKind;
 use tracing::debug;
 
 use super::capabilities::{self, Candidate, Feature, Hook, Row};
 use super::major_faults::{self, FaultCounters};
-use super::{overrides, syscall};
+use super::overrides::Overrides;
+use super::syscall;
 use crate::model::Missing;
 
 /// A program runs while its link is open or pinned.
@@ -32,11 +34,11 @@ impl Link {
 }
 
 pub struct Attacher<'a> {
-    pub object: &'a [u8],
+    pub overrides: Overrides,
     pub ebpf: &'a mut Ebpf,
     pub fault_counters: &'a mut FaultCounters,
     pub btf: &'a Btf,
-    pub features: &'a [Feature],
+    pub features: Vec<Feature>,
 }
 
 /// Whether the name of a capability or of a kernel function is in the environment's list of those
@@ -83,7 +85,10 @@ impl Attacher<'_> {
                 continue;
             }
             match self.attach_all(candidate) {
-                Ok(links) => return Ok(links),
+                Ok(links) => {
+                    self.features.extend(candidate.gives);
+                    return Ok(links);
+                }
                 Err(cause) => error = cause,
             }
             debug!("{error:#}");
@@ -104,14 +109,19 @@ impl Attacher<'_> {
                 Hook::Trace { program, at } => {
                     links.push(Link::Trace(self.trace(program, at).context(refusal(at))?))
                 }
-                Hook::Override { program, at } => {
-                    let link = overrides::attach(self.object, self.ebpf, self.btf, program, at);
+                Hook::Override { only_with: Some(function), .. } if !self.has(function) => {}
+                Hook::Override { program, at, .. } => {
+                    let link = self.overrides.attach(self.btf, program, at);
                     links.push(Link::Override(link.context(refusal(at))?));
                 }
                 Hook::MajorFaults => self.count_major_faults()?,
             }
         }
         Ok(links)
+    }
+
+    fn has(&self, function: &str) -> bool {
+        self.btf.id_by_type_name_kind(function, BtfKind::Func).is_ok()
     }
 
     fn trace(&mut self, name: &str, at: &str) -> Result<FdLink> {

@@ -19,7 +19,7 @@ const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 struct Type<'a> {
     name: u32,
     kind: u32,
-    /// The type that an alias or a function refers to.
+    /// The type that an alias or a function refers to, or the size of a structure.
     target: u32,
     members: &'a [u8],
 }
@@ -100,6 +100,11 @@ impl<'a> Types<'a> {
         Ok((bits / 8).into())
     }
 
+    pub fn size(&self, structure: &str) -> Result<u64> {
+        let found = self.named(STRUCT, structure).next().with_context(|| unsupported(structure))?;
+        Ok(found.target.into())
+    }
+
     pub fn constant(&self, enumeration: &str, name: &str) -> Result<u64> {
         let mut values =
             self.named(ENUM, enumeration).flat_map(|found| found.members.chunks(8).map(words));
@@ -151,6 +156,7 @@ mod tests {
         let types = Types::new(&raw).unwrap();
         assert_eq!(["s.a", "s.c", "s.c.b"].map(|path| types.offset(path).unwrap()), [0, 8, 12]);
         assert_eq!(types.constant("t", "b").unwrap(), 7);
+        assert_eq!(types.size("s").unwrap(), 16);
         assert!(types.offset("s.b").unwrap_err().to_string().ends_with("has no s.b"));
     }
 

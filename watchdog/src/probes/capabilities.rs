@@ -7,8 +7,9 @@ use crate::model::Capability::{self, *};
 pub enum Hook {
     /// At the entry or exit of a kernel function, or at a tracepoint, as the program says.
     Trace { program: &'static str, at: &'static str },
-    /// In place of the result of a `security_` function.
-    Override { program: &'static str, at: &'static str },
+    /// In place of the result of a `security_` function or a system call. It is left out on a kernel
+    /// that lacks the function `only_with`.
+    Override { program: &'static str, at: &'static str, only_with: Option<&'static str> },
     /// At a software perf event, on each CPU.
     MajorFaults,
 }
@@ -17,6 +18,8 @@ pub enum Hook {
 pub struct Candidate {
     pub hooks: &'static [Hook],
     pub needs: Option<Feature>,
+    /// What later rows can rely on, once this one is attached.
+    pub gives: Option<Feature>,
 }
 
 /// Something that is true of a kernel or not, whatever its version.
@@ -27,6 +30,11 @@ pub enum Feature {
     /// `/proc/kallsyms` has the addresses of the node's page counters.
     CounterAddresses,
     NoIoUring,
+    /// A program can take the place of a system call, as on EL9 and Ubuntu.
+    ErrorInjection,
+    /// These two say where the gate for files has been attached.
+    GateAtSystemCalls,
+    GateAtPermission,
 }
 
 pub struct Row {
@@ -47,10 +55,48 @@ const fn trace(program: &'static str, at: &'static str) -> Hook {
 }
 
 const fn with(hooks: &'static [Hook]) -> Candidate {
-    Candidate { hooks, needs: None }
+    Candidate { hooks, needs: None, gives: None }
 }
 
-const HOLD_WRITE: Hook = Hook::Override { program: "hold_write", at: "security_file_permission" };
+const fn given(feature: Feature, hooks: &'static [Hook]) -> Candidate {
+    Candidate { needs: Some(feature), ..with(hooks) }
+}
+
+const fn hold(program: &'static str, at: &'static str) -> Hook {
+    Hook::Override { program, at, only_with: None }
+}
+
+/// A kernel that takes one 32-bit call has to give them all.
+const fn hold_32_bit(program: &'static str, at: &'static str) -> Hook {
+    Hook::Override { program, at, only_with: Some("__ia32_sys_write") }
+}
+
+const fn hold_if_there(program: &'static str, at: &'static str) -> Hook {
+    Hook::Override { program, at, only_with: Some(at) }
+}
+
+const HOLD_WRITE: Hook = hold("hold_write", "security_file_permission");
+const HOLD_FILE_CALLS: &[Hook] = &[
+    hold("hold_write_call", "__x64_sys_write"),
+    hold("hold_write_call", "__x64_sys_pwrite64"),
+    hold("hold_fallocate_call", "__x64_sys_fallocate"),
+    hold("hold_ioctl", "security_file_ioctl"),
+    hold_if_there("hold_ioctl", "security_file_ioctl_compat"),
+    hold_32_bit("hold_write_call", "__ia32_sys_write"),
+    hold_32_bit("hold_write_call", "__ia32_sys_ia32_pwrite64"),
+    hold_32_bit("hold_fallocate_call", "__ia32_sys_ia32_fallocate"),
+];
+const HOLD_WRITEV_CALLS: &[Hook] = &[
+    hold("hold_writev_call", "__x64_sys_writev"),
+    hold("hold_writev_call", "__x64_sys_pwritev"),
+    hold("hold_writev_call", "__x64_sys_pwritev2"),
+    hold_32_bit("hold_writev_call", "__ia32_sys_writev"),
+    hold_32_bit("hold_writev_call", "__ia32_compat_sys_pwritev"),
+    hold_32_bit("hold_writev_call", "__ia32_compat_sys_pwritev2"),
+    // Only these two x32 calls have functions of their own.
+    hold_if_there("hold_writev_call", "__x64_compat_sys_pwritev64"),
+    hold_if_there("hold_writev_call", "__x64_compat_sys_pwritev64v2"),
+];
 
 const USUAL: Row = Row {
     capability: JobCgroups,
@@ -98,7 +144,7 @@ pub const ALL: &[Row] = &[
         capability: PageCounters,
         without_it: "nothing brakes a job that takes memory",
         fix: "Set kernel.kptr_restrict to 0 or 1, on a kernel with CONFIG_KALLSYMS_ALL.",
-        candidates: &[Candidate { hooks: &[], needs: Some(Feature::CounterAddresses) }],
+        candidates: &[given(Feature::CounterAddresses, &[])],
         ..USUAL
     },
     Row {
@@ -146,7 +192,7 @@ pub const ALL: &[Row] = &[
         without_it: "there is no gate, as it could hand its restart code to a job that uses io_uring",
         fix: IF_INLINED,
         candidates: &[
-            Candidate { hooks: &[], needs: Some(Feature::NoIoUring) },
+            given(Feature::NoIoUring, &[]),
             with(&[trace("uring_write", "io_write")]),
             with(&[trace("uring_request", "io_issue_sqe")]),
         ],
@@ -159,8 +205,25 @@ pub const ALL: &[Row] = &[
         without_it: "one huge write or fallocate is stopped only at its end",
         fix: "Boot a kernel with CONFIG_SECURITY. The gate needs no lsm=bpf.",
         candidates: &[
-            Candidate { hooks: &[HOLD_WRITE], needs: Some(Feature::Registers) },
-            with(&[trace("end_write", "vfs_write"), trace("mark_write", "vfs_write"), HOLD_WRITE]),
+            Candidate {
+                hooks: HOLD_FILE_CALLS,
+                needs: Some(Feature::ErrorInjection),
+                gives: Some(Feature::GateAtSystemCalls),
+            },
+            Candidate {
+                hooks: &[HOLD_WRITE],
+                needs: Some(Feature::Registers),
+                gives: Some(Feature::GateAtPermission),
+            },
+            Candidate {
+                hooks: &[
+                    trace("end_write", "vfs_write"),
+                    trace("mark_write", "vfs_write"),
+                    HOLD_WRITE,
+                ],
+                needs: None,
+                gives: Some(Feature::GateAtPermission),
+            },
         ],
     },
     Row {
@@ -169,10 +232,13 @@ pub const ALL: &[Row] = &[
         is_for_the_gate: true,
         without_it: "one huge writev is stopped only at its end",
         fix: IF_INLINED,
-        candidates: &[with(&[
-            trace("end_writev", "vfs_writev"),
-            trace("mark_writev", "vfs_writev"),
-        ])],
+        candidates: &[
+            given(Feature::GateAtSystemCalls, HOLD_WRITEV_CALLS),
+            given(
+                Feature::GateAtPermission,
+                &[trace("end_writev", "vfs_writev"), trace("mark_writev", "vfs_writev")],
+            ),
+        ],
     },
     Row {
         capability: GateForMappings,
@@ -181,7 +247,7 @@ pub const ALL: &[Row] = &[
         without_it: "one huge MAP_POPULATE is stopped only at its end",
         fix: "Boot a kernel with CONFIG_SECURITY. The gate needs no lsm=bpf.",
         candidates: &[with(&[
-            Hook::Override { program: "hold_mmap", at: "security_mmap_file" },
+            hold("hold_mmap", "security_mmap_file"),
             trace("mark_mmap", "vm_mmap_pgoff"),
         ])],
     },

@@ -21,6 +21,7 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
     let shows_registers = cfg!(target_arch = "x86_64") && has_register_helper;
     let features = [
         (Feature::Registers, shows_registers),
+        (Feature::ErrorInjection, types.parameters("within_error_injection_list").is_some()),
         (Feature::CounterAddresses, zone_counters != 0 && node_counters != 0),
         (
             Feature::NoIoUring,
@@ -54,12 +55,14 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
         shows_registers: shows_registers.into(),
         files_table: at("files_struct.fdt")?,
         table_files: at("fdtable.fd")?,
+        table_size: at("fdtable.max_fds")?,
         kiocb_file: at("kiocb.ki_filp")?,
         kiocb_position: at("kiocb.ki_pos")?,
         kiocb_flags: at("kiocb.ki_flags")?,
         iterator_count: at("iov_iter.count")?,
         file_inode: at("file.f_inode")?,
         file_flags: at("file.f_flags")?,
+        file_mode: at("file.f_mode")?,
         file_position: at("file.f_pos")?,
         inode_number: at("inode.i_ino")?,
         inode_generation: at("inode.i_generation")?,
@@ -68,6 +71,9 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
         inode_size: at("inode.i_size")?,
         inode_blocks: at("inode.i_blocks")?,
         inode_cached_pages: at("inode.i_data.nrpages")?,
+        // The overlay is a module, whose types are not here. It keeps this right after the inode.
+        overlay_upper_dentry: types.size("inode")?,
+        dentry_inode: at("dentry.d_inode")?,
         superblock_device: at("super_block.s_dev")?,
         superblock_magic: at("super_block.s_magic")?,
         superblock_info: at("super_block.s_fs_info")?,

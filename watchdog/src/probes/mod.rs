@@ -16,7 +16,7 @@ mod syscall;
 use std::fs;
 
 use anyhow::{Context, Result};
-use aya::maps::{Map, MapError};
+use aya::maps::{Array, Map, MapError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use tracing::{debug, warn};
 use watchdog_ebpf::KernelLayout;
@@ -28,6 +28,7 @@ pub use counters::Counters;
 pub use events::{Events, News};
 pub use files::MadeFiles;
 use major_faults::FaultCounters;
+use overrides::Overrides;
 use pins::PinnedProbes;
 pub use stops::{Alerts, Calls, PauseMaps, Reservations, Stops};
 
@@ -61,6 +62,8 @@ pub struct Attachment {
     links: Vec<Link>,
     fault_counters: FaultCounters,
     gate_is_live: bool,
+    /// If the gate is there, and not at the permission check, reads pass no hook.
+    pub holds_system_calls: bool,
     pub missing: Vec<Missing>,
 }
 
@@ -117,13 +120,19 @@ impl Probes {
         let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
         let mut fault_counters = FaultCounters::default();
         let mut attacher = Attacher {
-            object: OBJECT,
+            overrides: Overrides::new(OBJECT, &ebpf)?,
             ebpf: &mut ebpf,
             fault_counters: &mut fault_counters,
             btf: &kernel.btf,
-            features: &kernel.features,
+            features: kernel.features,
         };
         let (links, missing) = attacher.attach_what_there_is(wants_gate);
+        let holds_system_calls = attacher.features.contains(&Feature::GateAtSystemCalls);
+        take_map::<Array<_, u64>>(&mut ebpf, ".data.gate")?.set(
+            0,
+            u64::from(holds_system_calls),
+            0,
+        )?;
         missing.iter().for_each(|missing| warn!("{} {}", missing.what, missing.fix));
         let gate_is_live = wants_gate && !lacks(&missing, Capability::GateForFiles);
         Ok(Self {
@@ -139,7 +148,14 @@ impl Probes {
                 take_map(&mut ebpf, "LARGE_FILES")?,
                 take_map(&mut ebpf, "FILES")?,
             ]),
-            attachment: Attachment { programs: ebpf, links, fault_counters, gate_is_live, missing },
+            attachment: Attachment {
+                programs: ebpf,
+                links,
+                fault_counters,
+                gate_is_live,
+                holds_system_calls,
+                missing,
+            },
         })
     }
 }

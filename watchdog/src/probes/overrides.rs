@@ -1,7 +1,8 @@
 //! Attaches a program as `fmod_ret`, a kind that aya cannot load.
 //!
-//! The kernel lets such a program replace the result of any `security_` function. Unlike an LSM
-//! program, it runs whether or not `bpf` is in the `lsm=` boot option.
+//! The kernel lets such a program replace the result of any `security_` function, and with error
+//! injection that of a system call. Unlike an LSM program, it runs whether or not `bpf` is in the
+//! `lsm=` boot option.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
@@ -15,23 +16,33 @@ use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type};
 
 use super::syscall;
 
-/// The program runs while the link is open.
-pub fn attach(object: &[u8], loaded: &Ebpf, btf: &Btf, program: &str, at: &str) -> Result<OwnedFd> {
-    let mut object = Object::parse(object)?;
-    let maps = std::mem::take(&mut object.maps);
-    // A map that is left out here is silently replaced by another of its section.
-    let mut descriptors = Vec::new();
-    for (name, definition) in &maps {
-        let found = loaded.map(name).and_then(descriptor);
-        let found = found.with_context(|| format!("the map {name} cannot be given to the gate"))?;
-        descriptors.push((name.as_str(), found, definition));
+/// The programs' code, bound to the maps that aya has made.
+pub struct Overrides(Object);
+
+impl Overrides {
+    pub fn new(object: &[u8], loaded: &Ebpf) -> Result<Self> {
+        let mut object = Object::parse(object)?;
+        let maps = std::mem::take(&mut object.maps);
+        // A map that is left out here is silently replaced by another of its section.
+        let mut descriptors = Vec::new();
+        for (name, definition) in &maps {
+            let found = loaded.map(name).and_then(descriptor);
+            let found =
+                found.with_context(|| format!("the map {name} cannot be given to the gate"))?;
+            descriptors.push((name.as_str(), found, definition));
+        }
+        let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_maps(descriptors.into_iter(), &code_sections)?;
+        object.relocate_calls(&code_sections)?;
+        Ok(Self(object))
     }
-    let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
-    object.relocate_maps(descriptors.into_iter(), &code_sections)?;
-    object.relocate_calls(&code_sections)?;
-    let key = object.programs.get(program).context("the program is missing")?.function_key();
-    let code = &object.functions.get(&key).context("the program has no code")?.instructions;
-    Ok(link(program, code, btf.id_by_type_name_kind(at, BtfKind::Func)?)?)
+
+    /// The program runs while the link is open.
+    pub fn attach(&self, btf: &Btf, program: &str, at: &str) -> Result<OwnedFd> {
+        let key = self.0.programs.get(program).context("the program is missing")?.function_key();
+        let code = &self.0.functions.get(&key).context("the program has no code")?.instructions;
+        Ok(link(program, code, btf.id_by_type_name_kind(at, BtfKind::Func)?)?)
+    }
 }
 
 fn descriptor(map: &Map) -> Option<RawFd> {

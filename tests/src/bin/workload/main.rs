@@ -2,7 +2,9 @@
 
 mod checksums;
 mod disk;
+mod i386;
 mod memory;
+mod one_allocation;
 mod one_write;
 mod rare_writes;
 mod refusals;
@@ -17,6 +19,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::time::TimeValLike;
@@ -83,6 +86,14 @@ impl Job {
             progress().timed_nanoseconds.store(spent.as_nanos() as u64, Relaxed);
             return Ok(());
         }
+        if let Some(call) = verb.strip_suffix("-at-once") {
+            if let Ok(call) = ValueEnum::from_str(call, false) {
+                return one_write::append(call, size()?);
+            }
+            if let Ok(call) = ValueEnum::from_str(call, false) {
+                return one_allocation::append(call, size()?);
+            }
+        }
         match verb {
             "wait" => {
                 let turn = progress().waits_reached.fetch_add(1, Relaxed);
@@ -135,12 +146,6 @@ impl Job {
             "append-small" => disk::append_small(size()?),
             "append-with-header" => disk::append_with_header(size()?),
             "read-small" => disk::read_small(size()?),
-            "write-at-once" => one_write::append(Call::Write, size()?),
-            "pwrite-at-once" => one_write::append(Call::Pwrite, size()?),
-            "write32-at-once" => one_write::append(Call::Write32, size()?),
-            "pwrite32-at-once" => one_write::append(Call::Pwrite32, size()?),
-            "writev-at-once" => one_write::append(Call::Writev, size()?),
-            "writev32-at-once" => one_write::append(Call::Writev32, size()?),
             "append-at-once" => one_write::append_by_flag(size()?),
             "stream-at-once" => one_write::stream(size()?),
             "overwrite-at-once" => one_write::overwrite(Call::Pwrite),

@@ -1,5 +1,6 @@
 //! Huge calls that the kernel refuses before its permission check, each followed by a small write.
 
+use std::fs::File;
 use std::io::{IoSlice, Write};
 use std::os::fd::AsRawFd;
 
@@ -7,7 +8,7 @@ use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
-use nix::sys::uio::writev;
+use nix::sys::uio::{pwritev, writev};
 
 use crate::disk::{LOG, create};
 
@@ -22,6 +23,15 @@ pub fn carry_on_after_each() -> Result<()> {
     };
     carry_on(fallocate(&file, UNKNOWN_MODE, 0, 4 << 30).err(), Errno::EOPNOTSUPP)?;
     carry_on(writev(&file, &[IoSlice::new(&block); TOO_MANY_SEGMENTS]).err(), Errno::EINVAL)?;
+    let (segments, read_only) = ([IoSlice::new(&block); 1000], File::open(LOG)?);
+    carry_on(pwritev(&file, &segments, -1).err(), Errno::EINVAL)?;
+    carry_on(writev(&read_only, &segments).err(), Errno::EBADF)?;
+    carry_on(fallocate(&read_only, FallocateFlags::empty(), 0, 4 << 30).err(), Errno::EBADF)?;
+    let negative = [1 << 30, usize::MAX]
+        .map(|iov_len| libc::iovec { iov_base: block.as_ptr().cast_mut().cast(), iov_len });
+    // SAFETY: the kernel reads only the list.
+    let written = unsafe { libc::writev(file.as_raw_fd(), negative.as_ptr(), 2) };
+    carry_on(Errno::result(written).err(), Errno::EINVAL)?;
     // SAFETY: the kernel reads nothing. This is the length that a failed `read` hands on.
     let written = unsafe { libc::write(file.as_raw_fd(), block.as_ptr().cast(), usize::MAX) };
     carry_on(Errno::result(written).err(), Errno::EFAULT)

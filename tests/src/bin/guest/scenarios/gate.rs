@@ -13,7 +13,7 @@ use super::Scenario;
 use super::health::check_says;
 use super::runaway::Resource;
 use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
-use crate::machine::{LOGS, Machine, sh};
+use crate::machine::{EXECUTE, LOGS, Machine, sh};
 use crate::stage::{Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
@@ -31,6 +31,8 @@ pub const ALL: &[Scenario] = &[
     }),
     ("gate_fails_a_call_that_cannot_fit", &[PartitionFull], cannot_fit),
     ("gate_reads_each_kind_of_write", &[OffenderRanOn], each_kind_of_write),
+    ("gate_reads_each_kind_of_allocation", &[OffenderRanOn], each_kind_of_allocation),
+    ("gate_reads_through_an_overlay", &[OffenderRanOn], through_an_overlay),
     ("gate_can_be_switched_off", &[PartitionFull], switched_off),
 ];
 
@@ -86,13 +88,45 @@ fn cannot_fit(machine: &mut Machine) -> Result<()> {
 /// Only with the right position is the overwrite let through and the append held.
 fn each_kind_of_write(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
-    for call in ["write", "pwrite", "append", "writev", "write32", "pwrite32", "writev32"] {
+    let wide = ["write", "pwrite", "append", "writev", "pwritev", "pwritev2"];
+    let narrow = ["write32", "pwrite32", "writev32", "pwritev32", "pwritev2-as32"];
+    for call in wide.into_iter().chain(narrow) {
         let overwrites = "overwrite-at-once overwrite32-at-once";
         let steps = format!("{call}-at-once:60 {overwrites} wait {call}-at-once:50 work");
         let job = stage.start(&Spec::new(call, &steps))?;
         ensure!(job.pauses() == 0, "{call}: it was paused within its limit");
         job.go();
         stage.is_held(&job, 104, &["job used 60", "asked for 50 MiB more at once"])?;
+    }
+    Ok(())
+}
+
+fn each_kind_of_allocation(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
+    for call in ["fallocate", "fallocate32", "ioctl", "ioctl32"] {
+        let steps = format!("fallocate-at-once:30 wait {call}-at-once:30 {call}-at-once:120 work");
+        let job = stage.start(&Spec::new(call, &steps))?;
+        job.go();
+        stage.is_held(&job, 104, &["job used 60", " MiB more at once"])?;
+    }
+    Ok(())
+}
+
+fn through_an_overlay(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
+    const MERGED: &str = "/run/merged";
+    sh(&format!("modprobe overlay; mkdir -p {MERGED}"))?;
+    for call in ["write", "writev", "fallocate"] {
+        let layers = format!("{EXECUTE}/{call}");
+        let line = format!("cd {MERGED}; exec workload {call}-at-once:60 {call}-at-once:50 work");
+        let job = stage.start(&Spec::shell(call, &line))?;
+        sh(&format!(
+            "cd {layers}; mkdir -m 777 lower upper work
+             mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none {MERGED}"
+        ))?;
+        job.go();
+        let outcome = stage.is_held(&job, 104, &["job used 60", "asked for 50 MiB more at once"]);
+        sh(&format!("umount --lazy {MERGED}")).and(outcome)?;
     }
     Ok(())
 }

@@ -1,0 +1,58 @@
+//! Counts each `fallocate`, by whichever way it comes, and marks it for the permission check.
+
+use aya_ebpf::macros::{fentry, fexit};
+use aya_ebpf::programs::{FEntryContext, FExitContext};
+use watchdog_ebpf::{CallState, EventKind, Target};
+
+use super::files::{FALLOCATE_ADDS_NOTHING, ask_of_allocation};
+use super::{mark, unmark};
+use crate::jobs::current_job;
+use crate::kernel::{self, LAYOUT, field, is_worker};
+use crate::syscall::Allocation;
+use crate::{calls, disk, maps};
+
+#[fentry(function = "vfs_fallocate")]
+fn mark_fallocate(ctx: FEntryContext) -> u32 {
+    let (file, mode, offset, length) = (ctx.arg(0), ctx.arg(1), ctx.arg(2), ctx.arg(3));
+    on_fallocate(Allocation { file, mode, offset, length });
+    0
+}
+
+/// An overlay's own inode is passed over, as the overlay calls again for the file below it.
+#[inline(always)]
+fn on_fallocate(allocation: Allocation) -> Option<()> {
+    let inode = field(allocation.file, &LAYOUT.file_inode)?;
+    let ask = ask_of_allocation(allocation, inode)?;
+    let was_let_through = maps::gate_holds_system_calls() && !calls::has_pass_for(ask.length);
+    let state = if was_let_through { None } else { mark(ask) };
+    let (partition, added) = (ask.target.partition, ask.growth.at_most);
+    match (state, ask.target.kind) {
+        (None, Target::BYTES) => disk::count_and_brake(partition, inode, added),
+        // Braked for it now, the job would never see the answer that it was let through to get.
+        (Some(CallState::PASSED), Target::BYTES) => disk::count(partition, inode, added).map(drop),
+        _ => None,
+    }
+}
+
+/// A worker's call cannot be held, so the daemon may have drawn new lines while it was under way,
+/// from free space that is now gone. Counted once more, it has the next write braked.
+#[fexit(function = "vfs_fallocate")]
+fn end_fallocate(ctx: FExitContext) -> u32 {
+    unmark();
+    let are_lines_outdated = calls::has_outlasted_its_lines();
+    calls::end_reservation();
+    if are_lines_outdated {
+        // They rest on room that is now gone.
+        maps::emit(EventKind::HALF_WAY, current_job());
+    }
+    if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 && is_worker() == Some(true) {
+        after_fallocate(ctx.arg(0), ctx.arg(3));
+    }
+    0
+}
+
+#[inline(always)]
+fn after_fallocate(file: u64, length: u64) -> Option<u64> {
+    let inode = field(file, &LAYOUT.file_inode)?;
+    disk::count(disk::partition_of(inode)?, inode, length.min(kernel::extent(inode)?.on_disk))
+}

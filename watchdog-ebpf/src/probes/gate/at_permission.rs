@@ -1,0 +1,80 @@
+//! Holds a write or a `fallocate` at its permission check, which every read passes too.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{fentry, fexit, lsm};
+use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
+
+use super::files::{ask_of_write, is_gated, target_of};
+use super::{hold, mark, unmark};
+use crate::kernel::{self, LAYOUT, loaded, read};
+use crate::maps;
+use crate::syscall::{self, Registers, Write};
+
+const MAY_WRITE: u32 = 2;
+
+/// Attached only where `hold_write` cannot see the call's registers.
+#[fentry(function = "vfs_write")]
+fn mark_write(ctx: FEntryContext) -> u32 {
+    on_vfs_write(&ctx, ctx.arg(2), 0);
+    0
+}
+
+#[fexit(function = "vfs_write")]
+fn end_write(_: FExitContext) -> u32 {
+    unmark();
+    0
+}
+
+#[fexit(function = "vfs_writev")]
+fn end_writev(_: FExitContext) -> u32 {
+    unmark();
+    0
+}
+
+#[fentry(function = "vfs_writev")]
+fn mark_writev(ctx: FEntryContext) -> u32 {
+    on_writev(&ctx);
+    0
+}
+
+#[inline(always)]
+fn on_writev(ctx: &FEntryContext) -> Option<()> {
+    target_of(kernel::written_inode(ctx.arg(0))?)?;
+    on_vfs_write(ctx, syscall::length_of_segments(ctx.arg(1), ctx.arg(2))?, ctx.arg(4))
+}
+
+#[inline(always)]
+fn on_vfs_write(ctx: &FEntryContext, length: u64, flags: u32) -> Option<()> {
+    is_gated(length).then_some(())?;
+    // The fourth argument points to an integer, which older verifiers do not let `arg` load.
+    let position = read(read(ctx.as_ptr() as u64 + 3 * 8)?)?;
+    mark(ask_of_write(Write { file: ctx.arg(0), position, length, flags })?).map(drop)
+}
+
+// aya has no section for `fmod_ret`, so the gate's programs are declared as LSM ones. The daemon
+// attaches them as `fmod_ret`, which works whether or not the BPF LSM is switched on.
+
+#[lsm(hook = "file_permission")]
+fn hold_write(ctx: LsmContext) -> i32 {
+    if ctx.arg::<u32>(1) & MAY_WRITE == 0 {
+        return 0;
+    }
+    let may_be_due = loaded(&LAYOUT.shows_registers) != 0
+        && is_gated(Registers::of_this_thread().most_written());
+    if may_be_due || maps::node_counts().open_marks != 0 {
+        return mark_and_hold(ctx.arg(0), may_be_due);
+    }
+    0
+}
+
+/// A function of its own, so that reads and small writes save none of the registers that it needs.
+#[inline(never)]
+fn mark_and_hold(file: u64, may_be_due: bool) -> i32 {
+    if may_be_due
+        && let Some(write) = Registers::of_this_thread().write_to(file)
+        && let Some(ask) = ask_of_write(write)
+    {
+        mark(ask);
+    }
+    hold(file)
+}

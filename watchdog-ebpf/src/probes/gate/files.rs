@@ -1,0 +1,79 @@
+//! What one write or `fallocate` would add to a file.
+
+use watchdog_ebpf::{Effect, Extent, Growth, Target};
+
+use super::{Ask, LARGEST_CALL, SMALLEST_CALL, place};
+use crate::kernel::{self, LAYOUT, field, is_tmpfs, tmpfs_size};
+use crate::syscall::{Allocation, Write};
+use crate::{disk, files, maps};
+
+const LARGEST_WRITE: u64 = 0x7fff_f000;
+const O_APPEND: u32 = 0o2000;
+const RWF_APPEND: u32 = 0x10;
+const RWF_NOAPPEND: u32 = 0x20;
+const S_IFMT: u16 = 0o170_000;
+const S_IFREG: u16 = 0o100_000;
+/// Punch a hole, collapse a range, insert a range.
+pub const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
+/// Zero a range, unshare it, write zeroes: each replaces blocks that are shared.
+pub const FALLOCATE_REPLACES: u32 = 0x10 | 0x40 | 0x80;
+
+#[inline(always)]
+pub fn is_gated(length: u64) -> bool {
+    length >= SMALLEST_CALL || maps::node_lines().at_floor != 0
+}
+
+#[inline(always)]
+pub fn ask_of_write(Write { file, position, length, flags }: Write) -> Option<Ask> {
+    is_gated(length).then_some(())?;
+    let inode = kernel::written_inode(file)?;
+    let target = target_of(inode)?;
+    let length = length.min(LARGEST_WRITE).min(tmpfs_size(inode).unwrap_or(u64::MAX));
+    let is_open_to_append = field::<u32>(file, &LAYOUT.file_flags)? & O_APPEND != 0;
+    let appends = flags & RWF_APPEND != 0 || (is_open_to_append && flags & RWF_NOAPPEND == 0);
+    let extent = kernel::extent(inode)?;
+    let mut growth =
+        growth_in(inode, target, extent, if appends { extent.size } else { position }, length);
+    if target.kind == Target::BYTES && disk::copies_on_write(target.partition, inode) {
+        growth.at_most = length;
+    }
+    let effect = if appends { Effect::APPENDS } else { Effect::WRITES };
+    Some(Ask { file, length, place: place(inode, position)?, effect, target, growth })
+}
+
+#[inline(always)]
+pub fn ask_of_allocation(allocation: Allocation, inode: u64) -> Option<Ask> {
+    let Allocation { file, mode, offset, length } = allocation;
+    (mode & FALLOCATE_ADDS_NOTHING == 0).then_some(())?;
+    let effect = if mode & FALLOCATE_REPLACES == 0 { Effect::FILLS } else { Effect::WRITES };
+    let target = target_of(inode)?;
+    let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
+    // A tmpfs refuses more than its size before it takes anything.
+    tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
+    let place = place(inode, offset.try_into().ok()?)?;
+    let mut growth = growth_in(inode, target, kernel::extent(inode)?, place.offset, length);
+    let replaces = effect == Effect::WRITES && target.kind == Target::BYTES;
+    if replaces && disk::copies_on_write(target.partition, inode) {
+        growth.at_most = length;
+    }
+    Some(Ask { file, length, place, effect, target, growth })
+}
+
+#[inline(always)]
+pub fn target_of(inode: u64) -> Option<Target> {
+    // `/dev/null` is on a tmpfs, and a FIFO can be on a partition.
+    (field::<u16>(inode, &LAYOUT.inode_mode)? & S_IFMT == S_IFREG).then_some(())?;
+    match disk::partition_of(inode) {
+        Some(partition) => Some(Target { kind: Target::BYTES, partition }),
+        None => is_tmpfs(inode).then_some(Target::NODE_MEMORY),
+    }
+}
+
+#[inline(always)]
+fn growth_in(inode: u64, target: Target, extent: Extent, offset: u64, length: u64) -> Growth {
+    if target.kind == Target::BYTES {
+        files::growth(inode, extent, offset, length)
+    } else {
+        extent.fill(offset, length)
+    }
+}
