@@ -9,6 +9,9 @@ use std::time::Duration;
 use nix::time::ClockId;
 
 pub const MIB: u64 = 1 << 20;
+/// How many files a `busy` job has, and how much it writes in a round.
+pub const BUSY_FILES: u64 = 100;
+pub const BUSY_WRITE: u64 = 64 << 10;
 /// The environment variable that holds the page's path.
 pub const PROGRESS_VARIABLE: &str = "WORKLOAD_PROGRESS";
 

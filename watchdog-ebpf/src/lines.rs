@@ -74,7 +74,9 @@ pub struct NodeLines {
     pub low_watermark: u64,
     /// The memory held on the whole node when these lines were drawn.
     pub held: u64,
-    /// Lines on the negative of `available_memory`, so that this value rises like the others.
+    /// What `memory_level` was then.
+    pub memory_level_then: i64,
+    /// Lines on `memory_level`.
     pub memory: SupplyLines,
     pub partitions: [PartitionLines; MAX_PARTITIONS],
 }
@@ -89,6 +91,7 @@ impl NodeLines {
         base_name: [0; BASE_NAME_BYTES / 8],
         low_watermark: 0,
         held: 0,
+        memory_level_then: 0,
         memory: SupplyLines::NEVER,
         partitions: [PartitionLines {
             device: 0,
@@ -99,6 +102,13 @@ impl NodeLines {
             files: SupplyLines::NEVER,
         }; MAX_PARTITIONS],
     };
+
+    /// The negative of `available_memory`, so that this value rises like the others. What comes
+    /// from a CPU's own free list does not show there, but it does in what is held.
+    #[inline(always)]
+    pub fn memory_level(&self, available: i64, held: u64) -> i64 {
+        (self.memory_level_then + held.wrapping_sub(self.held) as i64).max(-available)
+    }
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 
 use crate::guest::{self, Guest};
 use crate::host::{Host, announce};
+use crate::kernels::Kernel;
 use crate::prepare;
 
 const PAGE: &str = "docs/performance.md";
@@ -27,14 +28,20 @@ pub struct Options {
 enum Benchmark {
     /// What the probes and the daemon add to a job
     Cost,
-    /// The daemon with 256 and with 2,560 jobs
+    /// The same on the EL-like kernel, which has error injection
+    CostElLike,
+    /// The daemon with 256 and with 2,560 quiet jobs
     Scale,
+    /// The same with busy jobs, and on a node that hovers at its reserves
+    Busy,
     /// The daemon with 100 job starts and exits a second
     Churn,
     /// The pause of a job that is cleared
     Pauses,
     /// How far a job gets past its limit, against HTCondor's polling
     Overshoot,
+    /// How soon a job is gone once it passes its limit, against the same
+    Latency,
     /// Runaways beside a job with a million files
     Files,
     /// The watchdog against stock HTCondor, polling, earlyoom and systemd-oomd
@@ -43,9 +50,19 @@ enum Benchmark {
 
 impl Benchmark {
     fn guest(self) -> Guest {
-        let counts_instructions =
-            matches!(self, Self::Cost | Self::Scale | Self::Churn | Self::Pauses);
-        Guest { counts_instructions, has_systemd: matches!(self, Self::Race), ..Guest::REFERENCE }
+        let counts_instructions = matches!(
+            self,
+            Self::Cost | Self::CostElLike | Self::Scale | Self::Busy | Self::Churn | Self::Pauses
+        );
+        let kernel =
+            if let Self::CostElLike = self { Kernel::ElLike } else { Guest::REFERENCE.kernel };
+        Guest {
+            kernel,
+            cpus: if counts_instructions { 1 } else { Guest::REFERENCE.cpus },
+            counts_instructions,
+            has_systemd: matches!(self, Self::Race),
+            ..Guest::REFERENCE
+        }
     }
 }
 
@@ -56,6 +73,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {
         let name = guest::name(benchmark);
         let guest = benchmark.guest();
+        guest.fetch_images(host)?;
         announce(format!("Booting {guest} to measure: {name}"));
         let logs = host.target().join(format!("logs/bench-{name}"));
         let mut figures = String::new();

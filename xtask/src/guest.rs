@@ -42,7 +42,8 @@ pub struct Guest {
     pub root: Root,
     pub filesystem: Filesystem,
     pub has_systemd: bool,
-    /// It has one core, and its clock advances by a nanosecond for each instruction.
+    pub cpus: u32,
+    /// Its clock advances by a nanosecond for each instruction. That takes a single CPU.
     pub counts_instructions: bool,
 }
 
@@ -52,6 +53,7 @@ impl Guest {
         root: Root::Condor23,
         filesystem: Filesystem::Ext4,
         has_systemd: false,
+        cpus: 2,
         counts_instructions: false,
     };
 
@@ -66,7 +68,12 @@ impl fmt::Display for Guest {
         let [kernel, filesystem, root] =
             [name(&self.kernel), name(&self.filesystem), name(&self.root)];
         let init = if self.has_systemd { "-systemd" } else { "" };
-        write!(f, "{kernel}-{filesystem}-condor{root}{init}")
+        let cpus = if self.cpus > Self::REFERENCE.cpus {
+            format!("-{}cpus", self.cpus)
+        } else {
+            "".into()
+        };
+        write!(f, "{kernel}-{filesystem}-condor{root}{init}{cpus}")
     }
 }
 
@@ -225,7 +232,6 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
     let kernel = guest.kernel.directory(host);
     let image = kernel.join("vmlinuz");
     let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G";
-    let cores = if guest.counts_instructions { "1" } else { "2" };
     let accelerator = if guest.counts_instructions {
         "-accel tcg -cpu qemu64 -icount shift=0,sleep=off"
     } else {
@@ -235,7 +241,7 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
         fixed.split(' ').chain(accelerator.split(' ')).map(str::to_owned).collect();
     arguments.extend([
         "-smp".into(),
-        cores.into(),
+        guest.cpus.to_string(),
         "-kernel".into(),
         image.display().to_string(),
         "-append".into(),

@@ -77,7 +77,7 @@ pub fn all() -> Vec<Plan> {
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(
             reference,
-            "commands_refuse probes_ gate_restarts_f gate_reads memory_eight_threads
+            "commands_refuse probes_ gate_restarts_f gate_reads_each memory_eight_threads
              memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
              disk_deleted_file innocent_sparse_file innocent_writes_much verdict_finds
              pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell restart_",
@@ -108,9 +108,11 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { kernel: Kernel::ElLike, ..reference },
             "",
-            "probes_ check_ gate_restarts_f gate_reads memory_small memory_huge_pages memory_huge_call_map
-             disk_writev disk_fallocate_at_once disk_shared_mapping condor_memory condor_disk",
+            "probes_ check_ gate_ innocent_asks memory_small memory_huge disk_one disk_writev
+             disk_fallocate_at_once disk_shared_mapping disk_neighbours escape_by_eight escape_after_thousands
+             condor_memory condor_disk",
         ),
+        plan(Guest { cpus: 32, ..reference }, "", "probes_ cpus_"),
         filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing blocks_of_clones"),
         filesystem(Filesystem::Btrfs, "disk_cp"),
     ]

@@ -68,13 +68,14 @@ pub fn standing(job: u64, extra: i64) -> Option<Standing> {
         bytes(&LAYOUT.reclaimable_slab_pages)?,
         lines.low_watermark,
     );
-    let (supply, level) = (&mut lines.memory, -available);
+    let [a, b, c, d] = &LAYOUT.held_pages;
+    let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
+    let level = lines.memory_level(available, held);
+    let supply = &mut lines.memory;
     let reserved = &mut maps::node_counts().memory_reserved;
     let Some(own) = maps::job_lines(job) else {
         return Some(Standing { supply, level, reserved, own: Position::SPENT });
     };
-    let [a, b, c, d] = &LAYOUT.held_pages;
-    let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
     let by_node = Position::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
     let by_count = Position::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
     Some(Standing { supply, level, reserved, own: by_node.lesser(by_count) })

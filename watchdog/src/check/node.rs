@@ -61,7 +61,7 @@ pub fn memory_and_promises(
         let what = "The kernel reports no pressure stalls, so thrashing goes unseen.";
         findings.add(Finding::advice(what.into(), "Boot with psi=1.".into()));
     }
-    let total = node_memory::read(node_memory::low_watermark()?)?.total;
+    let total = node_memory::total()?;
     let reserve = config.memory.reserve_of(total, node_memory::cpus())?;
     let (usable, promised) = (total.0 - reserve.0, slots.iter().map(|slot| slot.memory.0).sum());
     let figures =

@@ -16,7 +16,7 @@ use crate::scheduler;
 pub async fn show(source: &Source) -> Result<()> {
     let config = source.load()?;
     if let Some(SizeOrShare::Size(reserve)) = config.memory.reserve {
-        let total = node_memory::read(node_memory::low_watermark()?)?.total;
+        let total = node_memory::total()?;
         judge(reserve, total, config.memory.reserve_of(total, 0))?;
     }
     if let Some(SizeOrShare::Size(reserve)) = config.disk.reserve {

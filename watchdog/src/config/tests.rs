@@ -63,7 +63,7 @@ fn memory_limit(settings: &str, owner: &str, request_gib: u64) -> Option<u64> {
         disk: Bytes(0),
         started: std::time::UNIX_EPOCH,
         starts: None,
-        has_process: true,
+        runs_without_a_cgroup: false,
         global_id: None,
         layer: None,
         deserves_grace: false,

@@ -10,17 +10,16 @@ use tracing::debug;
 use crate::enforce::Enforcer;
 use crate::guard::{Input, Read};
 use crate::measure::job_cgroups::JobCgroups;
+use crate::measure::node_memory::MemoryMeter;
 use crate::measure::{confinements, filesystem, job_memory, node_memory, payloads, shared_memory};
 use crate::model::{
-    ActivityReading, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeMemory, NodeReading,
-    Stopped,
+    ActivityReading, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeReading, Stopped,
 };
 use crate::probes::{Counters, MadeFiles};
 use crate::scheduler::Scheduler;
 
 pub struct Reader {
-    /// As last read.
-    memory: NodeMemory,
+    memory: MemoryMeter,
     job_cgroups: JobCgroups,
     /// The cgroups above the jobs that had a limit at the last step.
     confining: Vec<Cgroup>,
@@ -28,8 +27,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(memory: NodeMemory, made_files: Arc<MadeFiles>) -> Self {
-        Self { memory, job_cgroups: JobCgroups::default(), confining: Vec::new(), made_files }
+    pub fn new(made_files: Arc<MadeFiles>) -> Self {
+        Self {
+            memory: MemoryMeter::default(),
+            job_cgroups: JobCgroups::default(),
+            confining: Vec::new(),
+            made_files,
+        }
     }
 
     /// As of the last listing.
@@ -118,11 +122,7 @@ impl Reader {
                 .ok()
         };
         let spaces = partitions.iter().map(space).collect();
-        let mut memory = node_memory::read(self.memory.low_watermark)?;
-        if memory.total != self.memory.total {
-            memory = node_memory::read(node_memory::low_watermark()?)?;
-        }
-        self.memory = memory;
+        let memory = self.memory.read()?;
         let confinements = self.confining.iter().filter_map(confinements::read).collect();
         Ok(Box::new(NodeReading { clock: SystemTime::now(), counts, spaces, memory, confinements }))
     }

@@ -42,6 +42,7 @@ pub use plan::lines::counting_only;
 use plan::pauses::PausedCgroups;
 use plan::pilots;
 use plan::succession::Succession;
+use plan::turns::Rounds;
 use plan::walks::Walks;
 use policy::Policy;
 use snapshot::Judgement;
@@ -69,6 +70,7 @@ pub struct Guard {
     node: Node,
     policy: Policy,
     discovery: Discovery,
+    rounds: Rounds,
     walks: Walks,
     paused_cgroups: PausedCgroups,
     escalation: Escalation,
@@ -91,8 +93,9 @@ struct Step {
     /// Kept until the cgroups have been listed, as a new job may be among them.
     stopped: Option<Stopped>,
     newly_paused: Vec<JobKey>,
-    /// When more of the work beside the loop falls due.
-    deadlines: [Option<Instant>; 3],
+    /// When more scans and walks fall due.
+    deadlines: [Option<Instant>; 2],
+    next_survey: Option<Instant>,
     /// Kept until the processes that its reasons name have been read.
     judgement: Option<Judgement>,
 }
@@ -103,7 +106,8 @@ impl Step {
             began,
             stopped: None,
             newly_paused: Vec::new(),
-            deadlines: [None; 3],
+            deadlines: [None; 2],
+            next_survey: None,
             judgement: None,
         }
     }
@@ -119,6 +123,7 @@ impl Guard {
             policy,
             node,
             discovery: Discovery::new(setup.scheduler, setup.base),
+            rounds: Rounds::default(),
             walks: Walks::default(),
             paused_cgroups: PausedCgroups::new(now),
             escalation: Escalation::new(setup.inherited),
@@ -173,8 +178,9 @@ impl Guard {
             Input::Survey { began, outcome } => self.take_survey(began, outcome, now, effects),
             Input::Walk(id, report) => {
                 match self.walks.take_report(&mut self.node, id, report, now, effects) {
-                    Need::Routine => self.cadence.step_soon(),
-                    _ => self.cadence.step_at_once(),
+                    None => self.cadence.keep_for_the_next_step(),
+                    Some(Need::Routine) => self.cadence.step_soon(),
+                    Some(_) => self.cadence.step_at_once(),
                 }
             }
             Input::Counts(job, counts) => {

@@ -14,6 +14,9 @@ use crate::model::{
     Missing, NodeMemory, NodeReading, Reserve, Resource, Terms, lacks,
 };
 
+/// With no more jobs than this, measuring each whenever it has changed costs little.
+const FEW_JOBS: usize = 16;
+
 pub struct Node {
     pub config: Config,
     pub disarmed_until: Option<Instant>,
@@ -145,6 +148,31 @@ impl Node {
     pub fn is_tight(&self, resource: Resource) -> bool {
         let (level, reserve) = self.level(resource);
         reserve.is_near(level.free)
+    }
+
+    /// Whether any resource is tight, or would be after the calls that are held.
+    pub fn is_tight_with_the_held_calls(&self) -> bool {
+        let pauses: Vec<_> =
+            self.roster.jobs.values().filter_map(|job| job.paused.as_ref()).collect();
+        self.resources().into_iter().any(|resource| {
+            let (level, reserve) = self.level(resource);
+            let asks = pauses.iter().map(|paused| paused.ask(resource).at_most);
+            reserve.is_near(asks.fold(level.free, u64::saturating_sub))
+        })
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.roster.jobs.len() > FEW_JOBS
+    }
+
+    /// A headroom that has moved by less needs no closer look. That of a crowded node never rests.
+    pub fn notable_change(&self, resource: Resource) -> u64 {
+        let (level, reserve) = self.level(resource);
+        if self.is_crowded() {
+            (level.free.saturating_sub(reserve.near_at()) / 8).max(reserve.floor() / 2)
+        } else {
+            reserve.0 / 64
+        }
     }
 
     /// Memory is not shared out by cores.

@@ -108,6 +108,7 @@ impl Guard {
         self.node.take_reading(reading, now);
         self.discovery.take_activity(&mut self.node, &activity);
         self.node.take_activity(activity, now);
+        self.rounds.give_turns(&mut self.node, &self.policy.shortages, now);
         effects.push(Effect::Read(measurements::of_the_jobs(&self.node, now)));
     }
 
@@ -126,9 +127,9 @@ impl Guard {
         grace::end_those_due(&mut self.node, &self.policy.shortages, began, effects);
         pilots::follow(&mut self.node, began, effects);
         let memory_short_since = self.memory_short_since();
+        self.step.next_survey = self.discovery.survey_if_due(&self.node, began, effects);
         self.step.deadlines = [
             scans::start_those_due(&mut self.node, memory_short_since, began, effects),
-            self.discovery.survey_if_due(&self.node, began, effects),
             self.walks.start_those_due(&mut self.node, &self.policy.shortages, began, effects),
         ];
 
@@ -224,8 +225,10 @@ impl Guard {
         let is_troubled = self.health.is_troubled();
         self.cadence.take_step(node, is_troubled, is_space_on_its_way, began, now);
         for deadline in self.step.deadlines.into_iter().flatten() {
-            self.cadence.step_by(deadline);
+            self.cadence.start_work_by(deadline);
         }
+        // Until then, new jobs have no allowance.
+        self.step.next_survey.into_iter().for_each(|deadline| self.cadence.step_by(deadline));
         self.report_alive(effects);
     }
 

@@ -1,9 +1,9 @@
 //! What a measurement needs to know of who made a file. The probes keep that record.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::io;
 
-use crate::model::{Cgroup, CgroupId};
+use crate::model::{Cgroup, CgroupId, MadeFile};
 
 /// Devices are as in `Filesystem`, and files go by their inode numbers.
 pub trait FileRecord {
@@ -13,9 +13,8 @@ pub trait FileRecord {
     /// The cgroup, at whatever depth in that job's, that last wrote to it or else made it.
     fn last_writer_of(&self, device: u32, number: u64) -> Option<CgroupId>;
 
-    /// Those that the job made and nobody else has written to, each with its generation. Some may
-    /// have been deleted.
-    fn own_files(&self, device: u32, job: &[Cgroup]) -> io::Result<HashMap<u64, u32>>;
+    /// Goes through the whole record.
+    fn files_made_by(&self, makers: &BTreeSet<CgroupId>) -> io::Result<Vec<MadeFile>>;
 
     fn was_made_by(&self, device: u32, number: u64, job: &[Cgroup]) -> Option<bool> {
         let maker = self.maker_of(device, number)?;

@@ -10,35 +10,101 @@ use procfs::{Current, IoPressure, MemoryPressure};
 use super::figures::{self, figure};
 use crate::model::{Bytes, NodeMemory, Paging};
 
-pub fn read(low_watermark: Bytes) -> Result<NodeMemory> {
-    let listing = fs::read_to_string("/proc/meminfo").context("reading /proc/meminfo")?;
-    let size = |name| figure(&listing, name).map(|kib| Bytes::kib(kib).0);
-    let figures = || {
-        let (free, slab) = (size("MemFree")?, size("SReclaimable")?);
-        let file = size("Active(file)")? + size("Inactive(file)")?;
-        let held = ["Active(anon)", "Inactive(anon)", "Unevictable", "SUnreclaim"];
-        Some(NodeMemory {
-            total: Bytes(size("MemTotal")?),
-            available: Bytes(size("MemAvailable")?),
-            gauge: watchdog_ebpf::available_memory(free, file, slab, low_watermark.0),
-            held: held.into_iter().map(size).sum::<Option<u64>>()?,
-            low_watermark,
-            cpus: cpus(),
+/// `/proc/zoneinfo` has lines for each CPU, and takes long to read on a large node. So it is read
+/// anew only once the CPUs' lists may have changed by this much for each.
+const NOTABLE_FOR_EACH_CPU: Bytes = Bytes::mib(1);
+
+/// Remembers the last reading of `/proc/zoneinfo`.
+#[derive(Default)]
+pub struct MemoryMeter(Option<(Zones, Meminfo)>);
+
+#[derive(Clone, Copy)]
+struct Meminfo {
+    total: u64,
+    available: u64,
+    free: u64,
+    file: u64,
+    reclaimable_slab: u64,
+    held: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Zones {
+    low_watermark: u64,
+    /// These pages are free, but in neither `MemFree` nor `MemAvailable`.
+    on_the_cpus_lists: u64,
+}
+
+impl MemoryMeter {
+    pub fn read(&mut self) -> Result<NodeMemory> {
+        let listing = fs::read_to_string("/proc/meminfo").context("reading /proc/meminfo")?;
+        let now = Meminfo::parse(&listing)
+            .context("/proc/meminfo lacks a field that every supported kernel has")?;
+        let cpus = cpus();
+        let zones = match self.0 {
+            Some((zones, then)) if now.has_the_same_lists_as(&then, cpus) => zones,
+            _ => {
+                let listing =
+                    fs::read_to_string("/proc/zoneinfo").context("reading /proc/zoneinfo")?;
+                self.0.insert((Zones::parse(&listing, procfs::page_size()), now)).0
+            }
+        };
+        let Meminfo { free, file, reclaimable_slab, .. } = now;
+        Ok(NodeMemory {
+            total: Bytes(now.total),
+            available: Bytes(now.available + zones.on_the_cpus_lists),
+            gauge: watchdog_ebpf::available_memory(
+                free,
+                file,
+                reclaimable_slab,
+                zones.low_watermark,
+            ),
+            held: now.held,
+            low_watermark: Bytes(zones.low_watermark),
+            cpus,
         })
-    };
-    figures().context("/proc/meminfo lacks a field that every supported kernel has")
+    }
+}
+
+impl Meminfo {
+    fn parse(listing: &str) -> Option<Self> {
+        let size = |name| figure(listing, name).map(|kib| Bytes::kib(kib).0);
+        let held = ["Active(anon)", "Inactive(anon)", "Unevictable", "SUnreclaim"];
+        Some(Self {
+            total: size("MemTotal")?,
+            available: size("MemAvailable")?,
+            free: size("MemFree")?,
+            file: size("Active(file)")? + size("Inactive(file)")?,
+            reclaimable_slab: size("SReclaimable")?,
+            held: held.into_iter().map(size).sum::<Option<u64>>()?,
+        })
+    }
+
+    /// A page that goes onto such a list leaves every one of these figures.
+    fn has_the_same_lists_as(&self, earlier: &Self, cpus: u32) -> bool {
+        let listed = |it: &Self| it.free + it.file + it.reclaimable_slab + it.held;
+        self.total == earlier.total
+            && listed(self).abs_diff(listed(earlier)) < NOTABLE_FOR_EACH_CPU.0 * u64::from(cpus)
+    }
+}
+
+impl Zones {
+    fn parse(listing: &str, page_size: u64) -> Self {
+        let sum = |name: &str| {
+            let counts = listing.lines().filter_map(|line| line.trim_start().strip_prefix(name));
+            page_size * counts.filter_map(|pages| pages.trim().parse::<u64>().ok()).sum::<u64>()
+        };
+        Self { low_watermark: sum("low "), on_the_cpus_lists: sum("count:") }
+    }
+}
+
+pub fn total() -> Result<Bytes> {
+    Ok(MemoryMeter::default().read()?.total)
 }
 
 pub fn cpus() -> u32 {
     let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
     online.map_or(1, |count| count as u32)
-}
-
-pub fn low_watermark() -> Result<Bytes> {
-    let zones = fs::read_to_string("/proc/zoneinfo").context("reading /proc/zoneinfo")?;
-    let marks = zones.lines().filter_map(|line| line.trim().strip_prefix("low "));
-    let pages: u64 = marks.filter_map(|pages| pages.trim().parse::<u64>().ok()).sum();
-    Ok(Bytes(pages * procfs::page_size()))
 }
 
 /// `None` where the kernel keeps no pressure figures.
@@ -53,4 +119,35 @@ pub fn paging(major_faults: u64) -> Option<Paging> {
         swapped_out_pages: sum(&["pswpout"]),
         reclaimed_pages: sum(&["pgsteal_kswapd", "pgsteal_direct"]),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lists_of_every_cpu_in_every_zone_add_up() {
+        let cpu = "    cpu: 0\n      count: 100\n      high:  900\n      batch: 63\n";
+        let zone =
+            format!("  pages free 7\n    min 4\n    low      5\n  pagesets\n{}", cpu.repeat(512));
+        let expected =
+            Zones { low_watermark: 2 * 5 * 4096, on_the_cpus_lists: 2 * 512 * 100 * 4096 };
+        assert_eq!(Zones::parse(&zone.repeat(2), 4096), expected);
+    }
+
+    #[test]
+    fn the_lists_are_read_anew_only_if_pages_have_left_the_other_figures() {
+        let mib = |free: u64, held: u64| Meminfo {
+            total: 1 << 41,
+            available: 0,
+            free: free << 20,
+            file: 0,
+            reclaimable_slab: 0,
+            held: held << 20,
+        };
+        let is_same = |now: Meminfo| now.has_the_same_lists_as(&mib(9000, 9000), 512);
+        assert!(is_same(mib(1000, 17_000)), "the jobs have taken from the free pages");
+        assert!(!is_same(mib(9000, 8000)), "they have freed onto the lists");
+        assert!(!is_same(mib(10_000, 9000)), "the lists have drained");
+    }
 }

@@ -36,8 +36,8 @@ pub struct Claim {
     pub started: SystemTime,
     /// How often the job has been started, this run included.
     pub starts: Option<u32>,
-    /// False while its files are still coming, or already going.
-    pub has_process: bool,
+    /// A job whose files are still coming, or already going, has no cgroup but does not run.
+    pub runs_without_a_cgroup: bool,
     /// A soft eviction would let it save its work, and it has not had one for these requests.
     pub deserves_grace: bool,
 }

@@ -11,8 +11,9 @@ use super::{Bytes, CgroupId, LargestFew, Leftovers, Resource};
 #[derive(Clone, Copy, Debug)]
 pub struct NodeMemory {
     pub total: Bytes,
+    /// `MemAvailable`, and the free pages on the CPUs' own lists.
     pub available: Bytes,
-    /// What the probes will see for `available`.
+    /// What the probes will see for `MemAvailable`.
     pub gauge: i64,
     /// What the probes will see as held: anonymous, locked and unreclaimable slab.
     pub held: u64,

@@ -41,7 +41,8 @@ pub use occupancy::{Occupancy, Share, Tenant, Use};
 pub use payload::{Culprit, Payload};
 pub use readings::{
     ActivityReading, Answer, CgroupListing, ExecuteDirectory, JobReadings, LargestProcesses,
-    MemoryReading, MountId, NodeReading, Stopped, WalkId, WalkReport, WalkRequest,
+    MadeFile, MemoryReading, MountId, NodeReading, OutsideLook, Stopped, WalkId, WalkReport,
+    WalkRequest,
 };
 pub use reason::Reason;
 pub use scheduling::{

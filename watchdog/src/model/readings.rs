@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use watchdog_ebpf::{Call, Counts, NodeCounts};
@@ -123,8 +124,8 @@ pub struct WalkRequest {
     pub filesystem: FilesystemKind,
     /// As in `Filesystem`.
     pub device: u32,
-    /// Whether it also measures the files that the job has made elsewhere on the partition.
-    pub looks_outside: bool,
+    /// With this, it also measures the files that the job has made elsewhere on the partition.
+    pub outside: Option<Arc<OutsideLook>>,
     /// The job's start. A cgroup can pass from one job to the next, but its files must not.
     pub started: SystemTime,
     /// Up to this figure, blocks that files share may count in full. `None` if there can be none.
@@ -135,6 +136,32 @@ pub struct WalkRequest {
     pub cgroups: Vec<Cgroup>,
     /// The inode numbers of the files that the job's held calls would fill.
     pub sought: BTreeSet<u64>,
+}
+
+/// One reading of the probes' record of files, which is slow, for any number of walks.
+#[derive(Debug, Default)]
+pub struct OutsideLook {
+    pub makers: BTreeSet<CgroupId>,
+    /// The first walk fills it in, with `None` if the record cannot be read.
+    pub found: OnceLock<Option<Vec<MadeFile>>>,
+}
+
+impl OutsideLook {
+    pub fn new(makers: impl Iterator<Item = CgroupId>) -> Self {
+        Self { makers: makers.collect(), found: OnceLock::new() }
+    }
+}
+
+/// It may have been deleted.
+#[derive(Clone, Copy, Debug)]
+pub struct MadeFile {
+    /// As in `Filesystem`.
+    pub device: u32,
+    pub number: u64,
+    pub generation: u32,
+    pub maker: CgroupId,
+    /// The probes note only one.
+    pub other_writer: Option<CgroupId>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! The probes' record of the files that jobs have made.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -9,7 +9,7 @@ use watchdog_ebpf::{FileKey, FileNote};
 
 use super::syscall;
 use crate::measure::FileRecord;
-use crate::model::{Cgroup, CgroupId};
+use crate::model::{CgroupId, MadeFile};
 
 /// The map of large files, and that of the others.
 pub struct MadeFiles(pub(super) [maps::HashMap<MapData, FileKey, FileNote>; 2]);
@@ -30,13 +30,17 @@ impl FileRecord for MadeFiles {
         self.note_of(device, number).map(|note| CgroupId(note.last_writer))
     }
 
-    fn own_files(&self, device: u32, job: &[Cgroup]) -> io::Result<HashMap<u64, u32>> {
-        let is_the_job = |id: u64| job.iter().any(|cgroup| cgroup.id.0 == id);
-        let mut found = HashMap::new();
+    fn files_made_by(&self, makers: &BTreeSet<CgroupId>) -> io::Result<Vec<MadeFile>> {
+        let mut found = Vec::new();
         let mut take = |key: FileKey, note: FileNote| {
-            let is_shared = note.other_writer != 0 && !is_the_job(note.other_writer);
-            if key.device == u64::from(device) && is_the_job(note.maker) && !is_shared {
-                found.insert(key.number, note.generation);
+            if makers.contains(&CgroupId(note.maker)) {
+                found.push(MadeFile {
+                    device: key.device as u32,
+                    number: key.number,
+                    generation: note.generation,
+                    maker: CgroupId(note.maker),
+                    other_writer: (note.other_writer != 0).then_some(CgroupId(note.other_writer)),
+                });
             }
         };
         // A file moves from the small ones to the large ones, so in this order none is missed.

@@ -201,7 +201,7 @@ impl Request {
             disk: Bytes(self.disk),
             started: time_at(self.started_ns),
             starts: self.starts,
-            has_process: true,
+            runs_without_a_cgroup: false,
             global_id: None,
             layer: None,
             deserves_grace: false,

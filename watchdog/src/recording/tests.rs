@@ -33,7 +33,7 @@ fn claim(job: u64) -> Claim {
         disk: Bytes::gib(1),
         started: SystemTime::UNIX_EPOCH,
         starts: None,
-        has_process: true,
+        runs_without_a_cgroup: false,
         global_id: None,
         layer: None,
         deserves_grace: false,

@@ -86,7 +86,7 @@ impl PlainCgroups {
             // A file's time stays put, unlike the directory's, which follows its sub-cgroups.
             started: fs::metadata(cgroup.path.join("cgroup.events"))?.modified()?,
             starts: None,
-            has_process: true,
+            runs_without_a_cgroup: false,
             global_id: None,
             layer: None,
             deserves_grace: false,

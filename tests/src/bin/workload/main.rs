@@ -1,5 +1,6 @@
 //! A job for the scenarios. Each argument is one step, such as `hold:100`; sizes are MiB.
 
+mod busy;
 mod checksums;
 mod disk;
 mod i386;
@@ -95,10 +96,12 @@ impl Job {
             }
         }
         match verb {
-            "wait" => {
+            "wait" | "wait-long" => {
+                // Thousands of jobs that look often would leave no time to start the rest.
+                let rest = if verb == "wait" { BEAT / 5 } else { 40 * BEAT };
                 let turn = progress().waits_reached.fetch_add(1, Relaxed);
                 while progress().waits_allowed.load(Relaxed) <= turn && !should_finish() {
-                    thread::sleep(BEAT / 5);
+                    thread::sleep(rest);
                 }
                 Ok(())
             }
@@ -115,6 +118,10 @@ impl Job {
                 } else {
                     in_processes(copies.parse()?, step)
                 }
+            }
+            "busy" => {
+                let (seconds, directory) = argument.split_once(':').context("how often, where?")?;
+                busy::rounds(Duration::from_secs(seconds.parse()?), directory)
             }
             "slowly" => self.slowly(argument),
             "shell" => {

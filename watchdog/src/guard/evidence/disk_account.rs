@@ -27,7 +27,7 @@ const FAILURE_IS_NEWS_AFTER: Duration = Duration::from_secs(10);
 const TRIFLE: Bytes = Bytes::mib(4);
 const FEW_FILES: u64 = 256;
 /// Small writes can be this far ahead of their count, in the probes' batches.
-const UNCOUNTED: Bytes = Bytes::mib(1);
+pub const UNCOUNTED: Bytes = Bytes::mib(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -45,7 +45,8 @@ pub type UnclaimedCounts = Rc<BTreeMap<CgroupId, Counts>>;
 struct Walk {
     id: WalkId,
     begun: Instant,
-    looks_outside: bool,
+    /// If it looks outside: the counts up to which it will find what was made there.
+    looks_outside: Option<Counts>,
     /// These two are as of that time.
     counts: Counts,
     unclaimed: UnclaimedCounts,
@@ -187,6 +188,15 @@ impl DiskAccount {
         Some(amount + self.added_since(resource, counts))
     }
 
+    /// Whether nothing speaks for more than the `ceiling`.
+    pub fn is_bounded_by_the_counts(&self) -> bool {
+        let is_settled = |origin: &Origin| origin.long_write_seen.is_none();
+        self.figure.is_complete()
+            && self.origin.as_ref().is_some_and(is_settled)
+            && self.failures.is_none()
+            && !self.is_suspect
+    }
+
     pub fn is_fresh(&self, resource: Resource, counts: &Counts, now: Instant) -> bool {
         let Some((origin, amount)) = self.origin.as_ref().zip(self.amount(resource)) else {
             return false;
@@ -277,7 +287,7 @@ impl DiskAccount {
         id: WalkId,
         counts: Counts,
         unclaimed: UnclaimedCounts,
-        looks_outside: bool,
+        looks_outside: Option<Counts>,
         now: Instant,
     ) {
         self.running = Some(Walk { id, begun: now, looks_outside, counts, unclaimed });
@@ -296,8 +306,8 @@ impl DiskAccount {
         let begun = walk.begun;
         match report {
             WalkReport::Complete(found) => {
-                if walk.looks_outside {
-                    self.nothing_outside_at = (found.inodes_outside == 0).then_some(walk.counts);
+                if let Some(counts) = walk.looks_outside {
+                    self.nothing_outside_at = (found.inodes_outside == 0).then_some(counts);
                 }
                 self.adopt(walk, Figure::Complete { found, begun }, now);
             }

@@ -14,7 +14,7 @@ mod thrashing;
 mod trend;
 mod xfs_loans;
 
-pub use disk_account::{DiskAccount, Need, UnclaimedCounts};
+pub use disk_account::{DiskAccount, Need, UNCOUNTED, UnclaimedCounts};
 pub use history::History;
 pub use memory_account::MemoryAccount;
 pub use outside::{Holding, Outside};

@@ -8,6 +8,7 @@ use super::cgroups::{Cgroups, Member};
 use super::life::Life;
 use super::paused::Paused;
 use super::pilot::Pilot;
+use super::turn::{Turn, Turns};
 use crate::guard::evidence::{
     DiskAccount, History, Holding, MemoryAccount, Rates, Slope, Trend, count_of,
 };
@@ -42,6 +43,7 @@ pub struct Job {
     /// The sum over its cgroups.
     pub counts: Counts,
     pub rates: Rates,
+    pub turns: Turns,
     pub memory: Box<MemoryAccount>,
     /// The shared memory that will outlast it. This is known only of a victim.
     pub memory_that_stays: u64,
@@ -69,6 +71,7 @@ impl Job {
             account: Account::default(),
             counts: Counts::ZERO,
             rates: Rates::new(now),
+            turns: Turns::default(),
             memory: Box::new(MemoryAccount::new(first_trend(is_adopted, now))),
             memory_that_stays: 0,
             disk: None,
@@ -147,7 +150,7 @@ impl Job {
     }
 
     pub fn take_claim(&mut self, claim: Claim, as_of: Instant) {
-        if claim.has_process && claim.cgroups.is_empty() {
+        if claim.runs_without_a_cgroup {
             self.without_cgroup_since.get_or_insert(as_of);
         } else {
             self.without_cgroup_since = None;
@@ -244,7 +247,31 @@ impl Job {
         }
     }
 
-    /// The part of that which its end does not free.
+    /// What the probes have counted since then.
+    pub fn added_since_measured(&self, resource: Resource) -> u64 {
+        match resource {
+            Resource::Memory => self.counts.charged.saturating_sub(self.memory.charged_then()),
+            _ => self.disk_on(resource).map_or(0, |disk| disk.added_since(resource, &self.counts)),
+        }
+    }
+
+    /// Whether it holds no more than those two together.
+    pub fn is_bounded_by_its_counts(&self, resource: Resource) -> bool {
+        self.cgroups.are_all_counted()
+            && match resource {
+                Resource::Memory => self.memory.figure().is_complete(),
+                _ => self.disk_on(resource).is_some_and(DiskAccount::is_bounded_by_the_counts),
+            }
+    }
+
+    /// Whether no pause or verdict concerns it.
+    pub fn is_just_running(&self) -> bool {
+        matches!(self.life, Life::Running)
+            && self.paused.is_none()
+            && self.pilot.as_ref().is_none_or(|pilot| pilot.ended.is_empty())
+    }
+
+    /// The part of the measured amount which its end does not free.
     pub fn stays(&self, resource: Resource) -> u64 {
         match resource {
             Resource::Memory => self.memory_that_stays,
@@ -334,7 +361,7 @@ impl Job {
         let Some(reading) = reading else {
             if self.cgroups.is_empty() {
                 self.memory.forget();
-            } else {
+            } else if self.turns.memory != Turn::IsAwaited {
                 self.memory.confirm(now);
             }
             return;
@@ -352,8 +379,7 @@ impl Job {
     /// last measurement still holds.
     pub fn follow_growth(&mut self, now: Instant) {
         let sample = |resource| {
-            let has_added = |disk: &DiskAccount| disk.added_since(resource, &self.counts) > 0;
-            let is_stale = self.disk_on(resource).is_some_and(has_added);
+            let is_stale = self.added_since_measured(resource) > 0;
             let valid_at = if is_stale { self.measured_at(resource)? } else { now };
             Some((valid_at, self.amount(resource)?))
         };

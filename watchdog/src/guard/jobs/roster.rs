@@ -224,7 +224,7 @@ mod tests {
             disk: Bytes(1),
             started: SystemTime::UNIX_EPOCH,
             starts: None,
-            has_process: true,
+            runs_without_a_cgroup: false,
             global_id: None,
             layer: None,
             deserves_grace: false,

@@ -10,11 +10,14 @@ use crate::model::{Bytes, Decision};
 
 const BUSY_TICK: Duration = Duration::from_millis(50);
 const USUAL_TICK: Duration = Duration::from_secs(1);
+const USUAL_TICK_IF_CROWDED: Duration = Duration::from_secs(5);
 /// This is the pace of the scheduler's heartbeat, and well within the lines' lapse.
 const RESTING_TICK: Duration = Duration::from_secs(10);
 /// News that can wait does so for this many times the length of a step.
 const PATIENCE_IN_STEPS: u32 = 20;
 const MOST_PATIENCE: Duration = Duration::from_millis(200);
+/// The same on a crowded node that has room.
+const PATIENCE_IN_STEPS_IF_CROWDED: u32 = 200;
 /// A node that has done no more than this since the last step is still at rest.
 const TRIFLE: Counts =
     Counts { major_faults: 16, charged: Bytes::mib(4).0, written: Bytes::mib(1).0, ..Counts::ZERO };
@@ -23,6 +26,8 @@ pub struct Cadence {
     stepped: Instant,
     /// How long after the last step news can wait.
     patience: Duration,
+    /// The same for work that falls due. Only a crowded node puts that off.
+    least_rest: Duration,
     /// These two are as of the last step.
     counts: Counts,
     headroom: Vec<u64>,
@@ -36,6 +41,7 @@ impl Cadence {
         Self {
             stepped: now,
             patience: Duration::ZERO,
+            least_rest: Duration::ZERO,
             counts: Counts::ZERO,
             headroom: Vec::new(),
             step_at: now,
@@ -73,6 +79,15 @@ impl Cadence {
         self.step_by(self.stepped + self.patience);
     }
 
+    /// For news that only a question would miss.
+    pub fn keep_for_the_next_step(&mut self) {
+        self.has_news = true;
+    }
+
+    pub fn start_work_by(&mut self, deadline: Instant) {
+        self.step_by(deadline.max(self.stepped + self.least_rest));
+    }
+
     pub fn step_by(&mut self, deadline: Instant) {
         self.step_at = self.step_at.min(deadline);
     }
@@ -85,8 +100,10 @@ impl Cadence {
             || counts.charged > before.charged + TRIFLE.charged
             || counts.written > before.written + TRIFLE.written
             || counts.files > before.files + TRIFLE.files;
-        if has_worked || self.has_moved(node) {
+        if self.has_moved(node) {
             self.step_at_once();
+        } else if has_worked {
+            self.step_by(self.stepped + usual_tick(node));
         }
     }
 
@@ -106,17 +123,31 @@ impl Cadence {
         // The space of a victim that is only reported never arrives.
         let awaits_space = is_space_on_its_way && node.enforces();
         let is_moving = node.reservations.are_any_under_way() || self.has_moved(node);
+        let took = ended - began;
+        // This caps the steps' share of a core, unless a job is waiting or a line is crossed.
+        let least_rest = match (node.is_crowded() && !any_pause, is_pressing) {
+            (false, _) => Duration::ZERO,
+            (true, true) => (took * PATIENCE_IN_STEPS).min(USUAL_TICK),
+            (true, false) => (took * PATIENCE_IN_STEPS_IF_CROWDED).min(USUAL_TICK),
+        };
         let tick = if any_pause || awaits_space || is_moving {
-            BUSY_TICK
-        } else if is_pressing || is_troubled || has_timers(node) {
+            BUSY_TICK.max(least_rest)
+        } else if is_pressing {
             USUAL_TICK
+        } else if is_troubled || has_timers(node) {
+            usual_tick(node)
         } else {
             RESTING_TICK
         };
-        let patience = ((ended - began) * PATIENCE_IN_STEPS).min(MOST_PATIENCE);
+        let patience = if is_pressing {
+            Duration::ZERO
+        } else {
+            (took * PATIENCE_IN_STEPS).min(MOST_PATIENCE)
+        };
         *self = Self {
             stepped: began,
-            patience: if is_pressing { Duration::ZERO } else { patience },
+            patience: patience.max(least_rest),
+            least_rest,
             counts: node.counts.total,
             headroom: node
                 .resources()
@@ -136,10 +167,14 @@ impl Cadence {
     }
 
     fn has_moved(&self, node: &Node) -> bool {
-        let levels = node.resources().into_iter().map(|resource| node.level(resource));
-        let mut levels = levels.zip(&self.headroom);
-        levels.any(|((level, reserve), &before)| level.free.abs_diff(before) > reserve.0 / 64)
+        node.resources().into_iter().zip(&self.headroom).any(|(resource, &before)| {
+            node.level(resource).0.free.abs_diff(before) > node.notable_change(resource)
+        })
     }
+}
+
+pub fn usual_tick(node: &Node) -> Duration {
+    if node.is_crowded() { USUAL_TICK_IF_CROWDED } else { USUAL_TICK }
 }
 
 /// Whether anything may fall due with no further change.

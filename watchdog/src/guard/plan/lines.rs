@@ -60,6 +60,7 @@ fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
     let mut lines = NodeLines {
         low_watermark: node.memory.low_watermark.0,
         held: node.memory.held,
+        memory_level_then: -node.memory.gauge,
         ..counting_only(partitions, node.gate_is_live)
     };
     for (supply, decision) in &judgement.0 {
@@ -161,7 +162,8 @@ fn for_job(node: &Node, key: JobKey, job: &Job, own: &Counts, judgement: &Judgem
     let freed = judgement.decisions().filter(|(_, decision)| decision.freed.contains(&key));
     JobLines {
         charged: memory.lines_from(start(Resource::Memory, job.memory.charged_then())),
-        held_on_node: memory.lines_from(0),
+        // A job whose turn has yet to come may hold all that it has been charged since.
+        held_on_node: memory.lines_from(-(job.added_since_measured(Resource::Memory) as i64)),
         written: on_disk(Resource::Disk),
         files: on_disk(Resource::Inodes),
         partition: job.disk.as_ref().map_or(JobLines::ANY_PARTITION, |disk| disk.partition as u64),

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::guard::effect::Read;
-use crate::guard::jobs::Job;
+use crate::guard::jobs::{Job, Turn};
 use crate::guard::node::Node;
 use crate::model::Resource;
 
@@ -17,10 +17,17 @@ pub fn of_the_node(node: &Node, now: Instant) -> Read {
 }
 
 pub fn of_the_jobs(node: &Node, now: Instant) -> Read {
-    let is_urgent = is_any_verdict_near(node) || node.needs_polling();
+    let is_urgent = node.is_tight_with_the_held_calls()
+        || node.thrashing.is_thrashing()
+        || node.needs_polling();
     let (mut memory, mut scratches) = (Vec::new(), Vec::new());
     for (&key, job) in &node.roster.jobs {
-        if !job.cgroups.is_empty() && (is_urgent || needs_its_memory_read(node, job, now)) {
+        let is_due = match job.turns.memory {
+            Turn::IsNotTaken => is_urgent || needs_its_memory_read(node, job, now),
+            Turn::HasCome => needs_its_memory_read(node, job, now),
+            Turn::IsAwaited => false,
+        };
+        if is_due && !job.cgroups.is_empty() {
             memory.push((key, job.cgroups.list()));
         }
         let scratch = match &job.disk {
@@ -33,17 +40,6 @@ pub fn of_the_jobs(node: &Node, now: Instant) -> Read {
         scratches.extend(scratch.map(|scratch| (key, scratch.clone())));
     }
     Read::Jobs { memory, scratches }
-}
-
-/// Whether a resource is tight, or would be after the calls that are held.
-fn is_any_verdict_near(node: &Node) -> bool {
-    let pauses: Vec<_> = node.roster.jobs.values().filter_map(|job| job.paused.as_ref()).collect();
-    let is_tight = |resource| {
-        let (level, reserve) = node.level(resource);
-        let asks = pauses.iter().map(|paused| paused.ask(resource).at_most);
-        reserve.is_near(asks.fold(level.free, u64::saturating_sub))
-    };
-    node.thrashing.is_thrashing() || node.resources().into_iter().any(is_tight)
 }
 
 fn needs_its_memory_read(node: &Node, job: &Job, now: Instant) -> bool {

@@ -15,5 +15,6 @@ pub mod pauses;
 pub mod pilots;
 pub mod scans;
 pub mod succession;
+pub mod turns;
 pub mod verdicts;
 pub mod walks;

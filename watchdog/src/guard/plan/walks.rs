@@ -2,18 +2,21 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
 use super::budget::Budget;
+use super::cadence::usual_tick;
 use crate::guard::effect::{Effect, Read};
-use crate::guard::evidence::{DiskAccount, Need, UnclaimedCounts};
-use crate::guard::jobs::Job;
+use crate::guard::evidence::{DiskAccount, Need, UNCOUNTED, UnclaimedCounts};
+use crate::guard::jobs::{Job, Turn};
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
 use crate::model::{
-    Capability, FilesystemKind, JobKey, Reprieve, Resource, WalkId, WalkReport, WalkRequest,
+    Capability, FilesystemKind, JobKey, OutsideLook, Reprieve, Resource, WalkId, WalkReport,
+    WalkRequest,
 };
 
 const MOST_ROUTINE_WALKS: usize = 4;
@@ -26,6 +29,8 @@ pub struct Walks {
     waiting: VecDeque<JobKey>,
     /// As of the last step that started a walk.
     unclaimed: UnclaimedCounts,
+    /// For all the walks that were due at the last step.
+    look: Arc<OutsideLook>,
 }
 
 /// What is going on at one partition.
@@ -61,7 +66,14 @@ impl Walks {
             let Some(disk) = &job.disk else { continue };
             let is_running = disk.running_walk().is_some();
             running += usize::from(is_running);
-            match disk.next_walk(&job.counts, now).filter(|_| !job.life.is_leaving()) {
+            let at = disk.next_walk(&job.counts, now).filter(|_| !job.life.is_leaving());
+            // A job that takes turns has no step to itself.
+            let at = at.map(|at| match turn_of(job) {
+                Turn::IsNotTaken => at,
+                Turn::HasCome if at <= now => at,
+                Turn::HasCome | Turn::IsAwaited => now + usual_tick(node),
+            });
+            match at {
                 Some(at) if at <= now => due.push((Reverse(disk.need), at, key, is_running)),
                 Some(at) => next = Some(next.map_or(at, |earliest| earliest.min(at))),
                 None => {}
@@ -72,12 +84,15 @@ impl Walks {
         if !due.is_empty() {
             self.unclaimed = node.roster.unclaimed_counts();
         }
+        let jobs = due.iter().map(|(_, _, key, _)| &node.roster.jobs[key]);
+        let looking = jobs.filter(|job| looks_outside(node, job));
+        self.look = Arc::new(OutsideLook::new(looking.flat_map(|job| job.cgroups.ids())));
         self.waiting.clear();
         for (Reverse(need), _, key, replaces_one) in due {
             let most = if need == Need::Routine { MOST_ROUTINE_WALKS } else { MOST_WALKS };
             if replaces_one || running < most {
                 running += usize::from(!replaces_one);
-                self.start(node, key, now, effects);
+                self.start(node, key, node.roster.jobs[&key].counts, now, effects);
             } else if need == Need::Routine
                 && running == MOST_ROUTINE_WALKS
                 && self.may_start_between_steps(&node.roster.jobs[&key])
@@ -89,12 +104,13 @@ impl Walks {
     }
 
     /// Between steps, only the counts of the job's known cgroups are read anew. What another cgroup
-    /// has written would count twice, if that turned out to be the job's too.
+    /// has written would count twice, if that turned out to be the job's too. A job that is far
+    /// from its lines can bear that.
     fn may_start_between_steps(&self, job: &Job) -> bool {
-        !job.cgroups.is_empty() && self.unclaimed.is_empty()
+        !job.cgroups.is_empty() && (self.unclaimed.is_empty() || turn_of(job) == Turn::HasCome)
     }
 
-    /// Returns how much the walk was needed.
+    /// Returns how much the walk was needed, or `None` if it was only the job's turn.
     pub fn take_report(
         &mut self,
         node: &mut Node,
@@ -102,20 +118,23 @@ impl Walks {
         report: WalkReport,
         now: Instant,
         effects: &mut Vec<Effect>,
-    ) -> Need {
+    ) -> Option<Need> {
         let is_last = report.is_last();
         let is_wanted =
             |job: &&mut Job| job.disk.as_deref().and_then(DiskAccount::running_walk) == Some(id);
         let Some(job) = node.roster.jobs.get_mut(&id.job).filter(is_wanted) else {
             effects.push(Effect::AbandonWalk(id));
-            return Need::Routine;
+            return Some(Need::Routine);
         };
-        let before = job.holding();
+        let (before, most) = (job.holding(), ceiling(job));
         let need = job.disk.as_mut().map_or(Need::Routine, |disk| {
             disk.take_report(id, report, now);
             disk.need
         });
         node.outside.note_drops(before, Some(job.holding()));
+        let is_as_counted =
+            most.zip(ceiling(job)).is_some_and(|(most, now)| now <= most + UNCOUNTED.0);
+        let need = (job.turns.disk == Turn::IsNotTaken || !is_as_counted).then_some(need);
         // The next takes its place with no step in between.
         if is_last
             && let Some(key) = self.waiting.pop_front()
@@ -136,23 +155,37 @@ impl Walks {
         now: Instant,
         effects: &mut Vec<Effect>,
     ) {
-        if let Some(job) = node.roster.jobs.get_mut(&key) {
-            job.take_counts(&mut counts.into_iter(), now);
-        }
-        self.start(node, key, now, effects);
+        let Some(job) = node.roster.jobs.get_mut(&key) else { return };
+        let at_the_step = job.counts;
+        job.take_counts(&mut counts.into_iter(), now);
+        self.start(node, key, at_the_step, now, effects);
     }
 
-    fn start(&mut self, node: &mut Node, key: JobKey, now: Instant, effects: &mut Vec<Effect>) {
+    /// The look outside may be as old as the last step, so it answers only for the counts of then.
+    fn start(
+        &mut self,
+        node: &mut Node,
+        key: JobKey,
+        at_the_step: Counts,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
         let Some(job) = node.roster.jobs.get(&key) else { return };
-        let (clones_matter_above, looks_outside) =
-            (clones_matter_above(node, job), looks_outside(node, job));
+        let clones_matter_above = clones_matter_above(node, job);
+        let looks_outside = job.cgroups.ids().any(|id| self.look.makers.contains(&id));
         let started = job.started(node.clock, now);
         let Some(job) = node.roster.jobs.get_mut(&key) else { return };
         let Some(disk) = &mut job.disk else { return };
         effects.extend(disk.running_walk().map(Effect::AbandonWalk));
         self.started += 1;
         let id = WalkId { job: key, serial: self.started };
-        disk.start_walk(id, job.counts, self.unclaimed.clone(), looks_outside, now);
+        disk.start_walk(
+            id,
+            job.counts,
+            self.unclaimed.clone(),
+            looks_outside.then_some(at_the_step),
+            now,
+        );
         let filesystem = &node.partitions.list[disk.partition].filesystem;
         effects.push(Effect::StartWalk(WalkRequest {
             id,
@@ -161,7 +194,7 @@ impl Walks {
             tells_writers_apart: job.pilot.is_some(),
             filesystem: filesystem.kind.clone(),
             device: filesystem.device,
-            looks_outside,
+            outside: looks_outside.then(|| self.look.clone()),
             started,
             clones_matter_above,
             written: job.counts.written,
@@ -173,6 +206,20 @@ impl Walks {
                 .unwrap_or_default(),
         }));
     }
+}
+
+/// Growth that nobody has counted can have been found since the turns were given.
+fn turn_of(job: &Job) -> Turn {
+    if job.disk.as_ref().is_some_and(|disk| disk.is_suspect) {
+        Turn::IsNotTaken
+    } else {
+        job.turns.disk
+    }
+}
+
+fn ceiling(job: &Job) -> Option<u64> {
+    let disk = job.disk.as_ref()?;
+    disk.ceiling(Resource::Disk(disk.partition), &job.counts)
 }
 
 fn looks_outside(node: &Node, job: &Job) -> bool {
@@ -242,7 +289,7 @@ fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resour
     let (Some(terms), Some(disk)) = (node.terms(job, resource), job.disk_on(resource)) else {
         return Need::Routine;
     };
-    if job.is_exempt {
+    if job.is_exempt || turn_of(job) != Turn::IsNotTaken {
         return Need::Routine;
     }
     let (level, reserve) = node.level(resource);

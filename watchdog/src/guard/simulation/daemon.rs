@@ -12,7 +12,7 @@ use super::scheduler::{self, Scheduler};
 use super::story::{Fault, Story};
 use super::walks::Walker;
 use super::world::World;
-use crate::config::{Config, Limit, Period, Size, SizeOrShare};
+use crate::config::Config;
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
     ActivityReading, Bytes, CgroupListing, InheritedOrder, JobReadings, LargestProcesses,
@@ -36,7 +36,7 @@ struct Daemon<'a> {
 
 /// Returns the first promise that is broken, with its time.
 pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
-    let (world, config, epoch) = (World::new(story), config(story), Instant::now());
+    let (world, config, epoch) = (World::new(story), story.config(), Instant::now());
     let mut daemon = Daemon {
         promises: Promises::new(&world, &config, seen),
         world,
@@ -53,17 +53,6 @@ pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
         daemon.tick().map_err(|broken| format!("at {} ms, {broken}", daemon.world.time))?;
     }
     Ok(())
-}
-
-fn config(story: &Story) -> Config {
-    let reserve = |resource| Some(SizeOrShare::Size(Size(Bytes(World::reserve(resource).0))));
-    let limit = story.job_limit.map(|times| Limit::Multiple(times as f64));
-    let mut config =
-        Config { max_pause: Period(Duration::from_millis(story.max_pause)), ..Config::default() };
-    (config.memory.reserve, config.memory.job_limit) = (reserve(Resource::Memory), limit);
-    (config.disk.reserve, config.disk.job_limit) = (reserve(Resource::Disk(0)), limit);
-    config.disk.per_core = Some(Size(Bytes::mib(1)));
-    config
 }
 
 impl Daemon<'_> {
@@ -265,12 +254,12 @@ impl Daemon<'_> {
                 .map(|index| Some(scheduler::space(&self.world, index)))
                 .collect(),
             memory: NodeMemory {
-                total: Bytes(World::total(Resource::Memory)),
-                available: Bytes(pages.available),
+                total: Bytes(self.world.total(Resource::Memory)),
+                available: Bytes(self.world.headroom(Resource::Memory)),
                 gauge: pages.available as i64,
                 held: pages.held,
                 low_watermark: Bytes(0),
-                cpus: 2,
+                cpus: self.world.story.size.cpus,
             },
         })
     }

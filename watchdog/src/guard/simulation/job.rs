@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::story::{Act, JobPlan, Kind};
+use super::story::{Act, JobPlan, Kind, Story};
 use crate::model::{Bytes, Cgroup, CgroupId, Claim, MemoryUse, Resource, SlotName, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub struct TrueJob<'a> {
     pub plan: &'a JobPlan,
     pub index: usize,
     pub partition: usize,
+    request: Bytes,
     pub phase: Phase,
     /// By `Kind`, in bytes or inodes.
     pub used: [u64; 3],
@@ -36,11 +37,12 @@ pub struct TrueJob<'a> {
 }
 
 impl<'a> TrueJob<'a> {
-    pub fn new(plan: &'a JobPlan, index: usize, partitions: usize) -> Self {
+    pub fn new(plan: &'a JobPlan, index: usize, story: &Story) -> Self {
         Self {
             plan,
             index,
-            partition: plan.partition % partitions,
+            partition: plan.partition % story.partitions,
+            request: Bytes::mib(plan.request * story.size.scale),
             phase: Phase::Queued,
             used: [0; 3],
             memory_of_second: 0,
@@ -133,15 +135,15 @@ impl<'a> TrueJob<'a> {
             owner: None,
             group: None,
             slot: SlotName(name.clone()),
+            runs_without_a_cgroup: cgroups.is_empty() && self.phase == Phase::Running,
             cgroups,
             scratch: Some(name.clone().into()),
             run: name,
             cores: 1,
-            memory: Bytes::mib(self.plan.request),
-            disk: Bytes::mib(self.plan.request),
+            memory: self.request,
+            disk: self.request,
             started: SystemTime::UNIX_EPOCH + Duration::from_millis(self.plan.starts_at),
             starts: None,
-            has_process: self.phase == Phase::Running,
             global_id: None,
             layer: None,
             deserves_grace: false,

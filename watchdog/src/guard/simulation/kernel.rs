@@ -19,7 +19,7 @@ pub struct Restraints {
     pub call: Option<Call>,
 }
 
-/// The node's own page counters.
+/// The node's own page counters, which leave out the CPUs' lists.
 #[derive(Clone, Copy)]
 pub struct Pages {
     pub available: u64,
@@ -117,7 +117,8 @@ impl Kernel {
                 let risen = pages.held.wrapping_sub(lines.held);
                 let own = position(risen, &job_lines.held_on_node)
                     .lesser(position(own_counts.charged, &job_lines.charged));
-                (&mut lines.memory, -(pages.available as i64), own)
+                let level = lines.memory_level(pages.available as i64, pages.held);
+                (&mut lines.memory, level, own)
             }
             Resource::Disk(index) => (
                 &mut lines.partitions[index].written,

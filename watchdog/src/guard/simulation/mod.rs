@@ -15,13 +15,16 @@ mod world;
 
 use std::cell::RefCell;
 
+use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
 use promises::Seen;
+use story::{NodeSize, Story};
 
 /// Time advances by this many milliseconds at once. Every time in a story is a multiple of it.
 const TICK: u64 = 100;
-const USUAL_NODES: u32 = 2000;
+/// Just enough for jobs to be measured by turns.
+const A_CROWD: u64 = 17;
 
 fn number_from(variable: &str) -> Option<u32> {
     let text = std::env::var(variable).ok()?;
@@ -30,13 +33,28 @@ fn number_from(variable: &str) -> Option<u32> {
 
 #[test]
 fn the_promises_hold_on_random_nodes() {
-    let nodes = number_from("SIMULATED_NODES").unwrap_or(USUAL_NODES);
+    follow(2000, story::any(NodeSize::SMALL, Just(0)));
+}
+
+#[test]
+fn the_promises_hold_on_random_crowded_nodes() {
+    follow(200, story::any(NodeSize::SMALL, Just(A_CROWD)));
+}
+
+#[test]
+fn the_promises_hold_on_random_nodes_with_512_cores_and_2_tib() {
+    let neighbours = prop_oneof![80 => Just(0), 19 => Just(A_CROWD), 1 => Just(256)];
+    follow(400, story::any(NodeSize::LARGE, neighbours));
+}
+
+fn follow(usual_nodes: u32, stories: impl Strategy<Value = Story>) {
+    let nodes = number_from("SIMULATED_NODES").unwrap_or(usual_nodes);
     let mut config = Config { max_shrink_iters: 4000, ..crate::seeded(nodes) };
     if let Some(seed) = number_from("SIMULATION_SEED") {
         config.rng_seed = RngSeed::Fixed(seed.into());
     }
     let seen = RefCell::new(Seen::default());
-    let outcome = TestRunner::new(config).run(&story::any(), |story| {
+    let outcome = TestRunner::new(config).run(&stories, |story| {
         daemon::live(&story, &mut seen.borrow_mut()).map_err(TestCaseError::fail)
     });
     if let Err(failure) = outcome {
@@ -45,5 +63,6 @@ fn the_promises_hold_on_random_nodes() {
     // A guard that never acts, or a node on which nothing goes wrong, would keep every promise.
     let seen = seen.into_inner();
     println!("{nodes} nodes: {seen:?}");
-    assert!(seen.least() >= u64::from(nodes / 500).max(1), "too little happened: {seen:?}");
+    assert!(seen.has_holds_of_each_kind(), "too little happened: {seen:?}");
+    assert!(seen.least() >= u64::from(nodes / 500), "too little happened: {seen:?}");
 }

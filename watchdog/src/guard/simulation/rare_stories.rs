@@ -4,7 +4,7 @@ use super::daemon;
 use super::promises::Seen;
 use super::story::Act::{self, Free, Lock, Take, TakeAtOnce};
 use super::story::Kind::{Disk, Memory};
-use super::story::{JobPlan, Story};
+use super::story::{JobPlan, NodeSize, Story};
 
 fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
     JobPlan {
@@ -20,6 +20,8 @@ fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
 
 fn node(survey_takes: u64, jobs: Vec<JobPlan>) -> Story {
     Story {
+        size: NodeSize::SMALL,
+        neighbours: Vec::new(),
         lasts: 8000,
         max_pause: 1500,
         job_limit: None,

@@ -1,11 +1,14 @@
-//! What happens on one node. Times are in milliseconds, and sizes in MiB or in 16 inodes.
+//! What happens on one node. Times are in milliseconds, and sizes in MiB or in 16 inodes, times
+//! the node's scale.
 
 use std::fmt;
+use std::time::Duration;
 
 use proptest::prelude::*;
 
 use super::TICK;
-use crate::model::Resource;
+use crate::config::{Config, Limit, Period, Size, SizeOrShare};
+use crate::model::{Bytes, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -32,11 +35,28 @@ impl Kind {
             Resource::Inodes(_) => Self::Inodes,
         }
     }
+}
 
-    /// What a size of 1 in a story stands for.
-    pub fn unit(self) -> u64 {
-        if self == Self::Inodes { 16 } else { 1 << 20 }
-    }
+#[derive(Clone, Copy, Debug)]
+pub struct NodeSize {
+    pub scale: u64,
+    pub cpus: u32,
+    /// How much free memory the CPUs may keep out of the kernel's figures.
+    pub most_on_cpu_lists: u64,
+    /// `None` leaves the reserves at their defaults.
+    reserve: Option<SizeOrShare>,
+}
+
+impl NodeSize {
+    /// 2 GiB of memory.
+    pub const SMALL: Self = Self {
+        scale: 1,
+        cpus: 2,
+        most_on_cpu_lists: 32,
+        reserve: Some(SizeOrShare::Percent(12.5)),
+    };
+    /// 2 TiB, of which the lists can take an eighth: eight times the reserve.
+    pub const LARGE: Self = Self { scale: 1024, cpus: 512, most_on_cpu_lists: 256, reserve: None };
 }
 
 /// A job does these in turn, and then idles.
@@ -102,6 +122,7 @@ pub struct Mishap {
 
 #[derive(Clone)]
 pub struct Story {
+    pub size: NodeSize,
     pub lasts: u64,
     pub max_pause: u64,
     /// As a multiple of the request.
@@ -112,10 +133,22 @@ pub struct Story {
     pub survey_takes: u64,
     pub verdict_takes: u64,
     pub jobs: Vec<JobPlan>,
+    /// Honest jobs that take and free a little, and make the node crowded.
+    pub neighbours: Vec<JobPlan>,
     pub mishaps: Vec<Mishap>,
 }
 
 impl Story {
+    pub fn config(&self) -> Config {
+        let limit = self.job_limit.map(|times| Limit::Multiple(times as f64));
+        let max_pause = Period(Duration::from_millis(self.max_pause));
+        let mut config = Config { max_pause, ..Config::default() };
+        (config.memory.reserve, config.memory.job_limit) = (self.size.reserve, limit);
+        (config.disk.reserve, config.disk.job_limit) = (self.size.reserve, limit);
+        config.disk.per_core = Some(Size(Bytes::mib(1)));
+        config
+    }
+
     pub fn faults_at(&self, time: u64) -> impl Iterator<Item = Fault> {
         let is_on =
             move |mishap: &&Mishap| (mishap.from..mishap.from + mishap.lasts).contains(&time);
@@ -146,6 +179,7 @@ impl fmt::Debug for Story {
              jobs; max_pause {max_pause}, job_limit {job_limit:?}; a survey takes {survey_takes}, \
              and a verdict {verdict_takes}"
         )?;
+        writeln!(f, "  {:?}, with {} neighbours", self.size, self.neighbours.len())?;
         for (index, job) in self.jobs.iter().enumerate() {
             writeln!(f, "  job {index}: {job:?}")?;
         }
@@ -234,7 +268,24 @@ fn any_mishap() -> impl Strategy<Value = Mishap> {
     (fault, time(0, 10_000), lasts).prop_map(|(fault, from, lasts)| Mishap { fault, from, lasts })
 }
 
-pub fn any() -> impl Strategy<Value = Story> {
+/// Each has its own rhythm.
+fn neighbour(number: u64) -> JobPlan {
+    let round = [Kind::Memory, Kind::Disk].into_iter().flat_map(|kind| {
+        let rest = Act::Rest { time: 3000 + number % 50 * TICK };
+        [rest, Act::Take { kind, size: 1, per_tick: 1 }, Act::Free { kind, percent: 100 }]
+    });
+    JobPlan {
+        starts_at: 0,
+        partition: 0,
+        has_second_cgroup: false,
+        request: 100,
+        walk_takes: 0,
+        lingers_for: 0,
+        acts: round.cycle().take(90).collect(),
+    }
+}
+
+pub fn any(size: NodeSize, neighbours: impl Strategy<Value = u64>) -> impl Strategy<Value = Story> {
     // Few stories need to be long enough for a verdict to become overdue, and those are slow.
     let lasts = prop_oneof![15 => time(1000, 20_000), 1 => time(60_000, 90_000)];
     let node =
@@ -243,10 +294,12 @@ pub fn any() -> impl Strategy<Value = Story> {
     let jobs =
         prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];
     let mishaps = prop::collection::vec(any_mishap(), 0..3);
-    (node, delays, jobs, mishaps).prop_map(
-        |(node, (survey_takes, verdict_takes), jobs, mishaps)| {
+    (node, delays, jobs, neighbours, mishaps).prop_map(
+        move |(node, (survey_takes, verdict_takes), jobs, neighbours, mishaps)| {
             let (lasts, max_pause, job_limit, partitions, used_outside) = node;
             Story {
+                size,
+                neighbours: (0..neighbours).map(neighbour).collect(),
                 lasts,
                 max_pause,
                 job_limit,

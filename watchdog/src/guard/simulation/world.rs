@@ -6,7 +6,7 @@ use super::TICK;
 use super::job::{Phase, TrueJob};
 use super::kernel::{Kernel, Pages};
 use super::story::{Act, Fault, Kind, Story};
-use crate::model::{CgroupId, Level, Reserve, Resource};
+use crate::model::{Bytes, CgroupId, Level, Reserve, Resource};
 
 /// Sizes are in a story's units.
 const MEMORY: u64 = 2048;
@@ -31,6 +31,10 @@ pub struct World<'a> {
     pub kernel: Kernel,
     /// By `Kind`: what `Fault::OutsideTakes` has added.
     outside: [u64; 3],
+    /// The free memory that the CPUs keep on lists of their own.
+    on_cpu_lists: u64,
+    /// By `Kind`.
+    reserves: [Reserve; 3],
 }
 
 /// Is told of each look, and may find that it broke a promise.
@@ -38,9 +42,22 @@ pub type Witness<'w> = dyn FnMut(&World, Look) -> Result<(), String> + 'w;
 
 impl<'a> World<'a> {
     pub fn new(story: &'a Story) -> Self {
-        let plans = story.jobs.iter().enumerate();
-        let jobs = plans.map(|(index, plan)| TrueJob::new(plan, index, story.partitions)).collect();
-        Self { story, time: 0, jobs, kernel: Kernel::default(), outside: [0; 3] }
+        let plans = story.jobs.iter().chain(&story.neighbours).enumerate();
+        let mut world = Self {
+            story,
+            time: 0,
+            jobs: plans.map(|(index, plan)| TrueJob::new(plan, index, story)).collect(),
+            kernel: Kernel::default(),
+            outside: [0; 3],
+            on_cpu_lists: 0,
+            reserves: [Reserve(0); 3],
+        };
+        let [memory, bytes, inodes] = Kind::ALL.map(|kind| world.total(kind.on(0)));
+        let (config, cpus) = (story.config(), story.size.cpus);
+        let of_bytes = config.disk.reserve_of(Bytes(bytes), cpus).unwrap();
+        let of_memory = config.memory.reserve_of(Bytes(memory), cpus).unwrap();
+        world.reserves = [of_memory, of_bytes, of_bytes.scaled(bytes, inodes)];
+        world
     }
 
     pub fn has(&self, fault: Fault) -> bool {
@@ -53,17 +70,22 @@ impl<'a> World<'a> {
         [Resource::Memory].into_iter().chain(on_disk)
     }
 
-    pub fn total(resource: Resource) -> u64 {
-        Kind::of(resource).unit() * if resource == Resource::Memory { MEMORY } else { PARTITION }
+    /// What a size of 1 in the story stands for.
+    pub fn unit(&self, kind: Kind) -> u64 {
+        self.story.size.scale * if kind == Kind::Inodes { 16 } else { 1 << 20 }
     }
 
-    /// The daemon's configuration says the same.
-    pub fn reserve(resource: Resource) -> Reserve {
-        Reserve(Self::total(resource) / 8)
+    pub fn total(&self, resource: Resource) -> u64 {
+        self.unit(Kind::of(resource))
+            * if resource == Resource::Memory { MEMORY } else { PARTITION }
+    }
+
+    pub fn reserve(&self, resource: Resource) -> Reserve {
+        self.reserves[Kind::of(resource) as usize]
     }
 
     pub fn level(&self, resource: Resource) -> Level {
-        let total = Self::total(resource);
+        let total = self.total(resource);
         let mut used = total * self.story.used_outside / 100;
         if resource.partition().is_none_or(|partition| partition == 0) {
             used += self.outside[Kind::of(resource) as usize];
@@ -78,7 +100,15 @@ impl<'a> World<'a> {
 
     pub fn pages(&self) -> Pages {
         let Level { total, free } = self.level(Resource::Memory);
-        Pages { available: free, held: total - free }
+        Pages { available: free.saturating_sub(self.on_cpu_lists), held: total - free }
+    }
+
+    /// Memory goes onto the CPUs' lists first.
+    fn free(&mut self, index: usize, kind: Kind, percent: u64) {
+        let before = self.headroom(Resource::Memory);
+        self.jobs[index].free(kind, percent);
+        let most = self.story.size.most_on_cpu_lists * self.unit(Kind::Memory);
+        self.on_cpu_lists = most.min(self.on_cpu_lists + self.headroom(Resource::Memory) - before);
     }
 
     pub fn is_paused(&self, job: &TrueJob) -> bool {
@@ -95,9 +125,9 @@ impl<'a> World<'a> {
         let job = &mut self.jobs[index];
         if job.phase == Phase::Running {
             job.phase = Phase::Dead { since: self.time };
-            job.free(Kind::Memory, 100);
             job.lazily_freed = 0;
             job.cgroup_ids().for_each(|cgroup| self.kernel.end_threads(cgroup));
+            self.free(index, Kind::Memory, 100);
         }
     }
 
@@ -106,8 +136,9 @@ impl<'a> World<'a> {
         self.kernel.loses_events = self.has(Fault::EventsAreLost);
         for fault in self.story.faults_at(self.time) {
             if let Fault::OutsideTakes(kind, size) = fault {
-                let amount = (size * kind.unit()).min(self.headroom(kind.on(0)));
+                let amount = (size * self.unit(kind)).min(self.headroom(kind.on(0)));
                 self.outside[kind as usize] += amount;
+                self.on_cpu_lists = self.on_cpu_lists.min(self.headroom(Resource::Memory));
                 self.kernel.count(None, kind.on(0), amount);
                 self.kernel.respond(None, kind.on(0), 0, self.pages());
             }
@@ -160,7 +191,7 @@ impl<'a> World<'a> {
                 true
             }
             Act::Free { kind, percent } => {
-                job.free(kind, percent);
+                self.free(index, kind, percent);
                 true
             }
             Act::FreeLazily => {
@@ -185,10 +216,13 @@ impl<'a> World<'a> {
 
     /// The job gets no more than there is. As in the kernel, all that it asked for is counted.
     fn give(&mut self, index: usize, cgroup: CgroupId, kind: Kind, size: u64) -> Resource {
-        let (resource, amount) = (kind.on(self.jobs[index].partition), size * kind.unit());
+        let (resource, amount) = (kind.on(self.jobs[index].partition), size * self.unit(kind));
         let headroom = self.headroom(resource);
         self.jobs[index].add(cgroup, kind, amount.min(headroom));
         self.kernel.count(Some(cgroup), resource, amount);
+        if kind == Kind::Memory {
+            self.on_cpu_lists = self.on_cpu_lists.saturating_sub(amount);
+        }
         resource
     }
 
@@ -217,7 +251,7 @@ impl<'a> World<'a> {
         size: u64,
         witness: &mut Witness,
     ) -> Result<bool, String> {
-        let (resource, asked) = (kind.on(self.jobs[job].partition), size * kind.unit());
+        let (resource, asked) = (kind.on(self.jobs[job].partition), size * self.unit(kind));
         if !self.kernel.take_pass(cgroup) {
             let response = self.kernel.respond(Some(cgroup), resource, asked, self.pages());
             witness(self, Look { job, resource, asked, response })?;

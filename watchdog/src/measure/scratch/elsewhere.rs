@@ -1,9 +1,12 @@
 //! The job's files that no name in its scratch directory leads to.
 
-use std::fs;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Statx, openat, statx};
 use rustix::io::Errno;
@@ -11,12 +14,43 @@ use tracing::debug;
 
 use super::handles::Opener;
 use super::{CACHED, WANTED, Walk, makers};
+use crate::measure::FileRecord;
+use crate::model::{CgroupId, MadeFile, OutsideLook, WalkRequest};
+
+/// The generations of those that the job made and nobody else has written to, by inode number.
+pub(super) fn own_files(
+    request: &WalkRequest,
+    look: &OutsideLook,
+    record: &dyn FileRecord,
+) -> rustix::io::Result<HashMap<u64, u32>> {
+    let read = || record.files_made_by(&look.makers).inspect_err(|error| debug!("{error}")).ok();
+    let found = look.found.get_or_init(read).as_ref().ok_or(Errno::IO)?;
+    let is_the_job = |id: CgroupId| request.cgroups.iter().any(|cgroup| cgroup.id == id);
+    let is_own = |file: &&MadeFile| {
+        file.device == request.device
+            && is_the_job(file.maker)
+            && file.other_writer.is_none_or(is_the_job)
+    };
+    Ok(found.iter().filter(is_own).map(|file| (file.number, file.generation)).collect())
+}
+
+/// Their links. Going through all of `map_files` would take longer than the rest of a small walk.
+fn deleted_mappings(pid: i32) -> impl Iterator<Item = PathBuf> {
+    let maps = File::open(format!("/proc/{pid}/maps")).map(BufReader::new);
+    let lines = maps.into_iter().flat_map(|maps| maps.split(b'\n').map_while(Result::ok));
+    lines.filter(|line| line.ends_with(b" (deleted)")).filter_map(move |line| {
+        let line = String::from_utf8_lossy(&line);
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).ok());
+        Some(format!("/proc/{pid}/map_files/{:x}-{:x}", start?, end?).into())
+    })
+}
 
 impl Walk<'_> {
     /// Files that have no name left, but that the process has open or mapped.
     pub(super) fn add_deleted_files(&mut self, pid: i32) {
-        let listings = ["fd", "map_files"].map(|part| fs::read_dir(format!("/proc/{pid}/{part}")));
-        for link in listings.into_iter().flatten().flatten().flatten().map(|entry| entry.path()) {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        for link in descriptors.map(|entry| entry.path()).chain(deleted_mappings(pid)) {
             let Ok(file) = statx(CWD, &link, CACHED, WANTED) else { continue };
             let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
             if file.stx_nlink == 0 && device(&file) == device(&self.root) && self.is_own(&file, pid)
@@ -72,5 +106,32 @@ impl Walk<'_> {
             };
             self.unless_omitted(added);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+
+    use rustix::mm::{MapFlags, ProtFlags, mmap};
+
+    use super::*;
+
+    #[test]
+    fn a_mapped_file_is_found_once_it_is_deleted() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join(OsStr::from_bytes(b"a-b \n\xff"));
+        let file = File::create_new(&path).unwrap();
+        // The list pads so low an address with zeros, and the link's name does not.
+        let low = std::ptr::without_provenance_mut(0x10_0000);
+        // SAFETY: the address is only a hint, and nothing touches the mapping.
+        unsafe { mmap(low, 4096, ProtFlags::READ, MapFlags::SHARED, &file, 0) }.unwrap();
+        let is_found = || {
+            let mut targets = deleted_mappings(std::process::id() as i32).flat_map(fs::read_link);
+            targets.any(|target| target.starts_with(directory.path()))
+        };
+        assert!(!is_found());
+        fs::remove_file(&path).unwrap();
+        assert!(is_found());
     }
 }

@@ -62,9 +62,8 @@ pub fn walk(
             tally: Tally::new(request, record, looks_for_clones),
             omission: None,
         };
-        if request.looks_outside {
-            let own = record.own_files(request.device, &request.cgroups);
-            let own = own.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO));
+        if let Some(look) = &request.outside {
+            let own = elsewhere::own_files(request, look, record);
             walk.unmet = walk.unless_omitted(own).unwrap_or_default();
         }
         walk.tally.add_growth_of_the_top(&walk.root);
@@ -185,7 +184,7 @@ mod tests {
     use std::os::unix::fs::{MetadataExt, symlink};
 
     use super::*;
-    use crate::model::{CgroupId, FilesystemKind, JobKey, WalkId};
+    use crate::model::{CgroupId, FilesystemKind, JobKey, MadeFile, WalkId};
 
     const MIB: usize = 1 << 20;
 
@@ -203,8 +202,8 @@ mod tests {
             self.maker_of(device, number)
         }
 
-        fn own_files(&self, _: u32, _: &[Cgroup]) -> std::io::Result<HashMap<u64, u32>> {
-            Ok(HashMap::new())
+        fn files_made_by(&self, _: &BTreeSet<CgroupId>) -> std::io::Result<Vec<MadeFile>> {
+            Ok(Vec::new())
         }
     }
 
@@ -213,7 +212,7 @@ mod tests {
             device: 0,
             layer: None,
             tells_writers_apart: true,
-            looks_outside: false,
+            outside: None,
             started: std::time::UNIX_EPOCH,
             clones_matter_above: None,
             written: 0,

@@ -7,9 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 
-use super::docker::{Container, Docker};
+use super::docker::Docker;
 use super::settings::{Settings, Startds};
-use super::{Outbox, slots, starters};
+use super::starters::Starters;
+use super::traces::Traces;
+use super::{Outbox, slots};
 use crate::model::{Base, Census, Cgroup, TimedOut};
 
 /// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
@@ -18,11 +20,17 @@ pub async fn take(
     base: &Base,
     cgroups: &[Cgroup],
     docker: &Docker,
+    starters: &Starters,
     outbox: &Outbox,
 ) -> Result<Census> {
     let containers = docker.containers_among(cgroups);
-    let ask = |startd| of_one(startd, base, cgroups, &containers, outbox);
-    let answers = join_all(startds.found.iter().map(ask)).await;
+    // Two startds use the same short slot names, but each clears out its own execute directories,
+    // and so cannot share them.
+    let scratches =
+        starters.scratch_directories(startds.found.iter().map(Settings::execute_directories));
+    let traces = scratches.iter().map(|scratches| Traces::new(cgroups, scratches, &containers));
+    let ask = |(startd, traces)| of_one(startd, base, traces, outbox);
+    let answers = join_all(startds.found.iter().zip(traces).map(ask)).await;
     let (mut whole, mut names, mut gaps) = (None::<Census>, BTreeSet::new(), startds.gaps.clone());
     let are_all_slow =
         answers.iter().all(|answer| answer.as_ref().is_err_and(|error| error.is::<TimedOut>()));
@@ -51,20 +59,13 @@ pub async fn take(
 async fn of_one(
     startd: &Settings,
     base: &Base,
-    cgroups: &[Cgroup],
-    containers: &[Container],
+    traces: Traces<'_>,
     outbox: &Outbox,
 ) -> Result<(Option<String>, Census)> {
     startd.require_base(base)?;
-    // Two startds use the same short slot names, but each clears out its own execute directories,
-    // and so cannot share them.
-    let scratches = starters::scratch_directories(&startd.execute_directories());
     let slots = slots::parse(&startd.slot_ads(slots::ATTRIBUTES).await?)?;
     let census = Census {
-        claims: slots
-            .iter()
-            .filter_map(|slot| slot.claim(cgroups, &scratches, containers))
-            .collect(),
+        claims: slots.iter().filter_map(|slot| slot.claim(&traces)).collect(),
         slots: slots::provisions(&slots, |id| startd.execute_of(id)),
         has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.

@@ -84,13 +84,10 @@ fn keep_up(news: &Receiver<News>, inotify: &Inotify) {
     process::yield_precedence();
     let mut jobs = BTreeMap::<JobKey, Followed>::new();
     while let Ok(first) = news.recv() {
-        let mut due = BTreeSet::new();
+        let (mut due, mut replaced) = (BTreeSet::new(), BTreeSet::new());
         for item in [first].into_iter().chain(news.try_iter()) {
             match item {
-                News::Replaced(watch) => {
-                    let owner = jobs.iter().find(|(_, job)| job.watch == Some(watch));
-                    due.extend(owner.map(|(&key, _)| key));
-                }
+                News::Replaced(watch) => _ = replaced.insert(watch),
                 News::Accounts(changes) => {
                     for (key, statement) in changes {
                         let earlier = jobs.remove(&key);
@@ -104,8 +101,10 @@ fn keep_up(news: &Receiver<News>, inotify: &Inotify) {
                 }
             }
         }
-        for key in due {
-            jobs.entry(key).and_modify(|job| job.write(inotify));
+        for (key, job) in &mut jobs {
+            if due.contains(key) || job.watch.is_some_and(|watch| replaced.contains(&watch)) {
+                job.write(inotify);
+            }
         }
         thread::sleep(REST);
     }

@@ -17,6 +17,7 @@ mod settings;
 pub mod site_policy;
 mod slots;
 mod starters;
+mod traces;
 mod update_ad;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +41,7 @@ use docker::Docker;
 use job_ads::JobAds;
 pub use orders::{WrittenOrder, commands_to_raise};
 pub use outbox::{Bulletin, Outbox};
+use starters::Starters;
 
 const TOOL_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -48,6 +50,7 @@ pub struct Htcondor {
     further_configs: Vec<PathBuf>,
     outbox: Outbox,
     docker: Docker,
+    starters: Starters,
     job_ads: JobAds,
 }
 
@@ -58,6 +61,7 @@ impl Htcondor {
             further_configs,
             outbox,
             docker: Docker::default(),
+            starters: Starters::default(),
             job_ads: JobAds::default(),
         })
     }
@@ -98,11 +102,12 @@ impl Scheduler for Htcondor {
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
         let (further_configs, outbox) = (self.further_configs.clone(), self.outbox.clone());
-        let docker = self.docker.clone();
+        let (docker, starters) = (self.docker.clone(), self.starters.clone());
         Box::pin(async move {
             let startds = settings::of_all_startds(&further_configs).await?;
             let site = settings::site(&startds.found)?;
-            let census = census::take(&startds, &site.base, &cgroups, &docker, &outbox).await;
+            let census =
+                census::take(&startds, &site.base, &cgroups, &docker, &starters, &outbox).await;
             Ok(Survey { site, census })
         })
     }

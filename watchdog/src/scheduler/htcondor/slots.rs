@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::docker::Container;
-use super::starters::Scratch;
-use crate::model::{Bytes, Cgroup, Claim, Provision, SlotName, Text};
+use super::starters;
+use super::traces::Traces;
+use crate::model::{Bytes, Claim, Provision, SlotName, Text};
 
 pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
     RemoteUser,AccountingGroup,NumShadowStarts,BackfillSlot,WatchdogHeartbeat,\
@@ -107,29 +107,12 @@ impl Slot {
             && !lacks(&self.watchdog_needed_disk_usage, self.disk)
     }
 
-    pub fn claim(
-        &self,
-        cgroups: &[Cgroup],
-        scratches: &[Scratch],
-        containers: &[Container],
-    ) -> Option<Claim> {
+    pub fn claim(&self, traces: &Traces) -> Option<Claim> {
         let started = self.job_start.filter(|_| self.activity.as_deref() != Some("Idle"))?;
-        // Both layouts end in the slot's name; the newer one adds `.slice`.
-        let ending = format!("_{}", self.name);
-        let is_own = |cgroup: &&Cgroup| cgroup.name().trim_end_matches(".slice").ends_with(&ending);
-        // From 24.8, an ssh session runs in a cgroup of the same name without `.slice`.
-        let newest = |is_slice: bool| {
-            let own = cgroups.iter().filter(is_own);
-            own.filter(|cgroup| cgroup.name().ends_with(".slice") == is_slice).map(|it| it.id).max()
-        };
-        let short_name = self.name.split('@').next()?;
-        // A starter is not told its slot where there is only one.
-        let scratch =
-            scratches.iter().find(|it| it.slot.as_deref().is_none_or(|it| it == short_name));
-        let is_its_starters =
-            |container: &&Container| scratch.is_some_and(|it| it.starter == container.starter);
-        let container = containers.iter().find(is_its_starters);
-        let own_cgroups = [true, false].into_iter().filter_map(newest);
+        let scratch = traces.scratch_of(&self.name);
+        let container = scratch.and_then(|scratch| traces.container_of(scratch));
+        let cgroups: Vec<_> =
+            traces.cgroups_of(&self.name).chain(container.map(|it| it.cgroup)).collect();
         Some(Claim {
             global_id: self.global_job_id.as_ref().map(Text::new),
             layer: container.and_then(|container| container.layer.clone()),
@@ -139,14 +122,15 @@ impl Slot {
             owner: self.remote_user.as_ref().map(Text::new),
             group: self.accounting_group.as_ref().map(Text::new),
             slot: SlotName(self.name.clone()),
-            cgroups: own_cgroups.chain(container.map(|container| container.cgroup)).collect(),
+            runs_without_a_cgroup: cgroups.is_empty()
+                && scratch.is_some_and(|it| starters::runs_a_job(it.starter)),
+            cgroups,
             scratch: scratch.map(|scratch| scratch.path.clone()),
             cores: self.cores().max(1),
             memory: self.memory(),
             disk: self.disk(),
             started: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(started))?,
             starts: self.num_shadow_starts.as_u64().and_then(|it| it.try_into().ok()),
-            has_process: scratch.is_some_and(|scratch| scratch.has_process),
         })
     }
 }
@@ -154,7 +138,8 @@ impl Slot {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::CgroupId;
+    use crate::model::{Cgroup, CgroupId};
+    use starters::Scratch;
 
     const ADS: &str = r#"[
         {"Name": "slot1@node", "SlotID": 1, "Activity": "Idle", "Cpus": 3, "Memory": 9, "Disk": 9},
@@ -164,17 +149,13 @@ mod tests {
 
     fn claims(cgroups: [&str; 2]) -> Vec<Claim> {
         let cgroup = |id: usize| Cgroup { id: CgroupId(id as u64), path: cgroups[id].into() };
-        let scratch = |slot: &str| Scratch {
-            slot: Some(slot.into()),
-            path: slot.into(),
-            starter: 1,
-            has_process: true,
-        };
+        let scratch =
+            |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into(), starter: 1 };
         let (cgroups, scratches) = ([0, 1].map(cgroup), ["slot1_11", "slot1_1"].map(scratch));
         parse(ADS)
             .unwrap()
             .iter()
-            .filter_map(|slot| slot.claim(&cgroups, &scratches, &[]))
+            .filter_map(|slot| slot.claim(&Traces::new(&cgroups, &scratches, &[])))
             .collect()
     }
 

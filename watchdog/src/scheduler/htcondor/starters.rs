@@ -1,7 +1,11 @@
 //! Matches scratch directories to slots, through the starters that they are named for.
 
+use std::collections::HashMap;
 use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use procfs::process::Process;
 
@@ -9,31 +13,44 @@ use crate::enforce;
 
 const STARTER: &str = "condor_starter";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scratch {
     /// Without the host.
     pub slot: Option<String>,
     pub path: PathBuf,
     pub starter: i32,
-    pub has_process: bool,
 }
 
-/// This works before the job has a process, and where the slot ad has no `StarterPid`.
-pub fn scratch_directories(execute: &[PathBuf]) -> Vec<Scratch> {
-    let entries = execute.iter().flat_map(fs::read_dir).flatten().flatten();
-    let scratch = |entry: fs::DirEntry| {
-        let process = Process::new(pid_in(&entry.path())?).ok().filter(is_starter)?;
-        let slot = slot_of(&process.cmdline().ok()?);
-        Some(Scratch {
-            slot,
-            path: entry.path(),
-            starter: process.pid,
-            has_process: runs_a_job(&process),
-        })
-    };
-    let mut scratches: Vec<_> = entries.filter_map(scratch).collect();
-    scratches.sort_by_key(|scratch| scratch.slot.is_none());
-    scratches
+/// Remembers the slot of each starter, as reading a process's files is slow. A starter goes by its pid
+/// and the inode number of its directory in `/proc`, which a later process with that pid does not get.
+#[derive(Clone, Default)]
+pub struct Starters(Arc<Mutex<HashMap<(i32, u64), String>>>);
+
+impl Starters {
+    /// For each list of execute directories, the scratch directories in them. This works before the
+    /// job has a process, and where the slot ad has no `StarterPid`.
+    pub fn scratch_directories(
+        &self,
+        of_each_startd: impl Iterator<Item = Vec<PathBuf>>,
+    ) -> Vec<Vec<Scratch>> {
+        let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut earlier = std::mem::take(&mut *slots);
+        let mut scratch = |path: PathBuf| {
+            let starter = pid_in(&path)?;
+            let identity = (starter, fs::metadata(format!("/proc/{starter}")).ok()?.ino());
+            let slot = match earlier.remove(&identity) {
+                Some(slot) => Some(slot),
+                None => slot_of(&Process::new(starter).ok().filter(is_starter)?.cmdline().ok()?),
+            };
+            slots.extend(slot.clone().map(|slot| (identity, slot)));
+            Some(Scratch { slot, path, starter })
+        };
+        let of_one_startd = |execute: Vec<PathBuf>| {
+            let entries = execute.iter().flat_map(fs::read_dir).flatten().flatten();
+            entries.filter_map(|entry| scratch(entry.path())).collect()
+        };
+        of_each_startd.map(of_one_startd).collect()
+    }
 }
 
 /// The starter then evicts its job at once, as for a fast vacate. Returns whether it was told.
@@ -47,13 +64,18 @@ fn pid_in(scratch: &Path) -> Option<i32> {
 
 /// A job can take a starter's name, but not its real user.
 fn is_starter(process: &Process) -> bool {
-    process.status().is_ok_and(|status| status.name == STARTER && status.ruid == 0)
+    // Parsing all of this file takes several times as long as the kernel takes to write it.
+    let status =
+        process.open_relative("status").ok().and_then(|file| io::read_to_string(file).ok());
+    status.is_some_and(|status| {
+        status.starts_with(&format!("Name:\t{STARTER}\n")) && status.contains("\nUid:\t0\t")
+    })
 }
 
 /// The children that transfer files are copies of the starter. Until `docker start`, a container's
 /// image may still be on its way.
-fn runs_a_job(starter: &Process) -> bool {
-    let children = starter.task_main_thread().and_then(|thread| thread.children());
+pub fn runs_a_job(starter: i32) -> bool {
+    let children = Process::new(starter).and_then(|it| it.task_main_thread()?.children());
     let is_the_job = |child: Process| match child.stat().map(|stat| stat.comm).as_deref() {
         Ok(STARTER) | Err(_) => false,
         Ok("docker") => child.cmdline().is_ok_and(|words| words.iter().any(|word| word == "start")),

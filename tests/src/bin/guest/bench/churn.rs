@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::crowd::Crowd;
-use super::{daemon_time, guard, print_heading, resident_mib, stand_in, unguarded};
+use super::{against, daemon_time, guard, print_heading, resident_mib, stand_in, unguarded};
 use crate::machine::Machine;
 use crate::stage::watchdog;
 
@@ -29,6 +29,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         "Jobs missed",
         "Startd queries a second",
         "The daemon's share of a core",
+        "Target",
         "Resident",
         "Entries in the map of budgets",
     ]);
@@ -37,13 +38,14 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         let (start, time, queries) = (Instant::now(), daemon_time(&stage)?, stand_in::queries()?);
         let missed = churn(&mut crowd, &mut known)?;
         let seconds = start.elapsed().as_secs_f64();
+        let share = 100.0 * (daemon_time(&stage)? - time).as_secs_f64() / seconds;
         println!(
-            "| {} to {} | {:.0} | {missed} | {:.2} | {:.1}% | {:.1} MiB | {} |",
+            "| {} to {} | {:.0} | {missed} | {:.2} | {share:.1}% | {} | {:.1} MiB | {} |",
             span * STARTS_IN_A_SPAN + 1,
             (span + 1) * STARTS_IN_A_SPAN,
             f64::from(STARTS_IN_A_SPAN) / seconds,
             (stand_in::queries()? - queries) as f64 / seconds,
-            100.0 * (daemon_time(&stage)? - time).as_secs_f64() / seconds,
+            against(share, 8.0, "%"),
             resident_mib(&stage)?,
             watchdog::job_lines()?.keys().count(),
         );

@@ -32,22 +32,28 @@ const fn only(name: &'static str, steps: &'static [&'static str], target: f64) -
     Work { name, steps, target, target_includes_daemon: false, runs: 3 }
 }
 
-pub const WRITES: Work = only("4 KiB buffered writes", &["timed-append-small:128"], 4.0);
-const WORKS: [Work; 4] = [
-    only("4 KiB page faults", &["timed-hold-small:256"], 2.0),
-    WRITES,
-    only("4 KiB cached reads", &["append:8", "timed-read-small:512"], 3.0),
-    Work {
-        name: "Unpack, compress, sort",
-        steps: &[
-            "timed-shell:tar xf /data/texts.tar; cat texts/* | gzip > all.gz; sort texts/* > sorted",
-        ],
-        target: 0.5,
-        target_includes_daemon: true,
-        // Its noise is half of its target.
-        runs: 5,
-    },
-];
+pub const WRITES: Work = only("4 KiB buffered writes", &["timed-append-small:128"], 7.0);
+const fn works(has_error_injection: bool) -> [Work; 4] {
+    [
+        only("4 KiB page faults", &["timed-hold-small:256"], 1.0),
+        WRITES,
+        only(
+            "4 KiB cached reads",
+            &["append:8", "timed-read-small:512"],
+            if has_error_injection { 0.5 } else { 10.0 },
+        ),
+        Work {
+            name: "Unpack, compress, sort",
+            steps: &[
+                "timed-shell:tar xf /data/texts.tar; cat texts/* | gzip > all.gz; sort texts/* > sorted",
+            ],
+            target: 0.4,
+            target_includes_daemon: true,
+            // Its noise is as large as its target.
+            runs: 5,
+        },
+    ]
+}
 
 /// In nanoseconds of processor time.
 pub struct Run {
@@ -62,10 +68,11 @@ struct Runs {
     outside: Vec<Run>,
 }
 
-pub fn run(machine: &mut Machine) -> Result<()> {
+pub fn run(machine: &mut Machine, has_error_injection: bool) -> Result<()> {
+    let works = works(has_error_injection);
     let mut stage = unguarded(machine, "")?;
     pack_texts()?;
-    let mut measured = WORKS.map(|_| <[Runs; 3]>::default());
+    let mut measured = works.each_ref().map(|_| <[Runs; 3]>::default());
     let usual = stage.settings.clone();
     let settings = [None, Some(usual.clone()), Some(format!("{usual}gate = false"))];
     for (place, settings) in (0..TURNS).flat_map(|_| settings.iter().enumerate()) {
@@ -74,7 +81,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
             stage.settings.clone_from(settings);
             guard(&mut stage)?;
         }
-        for (work, runs) in WORKS.iter().zip(&mut measured) {
+        for (work, runs) in works.iter().zip(&mut measured) {
             runs[place].in_a_job.extend(in_a_job(&mut stage, work)?);
             if place != WITHOUT_THE_GATE {
                 runs[place].outside.extend(outside(work)?);
@@ -92,7 +99,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         "Probes, with `gate = false`",
     ]);
     let mut judged = Vec::new();
-    for (work, [bare, guarded, ungated]) in WORKS.iter().zip(measured) {
+    for (work, [bare, guarded, ungated]) in works.iter().zip(measured) {
         let own = |run: &Run| run.own;
         let probes = added(&bare.in_a_job, &guarded.in_a_job, own);
         let with_daemon = added(&bare.in_a_job, &guarded.in_a_job, |run| run.own + run.daemon);
@@ -113,8 +120,8 @@ pub fn run(machine: &mut Machine) -> Result<()> {
     println!(
         "\n```mermaid\nxychart-beta\n  title \"Added cost (bars) and its target (line)\"\n  \
          x-axis {:?}\n  y-axis \"Percent\"\n  bar {judged:.1?}\n  line {:?}\n```",
-        WORKS.map(|work| work.name),
-        WORKS.map(|work| work.target),
+        works.each_ref().map(|work| work.name),
+        works.each_ref().map(|work| work.target),
     );
     Ok(())
 }

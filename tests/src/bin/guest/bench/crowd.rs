@@ -1,4 +1,4 @@
-//! Jobs that only sleep, by the thousand. The stage would spend too much time on watching each.
+//! Jobs by the thousand. The stage would spend too much time on watching each.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -10,8 +10,9 @@ use crate::machine::EXECUTE;
 use crate::stage::PARENT;
 
 /// Given a job's name, starts its process, and says where its cgroup and scratch directory go.
-pub type Starter = fn(&str) -> Result<(Child, String, String)>;
+type Starter = dyn Fn(&str) -> Result<(Child, String, String)>;
 
+/// It only sleeps.
 pub fn start_plain(job: &str) -> Result<(Child, String, String)> {
     let sleeper = Command::new("sleep").arg("infinity").spawn()?;
     Ok((sleeper, format!("{PARENT}/{job}"), format!("{EXECUTE}/{job}")))
@@ -20,18 +21,22 @@ pub fn start_plain(job: &str) -> Result<(Child, String, String)> {
 struct Member {
     name: String,
     process: Child,
-    directories: [String; 2],
+    cgroup: String,
+    scratch: String,
 }
 
 pub struct Crowd {
     members: VecDeque<Member>,
     started: usize,
-    starter: Starter,
+    starter: Box<Starter>,
 }
 
 impl Crowd {
-    pub fn of(size: usize, starter: Starter) -> Result<Self> {
-        let mut crowd = Self { members: VecDeque::new(), started: 0, starter };
+    pub fn of(
+        size: usize,
+        starter: impl Fn(&str) -> Result<(Child, String, String)> + 'static,
+    ) -> Result<Self> {
+        let mut crowd = Self { members: VecDeque::new(), started: 0, starter: Box::new(starter) };
         (0..size).try_for_each(|_| crowd.start_one()).map(|()| crowd)
     }
 
@@ -42,7 +47,7 @@ impl Crowd {
         fs::create_dir(&scratch)?;
         fs::create_dir(&cgroup)?;
         fs::write(format!("{cgroup}/cgroup.procs"), process.id().to_string())?;
-        self.members.push_back(Member { name, process, directories: [cgroup, scratch] });
+        self.members.push_back(Member { name, process, cgroup, scratch });
         Ok(())
     }
 
@@ -51,7 +56,8 @@ impl Crowd {
         let mut member = self.members.pop_front().context("no job is left")?;
         member.process.kill()?;
         member.process.wait()?;
-        member.directories.iter().try_for_each(fs::remove_dir)?;
+        fs::remove_dir(member.cgroup)?;
+        fs::remove_dir_all(member.scratch)?;
         Ok(member.name)
     }
 }

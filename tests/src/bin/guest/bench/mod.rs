@@ -1,9 +1,11 @@
 //! The benchmarks. Each prints its section of docs/performance.md.
 
+mod busy;
 mod churn;
 mod cost;
 mod crowd;
 mod files;
+mod latency;
 mod overshoot;
 mod pauses;
 mod race;
@@ -24,17 +26,23 @@ use crate::stage::{Setup, Stage};
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
     Cost,
+    CostElLike,
     Scale,
+    Busy,
     Churn,
     Pauses,
     Overshoot,
+    Latency,
     Files,
     Race,
 }
 
 pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
     match benchmark {
-        Benchmark::Cost => cost::run(machine),
+        Benchmark::Cost => cost::run(machine, false),
+        Benchmark::CostElLike => cost::run(machine, true),
+        Benchmark::Busy => busy::run(machine),
+        Benchmark::Latency => latency::run(machine),
         Benchmark::Scale => scale::run(machine),
         Benchmark::Churn => churn::run(machine),
         Benchmark::Pauses => pauses::run(machine),

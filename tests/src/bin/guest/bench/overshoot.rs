@@ -38,7 +38,7 @@ const RUNAWAYS: [Runaway; 2] = [
 ];
 
 pub fn run(machine: &mut Machine) -> Result<()> {
-    let (watchdog, polling) = (measure(machine, true)?, measure(machine, false)?);
+    let (watchdog, polling) = (measure(machine, Some(LIMITS))?, measure(machine, None)?);
     print_heading(&["Resource", "The watchdog", "Target", "HTCondor, polling every second"]);
     for ((runaway, watchdog), polling) in RUNAWAYS.iter().zip(watchdog).zip(polling) {
         let target = against(watchdog.most, (polling.least / 10.0).floor().min(4.0), " MiB");
@@ -48,10 +48,12 @@ pub fn run(machine: &mut Machine) -> Result<()> {
     Ok(())
 }
 
-fn measure(machine: &mut Machine, is_guarded: bool) -> Result<Vec<Spread>> {
+/// The watchdog guards it with these limits, or else HTCondor's polling does.
+pub fn pool<'a>(machine: &'a mut Machine, limits: Option<&str>) -> Result<Stage<'a>> {
+    let is_guarded = limits.is_some();
     let setup = Setup {
         kind: Kind::Condor,
-        settings: LIMITS,
+        settings: limits.unwrap_or_default(),
         pool_settings: if is_guarded { "" } else { POLLING },
         starts_no_daemon: true,
         ..Setup::default()
@@ -62,6 +64,11 @@ fn measure(machine: &mut Machine, is_guarded: bool) -> Result<Vec<Spread>> {
     } else {
         stage.promises = Promises::NONE;
     }
+    Ok(stage)
+}
+
+fn measure(machine: &mut Machine, limits: Option<&str>) -> Result<Vec<Spread>> {
+    let mut stage = pool(machine, limits)?;
     let runs = |runaway| {
         let runs = (0..RUNS).map(|_| mib_past_the_limit(&mut stage, runaway));
         runs.collect::<Result<Vec<_>>>().map(Spread::of)

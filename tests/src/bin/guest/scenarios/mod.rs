@@ -16,6 +16,7 @@ mod grid;
 mod health;
 mod hostile;
 mod innocent;
+mod many_cpus;
 mod memory;
 mod memory_use;
 mod packages;
@@ -54,6 +55,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         bystanders::ALL,
         memory::ALL,
         memory_use::ALL,
+        many_cpus::ALL,
         disk::ALL,
         disk_use::ALL,
         escapes::PLAIN,

@@ -36,7 +36,14 @@ impl Headroom {
 }
 
 fn available_memory() -> Option<u64> {
-    Some(figure("/proc/meminfo", "MemAvailable:")? << 10)
+    Some((figure("/proc/meminfo", "MemAvailable:")? << 10) + on_the_cpus_own_lists()?)
+}
+
+/// These pages are free, but `MemAvailable` leaves them out.
+pub fn on_the_cpus_own_lists() -> Option<u64> {
+    let zones = fs::read_to_string("/proc/zoneinfo").ok()?;
+    let counts = zones.split("count:").skip(1).filter_map(|rest| rest.split_whitespace().next());
+    Some(counts.flat_map(str::parse::<u64>).sum::<u64>() * procfs::page_size())
 }
 
 /// Parsing all of such a file, many times a second, would slow an emulated guest down.

@@ -8,7 +8,7 @@ use aya::maps::{HashMap, Map, MapData, MapInfo, loaded_maps};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use watchdog_ebpf::JobLines;
+use watchdog_ebpf::{Counts, JobLines};
 
 use crate::machine::{LOGS, sh};
 
@@ -119,7 +119,21 @@ pub fn verdict_on(job: &str) -> Result<Value> {
 
 /// The running daemon's map in the kernel.
 pub fn job_lines() -> Result<HashMap<MapData, u64, JobLines>> {
-    let is_it = |map: &MapInfo| map.name_as_str() == Some("JOB_LINES");
+    by_job("JOB_LINES")
+}
+
+/// What its probes have counted of all the jobs' charges and writes.
+pub fn job_counts() -> Result<Counts> {
+    let mut sum = Counts::ZERO;
+    for (_, counts) in by_job::<Counts>("JOB_COUNTS")?.iter().flatten() {
+        sum.charged += counts.charged;
+        sum.written += counts.written;
+    }
+    Ok(sum)
+}
+
+fn by_job<V: aya::Pod>(name: &str) -> Result<HashMap<MapData, u64, V>> {
+    let is_it = |map: &MapInfo| map.name_as_str() == Some(name);
     let id = loaded_maps().flatten().filter(is_it).last().context("the map is not loaded")?.id();
     Ok(Map::HashMap(MapData::from_id(id)?).try_into()?)
 }

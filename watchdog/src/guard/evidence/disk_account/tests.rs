@@ -25,7 +25,7 @@ fn measured(now: Instant) -> DiskAccount {
 
 impl DiskAccount {
     fn walk(&mut self, counts: Counts, report: WalkReport, now: Instant) {
-        self.start_walk(WALK, counts, Rc::default(), true, now);
+        self.start_walk(WALK, counts, Rc::default(), Some(counts), now);
         self.take_report(WALK, report, now);
     }
 
@@ -65,7 +65,7 @@ fn a_long_write_is_followed_to_its_end() {
 fn following_a_long_write_never_lets_a_verdicts_figure_go_stale() {
     let (now, counts) = (Instant::now(), wrote(60 << 20));
     let (mut account, later) = (measured(now), now + 10 * FRESH_FOR);
-    account.start_walk(WALK, counts, Rc::default(), true, now);
+    account.start_walk(WALK, counts, Rc::default(), Some(counts), now);
     account.take_report(WALK, WalkReport::Complete(bytes(0)), later);
     assert_eq!(account.next_walk_for(Need::Verdict, &counts, later), Some(later + FRESH_FOR / 2));
 }
@@ -120,7 +120,7 @@ fn a_part_of_a_walk_does_not_hide_what_the_probes_have_counted() {
 fn what_a_cgroup_wrote_before_it_was_matched_counts_once() {
     let now = Instant::now();
     let mut account = measured(now);
-    account.start_walk(WALK, IDLE, Rc::new([(CgroupId(7), wrote(400))].into()), true, now);
+    account.start_walk(WALK, IDLE, Rc::new([(CgroupId(7), wrote(400))].into()), Some(IDLE), now);
     account.take_report(WALK, WalkReport::Complete(bytes(500)), now);
     account.take_in(CgroupId(7));
     assert_eq!(account.ceiling(DISK, &wrote(450)), Some(550));
@@ -136,7 +136,7 @@ fn a_long_walk_from_before_the_shortage_convicts_nobody_and_is_begun_anew() {
     assert_eq!(account.next_walk_for(Need::Urgent, &IDLE, later), None);
     assert_eq!(account.next_walk_for(Need::Verdict, &IDLE, later), Some(now + WORTH_FINISHING));
 
-    account.start_walk(WalkId { serial: 2, ..WALK }, IDLE, Rc::default(), true, later);
+    account.start_walk(WalkId { serial: 2, ..WALK }, IDLE, Rc::default(), Some(IDLE), later);
     account.take_report(WALK, WalkReport::Complete(bytes(900)), later);
     assert_eq!(account.amount(DISK), Some(200), "the abandoned walk was listened to");
 }

@@ -43,7 +43,7 @@ impl Promises<'_> {
 
     /// A job that runs on after an alert takes little, however late the daemon is.
     fn grace_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
-        let (reserve, headroom) = (World::reserve(look.resource), world.headroom(look.resource));
+        let (reserve, headroom) = (world.reserve(look.resource), world.headroom(look.resource));
         let view = &mut self.jobs[look.job].view;
         let used = world.jobs[look.job].uses(look.resource);
         if headroom >= reserve.floor() || view.expired_at.is_some() {
@@ -58,7 +58,7 @@ impl Promises<'_> {
     fn pause_was_right(&self, world: &World, look: &Look, counted: u64) -> Result<(), String> {
         let (record, resource) = (&self.jobs[look.job], &self.resources[&look.resource]);
         let kind = Kind::of(look.resource) as usize;
-        let (terms, reserve) = (record.terms[kind], World::reserve(look.resource));
+        let (terms, reserve) = (record.terms[kind], world.reserve(look.resource));
         // The counts know nothing of what has been freed since the last step.
         let taken_since = count(world, look.resource) - resource.count_at_step + look.asked;
         let headroom = resource.headroom_at_step.saturating_sub(taken_since);
@@ -83,7 +83,7 @@ impl Promises<'_> {
 
     fn pass_was_right(&self, world: &World, look: &Look) -> Result<(), String> {
         let (job, record) = (&world.jobs[look.job], &self.jobs[look.job]);
-        let (kind, reserve) = (Kind::of(look.resource), World::reserve(look.resource));
+        let (kind, reserve) = (Kind::of(look.resource), world.reserve(look.resource));
         let short_since = self.resources[&look.resource].short_since;
         if record.view.expired_at.zip(short_since).is_some_and(|(expired, since)| expired >= since)
         {
@@ -103,7 +103,7 @@ impl Promises<'_> {
         let can_be_known =
             kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
         let used = record.view.used[kind as usize].min(job.uses(look.resource));
-        let is_over = used > record.terms[kind as usize].allowance + 2 * kind.unit();
+        let is_over = used > record.terms[kind as usize].allowance + 2 * world.unit(kind);
         require(!(can_be_known && is_over && headroom < reserve.0), || {
             format!("P1: job {} is over, and took {:?} below the reserve", look.job, look.resource)
         })

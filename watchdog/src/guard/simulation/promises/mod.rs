@@ -32,6 +32,10 @@ pub struct Seen {
 }
 
 impl Seen {
+    pub fn has_holds_of_each_kind(&self) -> bool {
+        !self.holds.contains(&0)
+    }
+
     pub fn least(&self) -> u64 {
         let Self {
             holds,
@@ -108,8 +112,7 @@ impl<'a> Promises<'a> {
             let terms = Kind::ALL.map(|kind| {
                 let resource = kind.on(job.partition);
                 let cores = if kind == Kind::Memory { 0 } else { CORES };
-                let capacity =
-                    Capacity::of(World::total(resource), World::reserve(resource), cores);
+                let capacity = Capacity::of(world.total(resource), world.reserve(resource), cores);
                 config.terms(&job.claim(Vec::new()), resource, capacity, SystemTime::UNIX_EPOCH)
             });
             JobRecord { terms, ..JobRecord::default() }
@@ -165,8 +168,7 @@ impl<'a> Promises<'a> {
         for resource in world.resources().filter(is_known) {
             let (record, headroom) =
                 (self.resources.entry(resource).or_default(), world.headroom(resource));
-            let is_short =
-                World::reserve(resource).is_short(headroom, record.short_since.is_some());
+            let is_short = world.reserve(resource).is_short(headroom, record.short_since.is_some());
             record.short_since = is_short.then(|| record.short_since.unwrap_or(world.time));
             (record.headroom_at_step, record.count_at_step) =
                 (headroom, brakes::count(world, resource));

@@ -17,7 +17,7 @@ impl Promises<'_> {
             let calls = world.kernel.restraints.values().filter_map(|restraints| restraints.call);
             let asked: u64 =
                 calls.filter(|call| call.target == resource.target()).map(|call| call.length).sum();
-            !World::reserve(resource).is_reached(world.headroom(resource).saturating_sub(asked))
+            !world.reserve(resource).is_reached(world.headroom(resource).saturating_sub(asked))
         });
         let has_just_stepped = self.steps.is_some_and(|(_, last)| last == world.time);
         for (job, record) in world.jobs.iter().zip(&mut self.jobs) {

@@ -73,7 +73,7 @@ impl Promises<'_> {
         }
         let short_since = self.resources[&resource].short_since;
         let asked: u64 = world.jobs.iter().map(|job| world.asked(job, resource)).sum();
-        let (headroom, reserve) = (world.headroom(resource), World::reserve(resource));
+        let (headroom, reserve) = (world.headroom(resource), world.reserve(resource));
         require(
             short_since.is_some() || reserve.is_reached(headroom.saturating_sub(asked)),
             || format!("P3: job {index} was held on a node with room"),
@@ -107,7 +107,7 @@ impl Promises<'_> {
         job: &TrueJob,
         resource: Resource,
     ) -> Result<(), String> {
-        let (index, reserve) = (job.index, World::reserve(resource));
+        let (index, reserve) = (job.index, world.reserve(resource));
         require(reserve.floor_is_reached(world.headroom(resource)), || {
             format!("P2: job {index} was evicted above the floor")
         })?;

@@ -116,12 +116,5 @@ fn room(stage: &mut Stage) -> Result<Use> {
         stage.pass(Duration::from_millis(400))?;
     }
     let headroom = stage.headroom()?;
-    Ok(Use { memory: headroom.memory + on_the_cpus_own_lists()?, disk: headroom.disk })
-}
-
-/// These pages are free, but `MemAvailable` leaves them out.
-fn on_the_cpus_own_lists() -> Result<u64> {
-    let zones = fs::read_to_string("/proc/zoneinfo")?;
-    let counts = zones.lines().filter_map(|line| line.trim().strip_prefix("count:"));
-    Ok(counts.flat_map(|pages| pages.trim().parse::<u64>()).sum::<u64>() * procfs::page_size())
+    Ok(Use { memory: headroom.memory, disk: headroom.disk })
 }
