@@ -196,9 +196,9 @@ pub fn allocation_by_ioctl(file: u64, command: u32, request: u64) -> Option<Allo
 /// list that the kernel refuses: one that is too long, or has a negative length.
 #[inline(always)]
 pub fn length_of_segments(segments: u64, count: u64) -> Option<u64> {
-    (count <= MOST_SEGMENTS).then_some(())?;
     let width: u64 = if has_32_bit_pointers()? { 4 } else { 8 };
-    let (mut length, mut signs) = (0_u64, 0);
+    // A test of `count` by itself would have the verifier take seven times as long over the loop.
+    let (mut length, mut signs) = (0_u64, MOST_SEGMENTS.wrapping_sub(count));
     for index in 0..MOST_SEGMENTS {
         if index >= count {
             break;

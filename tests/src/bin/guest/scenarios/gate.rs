@@ -118,12 +118,17 @@ fn through_an_overlay(machine: &mut Machine) -> Result<()> {
     sh(&format!("modprobe overlay; mkdir -p {MERGED}"))?;
     for call in ["write", "writev", "fallocate"] {
         let layers = format!("{EXECUTE}/{call}");
-        let line = format!("cd {MERGED}; exec workload {call}-at-once:60 {call}-at-once:50 work");
+        let line =
+            format!("cd {MERGED}; exec workload {call}-at-once:60 wait {call}-at-once:50 work");
         let job = stage.start(&Spec::shell(call, &line))?;
         sh(&format!(
             "cd {layers}; mkdir -m 777 lower upper work
              mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none {MERGED}"
         ))?;
+        job.go();
+        stage.while_running(&job, "has made its first call", || job.is_waiting())?;
+        // A walk during that call has found only a part of it.
+        stage.pass(Duration::from_secs(2))?;
         job.go();
         let outcome = stage.is_held(&job, 104, &["job used 60", "asked for 50 MiB more at once"]);
         sh(&format!("umount --lazy {MERGED}")).and(outcome)?;
