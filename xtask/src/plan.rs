@@ -73,7 +73,7 @@ pub fn all() -> Vec<Plan> {
         plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_"),
         plan(reference, "", "capability_"),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
-        plan(reference, "real_sort", "real_"),
+        plan(reference, "real_sort crowd_hides", "real_ crowd_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(
             reference,

@@ -7,6 +7,7 @@ mod capabilities;
 mod commands;
 mod compatibility;
 mod condor;
+mod crowd;
 mod disk;
 mod disk_use;
 mod escapes;
@@ -63,6 +64,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         asks::ALL,
         innocent::ALL,
         verdicts::ALL,
+        crowd::ALL,
         site::PLAIN,
         grid::PLAIN,
         views::PLAIN,
