@@ -59,6 +59,8 @@ impl Benchmark {
         Guest {
             kernel,
             cpus: if counts_instructions { 1 } else { Guest::REFERENCE.cpus },
+            // With less, 2,560 jobs and their files would leave the node no room.
+            memory_gib: if let Self::Busy = self { 4 } else { Guest::REFERENCE.memory_gib },
             counts_instructions,
             has_systemd: matches!(self, Self::Race),
             ..Guest::REFERENCE

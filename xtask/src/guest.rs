@@ -43,6 +43,7 @@ pub struct Guest {
     pub filesystem: Filesystem,
     pub has_systemd: bool,
     pub cpus: u32,
+    pub memory_gib: u32,
     /// Its clock advances by a nanosecond for each instruction. That takes a single CPU.
     pub counts_instructions: bool,
 }
@@ -54,6 +55,7 @@ impl Guest {
         filesystem: Filesystem::Ext4,
         has_systemd: false,
         cpus: 2,
+        memory_gib: 2,
         counts_instructions: false,
     };
 
@@ -231,7 +233,7 @@ fn write_partition_table(image: &Path, size: u64) -> Result<()> {
 fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>> {
     let kernel = guest.kernel.directory(host);
     let image = kernel.join("vmlinuz");
-    let fixed = "-nodefaults -nic none -display none -no-reboot -m 2G";
+    let fixed = "-nodefaults -nic none -display none -no-reboot";
     let accelerator = if guest.counts_instructions {
         "-accel tcg -cpu qemu64 -icount shift=0,sleep=off"
     } else {
@@ -240,6 +242,8 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
     let mut arguments: Vec<String> =
         fixed.split(' ').chain(accelerator.split(' ')).map(str::to_owned).collect();
     arguments.extend([
+        "-m".into(),
+        format!("{}G", guest.memory_gib),
         "-smp".into(),
         guest.cpus.to_string(),
         "-kernel".into(),

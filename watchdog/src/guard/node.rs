@@ -168,10 +168,11 @@ impl Node {
     /// A headroom that has moved by less needs no closer look. That of a crowded node never rests.
     pub fn notable_change(&self, resource: Resource) -> u64 {
         let (level, reserve) = self.level(resource);
+        let room = level.free.saturating_sub(reserve.near_at());
         if self.is_crowded() {
-            (level.free.saturating_sub(reserve.near_at()) / 8).max(reserve.floor() / 2)
+            (room / 8).max(reserve.floor() / 2)
         } else {
-            reserve.0 / 64
+            (room / 32).max(reserve.0 / 64)
         }
     }
 

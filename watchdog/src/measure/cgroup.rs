@@ -63,7 +63,9 @@ impl CgroupFiles for Cgroup {
             if let Ok(listing) = cgroup.read("cgroup.procs") {
                 pids.extend(listing.lines().filter_map(|pid| pid.parse::<i32>().ok()));
             }
-            if cgroup.is_populated().unwrap_or(false) {
+            // A directory has two links, and one more for each below it.
+            let has_children = fs::metadata(&cgroup.path).is_ok_and(|it| it.nlink() != 2);
+            if has_children && cgroup.is_populated().unwrap_or(false) {
                 pending.extend(cgroup.children().unwrap_or_default());
             }
         }

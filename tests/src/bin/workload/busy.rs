@@ -11,11 +11,14 @@ use watchdog_tests::{BUSY_FILES, BUSY_WRITE, MIB};
 
 use crate::until_told_to_finish;
 
+pub fn make_files(directory: &str) -> Result<()> {
+    env::set_current_dir(directory)?;
+    Ok((0..BUSY_FILES).try_for_each(|number| fs::write(number.to_string(), ""))?)
+}
+
 /// A round allocates and frees 1 MiB, and fills the next file. It empties the one before, as a
 /// guest's partition would otherwise be full within a minute.
-pub fn rounds(every: Duration, directory: &str) -> Result<()> {
-    env::set_current_dir(directory)?;
-    (0..BUSY_FILES).try_for_each(|number| fs::write(number.to_string(), ""))?;
+pub fn rounds(every: Duration) -> Result<()> {
     let open = |round: u64| File::options().write(true).open((round % BUSY_FILES).to_string());
     // The jobs must not all be at work in the same instant.
     thread::sleep(every.mul_f64(fastrand::f64()));

@@ -119,10 +119,8 @@ impl Job {
                     in_processes(copies.parse()?, step)
                 }
             }
-            "busy" => {
-                let (seconds, directory) = argument.split_once(':').context("how often, where?")?;
-                busy::rounds(Duration::from_secs(seconds.parse()?), directory)
-            }
+            "prepare-busy" => busy::make_files(argument),
+            "busy" => busy::rounds(Duration::from_secs(count()?)),
             "slowly" => self.slowly(argument),
             "shell" => {
                 ensure!(Command::new("sh").args(["-ec", argument]).status()?.success());

@@ -95,6 +95,11 @@ impl Job {
         self.claim.as_ref().map_or(first_seen, |claim| claim.started.min(first_seen))
     }
 
+    /// `None` if it was there before the daemon.
+    pub fn came_at(&self) -> Option<Instant> {
+        (!self.is_adopted).then_some(self.first_seen)
+    }
+
     pub fn slot(&self) -> Option<Text> {
         self.claim.as_ref().map(|claim| Text::new(&claim.slot.0))
     }

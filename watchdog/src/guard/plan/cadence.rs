@@ -10,7 +10,8 @@ use crate::model::{Bytes, Decision};
 
 const BUSY_TICK: Duration = Duration::from_millis(50);
 const USUAL_TICK: Duration = Duration::from_secs(1);
-const USUAL_TICK_IF_CROWDED: Duration = Duration::from_secs(5);
+/// Six of these leave a second to spare in the 30 s that a figure may be old.
+pub const USUAL_TICK_IF_CROWDED: Duration = Duration::from_millis(4800);
 /// This is the pace of the scheduler's heartbeat, and well within the lines' lapse.
 const RESTING_TICK: Duration = Duration::from_secs(10);
 /// News that can wait does so for this many times the length of a step.
@@ -103,7 +104,7 @@ impl Cadence {
         if self.has_moved(node) {
             self.step_at_once();
         } else if has_worked {
-            self.step_by(self.stepped + usual_tick(node));
+            self.step_by(usual_step_after(self.stepped, node));
         }
     }
 
@@ -130,14 +131,14 @@ impl Cadence {
             (true, true) => (took * PATIENCE_IN_STEPS).min(USUAL_TICK),
             (true, false) => (took * PATIENCE_IN_STEPS_IF_CROWDED).min(USUAL_TICK),
         };
-        let tick = if any_pause || awaits_space || is_moving {
-            BUSY_TICK.max(least_rest)
+        let step_at = if any_pause || awaits_space || is_moving {
+            began + BUSY_TICK.max(least_rest)
         } else if is_pressing {
-            USUAL_TICK
+            began + USUAL_TICK
         } else if is_troubled || has_timers(node) {
-            usual_tick(node)
+            usual_step_after(began, node)
         } else {
-            RESTING_TICK
+            began + RESTING_TICK
         };
         let patience = if is_pressing {
             Duration::ZERO
@@ -154,7 +155,7 @@ impl Cadence {
                 .into_iter()
                 .map(|resource| node.level(resource).0.free)
                 .collect(),
-            step_at: began + tick,
+            step_at,
             glance_at: began + USUAL_TICK,
             has_news: false,
         };
@@ -173,8 +174,18 @@ impl Cadence {
     }
 }
 
-pub fn usual_tick(node: &Node) -> Duration {
-    if node.is_crowded() { USUAL_TICK_IF_CROWDED } else { USUAL_TICK }
+/// A crowded node's come at fixed times, at which the jobs' turns begin.
+pub fn usual_step_after(time: Instant, node: &Node) -> Instant {
+    if node.is_crowded() {
+        node.started + USUAL_TICK_IF_CROWDED * (ticks_in(node.uptime(time)) + 1)
+    } else {
+        time + USUAL_TICK
+    }
+}
+
+/// Those of a crowded node.
+pub fn ticks_in(uptime: Duration) -> u32 {
+    (uptime.as_millis() / USUAL_TICK_IF_CROWDED.as_millis()) as u32
 }
 
 /// Whether anything may fall due with no further change.

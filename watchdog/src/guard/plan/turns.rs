@@ -6,15 +6,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::cadence::ticks_in;
 use crate::guard::jobs::{Job, Turn, Turns};
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
 use crate::model::{JobKey, Resource};
 
-/// A step comes within 5 s of a turn, so a figure is at most 30 s old.
-const PERIOD: Duration = Duration::from_secs(25);
+/// In usual steps.
+const PERIOD: u64 = 6;
 /// It takes four figures to name a leak.
-const PERIOD_IF_OVER: Duration = Duration::from_secs(10);
+const PERIOD_IF_OVER: u64 = 2;
 /// A job is far from a line until its counts have covered one part in this many of the way there.
 const PARTS_OF_THE_WAY: u64 = 4;
 
@@ -82,8 +83,8 @@ impl Rounds {
 }
 
 /// Jobs are numbered as they come, so their turns are spread evenly over the period.
-fn number_of_the_turn(job: JobKey, uptime: Duration, period: Duration) -> u64 {
-    (uptime.as_secs() + job.0) / period.as_secs()
+fn number_of_the_turn(job: JobKey, uptime: Duration, period: u64) -> u64 {
+    (u64::from(ticks_in(uptime)) + job.0) / period
 }
 
 fn is_a_verdict_near(node: &Node, shortages: &Shortages) -> bool {
@@ -108,14 +109,16 @@ fn is_a_verdict_near(node: &Node, shortages: &Shortages) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::guard::plan::cadence::USUAL_TICK_IF_CROWDED;
 
     #[test]
-    fn each_step_has_its_share_of_the_jobs() {
+    fn each_step_has_its_share_of_the_jobs_and_each_job_a_turn_within_30_seconds() {
         let number =
-            |job, second| number_of_the_turn(JobKey(job), Duration::from_secs(second), PERIOD);
-        for second in (0..100).step_by(5) {
-            let due = (1..=250).filter(|&job| number(job, second) < number(job, second + 5));
-            assert_eq!(due.count(), 50);
+            |job, step| number_of_the_turn(JobKey(job), USUAL_TICK_IF_CROWDED * step, PERIOD);
+        for step in 0..20 {
+            let due = (1..=240).filter(|&job| number(job, step) < number(job, step + 1));
+            assert_eq!(due.count(), 40);
         }
+        assert!(USUAL_TICK_IF_CROWDED * (PERIOD as u32) < Duration::from_secs(30));
     }
 }

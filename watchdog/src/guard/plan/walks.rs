@@ -8,7 +8,7 @@ use std::time::Instant;
 use watchdog_ebpf::Counts;
 
 use super::budget::Budget;
-use super::cadence::usual_tick;
+use super::cadence::{USUAL_TICK_IF_CROWDED, usual_step_after};
 use crate::guard::effect::{Effect, Read};
 use crate::guard::evidence::{DiskAccount, Need, UNCOUNTED, UnclaimedCounts};
 use crate::guard::jobs::{Job, Turn};
@@ -69,9 +69,11 @@ impl Walks {
             let at = disk.next_walk(&job.counts, now).filter(|_| !job.life.is_leaving());
             // A job that takes turns has no step to itself.
             let at = at.map(|at| match turn_of(job) {
-                Turn::IsNotTaken => at,
+                Turn::IsNotTaken => {
+                    first_walk_on_a_crowded_node(node, job).map_or(at, |first| first.max(at))
+                }
                 Turn::HasCome if at <= now => at,
-                Turn::HasCome | Turn::IsAwaited => now + usual_tick(node),
+                Turn::HasCome | Turn::IsAwaited => usual_step_after(now, node),
             });
             match at {
                 Some(at) if at <= now => due.push((Reverse(disk.need), at, key, is_running)),
@@ -215,6 +217,13 @@ fn turn_of(job: &Job) -> Turn {
     } else {
         job.turns.disk
     }
+}
+
+/// A new job that is far from its lines may well be gone by the next usual step.
+fn first_walk_on_a_crowded_node(node: &Node, job: &Job) -> Option<Instant> {
+    let disk = job.disk.as_ref()?;
+    let can_wait = node.is_crowded() && disk.need == Need::Routine && !disk.is_suspect;
+    job.came_at().filter(|_| can_wait).map(|came| came + USUAL_TICK_IF_CROWDED)
 }
 
 fn ceiling(job: &Job) -> Option<u64> {

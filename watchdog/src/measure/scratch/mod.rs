@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{
-    AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, openat, openat2,
+    AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Statx, StatxFlags, openat, openat2,
     statx,
 };
 use rustix::io::Errno;
@@ -28,6 +28,7 @@ use crate::model::{Cgroup, DiskUse, WalkReport, WalkRequest};
 use tally::Tally;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+const LISTING_BYTES: usize = 16 << 10;
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Never asks a FUSE server, which a paused job may be.
 const CACHED: AtFlags = AtFlags::STATX_DONT_SYNC.union(AtFlags::NO_AUTOMOUNT);
@@ -115,13 +116,13 @@ impl Walk<'_> {
     fn add_tree(&mut self, top: Rc<OwnedFd>, mut report: impl FnMut(DiskUse) -> bool) {
         // A directory stays open only while it has children pending, so depth costs no descriptors.
         let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(top, c".".into())];
-        let mut reported = Instant::now();
+        let (mut reported, mut buffer) = (Instant::now(), Vec::with_capacity(LISTING_BYTES));
         while let Some((parent, name)) = pending.pop() {
             let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
-            let opened = openat2(parent, name, DIRECTORY, Mode::empty(), confined)
-                .and_then(|directory| Ok((Dir::read_from(&directory)?, Rc::new(directory))));
-            let Some((entries, directory)) = self.unless_omitted(opened) else { continue };
-            for entry in entries {
+            let opened = openat2(parent, name, DIRECTORY, Mode::empty(), confined);
+            let Some(directory) = self.unless_omitted(opened).map(Rc::new) else { continue };
+            let mut entries = RawDir::new(&*directory, buffer.spare_capacity_mut());
+            while let Some(entry) = entries.next() {
                 let Some(entry) = self.unless_omitted(entry) else { break };
                 if self.add_entry(&directory, entry.file_name()) == Some(FileType::Directory) {
                     pending.push((directory.clone(), entry.file_name().into()));

@@ -16,8 +16,8 @@ use crate::machine::{EXECUTE, Machine};
 use crate::stage::{DISK_RESERVE, MEMORY_RESERVE, PARENT, Setup, Spec, Stage, monitor, watchdog};
 
 const JOBS: usize = 256;
-/// In this time each job has its turn once.
-const WINDOW: Duration = Duration::from_secs(25);
+/// The longest of the daemon's usual periods.
+const WINDOW: Duration = Duration::from_secs(30);
 const WINDOWS: usize = 3;
 /// A headroom that hovers swings this share of the reserve above and below it, once in a window.
 const SWING: f64 = 0.15;
@@ -89,15 +89,17 @@ impl<'a> BusyNode<'a> {
             let scratch = format!("{EXECUTE}/{job}");
             fs::write(format!("{scratch}.toml"), "request_memory = '128M'\nrequest_disk = '50M'")?;
             let mut workload = Command::new("workload");
-            workload.args(["wait-long", &format!("busy:{times}:{scratch}")]);
+            workload.args(["wait-long", &format!("prepare-busy:{scratch}")]);
+            workload.args(["wait-long", &format!("busy:{times}")]);
             let process = workload.env(PROGRESS_VARIABLE, &progress_file).spawn()?;
             Ok((process, format!("{PARENT}/{job}"), scratch))
         })?;
-        progress.waits_allowed.store(u64::MAX, Relaxed);
-        stage.until("every job is at work", |_| {
-            Ok(progress.rounds.load(Relaxed) > 2 * jobs as u64)
-        })?;
-        stage.pass(WINDOW + WINDOW / 2)?;
+        for (what, waits) in [("has started", jobs as u64), ("has its files", 2 * jobs as u64)] {
+            let have_all_come = |_: &Stage| Ok(progress.waits_reached.load(Relaxed) == waits);
+            stage.until(&format!("every job {what}"), have_all_come)?;
+            progress.waits_allowed.store(waits, Relaxed);
+        }
+        stage.pass(WINDOW)?;
         Ok(Self { _crowd: crowd, stage, progress })
     }
 
@@ -131,8 +133,9 @@ impl<'a> BusyNode<'a> {
     }
 
     fn seconds_to_name_a_leak(&mut self) -> Result<f64> {
-        let leak =
-            self.stage.start(&Spec::new("leak", "wait slowly:8:900:hold-small work").memory(32))?;
+        let leak = self
+            .stage
+            .start(&Spec::new("leak", "wait slowly:16:2000:hold-small work").memory(32))?;
         let (start, journal) = (Instant::now(), format!("{}/events.jsonl", watchdog::STATE));
         leak.go();
         self.stage.while_running(&leak, "is named", || {
