@@ -5,6 +5,8 @@ use watchdog_ebpf::{Extent, KernelLayout};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
+const S_IFMT: u16 = 0o170_000;
+const S_IFREG: u16 = 0o100_000;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
 const RLIMIT_MEMLOCK: u64 = 8;
@@ -59,6 +61,11 @@ pub fn is_worker() -> Option<bool> {
 #[inline(always)]
 pub fn superblock(inode: u64) -> Option<u64> {
     field(inode, &LAYOUT.inode_superblock)
+}
+
+#[inline(always)]
+pub fn is_regular(inode: u64) -> Option<bool> {
+    Some(field::<u16>(inode, &LAYOUT.inode_mode)? & S_IFMT == S_IFREG)
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@
 use aya_ebpf::helpers::bpf_probe_read_user;
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
 
-use crate::kernel::{LAYOUT, current_task, field, loaded, read};
+use crate::kernel::{LAYOUT, current_task, field, is_regular, loaded, read};
 
 // Places in `struct pt_regs`, which is part of the kernel's ABI.
 const BP: usize = 4;
@@ -137,26 +137,26 @@ impl Registers {
         Some(Write { file, position: position.or_else(|| position_of(file))?, length, flags: 0 })
     }
 
-    /// Adding up the segments is slow, so that is done only for a file that `can_matter`.
     #[inline(always)]
-    pub fn vectored_write(self, can_matter: impl FnOnce(u64) -> bool) -> Option<Write> {
+    pub fn vectored_write(self) -> Option<Write> {
+        let (descriptor, segments) = match self.number() {
+            WRITEV_32 | PWRITEV_32 | PWRITEV2_32 => (self.low(BX), self.low(CX)),
+            _ => (self.low(DI), self.get(SI)),
+        };
+        let file = open_file(descriptor)?;
+        let length = length_of_segments(file, segments, self.low(DX))?;
         // `pwritev2` takes -1 for the file's own position.
         let unless_own = |position| Some(position).filter(|&it| it != u64::MAX);
-        let wide = || (self.low(DI), self.get(SI));
-        let narrow = || (self.low(BX), self.low(CX));
-        let ((descriptor, segments), position, flags) = match self.number() {
-            WRITEV | WRITEV_X32 => (wide(), None, 0),
-            PWRITEV | PWRITEV_X32 => (wide(), Some(self.get(R10)), 0),
-            PWRITEV2 => (wide(), unless_own(self.get(R10)), self.get(R9)),
-            PWRITEV2_X32 => (wide(), unless_own(self.get(R10)), self.get(R8)),
-            WRITEV_32 => (narrow(), None, 0),
-            PWRITEV_32 => (narrow(), Some(self.joined(SI, DI)), 0),
-            PWRITEV2_32 => (narrow(), unless_own(self.joined(SI, DI)), self.get(BP)),
+        let (position, flags) = match self.number() {
+            WRITEV | WRITEV_X32 | WRITEV_32 => (None, 0),
+            PWRITEV | PWRITEV_X32 => (Some(self.get(R10)), 0),
+            PWRITEV2 => (unless_own(self.get(R10)), self.get(R9)),
+            PWRITEV2_X32 => (unless_own(self.get(R10)), self.get(R8)),
+            PWRITEV_32 => (Some(self.joined(SI, DI)), 0),
+            PWRITEV2_32 => (unless_own(self.joined(SI, DI)), self.get(BP)),
             _ => return None,
         };
-        let file = open_file(descriptor).filter(|&file| can_matter(file))?;
         let position = position.or_else(|| position_of(file))?;
-        let length = length_of_segments(segments, self.low(DX))?;
         Some(Write { file, position, length, flags: flags as u32 })
     }
 
@@ -193,11 +193,14 @@ pub fn allocation_by_ioctl(file: u64, command: u32, request: u64) -> Option<Allo
 }
 
 /// Each segment is an address and a length, both as wide as the caller's pointers. `None` for a
-/// list that the kernel refuses: one that is too long, or has a negative length.
+/// list that the kernel refuses: one that is too long, or has a negative length. A socket
+/// or a pipe is spared the sum.
+///
+/// The verifier may go through the whole loop again for each way that leads to it, so keep those few.
 #[inline(always)]
-pub fn length_of_segments(segments: u64, count: u64) -> Option<u64> {
-    let width: u64 = if has_32_bit_pointers()? { 4 } else { 8 };
-    // A test of `count` by itself would have the verifier take seven times as long over the loop.
+pub fn length_of_segments(file: u64, segments: u64, count: u64) -> Option<u64> {
+    is_regular(field(file, &LAYOUT.file_inode)?)?.then_some(())?;
+    let width = pointer_bytes()?;
     let (mut length, mut signs) = (0_u64, MOST_SEGMENTS.wrapping_sub(count));
     for index in 0..MOST_SEGMENTS {
         if index >= count {
@@ -218,10 +221,12 @@ fn read_from_job<T>(address: u64) -> Option<T> {
 }
 
 #[inline(always)]
-fn has_32_bit_pointers() -> Option<bool> {
-    let is_x32 = loaded(&LAYOUT.shows_registers) != 0
-        && Registers::of_this_thread().get(ORIG_AX) as u32 & X32_CALL != 0;
-    Some(is_x32 || field::<u32>(current_task(), &LAYOUT.task_status)? & TS_COMPAT != 0)
+fn pointer_bytes() -> Option<u64> {
+    let shows_registers = loaded(&LAYOUT.shows_registers) != 0;
+    let number = if shows_registers { Registers::of_this_thread().get(ORIG_AX) as u32 } else { 0 };
+    let status: u32 = field(current_task(), &LAYOUT.task_status)?;
+    let is_narrow = (number / X32_CALL | status / TS_COMPAT) & 1;
+    Some(8 >> is_narrow)
 }
 
 #[inline(always)]

@@ -66,7 +66,9 @@ fn link(name: &str, code: &[bpf_insn], target: u32) -> io::Result<OwnedFd> {
         load.insns = code.as_ptr() as u64;
         load.insn_cnt = code.len() as u32;
         load.license = c"Dual MIT/GPL".as_ptr() as u64;
-        for (into, byte) in load.prog_name.iter_mut().zip(name.bytes()) {
+        // The last byte has to stay a NUL.
+        let room = load.prog_name.len() - 1;
+        for (into, byte) in load.prog_name.iter_mut().zip(name.bytes().take(room)) {
             *into = byte as _;
         }
     })?;

@@ -4,9 +4,9 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
 
-use super::files::{ask_of_write, is_gated, target_of};
+use super::files::{ask_of_write, is_gated};
 use super::{hold, mark, unmark};
-use crate::kernel::{self, LAYOUT, loaded, read};
+use crate::kernel::{LAYOUT, loaded, read};
 use crate::maps;
 use crate::syscall::{self, Registers, Write};
 
@@ -39,16 +39,22 @@ fn mark_writev(ctx: FEntryContext) -> u32 {
 
 #[inline(always)]
 fn on_writev(ctx: &FEntryContext) -> Option<()> {
-    target_of(kernel::written_inode(ctx.arg(0))?)?;
-    on_vfs_write(ctx, syscall::length_of_segments(ctx.arg(1), ctx.arg(2))?, ctx.arg(4))
+    let length = syscall::length_of_segments(ctx.arg(0), address_in(ctx, 1)?, ctx.arg(2))?;
+    on_vfs_write(ctx, length, ctx.arg(4))
 }
 
 #[inline(always)]
 fn on_vfs_write(ctx: &FEntryContext, length: u64, flags: u32) -> Option<()> {
     is_gated(length).then_some(())?;
-    // The fourth argument points to an integer, which older verifiers do not let `arg` load.
-    let position = read(read(ctx.as_ptr() as u64 + 3 * 8)?)?;
+    let position = read(address_in(ctx, 3)?)?;
     mark(ask_of_write(Write { file: ctx.arg(0), position, length, flags })?).map(drop)
+}
+
+/// As a plain number. With `arg`, the verifier allows no free arithmetic on a pointer, and an older
+/// one does not let a pointer to an integer be loaded at all.
+#[inline(always)]
+fn address_in(ctx: &FEntryContext, argument: u64) -> Option<u64> {
+    read(ctx.as_ptr() as u64 + 8 * argument)
 }
 
 // aya has no section for `fmod_ret`, so the gate's programs are declared as LSM ones. The daemon

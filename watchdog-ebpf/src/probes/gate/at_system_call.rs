@@ -8,7 +8,7 @@ use core::ffi::c_void;
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 
-use super::files::{FALLOCATE_REPLACES, ask_of_allocation, ask_of_write, is_gated, target_of};
+use super::files::{FALLOCATE_REPLACES, ask_of_allocation, ask_of_write, is_gated};
 use super::{hold, mark};
 use crate::calls;
 use crate::kernel::{self, LAYOUT, field};
@@ -28,9 +28,7 @@ fn hold_write_call(ctx: *mut c_void) -> i64 {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "lsm/writev")]
 fn hold_writev_call(ctx: *mut c_void) -> i64 {
-    let can_matter = |file| kernel::written_inode(file).and_then(target_of).is_some();
-    let write = registers_in(ctx).vectored_write(can_matter);
-    write.and_then(hold_write).unwrap_or(0).into()
+    registers_in(ctx).vectored_write().and_then(hold_write).unwrap_or(0).into()
 }
 
 #[unsafe(no_mangle)]

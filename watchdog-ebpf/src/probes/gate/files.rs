@@ -11,8 +11,6 @@ const LARGEST_WRITE: u64 = 0x7fff_f000;
 const O_APPEND: u32 = 0o2000;
 const RWF_APPEND: u32 = 0x10;
 const RWF_NOAPPEND: u32 = 0x20;
-const S_IFMT: u16 = 0o170_000;
-const S_IFREG: u16 = 0o100_000;
 /// Punch a hole, collapse a range, insert a range.
 pub const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
 /// Zero a range, unshare it, write zeroes: each replaces blocks that are shared.
@@ -60,9 +58,9 @@ pub fn ask_of_allocation(allocation: Allocation, inode: u64) -> Option<Ask> {
 }
 
 #[inline(always)]
-pub fn target_of(inode: u64) -> Option<Target> {
+fn target_of(inode: u64) -> Option<Target> {
     // `/dev/null` is on a tmpfs, and a FIFO can be on a partition.
-    (field::<u16>(inode, &LAYOUT.inode_mode)? & S_IFMT == S_IFREG).then_some(())?;
+    kernel::is_regular(inode)?.then_some(())?;
     match disk::partition_of(inode) {
         Some(partition) => Some(Target { kind: Target::BYTES, partition }),
         None => is_tmpfs(inode).then_some(Target::NODE_MEMORY),

@@ -13,6 +13,7 @@ use super::Scenario;
 use super::health::check_says;
 use super::runaway::Resource;
 use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
+use crate::harm::NO_HARM;
 use crate::machine::{EXECUTE, LOGS, Machine, sh};
 use crate::stage::{Spec, Stage, watchdog};
 
@@ -30,6 +31,7 @@ pub const ALL: &[Scenario] = &[
         restarts(it, Resource::Memory, "map-locked:1200")
     }),
     ("gate_fails_a_call_that_cannot_fit", &[PartitionFull], cannot_fit),
+    ("gate_reads_pass_no_hook_with_error_injection", NO_HARM, where_it_is),
     ("gate_reads_each_kind_of_write", &[OffenderRanOn], each_kind_of_write),
     ("gate_reads_each_kind_of_allocation", &[OffenderRanOn], each_kind_of_allocation),
     ("gate_reads_through_an_overlay", &[OffenderRanOn], through_an_overlay),
@@ -83,6 +85,19 @@ fn cannot_fit(machine: &mut Machine) -> Result<()> {
         "the call did not wait for room"
     );
     stage.finishes(&job)
+}
+
+/// The daemon falls back on the permission check, so no other scenario would miss the cheaper place.
+fn where_it_is(machine: &mut Machine) -> Result<()> {
+    let _stage = Stage::plain(machine, "")?;
+    let has_error_injection =
+        fs::read_to_string("/proc/kallsyms")?.contains(" within_error_injection_list\n");
+    let phrase = if has_error_injection { "reads pass no hook" } else { "every read passes it" };
+    check_says(
+        &format!("condor-watchdog check --config {LOGS}/config.toml"),
+        0,
+        &["takes every probe", phrase],
+    )
 }
 
 /// Only with the right position is the overwrite let through and the append held.
