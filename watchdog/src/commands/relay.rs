@@ -11,9 +11,12 @@ use tokio::time::timeout;
 
 use crate::report::client::Client;
 use crate::report::protocol::{Reply, Request};
-use crate::scheduler::htcondor::{Bulletin, collector, records};
+use crate::scheduler::htcondor::collector::Updater;
+use crate::scheduler::htcondor::{Bulletin, records};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
+/// A tool is kept ready for the next verdict. Starting it sooner would slow the startd with the last.
+const STANDBY_AFTER: Duration = Duration::from_secs(2);
 /// By then the daemon's lines have lapsed too.
 const HUNG_AFTER: Duration = Duration::from_secs(40);
 
@@ -49,9 +52,19 @@ pub async fn serve() -> Result<()> {
 }
 
 /// A task of its own, so that a slow tool never holds up a verdict.
-async fn tell_the_collector(mut news: watch::Receiver<()>) {
-    while news.changed().await.is_ok() {
-        if let Err(error) = collector::update().await {
+async fn tell_the_collector(mut news: watch::Receiver<()>) -> Result<()> {
+    loop {
+        if let Ok(changed) = timeout(STANDBY_AFTER, news.changed()).await {
+            changed?;
+        } else {
+            let standby = Updater::start().await;
+            news.changed().await?;
+            // It has the settings of when it was started, so a new one may yet succeed.
+            if async { standby?.update().await }.await.is_ok() {
+                continue;
+            }
+        }
+        if let Err(error) = async { Updater::start().await?.update().await }.await {
             eprintln!("condor_update_machine_ad: {error:#}");
         }
     }

@@ -16,6 +16,8 @@ use crate::model::{ActivityReading, Base, Capability, Census, CgroupListing, Sch
 const LIST_EVERY: Duration = Duration::from_secs(5);
 const SURVEY_EVERY: Duration = Duration::from_secs(30);
 const EAGER_SURVEY_EVERY: Duration = Duration::from_secs(1);
+/// Questions would only slow a scheduler that is about to carry out a verdict.
+const LEFT_IN_PEACE: Duration = Duration::from_secs(3);
 const RETRY_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Discovery {
@@ -150,10 +152,13 @@ impl Discovery {
 
     fn rest(&self, node: &Node, now: Instant) -> Duration {
         let raises_questions = |job: &Job| {
-            job.paused.is_some()
+            let waits_since = match job.life.pending_verdict() {
+                Some(verdict) => Some(verdict.passed),
+                None => job.paused.as_ref().map(|paused| paused.since),
+            };
+            waits_since.is_some_and(|since| job.claim.is_none() || now >= since + LEFT_IN_PEACE)
                 || job.awaits_request(now)
                 || job.may_run_outside_any_cgroup()
-                || job.life.pending_verdict().is_some()
         };
         if self.answering.is_err() || !node.partitions.problems.is_empty() {
             RETRY_EVERY

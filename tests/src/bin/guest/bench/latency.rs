@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::overshoot::pool;
 use super::{Spread, against, print_heading};
@@ -15,8 +15,8 @@ const LIMITS: &str = "memory.job_limit = '1x'\ndisk.job_limit = '1x'";
 /// Each waits just below its request of 128 MiB, and then takes little more, so that freeing it all
 /// takes as long under either guard.
 const RUNAWAYS: [(&str, &str); 2] = [
-    ("Memory", "hold-small:124 wait hold-small:24 work"),
-    ("Disk", "append:124 wait append:24 work"),
+    ("Memory", "hold-small:120 wait hold-small:32 work"),
+    ("Disk", "append:116 wait append:36 work"),
 ];
 
 pub fn run(machine: &mut Machine) -> Result<()> {
@@ -54,6 +54,7 @@ fn seconds_until_empty(stage: &mut Stage, steps: &str, run: u32) -> Result<f64> 
     let events = job.cgroup()?.join("cgroup.events");
     // The runs meet the polls at every point of their second.
     stage.pass(Duration::from_secs(2) + Duration::from_secs(1) * run / RUNS)?;
+    ensure!(stage.outcome(&job).is_none() && events.exists(), "it was ended within its request");
     let start = Instant::now();
     job.go();
     stage.until("its cgroup is empty", |_| {
