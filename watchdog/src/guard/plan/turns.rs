@@ -48,7 +48,9 @@ impl Rounds {
         let turns_of = |(&key, job): (&JobKey, &Job)| {
             let turn = |resource| self.turn(node, key, job, resource?, now);
             let [memory, bytes, inodes] = job.resources().map(|it| turn(it).unwrap_or_default());
-            Turns { memory, disk: bytes.min(inodes) }
+            // btrfs has no limit on inodes.
+            let has_inodes = job.resources()[2].is_some_and(|it| node.level(it).0.total > 0);
+            Turns { memory, disk: if has_inodes { bytes.min(inodes) } else { bytes } }
         };
         let all: Vec<_> = node.roster.jobs.iter().map(turns_of).collect();
         node.roster.jobs.values_mut().zip(all).for_each(|(job, turns)| job.turns = turns);
