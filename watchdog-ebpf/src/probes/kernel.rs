@@ -5,6 +5,7 @@ use watchdog_ebpf::{Extent, KernelLayout};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
+const FMODE_WRITE: u32 = 0x2;
 const S_IFMT: u16 = 0o170_000;
 const S_IFREG: u16 = 0o100_000;
 const PF_IO_WORKER: u32 = 0x10;
@@ -61,6 +62,11 @@ pub fn is_worker() -> Option<bool> {
 #[inline(always)]
 pub fn superblock(inode: u64) -> Option<u64> {
     field(inode, &LAYOUT.inode_superblock)
+}
+
+#[inline(always)]
+pub fn is_open_to_write(file: u64) -> Option<bool> {
+    Some(field::<u32>(file, &LAYOUT.file_mode)? & FMODE_WRITE != 0)
 }
 
 #[inline(always)]

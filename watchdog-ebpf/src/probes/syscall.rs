@@ -225,7 +225,7 @@ fn pointer_bytes() -> Option<u64> {
     let shows_registers = loaded(&LAYOUT.shows_registers) != 0;
     let number = if shows_registers { Registers::of_this_thread().get(ORIG_AX) as u32 } else { 0 };
     let status: u32 = field(current_task(), &LAYOUT.task_status)?;
-    let is_narrow = (number / X32_CALL | status / TS_COMPAT) & 1;
+    let is_narrow = ((number / X32_CALL) | (status / TS_COMPAT)) & 1;
     Some(8 >> is_narrow)
 }
 

@@ -4,12 +4,15 @@ use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 use watchdog_ebpf::{CallState, EventKind, Target};
 
-use super::files::{FALLOCATE_ADDS_NOTHING, ask_of_allocation};
+use super::files::ask_of_allocation;
 use super::{mark, unmark};
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, field, is_worker};
 use crate::syscall::Allocation;
 use crate::{calls, disk, maps};
+
+/// Punch a hole, collapse a range, insert a range.
+const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
 
 #[fentry(function = "vfs_fallocate")]
 fn mark_fallocate(ctx: FEntryContext) -> u32 {

@@ -8,13 +8,11 @@ use core::ffi::c_void;
 use aya_ebpf::macros::lsm;
 use aya_ebpf::programs::LsmContext;
 
-use super::files::{FALLOCATE_REPLACES, ask_of_allocation, ask_of_write, is_gated};
+use super::files::{ask_of_allocation, ask_of_write, is_gated};
 use super::{hold, mark};
 use crate::calls;
-use crate::kernel::{self, LAYOUT, field};
-use crate::syscall::{self, Allocation, FALLOC_FL_KEEP_SIZE, Registers, Write};
-
-const FMODE_WRITE: u32 = 0x2;
+use crate::kernel::{self, is_open_to_write};
+use crate::syscall::{self, Allocation, Registers, Write};
 
 // A system call's result has 64 bits, and aya's `lsm` gives 32, so these three do without it.
 
@@ -66,17 +64,9 @@ fn hold_write(write: Write) -> Option<i32> {
 
 #[inline(always)]
 fn hold_allocation(allocation: Allocation) -> Option<i32> {
-    let kind = allocation.mode & !FALLOC_FL_KEEP_SIZE;
-    let is_one_known_kind = kind & !FALLOCATE_REPLACES == 0 && kind & kind.wrapping_sub(1) == 0;
-    (is_one_known_kind && is_open_to_write(allocation.file)?).then_some(())?;
     let ask = ask_of_allocation(allocation, kernel::written_inode(allocation.file)?)?;
     // A pass is spent where the call is counted.
     (!calls::has_pass_for(ask.length)).then_some(())?;
     mark(ask)?;
     Some(hold(allocation.file))
-}
-
-#[inline(always)]
-fn is_open_to_write(file: u64) -> Option<bool> {
-    Some(field::<u32>(file, &LAYOUT.file_mode)? & FMODE_WRITE != 0)
 }

@@ -4,17 +4,15 @@ use watchdog_ebpf::{Effect, Extent, Growth, Target};
 
 use super::{Ask, LARGEST_CALL, SMALLEST_CALL, place};
 use crate::kernel::{self, LAYOUT, field, is_tmpfs, tmpfs_size};
-use crate::syscall::{Allocation, Write};
+use crate::syscall::{Allocation, FALLOC_FL_KEEP_SIZE, Write};
 use crate::{disk, files, maps};
 
 const LARGEST_WRITE: u64 = 0x7fff_f000;
 const O_APPEND: u32 = 0o2000;
 const RWF_APPEND: u32 = 0x10;
 const RWF_NOAPPEND: u32 = 0x20;
-/// Punch a hole, collapse a range, insert a range.
-pub const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
 /// Zero a range, unshare it, write zeroes: each replaces blocks that are shared.
-pub const FALLOCATE_REPLACES: u32 = 0x10 | 0x40 | 0x80;
+const FALLOCATE_REPLACES: u32 = 0x10 | 0x40 | 0x80;
 
 #[inline(always)]
 pub fn is_gated(length: u64) -> bool {
@@ -42,7 +40,10 @@ pub fn ask_of_write(Write { file, position, length, flags }: Write) -> Option<As
 #[inline(always)]
 pub fn ask_of_allocation(allocation: Allocation, inode: u64) -> Option<Ask> {
     let Allocation { file, mode, offset, length } = allocation;
-    (mode & FALLOCATE_ADDS_NOTHING == 0).then_some(())?;
+    // The kernel refuses an unknown mode or a mixture, and the other modes add nothing.
+    let kind = mode & !FALLOC_FL_KEEP_SIZE;
+    let may_add = kind & !FALLOCATE_REPLACES == 0 && kind & kind.wrapping_sub(1) == 0;
+    (may_add && kernel::is_open_to_write(file)?).then_some(())?;
     let effect = if mode & FALLOCATE_REPLACES == 0 { Effect::FILLS } else { Effect::WRITES };
     let target = target_of(inode)?;
     let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
