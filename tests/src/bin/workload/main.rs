@@ -157,6 +157,7 @@ impl Job {
             "overwrite32-at-once" => one_write::overwrite(Call::Pwrite32),
             "fallocate" => disk::fallocate(&disk::create("allocated")?, size()?),
             "uring-fallocate" => disk::uring_fallocate(size()?),
+            "refused-through-uring" => refusals::carry_on_after_io_uring(size()?),
             "refused-calls" => refusals::carry_on_after_each(),
             "remove" => Ok(fs::remove_file(argument)?),
             "write-deleted" => disk::write_deleted(size()?),

@@ -1,16 +1,17 @@
 //! Huge calls that the kernel refuses before its permission check, each followed by a small write.
 
 use std::fs::File;
-use std::io::{IoSlice, Write};
+use std::io::{IoSlice, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Result, ensure};
+use io_uring::{IoUring, opcode, types};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 use nix::sys::uio::{pwritev, writev};
 
-use crate::disk::{LOG, create};
+use crate::disk::{self, LOG, create};
 
 const UNKNOWN_MODE: FallocateFlags = FallocateFlags::from_bits_retain(1 << 20);
 const TOO_MANY_SEGMENTS: usize = 1025;
@@ -35,4 +36,27 @@ pub fn carry_on_after_each() -> Result<()> {
     // SAFETY: the kernel reads nothing. This is the length that a failed `read` hands on.
     let written = unsafe { libc::write(file.as_raw_fd(), block.as_ptr().cast(), usize::MAX) };
     carry_on(Errno::result(written).err(), Errno::EFAULT)
+}
+
+/// Each names a file that holds `size`, and together they come to more than any test's partition.
+pub fn carry_on_after_io_uring(size: u64) -> Result<()> {
+    let (mut file, mut ring) = (create(LOG)?, IoUring::new(1)?);
+    disk::fallocate(&file, size)?;
+    let read_only = File::open(LOG)?;
+    let request = |file: &File| opcode::Fallocate::new(types::Fd(file.as_raw_fd()), size);
+    let refusals = [
+        (request(&file).mode(UNKNOWN_MODE.bits()).build(), Errno::EOPNOTSUPP),
+        (request(&read_only).build(), Errno::EBADF),
+    ];
+    for (request, expected) in refusals {
+        for _ in 0..50 {
+            // SAFETY: the files stay open until the request has completed.
+            unsafe { ring.submission().push(&request) }?;
+            let answer = disk::complete(&mut ring).map(|[result]| Errno::from_raw(-result))?;
+            ensure!(answer == expected, "the answer was {answer}, not {expected}");
+        }
+        file.seek(SeekFrom::End(0))?;
+        file.write_all(&vec![0; 1 << 20])?;
+    }
+    Ok(())
 }

@@ -4,15 +4,12 @@ use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 use watchdog_ebpf::{CallState, EventKind, Target};
 
-use super::files::ask_of_allocation;
+use super::files::{ask_of_allocation, may_allocate};
 use super::{mark, unmark};
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, field, is_worker};
 use crate::syscall::Allocation;
 use crate::{calls, disk, maps};
-
-/// Punch a hole, collapse a range, insert a range.
-const FALLOCATE_ADDS_NOTHING: u32 = 0x02 | 0x08 | 0x20;
 
 #[fentry(function = "vfs_fallocate")]
 fn mark_fallocate(ctx: FEntryContext) -> u32 {
@@ -48,7 +45,7 @@ fn end_fallocate(ctx: FExitContext) -> u32 {
         // They rest on room that is now gone.
         maps::emit(EventKind::HALF_WAY, current_job());
     }
-    if ctx.arg::<u32>(1) & FALLOCATE_ADDS_NOTHING == 0 && is_worker() == Some(true) {
+    if is_worker() == Some(true) && may_allocate(ctx.arg(0), ctx.arg(1)) {
         after_fallocate(ctx.arg(0), ctx.arg(3));
     }
     0

@@ -37,13 +37,18 @@ pub fn ask_of_write(Write { file, position, length, flags }: Write) -> Option<As
     Some(Ask { file, length, place: place(inode, position)?, effect, target, growth })
 }
 
+/// The kernel refuses an unknown mode or a mixture, and the other modes add nothing.
+#[inline(always)]
+pub fn may_allocate(file: u64, mode: u32) -> bool {
+    let kind = mode & !FALLOC_FL_KEEP_SIZE;
+    let is_one_that_adds = kind & !FALLOCATE_REPLACES == 0 && kind & kind.wrapping_sub(1) == 0;
+    is_one_that_adds && kernel::is_open_to_write(file) == Some(true)
+}
+
 #[inline(always)]
 pub fn ask_of_allocation(allocation: Allocation, inode: u64) -> Option<Ask> {
     let Allocation { file, mode, offset, length } = allocation;
-    // The kernel refuses an unknown mode or a mixture, and the other modes add nothing.
-    let kind = mode & !FALLOC_FL_KEEP_SIZE;
-    let may_add = kind & !FALLOCATE_REPLACES == 0 && kind & kind.wrapping_sub(1) == 0;
-    (may_add && kernel::is_open_to_write(file)?).then_some(())?;
+    may_allocate(file, mode).then_some(())?;
     let effect = if mode & FALLOCATE_REPLACES == 0 { Effect::FILLS } else { Effect::WRITES };
     let target = target_of(inode)?;
     let length = u64::try_from(length).ok()?.min(LARGEST_CALL);

@@ -52,6 +52,9 @@ pub const ALL: &[Scenario] = &[
     ("innocent_asks_in_ways_that_are_refused", &[CanaryNotCaught], |it| {
         churns(it, "workload refused-calls")
     }),
+    ("innocent_is_refused_through_io_uring", &[CanaryNotCaught], |it| {
+        churns(it, "workload refused-through-uring:50")
+    }),
     ("innocent_rewrites_one_file", &[CanaryNotCaught], |it| {
         churns(it, &format!("{THREE_GIB_IN_ROUNDS} conv=notrunc; done"))
     }),
