@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .args(["--config", "profile.release.strip=false"])
         .args(["--config", "profile.release.opt-level=3"])
         .args(["--config", "profile.release.codegen-units=1"])
+        .args(["--config", "profile.release.lto=false"])
         .arg("--manifest-path")
         .arg(sources.join("Cargo.toml"))
         .arg("--target-dir")

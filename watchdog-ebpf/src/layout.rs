@@ -21,6 +21,8 @@ pub struct KernelLayout {
     pub cgroup_ancestors: u64,
     /// 1 where the ancestors are ids, 0 where they are pointers to cgroups.
     pub ancestors_are_ids: u64,
+    /// 1 where a program can ask for the ids of its task's ancestors.
+    pub shows_ancestors: u64,
     pub cgroup_parent: u64,
     pub cgroup_memory_state: u64,
     pub node_id: u64,

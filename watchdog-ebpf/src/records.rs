@@ -44,6 +44,8 @@ pub struct NodeCounts {
     pub woken_generation: u64,
     /// Calls that were marked for the gate and not yet held. With none, a write needs no look-up.
     pub open_marks: u64,
+    /// Alerts and stops. Each is counted once it is in its map, and before its event.
+    pub notes_made: u64,
 }
 
 impl NodeCounts {

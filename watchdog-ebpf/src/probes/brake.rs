@@ -59,6 +59,7 @@ pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
     if response == Response::Alert
         && ALERTS.insert(Alert { job, target }, 0, BPF_NOEXIST.into()).is_ok()
     {
+        maps::add(&mut counts.notes_made, 1);
         maps::emit(EventKind::ALERTED, job);
     }
     Some(response == Response::Stop)
@@ -90,5 +91,7 @@ pub fn stop(job: u64, target: Target) -> Option<()> {
 fn note(stop: &Stop) -> Option<()> {
     let pid = (bpf_get_current_pid_tgid() >> 32) as u32;
     let key = StopKey { pid, generation: maps::node_lines().generation };
-    STOPS.insert(key, stop, 0).map_err(|_| maps::count_dropped_entry()).ok()
+    STOPS.insert(key, stop, 0).map_err(|_| maps::count_dropped_entry()).ok()?;
+    maps::add(&mut maps::node_counts().notes_made, 1);
+    Some(())
 }

@@ -65,5 +65,8 @@ pub fn has_outlasted_its_lines() -> bool {
 
 #[inline(always)]
 pub fn end_reservation() {
-    let _ = RESERVATIONS.remove(current_thread());
+    // Every CPU gets here at every tick, and even a removal that finds nothing takes a lock.
+    if maps::reservation(current_thread()).is_some() {
+        let _ = RESERVATIONS.remove(current_thread());
+    }
 }

@@ -45,8 +45,7 @@ fn on_write(kiocb: u64, iterator: u64) -> Option<()> {
 fn examine_write(file: u64, position: u64, length: u64, appends: bool) -> bool {
     let examine = || {
         let inode = typed_field(file, &LAYOUT.file_inode);
-        let superblock = typed_field(inode, &LAYOUT.inode_superblock);
-        let partition = partition_on(typed_field(superblock, &LAYOUT.superblock_device))?;
+        let partition = partition_on(kernel::typed_device(inode))?;
         // An empty write would start no batch for the next to join.
         (length != 0).then_some(())?;
         // The kernel moves an append to the file's end only after this hook.
@@ -107,7 +106,7 @@ fn create(ctx: FEntryContext) -> u32 {
 
 #[inline(always)]
 fn on_create(inode: u64) -> Option<()> {
-    let Some(partition) = partition_of(inode) else {
+    let Some(partition) = partition_on(kernel::typed_device(inode)) else {
         // A file in `/dev/shm` outlasts its job too.
         let job = if kernel::is_tmpfs(inode) { current_job() } else { NO_JOB };
         return if job == NO_JOB { None } else { files::note_maker(inode, job) };

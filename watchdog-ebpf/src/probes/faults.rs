@@ -9,7 +9,7 @@ use watchdog_ebpf::Counts;
 
 use crate::calls;
 use crate::jobs::current_job;
-use crate::kernel::{LAYOUT, current_task, field};
+use crate::kernel::{LAYOUT, current_task, task_field};
 use crate::maps::{self, FAULTS_SEEN, add};
 
 const PF_EXITING: u32 = 0x4;
@@ -52,14 +52,14 @@ fn thread_ends(_: BtfTracePointContext) -> u32 {
 pub fn catch_up(job: u64) -> Option<()> {
     let counts = maps::job_counts(job)?;
     // Once its entry is gone, all of an ending thread's faults would look new.
-    let is_ending = field::<u32>(current_task(), &LAYOUT.task_flags)? & PF_EXITING != 0;
+    let is_ending = task_field::<u32>(&LAYOUT.task_flags)? & PF_EXITING != 0;
     if is_ending { None } else { credit(counts) }
 }
 
 #[inline(always)]
 fn credit(counts: &mut Counts) -> Option<()> {
     let task = current_task();
-    let faults: u64 = field(task, &LAYOUT.task_minor_faults)?;
+    let faults: u64 = task_field(&LAYOUT.task_minor_faults)?;
     let before = match maps::faults_seen(task) {
         Some(seen) => core::mem::replace(seen, faults),
         None => FAULTS_SEEN.insert(task, faults, 0).ok().map(|()| 0)?,

@@ -6,7 +6,7 @@ use watchdog_ebpf::{Extent, FileKey, FileNote, Growth};
 
 use crate::disk;
 use crate::jobs::{NO_JOB, current_cgroup};
-use crate::kernel::{self, LAYOUT, field};
+use crate::kernel::{self, LAYOUT, field, typed_field};
 use crate::maps::{self, FILES, LARGE_FILES};
 
 const LARGE: u64 = 1 << 20;
@@ -23,14 +23,20 @@ fn note_of(key: FileKey) -> Option<&'static mut FileNote> {
 }
 
 /// Inode numbers are used again, so this also replaces what was noted of an earlier file.
+///
+/// The verifier must know the type of `inode`.
 #[inline(always)]
 pub fn note_maker(inode: u64, job: u64) -> Option<()> {
-    let key = key_of(inode)?;
-    let _ = LARGE_FILES.remove(key);
+    let device = kernel::typed_device(inode).into();
+    let key = FileKey { device, number: typed_field(inode, &LAYOUT.inode_number) };
+    // Even a removal that finds nothing takes a lock.
+    if maps::large_file(key).is_some() {
+        let _ = LARGE_FILES.remove(key);
+    }
     if job == NO_JOB {
         return FILES.remove(key).ok();
     }
-    let generation = field(inode, &LAYOUT.inode_generation)?;
+    let generation = typed_field(inode, &LAYOUT.inode_generation);
     FILES
         .insert(
             key,

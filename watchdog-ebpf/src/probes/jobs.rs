@@ -115,7 +115,23 @@ pub fn current_cgroup() -> u64 {
 
 #[inline(always)]
 pub fn current_job() -> u64 {
+    if loaded(&LAYOUT.shows_ancestors) != 0 {
+        return job_among_the_ancestors();
+    }
     field(current_task(), &LAYOUT.task_cgroups)
         .and_then(|set| field(set, &LAYOUT.css_set_default_cgroup))
         .map_or(NO_JOB, job_of)
+}
+
+/// The same search as in `job_of`, for the running task and with none of its slow reads.
+#[inline(always)]
+fn job_among_the_ancestors() -> u64 {
+    for level in 2..=MAX_JOB_LEVEL {
+        // SAFETY: the helper takes any level, and gives 0 for one below the task's own cgroup.
+        let ancestor = unsafe { generated::bpf_get_current_ancestor_cgroup_id(level as i32) };
+        if ancestor == NO_JOB || maps::job_counts(ancestor).is_some() {
+            return ancestor;
+        }
+    }
+    NO_JOB
 }

@@ -1,5 +1,6 @@
 //! Reads the kernel's structures at the offsets that the daemon found in its BTF.
 
+use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel};
 use watchdog_ebpf::{Extent, KernelLayout};
 
@@ -48,6 +49,16 @@ pub fn current_task() -> u64 {
     unsafe { bpf_get_current_task() }
 }
 
+/// For a field that holds a number.
+#[inline(always)]
+pub fn task_field<T>(offset: &'static u64) -> Option<T> {
+    if loaded(&LAYOUT.shows_registers) == 0 {
+        return field(current_task(), offset);
+    }
+    // SAFETY: the helper has no preconditions, and is older than the one for the registers.
+    Some(typed_field(unsafe { bpf_get_current_task_btf() } as u64, offset))
+}
+
 #[inline(always)]
 pub fn current_thread() -> u32 {
     bpf_get_current_pid_tgid() as u32
@@ -56,12 +67,18 @@ pub fn current_thread() -> u32 {
 /// Whether the running thread is one of the kernel's, or of io_uring's.
 #[inline(always)]
 pub fn is_worker() -> Option<bool> {
-    Some(field::<u32>(current_task(), &LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0)
+    Some(task_field::<u32>(&LAYOUT.task_flags)? & (PF_IO_WORKER | PF_KTHREAD) != 0)
 }
 
 #[inline(always)]
 pub fn superblock(inode: u64) -> Option<u64> {
     field(inode, &LAYOUT.inode_superblock)
+}
+
+/// For an inode whose type the verifier knows.
+#[inline(always)]
+pub fn typed_device(inode: u64) -> u32 {
+    typed_field(typed_field(inode, &LAYOUT.inode_superblock), &LAYOUT.superblock_device)
 }
 
 #[inline(always)]

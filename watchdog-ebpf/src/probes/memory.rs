@@ -21,21 +21,26 @@ fn charge(ctx: FEntryContext) -> u32 {
 #[inline(always)]
 fn on_charge(counter: u64, bytes: u64) -> Option<()> {
     let batch = &mut maps::batches()?.charged;
+    let running;
     if batch.payer == counter {
         batch.bytes += bytes;
         if batch.bytes < BATCH_BYTES {
             return None;
         }
-        batch.job = job_of(memory_cgroup(counter)?);
+        running = current_job();
+        // The payer may have been enrolled or dismissed since the batch began.
+        if batch.job != running {
+            batch.job = job_of(memory_cgroup(counter)?);
+        }
     } else {
         let cgroup = memory_cgroup(counter)?;
+        running = current_job();
         flush(batch);
         *batch = Batch { payer: counter, job: job_of(cgroup), partition: 0, bytes };
     }
     let payer = batch.job;
     flush(batch);
     // The running task is not always the payer: a sender charges its receiver.
-    let running = current_job();
     brake::apply(if payer == running { payer } else { NO_JOB }, Target::NODE_MEMORY);
     faults::catch_up(running)
 }

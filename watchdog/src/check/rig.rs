@@ -182,7 +182,7 @@ impl Rig {
             trial.check_exit()?;
             bail!("the job ran past its limit");
         }
-        let stopped = self.enforcer.collect();
+        let stopped = self.enforcer.collect(self.counters.node()?.notes_made);
         ensure!(
             stopped.processes.contains(&(id, on)),
             "the job was stopped with no note to resume it by"

@@ -10,7 +10,7 @@ use tracing::debug;
 use crate::enforce::Enforcer;
 use crate::guard::{Input, Read};
 use crate::measure::job_cgroups::JobCgroups;
-use crate::measure::node_memory::MemoryMeter;
+use crate::measure::node_memory::{MemoryMeter, Precision};
 use crate::measure::{confinements, filesystem, job_memory, node_memory, payloads, shared_memory};
 use crate::model::{
     ActivityReading, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeReading, Stopped,
@@ -27,13 +27,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(made_files: Arc<MadeFiles>) -> Self {
-        Self {
-            memory: MemoryMeter::default(),
-            job_cgroups: JobCgroups::default(),
-            confining: Vec::new(),
-            made_files,
-        }
+    pub fn new(memory: MemoryMeter, made_files: Arc<MadeFiles>) -> Self {
+        Self { memory, job_cgroups: JobCgroups::default(), confining: Vec::new(), made_files }
     }
 
     /// As of the last listing.
@@ -52,10 +47,12 @@ impl Reader {
         enforcer: &mut Enforcer,
         scheduler: &dyn Scheduler,
     ) -> Result<Input> {
+        let precision = if enforcer.restrains_any() { Precision::Fine } else { Precision::Rough };
         Ok(match read {
             Read::Stops => {
                 let counts_before = Box::new(counters.node()?);
-                Input::Stops(Stopped { counts_before, ..enforcer.collect() })
+                let stopped = enforcer.collect(counts_before.notes_made);
+                Input::Stops(Stopped { counts_before, ..stopped })
             }
             Read::Cgroups(base) => {
                 let is_job = |cgroup: &Cgroup| scheduler.is_job(cgroup);
@@ -66,17 +63,17 @@ impl Reader {
                     is_job,
                 ))
             }
-            Read::Counts(job, cgroups) => {
-                Input::Counts(job, cgroups.into_iter().map(|cgroup| counters.job(cgroup)).collect())
+            Read::Counts(job, cgroups) => Input::Counts(job, counters.jobs(&cgroups)?),
+            Read::Glance(partitions) => {
+                Input::Glance(self.node(&partitions, counters, precision)?)
             }
-            Read::Glance(partitions) => Input::Glance(self.node(&partitions, counters)?),
             Read::Node { partitions, cgroups, execute, with_paging } => {
                 self.confining = confinements::find(self.bases());
-                let node = self.node(&partitions, counters)?;
+                let node = self.node(&partitions, counters, precision)?;
                 let modified = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
                 let major_faults = node.counts.total.major_faults;
                 let activity = ActivityReading {
-                    counts: cgroups.into_iter().map(|cgroup| counters.job(cgroup)).collect(),
+                    counts: counters.jobs(&cgroups)?,
                     execute_modified: execute.into_iter().map(modified).collect(),
                     paging: if with_paging { node_memory::paging(major_faults) } else { None },
                     scheduler_listens: scheduler.listens(),
@@ -114,7 +111,12 @@ impl Reader {
         })
     }
 
-    fn node(&mut self, partitions: &[Filesystem], counters: &Counters) -> Result<Box<NodeReading>> {
+    fn node(
+        &mut self,
+        partitions: &[Filesystem],
+        counters: &Counters,
+        precision: Precision,
+    ) -> Result<Box<NodeReading>> {
         let counts = counters.node()?;
         let space = |partition| {
             filesystem::space(partition)
@@ -122,7 +124,7 @@ impl Reader {
                 .ok()
         };
         let spaces = partitions.iter().map(space).collect();
-        let memory = self.memory.read()?;
+        let memory = self.memory.read(precision)?;
         let confinements = self.confining.iter().filter_map(confinements::read).collect();
         Ok(Box::new(NodeReading { clock: SystemTime::now(), counts, spaces, memory, confinements }))
     }

@@ -22,7 +22,7 @@ use crate::config::Source;
 use crate::disarmament::Disarmament;
 use crate::enforce::{self, Enforcer, Released};
 use crate::guard::{Guard, Input, Setup};
-use crate::measure::node_memory::MemoryMeter;
+use crate::measure::node_memory::{MemoryMeter, Precision};
 use crate::probes::pins::PinnedProbes;
 use crate::probes::{Kernel, Notes, Probes};
 use crate::recording::{self, Recorder};
@@ -48,7 +48,8 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let config = source.load()?;
     process::require_root("loading eBPF programs")?;
     process::require_cgroup_v2()?;
-    let memory = MemoryMeter::default().read()?;
+    let mut meter = MemoryMeter::default();
+    let memory = meter.read(Precision::Fine)?;
     config.memory.reserve_of(memory.total, memory.cpus)?;
     let kernel = Kernel::inspect()?;
     let outbox = Outbox::default();
@@ -109,7 +110,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         source,
         attachment,
         counters,
-        reader: Reader::new(made_files.clone()),
+        reader: Reader::new(meter, made_files.clone()),
         enforcer: Enforcer::new(pause_maps)?,
         scheduler,
         saved_verdicts,

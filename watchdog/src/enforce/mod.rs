@@ -3,6 +3,7 @@
 
 mod changes;
 mod freezer;
+mod listings;
 mod oom_kill;
 mod parents;
 mod release;
@@ -11,6 +12,7 @@ mod signals;
 mod throttle;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use anyhow::Result;
 use tracing::warn;
@@ -20,6 +22,7 @@ use crate::model::{Answer, Cgroup, CgroupId, Stopped, ThrottleStage};
 use crate::probes::{Alerts, Calls, PauseMaps, Stops};
 use changes::{SWAP_MAX, unless_gone, warn_unless_done};
 use freezer::Freezer;
+use listings::Listings;
 pub use oom_kill::oom_kill;
 use parents::Parents;
 pub use release::{Released, release, take_over};
@@ -46,6 +49,7 @@ struct Restraints {
 pub struct Enforcer {
     alerts: Alerts,
     stops: Stops,
+    listings: Listings,
     calls: Calls,
     under_way: CallsUnderWay,
     freezer: Freezer,
@@ -70,6 +74,7 @@ impl Enforcer {
         Ok(Self {
             alerts,
             stops,
+            listings: Listings::default(),
             calls,
             under_way: CallsUnderWay(reservations),
             freezer: Freezer::new()?,
@@ -82,6 +87,7 @@ impl Enforcer {
     /// For when all that it has collected has been released by other means.
     pub fn forget_all(&mut self) {
         self.restrained.clear();
+        self.listings = Listings::default();
     }
 
     /// Set on the jobs' common parent, a ban covers a new job from its first page. A container
@@ -93,14 +99,24 @@ impl Enforcer {
         self.swap_set_on = cgroups;
     }
 
+    pub fn restrains_any(&self) -> bool {
+        !self.restrained.is_empty()
+    }
+
     pub fn calls(&mut self) -> &mut Calls {
         &mut self.calls
     }
 
     /// Takes in what the probes have stopped. Each cgroup that this names must be resumed some time.
-    pub fn collect(&mut self) -> Stopped {
+    ///
+    /// `notes_made` is the probes' count, read just before.
+    pub fn collect(&mut self, notes_made: u64) -> Stopped {
         let mut stopped =
             Stopped { under_way: self.under_way.sums(&mut self.calls), ..Stopped::default() };
+        let now = Instant::now();
+        if self.restrained.is_empty() && self.listings.would_be_empty(notes_made, now) {
+            return stopped;
+        }
         for restraints in self.restrained.values_mut() {
             restraints.alerts.clear();
             restraints.notes.clear();
@@ -114,6 +130,7 @@ impl Enforcer {
             stopped.processes.push((CgroupId(stop.job), stop.target.into()));
             self.restrained.entry(CgroupId(stop.job)).or_default().notes.push((key, stop));
         }
+        self.listings.take(self.restrained.is_empty(), notes_made, now);
         if self.restrained.is_empty() {
             return stopped;
         }

@@ -13,6 +13,14 @@ use crate::model::{Bytes, NodeMemory, Paging};
 /// `/proc/zoneinfo` has lines for each CPU, and takes long to read on a large node. So it is read
 /// anew only once the CPUs' lists may have changed by this much for each.
 const NOTABLE_FOR_EACH_CPU: Bytes = Bytes::mib(1);
+/// While no job waits for the figure, it may also be off by one part in this many.
+const PARTS_OF_A_ROUGH_FIGURE: u64 = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Precision {
+    Rough,
+    Fine,
+}
 
 /// Remembers the last reading of `/proc/zoneinfo`.
 #[derive(Default)]
@@ -36,13 +44,11 @@ struct Zones {
 }
 
 impl MemoryMeter {
-    pub fn read(&mut self) -> Result<NodeMemory> {
-        let listing = fs::read_to_string("/proc/meminfo").context("reading /proc/meminfo")?;
-        let now = Meminfo::parse(&listing)
-            .context("/proc/meminfo lacks a field that every supported kernel has")?;
+    pub fn read(&mut self, precision: Precision) -> Result<NodeMemory> {
+        let now = Meminfo::read()?;
         let cpus = cpus();
         let zones = match self.0 {
-            Some((zones, then)) if now.has_the_same_lists_as(&then, cpus) => zones,
+            Some((zones, then)) if now.has_the_same_lists_as(&then, cpus, precision) => zones,
             _ => {
                 let listing =
                     fs::read_to_string("/proc/zoneinfo").context("reading /proc/zoneinfo")?;
@@ -67,6 +73,11 @@ impl MemoryMeter {
 }
 
 impl Meminfo {
+    fn read() -> Result<Self> {
+        let listing = fs::read_to_string("/proc/meminfo").context("reading /proc/meminfo")?;
+        Self::parse(&listing).context("/proc/meminfo lacks a field that every supported kernel has")
+    }
+
     fn parse(listing: &str) -> Option<Self> {
         let size = |name| figure(listing, name).map(|kib| Bytes::kib(kib).0);
         let held = ["Active(anon)", "Inactive(anon)", "Unevictable", "SUnreclaim"];
@@ -81,25 +92,30 @@ impl Meminfo {
     }
 
     /// A page that goes onto such a list leaves every one of these figures.
-    fn has_the_same_lists_as(&self, earlier: &Self, cpus: u32) -> bool {
+    fn has_the_same_lists_as(&self, earlier: &Self, cpus: u32, precision: Precision) -> bool {
+        let least = NOTABLE_FOR_EACH_CPU.0 * u64::from(cpus);
+        let notable = match precision {
+            Precision::Rough => least.max(self.available / PARTS_OF_A_ROUGH_FIGURE),
+            Precision::Fine => least,
+        };
         let listed = |it: &Self| it.free + it.file + it.reclaimable_slab + it.held;
-        self.total == earlier.total
-            && listed(self).abs_diff(listed(earlier)) < NOTABLE_FOR_EACH_CPU.0 * u64::from(cpus)
+        self.total == earlier.total && listed(self).abs_diff(listed(earlier)) < notable
     }
 }
 
 impl Zones {
     fn parse(listing: &str, page_size: u64) -> Self {
         let sum = |name: &str| {
-            let counts = listing.lines().filter_map(|line| line.trim_start().strip_prefix(name));
-            page_size * counts.filter_map(|pages| pages.trim().parse::<u64>().ok()).sum::<u64>()
+            let counts =
+                listing.split(name).skip(1).filter_map(|rest| rest.split_whitespace().next());
+            page_size * counts.filter_map(|pages| pages.parse::<u64>().ok()).sum::<u64>()
         };
-        Self { low_watermark: sum("low "), on_the_cpus_lists: sum("count:") }
+        Self { low_watermark: sum(" low "), on_the_cpus_lists: sum(" count:") }
     }
 }
 
 pub fn total() -> Result<Bytes> {
-    Ok(MemoryMeter::default().read()?.total)
+    Ok(Bytes(Meminfo::read()?.total))
 }
 
 pub fn cpus() -> u32 {
@@ -135,17 +151,31 @@ mod tests {
         assert_eq!(Zones::parse(&zone.repeat(2), 4096), expected);
     }
 
-    #[test]
-    fn the_lists_are_read_anew_only_if_pages_have_left_the_other_figures() {
-        let mib = |free: u64, held: u64| Meminfo {
+    fn mib(free: u64, held: u64) -> Meminfo {
+        Meminfo {
             total: 1 << 41,
-            available: 0,
+            available: free << 20,
             free: free << 20,
             file: 0,
             reclaimable_slab: 0,
             held: held << 20,
+        }
+    }
+
+    #[test]
+    fn only_a_rough_figure_with_much_room_can_be_further_off() {
+        let overlooks_a_gib = |free, precision| {
+            mib(free, 8000).has_the_same_lists_as(&mib(free, 9024), 512, precision)
         };
-        let is_same = |now: Meminfo| now.has_the_same_lists_as(&mib(9000, 9000), 512);
+        assert!(overlooks_a_gib(1_000_000, Precision::Rough));
+        assert!(!overlooks_a_gib(1_000_000, Precision::Fine));
+        assert!(!overlooks_a_gib(100_000, Precision::Rough));
+    }
+
+    #[test]
+    fn the_lists_are_read_anew_only_if_pages_have_left_the_other_figures() {
+        let is_same =
+            |now: Meminfo| now.has_the_same_lists_as(&mib(9000, 9000), 512, Precision::Fine);
         assert!(is_same(mib(1000, 17_000)), "the jobs have taken from the free pages");
         assert!(!is_same(mib(9000, 8000)), "they have freed onto the lists");
         assert!(!is_same(mib(10_000, 9000)), "the lists have drained");

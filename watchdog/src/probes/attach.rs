@@ -14,7 +14,7 @@ use tracing::debug;
 use super::capabilities::{self, Candidate, Feature, Hook, Row};
 use super::major_faults::{self, FaultCounters};
 use super::overrides::Overrides;
-use super::syscall;
+use super::{OBJECT, syscall};
 use crate::model::Missing;
 
 /// A program runs while its link is open or pinned.
@@ -34,7 +34,8 @@ impl Link {
 }
 
 pub struct Attacher<'a> {
-    pub overrides: Overrides,
+    /// `None` until the gate needs them.
+    pub overrides: Option<Overrides>,
     pub ebpf: &'a mut Ebpf,
     pub fault_counters: &'a mut FaultCounters,
     pub btf: &'a Btf,
@@ -111,13 +112,21 @@ impl Attacher<'_> {
                 }
                 Hook::Override { only_with: Some(function), .. } if !self.has(function) => {}
                 Hook::Override { program, at, .. } => {
-                    let link = self.overrides.attach(self.btf, program, at);
+                    let link = self.attach_override(program, at);
                     links.push(Link::Override(link.context(refusal(at))?));
                 }
                 Hook::MajorFaults => self.count_major_faults()?,
             }
         }
         Ok(links)
+    }
+
+    fn attach_override(&mut self, program: &str, at: &str) -> Result<OwnedFd> {
+        let overrides = match &mut self.overrides {
+            Some(overrides) => overrides,
+            none => none.insert(Overrides::new(OBJECT, self.ebpf)?),
+        };
+        overrides.attach(self.btf, program, at)
     }
 
     fn has(&self, function: &str) -> bool {

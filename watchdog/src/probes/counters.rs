@@ -1,6 +1,7 @@
 //! Reads the probes' counts, and draws the lines that they compare them with.
 
 use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,11 +10,13 @@ use aya::maps::{Array, HashMap, IterableMap, MapData};
 use nix::time::ClockId;
 use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines};
 
-use super::take_map;
+use super::{syscall, take_map};
 use crate::model::{Base, CgroupId};
 
 /// If the daemon hangs, the brakes let go after this long.
 const LINES_LAPSE_AFTER: Duration = Duration::from_secs(30);
+/// With more jobs, it is quicker to read their whole map.
+const MOST_SINGLE_LOOK_UPS: usize = 100;
 const BPF_NOEXIST: u64 = 1;
 
 pub struct Counters {
@@ -45,6 +48,21 @@ impl Counters {
 
     pub fn job(&self, job: CgroupId) -> Option<Counts> {
         self.job_counts.get(&job.0, 0).ok()
+    }
+
+    /// In the same order.
+    pub fn jobs(&self, jobs: &[CgroupId]) -> Result<Vec<Option<Counts>>> {
+        if jobs.len() <= MOST_SINGLE_LOOK_UPS {
+            return Ok(jobs.iter().map(|&job| self.job(job)).collect());
+        }
+        let mut all = Vec::with_capacity(jobs.len());
+        let map = self.job_counts.map().fd().as_fd();
+        // SAFETY: aya has checked these types against the map.
+        unsafe { syscall::for_each_entry(map, |job: u64, counts: Counts| all.push((job, counts))) }
+            .context("reading the jobs' counts")?;
+        all.sort_unstable_by_key(|(job, _)| *job);
+        let place_of = |job: &CgroupId| all.binary_search_by_key(&job.0, |(job, _)| *job).ok();
+        Ok(jobs.iter().map(|job| Some(all[place_of(job)?].1)).collect())
     }
 
     pub fn enrolled(&self) -> BTreeSet<CgroupId> {

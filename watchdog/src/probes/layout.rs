@@ -3,6 +3,8 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
 use watchdog_ebpf::KernelLayout;
 
 use super::btf::{self, Types};
@@ -45,6 +47,7 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
         cgroup_node: at("cgroup.kn")?,
         cgroup_ancestors: ancestor_ids.map_or_else(|| at("cgroup.ancestors"), Ok)?,
         ancestors_are_ids: ancestor_ids.is_some().into(),
+        shows_ancestors: 0,
         cgroup_parent: at("cgroup.self.parent")?,
         cgroup_memory_state: at("cgroup.subsys")?
             + 8 * types.constant("cgroup_subsys_id", "memory_cgrp_id")?,
@@ -95,6 +98,14 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
         ],
     };
     Ok((layout, features.collect()))
+}
+
+/// BTF names a helper even where only other kinds of program may call it, so this tries it out.
+pub fn with_the_helpers(layout: KernelLayout) -> KernelLayout {
+    let helper = BpfHelper::BPF_FUNC_get_current_ancestor_cgroup_id;
+    // Every kind of tracing program has the helpers of this kind.
+    let is_supported = is_helper_supported(ProgramType::PerfEvent, helper).unwrap_or(false);
+    KernelLayout { shows_ancestors: is_supported.into(), ..layout }
 }
 
 /// 0 for one that is hidden. A probe's read near there fails, and it then brakes nothing.

@@ -28,7 +28,6 @@ pub use counters::Counters;
 pub use events::{Events, News};
 pub use files::MadeFiles;
 use major_faults::FaultCounters;
-use overrides::Overrides;
 use pins::PinnedProbes;
 pub use stops::{Alerts, Calls, PauseMaps, Reservations, Stops};
 
@@ -109,8 +108,9 @@ pub struct Probes {
 impl Probes {
     pub fn load(kernel: Kernel, notes: Notes, wants_gate: bool) -> Result<Self> {
         debug!("creating the maps");
+        let layout = layout::with_the_helpers(kernel.layout);
         let mut loader = EbpfLoader::new();
-        loader.btf(None).override_global("LAYOUT", &kernel.layout, true);
+        loader.btf(None).override_global("LAYOUT", &layout, true);
         if notes == Notes::Pinned {
             pins::make_room()?;
             for (map, pin) in pins::FILE_RECORD.into_iter().chain([pins::STOPS]) {
@@ -120,7 +120,7 @@ impl Probes {
         let mut ebpf = loader.load(OBJECT).context("loading the eBPF maps")?;
         let mut fault_counters = FaultCounters::default();
         let mut attacher = Attacher {
-            overrides: Overrides::new(OBJECT, &ebpf)?,
+            overrides: None,
             ebpf: &mut ebpf,
             fault_counters: &mut fault_counters,
             btf: &kernel.btf,

@@ -17,10 +17,15 @@ pub struct Slope {
     views: [Samples; SPACINGS.len()],
     /// Of each view, if it is steady.
     rates: [Option<f64>; SPACINGS.len()],
+    /// When a view next takes a sample.
+    due: Option<Instant>,
 }
 
 impl Slope {
     pub fn record(&mut self, at: Instant, amount: i64) {
+        if self.due.is_some_and(|due| at < due) {
+            return;
+        }
         let mut has_levelled_off = false;
         for ((samples, rate), spacing) in self.views.iter_mut().zip(&mut self.rates).zip(SPACINGS) {
             // What a finer view has seen to end, a coarser one would take minutes to forget.
@@ -38,6 +43,8 @@ impl Slope {
             has_levelled_off |=
                 std::mem::replace(rate, steady_rate(samples)).is_some() && rate.is_none();
         }
+        let views = self.views.iter().zip(SPACINGS);
+        self.due = views.filter_map(|(samples, spacing)| Some(samples.back()?.0 + spacing)).min();
     }
 
     /// By how much a second the amount grows steadily, or 0.

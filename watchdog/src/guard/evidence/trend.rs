@@ -54,7 +54,8 @@ impl Trend {
 
     /// From the lowest point of the last minute.
     pub fn growth(&self, now: Instant) -> u64 {
-        if self.latest_at.is_none_or(|then| now - then >= WINDOW) {
+        let is_at_its_lowest = self.samples.iter().all(|(_, amount)| *amount >= self.latest);
+        if is_at_its_lowest || self.latest_at.is_none_or(|then| now - then >= WINDOW) {
             return 0;
         }
         let first = self.samples.iter().rposition(|(then, _)| now - *then >= WINDOW).unwrap_or(0);

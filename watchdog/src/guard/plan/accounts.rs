@@ -40,13 +40,15 @@ impl Accounts {
             else {
                 continue;
             };
-            if !self.known.contains_key(&key)
+            let known = self.known.get(&key).copied();
+            if known.is_none()
                 && let Some(earlier) = self.inherited.extract_if(.., |old| old.is_of(claim)).next()
             {
                 job.account = job.account.after(earlier.account);
             }
             let account = job.account;
-            if self.known.insert(key, account) != Some(account) {
+            if known != Some(account) {
+                self.known.insert(key, account);
                 let statement = Statement {
                     slot: claim.slot.clone(),
                     run: claim.run.clone(),

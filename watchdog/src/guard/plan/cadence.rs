@@ -185,7 +185,7 @@ pub fn usual_step_after(time: Instant, node: &Node) -> Instant {
 
 /// Those of a crowded node.
 pub fn ticks_in(uptime: Duration) -> u32 {
-    (uptime.as_millis() / USUAL_TICK_IF_CROWDED.as_millis()) as u32
+    (uptime.as_millis() as u64 / USUAL_TICK_IF_CROWDED.as_millis() as u64) as u32
 }
 
 /// Whether anything may fall due with no further change.

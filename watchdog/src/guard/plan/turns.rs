@@ -4,7 +4,7 @@
 //! in time. Once a verdict is near, no job waits for its turn.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::cadence::ticks_in;
 use crate::guard::jobs::{Job, Turn, Turns};
@@ -45,12 +45,15 @@ impl Rounds {
                 *round = next;
             }
         }
+        let ticks = ticks_in(node.uptime(now));
         let turns_of = |(&key, job): (&JobKey, &Job)| {
-            let turn = |resource| self.turn(node, key, job, resource?, now);
-            let [memory, bytes, inodes] = job.resources().map(|it| turn(it).unwrap_or_default());
-            // btrfs has no limit on inodes.
-            let has_inodes = job.resources()[2].is_some_and(|it| node.level(it).0.total > 0);
-            Turns { memory, disk: if has_inodes { bytes.min(inodes) } else { bytes } }
+            let turn = |resource| self.turn(node, key, job, resource, ticks).unwrap_or_default();
+            let partition = job.disk.as_ref().map(|disk| disk.partition);
+            let on_disk = partition.map(|index| node.partitions.list[index].resources(index));
+            Turns {
+                memory: turn(Resource::Memory),
+                disk: on_disk.and_then(|resources| resources.map(turn).min()).unwrap_or_default(),
+            }
         };
         let all: Vec<_> = node.roster.jobs.iter().map(turns_of).collect();
         node.roster.jobs.values_mut().zip(all).for_each(|(job, turns)| job.turns = turns);
@@ -63,7 +66,7 @@ impl Rounds {
         key: JobKey,
         job: &Job,
         resource: Resource,
-        now: Instant,
+        ticks: u32,
     ) -> Option<Turn> {
         (job.is_just_running() && job.is_bounded_by_its_counts(resource)).then_some(())?;
         let (terms, amount) = (node.terms(job, resource)?, job.amount(resource)?);
@@ -76,17 +79,17 @@ impl Rounds {
         (job.added_since_measured(resource) <= way / PARTS_OF_THE_WAY).then_some(())?;
 
         let period = if is_over { PERIOD_IF_OVER } else { PERIOD };
-        let number_at = |time| number_of_the_turn(key, node.uptime(time), period);
+        let number_at = |ticks| number_of_the_turn(key, ticks, period);
         let measured = job.measured_at(resource)?;
-        let is_due =
-            measured < self.0.get(&resource)?.began || number_at(measured) < number_at(now);
+        let is_due = measured < self.0.get(&resource)?.began
+            || number_at(ticks_in(node.uptime(measured))) < number_at(ticks);
         Some(if is_due { Turn::HasCome } else { Turn::IsAwaited })
     }
 }
 
 /// Jobs are numbered as they come, so their turns are spread evenly over the period.
-fn number_of_the_turn(job: JobKey, uptime: Duration, period: u64) -> u64 {
-    (u64::from(ticks_in(uptime)) + job.0) / period
+fn number_of_the_turn(job: JobKey, ticks: u32, period: u64) -> u64 {
+    (u64::from(ticks) + job.0) / period
 }
 
 fn is_a_verdict_near(node: &Node, shortages: &Shortages) -> bool {
@@ -110,13 +113,16 @@ fn is_a_verdict_near(node: &Node, shortages: &Shortages) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::guard::plan::cadence::USUAL_TICK_IF_CROWDED;
 
     #[test]
     fn each_step_has_its_share_of_the_jobs_and_each_job_a_turn_within_30_seconds() {
-        let number =
-            |job, step| number_of_the_turn(JobKey(job), USUAL_TICK_IF_CROWDED * step, PERIOD);
+        let number = |job, step| {
+            number_of_the_turn(JobKey(job), ticks_in(USUAL_TICK_IF_CROWDED * step), PERIOD)
+        };
         for step in 0..20 {
             let due = (1..=240).filter(|&job| number(job, step) < number(job, step + 1));
             assert_eq!(due.count(), 40);

@@ -295,12 +295,12 @@ fn renew_needs(node: &mut Node, troubles: &[Trouble]) {
 }
 
 fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resource) -> Need {
-    let (Some(terms), Some(disk)) = (node.terms(job, resource), job.disk_on(resource)) else {
-        return Need::Routine;
-    };
     if job.is_exempt || turn_of(job) != Turn::IsNotTaken {
         return Need::Routine;
     }
+    let (Some(terms), Some(disk)) = (node.terms(job, resource), job.disk_on(resource)) else {
+        return Need::Routine;
+    };
     let (level, reserve) = node.level(resource);
     let is_known_to_exceed = |line: u64| disk.amount(resource).is_some_and(|amount| amount > line);
     let is_contested = level.free < reserve.recovered() || trouble.paused_for.contains(&resource);
