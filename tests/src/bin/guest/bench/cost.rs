@@ -50,7 +50,7 @@ const fn works(has_error_injection: bool) -> [Work; 4] {
             target: 0.4,
             target_includes_daemon: true,
             // Its noise is as large as its target.
-            runs: 5,
+            runs: 9,
         },
     ]
 }
