@@ -85,6 +85,7 @@ fn runs_again(machine: &mut Machine) -> Result<()> {
         stage.until("the job is running", |stage| {
             Ok(job.is_waiting() && stage.outcome(job).is_none())
         })?;
+        job.remember_its_cgroup();
         stage.pass(LONG_ENOUGH_TO_BE_HIT)?;
         ensure!(slot_of(job)? == slot, "{} is not running on {slot}", job.name);
         job.go();
@@ -94,7 +95,9 @@ fn runs_again(machine: &mut Machine) -> Result<()> {
     sh(&format!(
         "timeout 90 sh -c 'while condor_status -af Name | grep -q {slot}; do sleep 1; done'"
     ))?;
+    // The first run's pause does not count against the second.
     job.progress.resumptions.store(0, Relaxed);
+    let job = Job::new(job.name, job.id, job.progress);
     as_owner(&format!("condor_qedit {} Arguments '\"wait work\"'", job.id))?;
     as_owner(&format!("condor_release {}", job.id))?;
     let next = stage.submit(&Spec::new("next", "wait work").submit("hold = true"))?;
