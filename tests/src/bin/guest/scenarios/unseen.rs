@@ -1,16 +1,17 @@
 //! No process of a job sees another one stop, and a resume mends what it can if one has.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
+use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::pausing::{BALLAST, leave_free};
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
-use crate::stage::{Job, Outcome, Spec, Stage};
+use crate::stage::{Job, Outcome, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
     ("unseen_by_a_shell_with_job_control", NO_HARM, job_control),
@@ -22,6 +23,8 @@ pub const ALL: &[Scenario] = &[
 const PAUSES: u64 = 100;
 /// Below the floor of 16 MiB.
 const LITTLE_MIB: u64 = 12;
+/// `status` takes a step of its own if the last one is older.
+const OLDEST_STATUS: Duration = Duration::from_secs(1);
 
 /// Each runs `workload work-appending`, and exits with 0 only if that has run to its end.
 struct Parent {
@@ -118,9 +121,20 @@ fn freeze_all(stage: &mut Stage, jobs: &[Job], time: Duration) -> Result<()> {
     stage.pass(time)?;
     fs::remove_file(BALLAST)?;
     all_work_on(stage, jobs)?;
-    // The probes see no deletion. Until the daemon has, the next ballast would count as filling
-    // the partition, at which they stop a writer at once.
-    stage.pass(Duration::from_millis(150))
+    until_the_daemon_has_seen_the_room(stage)
+}
+
+/// The probes see no deletion. Until the daemon has seen all of it, the next ballast would count as
+/// filling the partition, at which they stop a writer at once.
+fn until_the_daemon_has_seen_the_room(stage: &mut Stage) -> Result<()> {
+    stage.pass(Duration::from_millis(150))?;
+    let start = Instant::now();
+    stage.until("the daemon has seen the room", |stage| {
+        // On btrfs, its figure need never equal ours.
+        let will_be_new = start.elapsed() > OLDEST_STATUS;
+        let seen = watchdog::status()?["resources"][1]["headroom"].as_u64().unwrap_or(0);
+        Ok(will_be_new || seen + 4 * MIB >= stage.headroom()?.disk)
+    })
 }
 
 fn job_control(machine: &mut Machine) -> Result<()> {
