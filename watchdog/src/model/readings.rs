@@ -178,4 +178,11 @@ impl WalkReport {
     pub fn is_last(&self) -> bool {
         !matches!(self, Self::Progress(_))
     }
+
+    pub fn found(&self) -> Option<&DiskUse> {
+        match self {
+            Self::Progress(found) | Self::Complete(found) | Self::CutShort(found) => Some(found),
+            Self::Failed => None,
+        }
+    }
 }

@@ -318,6 +318,19 @@ impl DiskAccount {
         }
     }
 
+    /// For a job that is leaving. Its files may vanish under the walk before their blocks are free,
+    /// so a smaller figure would hide room that is on its way.
+    pub fn take_report_unless_smaller(&mut self, id: WalkId, report: WalkReport, now: Instant) {
+        let is_smaller = |(found, known): (&DiskUse, &DiskUse)| {
+            found.bytes < known.bytes || found.inodes < known.inodes
+        };
+        if !report.found().zip(self.figure.found()).is_some_and(is_smaller) {
+            self.take_report(id, report, now);
+        } else if report.is_last() {
+            self.running.take_if(|walk| walk.id == id);
+        }
+    }
+
     /// Whether a lower bound says more than the present figure does.
     fn is_news(&self, part: &DiskUse) -> bool {
         let Some((known, origin)) = self.figure.found().zip(self.origin.as_ref()) else {

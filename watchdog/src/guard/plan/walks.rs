@@ -130,7 +130,11 @@ impl Walks {
         };
         let (before, most) = (job.holding(), ceiling(job));
         let need = job.disk.as_mut().map_or(Need::Routine, |disk| {
-            disk.take_report(id, report, now);
+            if job.life.is_leaving() {
+                disk.take_report_unless_smaller(id, report, now);
+            } else {
+                disk.take_report(id, report, now);
+            }
             disk.need
         });
         node.outside.note_drops(before, Some(job.holding()));

@@ -10,7 +10,7 @@ use crate::model::{Bytes, Cgroup, CgroupId, Claim, MemoryUse, Resource, SlotName
 pub enum Phase {
     Queued,
     Running,
-    /// Its processes are gone, and its cgroups and files are not.
+    /// Its processes are gone, and its cgroups and its files' blocks are not.
     Dead {
         since: u64,
     },

@@ -3,7 +3,7 @@
 use super::daemon;
 use super::promises::Seen;
 use super::story::Act::{self, Free, Lock, Take, TakeAtOnce};
-use super::story::Kind::{Disk, Memory};
+use super::story::Kind::{Disk, Inodes, Memory};
 use super::story::{JobPlan, NodeSize, Story};
 
 fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
@@ -60,4 +60,17 @@ fn a_walk_that_waited_its_turn_counts_nothing_twice() {
         near_its_limit,
     ];
     keeps_the_promises(Story { partitions: 2, job_limit: Some(3), ..node(600, jobs) });
+}
+
+#[test]
+fn a_walk_that_finds_a_victims_files_deleted_costs_no_second_victim() {
+    for kind in [Disk, Inodes] {
+        let over = |size, per_tick| JobPlan {
+            lingers_for: 3000,
+            ..job(0, 20, &[Take { kind, size, per_tick }])
+        };
+        let victim = JobPlan { walk_takes: 2000, ..over(600, 60) };
+        let other = JobPlan { walk_takes: 0, ..over(400, 10) };
+        keeps_the_promises(node(100, vec![victim, other]));
+    }
 }

@@ -1,6 +1,6 @@
 //! Walks that take time. Each sees a job as it was at the walk's start, which is the worst case.
 
-use super::job::TrueJob;
+use super::job::{Phase, TrueJob};
 use super::story::{Fault, Kind};
 use super::world::World;
 use crate::model::{DiskUse, WalkId, WalkReport, WalkRequest};
@@ -46,6 +46,9 @@ impl Walk {
         let (elapsed, takes) = (world.time - self.begun, job.plan.walk_takes);
         if !job.is_on_the_node() || world.has(Fault::WalksFail) {
             Some(WalkReport::Failed)
+        } else if job.phase != Phase::Running {
+            // The names of its files go before their blocks do.
+            Some(WalkReport::Complete(self.part(0)))
         } else if elapsed < takes {
             // The large files tend to be met early.
             let percent = (200 * elapsed / takes).min(100);

@@ -156,6 +156,19 @@ fn a_failed_walk_is_neither_guilt_nor_innocence_and_is_tried_again() {
 }
 
 #[test]
+fn a_leaving_jobs_last_walk_can_only_raise_its_figure() {
+    let now = Instant::now();
+    let after_finding = |found| {
+        let mut account = measured(now);
+        account.start_walk(WALK, IDLE, Rc::default(), None, now);
+        account.take_report_unless_smaller(WALK, WalkReport::Complete(bytes(found)), now);
+        assert_eq!(account.running_walk(), None);
+        account.amount(DISK)
+    };
+    assert_eq!([0, 99, 101].map(after_finding), [Some(100), Some(100), Some(101)]);
+}
+
+#[test]
 fn a_walk_looks_outside_once_that_could_matter_and_for_as_long_as_it_finds_anything() {
     let now = Instant::now();
     let mut account = measured(now);

@@ -73,6 +73,8 @@ struct DaemonsView {
     knew_request: bool,
     used: [u64; 3],
     has_complete_walk: bool,
+    /// What a walk last reported before its verdict.
+    walked: [u64; 3],
     /// By cgroup, as each is a job of its own until it has been matched.
     pause_seen_at: BTreeMap<CgroupId, u64>,
     was_stopped_for_memory: bool,
@@ -137,7 +139,11 @@ impl<'a> Promises<'a> {
     }
 
     pub fn walk(&mut self, job: usize, report: &WalkReport) {
-        self.jobs[job].view.has_complete_walk |= matches!(report, WalkReport::Complete(_));
+        let view = &mut self.jobs[job].view;
+        view.has_complete_walk |= matches!(report, WalkReport::Complete(_));
+        if let Some(found) = report.found().filter(|_| !view.is_condemned) {
+            view.walked = [0, found.bytes, found.inodes];
+        }
     }
 
     pub fn effect(&mut self, world: &World, effect: &Effect) -> Result<(), String> {

@@ -95,8 +95,12 @@ impl Promises<'_> {
             let is_known_victim = record.view.is_condemned && record.view.has_request;
             is_known_victim && record.verdict_at.is_some_and(|at| world.time - at < 60_000)
         });
-        let arriving: u64 = leaving.map(|job| job.uses(resource)).sum();
-        require(kind != Kind::Memory || headroom + arriving < reserve.recovered() + asked, || {
+        let known_use = |job: &TrueJob| match kind {
+            Kind::Memory => job.uses(resource),
+            _ => job.uses(resource).min(self.jobs[job.index].view.walked[kind as usize]),
+        };
+        let arriving: u64 = leaving.map(known_use).sum();
+        require(headroom + arriving < reserve.recovered() + asked, || {
             format!("P2: job {index} went too, though earlier victims end the shortage")
         })
     }
