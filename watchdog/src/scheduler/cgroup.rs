@@ -17,7 +17,7 @@ use crate::config::{self, Config, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{CgroupFiles, find_bases};
 use crate::model::{
-    Base, Bytes, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, Outcome,
+    Action, Base, Bytes, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, Outcome,
     Provision, SchedulerProfile, Site, SlotName, Statement, Text,
 };
 
@@ -157,11 +157,14 @@ impl Scheduler for PlainCgroups {
     /// There is no history to keep them in.
     fn take_accounts(&self, _: &[(JobKey, Option<Statement>)]) {}
 
-    fn outcome(&self, _: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending> {
-        Box::pin(ready(if was_withdrawn {
-            Outcome::Withdrawn.with("its verdict was withdrawn, and it runs on")
-        } else {
-            Outcome::Evicted.with("it was killed")
+    /// With no queue, a kill is all there is to either action.
+    fn outcome(&self, order: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending> {
+        Box::pin(ready(match order.action {
+            _ if was_withdrawn => {
+                Outcome::Withdrawn.with("its verdict was withdrawn, and it runs on")
+            }
+            Action::Hold => Outcome::Held.with("it was killed"),
+            Action::Evict | Action::EndPayload => Outcome::Evicted.with("it was killed"),
         }))
     }
 
