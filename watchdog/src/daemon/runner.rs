@@ -99,6 +99,12 @@ impl Runner {
                 if !self.enforcer.freeze(&cgroup) {
                     return Ok(Some(Input::NotFrozen(cgroup.id)));
                 }
+                self.enforcer.continue_the_stopped(cgroup.id);
+            }
+            Effect::FreezeAtOnce(cgroup) => {
+                if !self.enforcer.freeze(&cgroup) {
+                    return Ok(Some(Input::NotFrozen(cgroup.id)));
+                }
             }
             Effect::Answer(thread, answer) => self.enforcer.answer(thread, answer),
             Effect::Resume(cgroup) => self.enforcer.resume(cgroup),

@@ -145,7 +145,7 @@ impl Enforcer {
         stopped
     }
 
-    /// Freezes a cgroup, and continues what a signal has stopped in it. Returns whether that worked.
+    /// Returns whether that worked.
     pub fn freeze(&mut self, cgroup: &Cgroup) -> bool {
         let restraints = self.restrained.entry(cgroup.id).or_default();
         if let Err(error) = self.freezer.freeze(cgroup) {
@@ -155,8 +155,14 @@ impl Enforcer {
             restraints.has_failed_to_freeze = true;
             return false;
         }
-        signals::resume(&mut self.stops, restraints.notes.drain(..), &mut restraints.parents);
         true
+    }
+
+    /// For a cgroup that is frozen, and so needs no signal to hold it.
+    pub fn continue_the_stopped(&mut self, cgroup: CgroupId) {
+        if let Some(restraints) = self.restrained.get_mut(&cgroup) {
+            signals::resume(&mut self.stops, restraints.notes.drain(..), &mut restraints.parents);
+        }
     }
 
     pub fn throttle(&mut self, cgroup: &Cgroup, stage: ThrottleStage) {

@@ -29,7 +29,12 @@ pub enum Effect {
     /// Drops an earlier daemon's probes, and ends its pauses.
     TakeOver,
     /// A job can neither see nor undo this. It takes over from any signal of the kernel's.
+    ///
+    /// It spends the probes' notes, as `Resume` does, so both must come after the step's new lines.
+    /// Under the old ones, a further stop has the same `StopKey`, and would lose its note.
     Freeze(Cgroup),
+    /// A freeze that cannot wait for new lines. What a signal has stopped stays so.
+    FreezeAtOnce(Cgroup),
     /// For a held call that is not to get its pass, by thread. It comes before the resume.
     Answer(u32, Answer),
     /// Undoes every kind of pause and throttle, and gives each held call its pass.

@@ -86,7 +86,7 @@ impl PausedCgroups {
             {
                 paused.is_frozen = true;
                 self.cgroups.extend(job.cgroups.ids());
-                effects.extend(job.cgroups.list().into_iter().map(Effect::Freeze));
+                effects.extend(job.cgroups.list().into_iter().map(Effect::FreezeAtOnce));
             }
         }
     }

@@ -155,6 +155,9 @@ impl Daemon<'_> {
             }
             Effect::DrawNodeLines { lines, may_brake, .. } => kernel.draw(lines, may_brake),
             Effect::Freeze(cgroup) => kernel.freeze(cgroup.id),
+            Effect::FreezeAtOnce(cgroup) => {
+                kernel.restraints.entry(cgroup.id).or_default().is_frozen = true
+            }
             Effect::Resume(cgroup) => kernel.resume(cgroup),
             Effect::Throttle(cgroup, _) => {
                 kernel.restraints.entry(cgroup.id).or_default().is_throttled = true

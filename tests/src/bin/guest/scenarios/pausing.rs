@@ -138,7 +138,9 @@ fn pause_and_clear(stage: &mut Stage, job: &Job, times: u64) -> Result<()> {
         let stopped = have_the_kernel_stop(stage, job);
         let before = job.rounds();
         stage.signal_watchdog(Signal::SIGCONT)?;
-        let cleared = stopped.and_then(|()| soon("cleared", || job.rounds() > before));
+        let state = || format!("stopped: {}, frozen: {}", job.is_stopped(), job.is_frozen());
+        let cleared =
+            stopped.and_then(|()| soon("cleared", || job.rounds() > before).with_context(state));
         stage.while_running(job, "runs", || true).and(cleared)?;
     }
     stage.finishes(job)

@@ -102,6 +102,8 @@ pub struct Promises<'a> {
     steps: Option<(u64, u64)>,
     /// Since when it has had the probes count on the partitions.
     counts_disk_since: Option<u64>,
+    /// Whether it has drawn its lines since it last read the probes' stops.
+    has_drawn_since_the_stops: bool,
 }
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
@@ -120,7 +122,14 @@ impl<'a> Promises<'a> {
             JobRecord { terms, ..JobRecord::default() }
         };
         let jobs = world.jobs.iter().map(record).collect();
-        Self { seen, jobs, resources: BTreeMap::new(), steps: None, counts_disk_since: None }
+        Self {
+            seen,
+            jobs,
+            resources: BTreeMap::new(),
+            steps: None,
+            counts_disk_since: None,
+            has_drawn_since_the_stops: false,
+        }
     }
 
     pub fn daemon_crashed(&mut self) {
@@ -151,6 +160,9 @@ impl<'a> Promises<'a> {
             Effect::Read(Read::Node { partitions, .. }) => {
                 self.begin_step(world, partitions.len())?
             }
+            Effect::Read(Read::Stops) => self.has_drawn_since_the_stops = false,
+            Effect::DrawNodeLines { .. } => self.has_drawn_since_the_stops = true,
+            Effect::Freeze(_) => self.notes_spent()?,
             Effect::Journal(entry) => self.entry(world, entry)?,
             Effect::Publish { pending, .. } => self.published(world, pending)?,
             Effect::Throttle(cgroup, _) => self.throttled(TrueJob::owner_of(cgroup.id))?,

@@ -52,6 +52,13 @@ impl Promises<'_> {
         })
     }
 
+    /// Under the old lines, a thread's further stop would have the same key as a note that goes.
+    pub(super) fn notes_spent(&self) -> Result<(), String> {
+        require(self.has_drawn_since_the_stops, || {
+            "P6: notes of stops were spent before new lines, so a new one may be lost".into()
+        })
+    }
+
     pub(super) fn throttled(&mut self, job: usize) -> Result<(), String> {
         self.seen.throttles += 1;
         let view = &self.jobs[job].view;
@@ -61,6 +68,7 @@ impl Promises<'_> {
     }
 
     pub(super) fn resumed(&mut self, world: &World, cgroup: CgroupId) -> Result<(), String> {
+        self.notes_spent()?;
         let index = TrueJob::owner_of(cgroup);
         let (job, record) = (&world.jobs[index], &mut self.jobs[index]);
         // A job can be condemned for its scratch directory before its cgroup has been matched.
