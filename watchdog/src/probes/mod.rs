@@ -18,6 +18,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
+use rustix::mm::{Advice, madvise};
 use tracing::{debug, warn};
 use watchdog_ebpf::KernelLayout;
 
@@ -32,6 +33,9 @@ use pins::PinnedProbes;
 pub use stops::{Alerts, Calls, PauseMaps, Reservations, Stops};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
+const PAGE_BYTES: usize = 4096;
+/// Enough for some 200 messages. A ring is mapped twice, and so counts twice as resident.
+const LOG_RING_BYTES: u32 = 32 << 10;
 
 /// What is known of the running kernel. Finding it out changes nothing.
 pub struct Kernel {
@@ -111,6 +115,7 @@ impl Probes {
         let layout = layout::with_the_helpers(kernel.layout);
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("LAYOUT", &layout, true);
+        loader.map_max_entries("AYA_LOGS", LOG_RING_BYTES);
         if notes == Notes::Pinned {
             pins::make_room()?;
             for (map, pin) in pins::FILE_RECORD.into_iter().chain([pins::STOPS]) {
@@ -128,6 +133,7 @@ impl Probes {
         };
         let (links, missing) = attacher.attach_what_there_is(wants_gate);
         let holds_system_calls = attacher.features.contains(&Feature::GateAtSystemCalls);
+        drop_the_objects_pages();
         take_map::<Array<_, u64>>(&mut ebpf, ".data.gate")?.set(
             0,
             u64::from(holds_system_calls),
@@ -157,6 +163,17 @@ impl Probes {
                 missing,
             },
         })
+    }
+}
+
+/// The daemon locks whatever is resident, and the object is not read again.
+fn drop_the_objects_pages() {
+    let from_a_page_start = &OBJECT[OBJECT.as_ptr().align_offset(PAGE_BYTES)..];
+    let pages = from_a_page_start.as_chunks::<PAGE_BYTES>().0.as_flattened();
+    let start = pages.as_ptr().cast_mut().cast();
+    // SAFETY: the pages are read-only, so they would come back from the binary unchanged.
+    if let Err(error) = unsafe { madvise(start, pages.len(), Advice::LinuxDontNeed) } {
+        debug!("the eBPF object stays resident: {error}");
     }
 }
 
