@@ -178,7 +178,9 @@ impl Partition {
         let written = counts.written.saturating_sub(self.counts.written);
         (self.space, self.counts) = (space, counts);
         self.headroom = match self.filesystem.kind {
-            FilesystemKind::Xfs => self.by_count.update(self.space.bytes.free, written),
+            FilesystemKind::Xfs => {
+                self.by_count.update(space.bytes.free, written, self.huge_calls.now)
+            }
             _ => self.space.bytes.free,
         };
     }
@@ -248,7 +250,7 @@ impl Partition {
             self.headroom = self.headroom.max(space.bytes.free);
             // A write meanwhile may have taken a new loan.
             if written == written_before {
-                self.by_count.reset(space.bytes.free);
+                self.by_count.reset(space.bytes.free, self.huge_calls.since_settling_began);
             }
         }
         self.settled = Some(Settled { at: now, written: written_before, headroom: self.headroom });
