@@ -103,7 +103,7 @@ pub fn all() -> Vec<Plan> {
         ),
         kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
         kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),
-        kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping"),
+        kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping gate_holds_a_call_whose"),
         plan(Guest { kernel: Kernel::Generic, ..reference }, "", "probes_ check_ gate_re memory_ disk_"),
         plan(
             Guest { kernel: Kernel::ElLike, ..reference },

@@ -45,6 +45,15 @@ pub fn has_pass_for(length: u64) -> bool {
         .is_some_and(|call| call.state == CallState::PASSED && call.length == length)
 }
 
+/// Examining a huge call spends the answer to its last try, and leaves a mark or a reservation.
+#[inline(always)]
+pub fn was_examined() -> bool {
+    match maps::call(current_thread()) {
+        Some(call) => call.state.is_open(),
+        None => maps::reservation(current_thread()).is_some(),
+    }
+}
+
 #[inline(always)]
 pub fn reserve(target: Target, amount: u64) {
     // SAFETY: the helper has no preconditions.

@@ -125,6 +125,17 @@ impl Registers {
     }
 
     #[inline(always)]
+    pub fn is_fallocate(self) -> bool {
+        matches!(self.number(), FALLOCATE | FALLOCATE_32)
+    }
+
+    /// As `write_to`, for a `fallocate`.
+    #[inline(always)]
+    pub fn allocation_in(self, file: u64) -> Option<Allocation> {
+        self.allocation().filter(|it| it.file == file && self.get(AX) == UNDER_WAY)
+    }
+
+    #[inline(always)]
     pub fn plain_write(self) -> Option<Write> {
         let (descriptor, position, length) = match self.number() {
             WRITE => (self.low(DI), None, self.get(DX)),

@@ -150,6 +150,11 @@ impl Attacher<'_> {
                 let link = program.attach()?;
                 program.take_link(link)?.into()
             }
+            Some(Program::Lsm(program)) => {
+                program.load(at, self.btf)?;
+                let link = program.attach()?;
+                program.take_link(link)?.into()
+            }
             _ => bail!("the eBPF object has no program {name}"),
         })
     }
@@ -171,6 +176,7 @@ impl Attacher<'_> {
             Some(Program::FEntry(program)) => program.unload(),
             Some(Program::FExit(program)) => program.unload(),
             Some(Program::BtfTracePoint(program)) => program.unload(),
+            Some(Program::Lsm(program)) => program.unload(),
             Some(Program::PerfEvent(program)) => program.unload(),
             _ => Ok(()),
         };

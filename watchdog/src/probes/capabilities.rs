@@ -5,7 +5,7 @@ use crate::model::Capability::{self, *};
 /// One of the eBPF programs, and where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// At the entry or exit of a kernel function, or at a tracepoint, as the program says.
+    /// At the entry or exit of a kernel function, a tracepoint or a hook of the LSM, as the program says.
     Trace { program: &'static str, at: &'static str },
     /// In place of the result of a `security_` function or a system call. It is left out on a kernel
     /// that lacks the function `only_with`.
@@ -32,6 +32,8 @@ pub enum Feature {
     NoIoUring,
     /// A program can take the place of a system call, as on EL9 and Ubuntu.
     ErrorInjection,
+    /// The kernel can preempt lazily, as from Linux 6.13, and the BPF LSM is on.
+    LsmAndLazyPreemption,
     /// These two say where the gate for files has been attached.
     GateAtSystemCalls,
     GateAtPermission,
@@ -209,6 +211,11 @@ pub const ALL: &[Row] = &[
                 hooks: HOLD_FILE_CALLS,
                 needs: Some(Feature::ErrorInjection),
                 gives: Some(Feature::GateAtSystemCalls),
+            },
+            Candidate {
+                hooks: &[trace("hold_in_the_lsm", "file_permission")],
+                needs: Some(Feature::LsmAndLazyPreemption),
+                gives: Some(Feature::GateAtPermission),
             },
             Candidate {
                 hooks: &[HOLD_WRITE],

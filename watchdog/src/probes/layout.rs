@@ -21,9 +21,11 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
     let faults_on_folios = types.parameters("do_page_mkwrite") == Some(2);
     let has_register_helper = types.constant("bpf_func_id", "BPF_FUNC_task_pt_regs").is_ok();
     let shows_registers = cfg!(target_arch = "x86_64") && has_register_helper;
+    let preempts_lazily = types.parameters("preempt_model_lazy").is_some();
     let features = [
         (Feature::Registers, shows_registers),
         (Feature::ErrorInjection, types.parameters("within_error_injection_list").is_some()),
+        (Feature::LsmAndLazyPreemption, shows_registers && preempts_lazily && is_the_bpf_lsm_on()),
         (Feature::CounterAddresses, zone_counters != 0 && node_counters != 0),
         (
             Feature::NoIoUring,
@@ -98,6 +100,12 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
         ],
     };
     Ok((layout, features.collect()))
+}
+
+/// If it is off, the kernel still attaches a program to it, but never runs that.
+fn is_the_bpf_lsm_on() -> bool {
+    fs::read_to_string("/sys/kernel/security/lsm")
+        .is_ok_and(|modules| modules.trim_end().split(',').any(|module| module == "bpf"))
 }
 
 /// BTF names a helper even where only other kinds of program may call it, so this tries it out.

@@ -96,6 +96,7 @@ pub fn start(with_systemd: bool) -> Result<()> {
         ("sysfs", "/sys", ""),
         ("cgroup2", "/sys/fs/cgroup", ""),
         ("tracefs", "/sys/kernel/tracing", ""),
+        ("securityfs", "/sys/kernel/security", ""),
         ("devpts", "/dev/pts", ""),
         ("tmpfs", "/dev/shm", "size=4G"),
         ("tmpfs", "/run", "mode=755"),

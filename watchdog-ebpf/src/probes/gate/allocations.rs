@@ -2,10 +2,10 @@
 
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
-use watchdog_ebpf::{CallState, EventKind, Target};
+use watchdog_ebpf::{CallState, EventKind, Reservation, Target};
 
 use super::files::{ask_of_allocation, may_allocate};
-use super::{mark, unmark};
+use super::{Ask, mark, unmark};
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, field, is_worker};
 use crate::syscall::Allocation;
@@ -22,7 +22,22 @@ fn mark_fallocate(ctx: FEntryContext) -> u32 {
 #[inline(always)]
 fn on_fallocate(allocation: Allocation) -> Option<()> {
     let inode = field(allocation.file, &LAYOUT.file_inode)?;
+    mark_or_count(ask_of_allocation(allocation, inode)?, inode)
+}
+
+/// Stands in for `mark_fallocate`, if the kernel has skipped that. Only a huge call leaves a trace
+/// by which to tell.
+#[inline(always)]
+pub fn mark_if_skipped(allocation: Allocation) -> Option<()> {
+    let inode = field(allocation.file, &LAYOUT.file_inode)?;
     let ask = ask_of_allocation(allocation, inode)?;
+    let leaves_a_trace =
+        ask.growth.at_most >= Reservation::SMALLEST && maps::node_lines().gate_is_live != 0;
+    if leaves_a_trace && !calls::was_examined() { mark_or_count(ask, inode) } else { None }
+}
+
+#[inline(always)]
+fn mark_or_count(ask: Ask, inode: u64) -> Option<()> {
     let was_let_through = maps::gate_holds_system_calls() && !calls::has_pass_for(ask.length);
     let state = if was_let_through { None } else { mark(ask) };
     let (partition, added) = (ask.target.partition, ask.growth.at_most);

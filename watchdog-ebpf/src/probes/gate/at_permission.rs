@@ -5,7 +5,7 @@ use aya_ebpf::macros::{fentry, fexit, lsm};
 use aya_ebpf::programs::{FEntryContext, FExitContext, LsmContext};
 
 use super::files::{ask_of_write, is_gated};
-use super::{hold, mark, unmark};
+use super::{allocations, hold, mark, unmark};
 use crate::kernel::{LAYOUT, loaded, read};
 use crate::maps;
 use crate::syscall::{self, Registers, Write};
@@ -58,17 +58,42 @@ fn address_in(ctx: &FEntryContext, argument: u64) -> Option<u64> {
 }
 
 // aya has no section for `fmod_ret`, so the gate's programs are declared as LSM ones. The daemon
-// attaches them as `fmod_ret`, which works whether or not the BPF LSM is switched on.
+// attaches all but one as `fmod_ret`, which works whether or not the BPF LSM is switched on.
 
 #[lsm(hook = "file_permission")]
 fn hold_write(ctx: LsmContext) -> i32 {
-    if ctx.arg::<u32>(1) & MAY_WRITE == 0 {
+    if is_for_writing(&ctx) { before_writing(ctx.arg(0)) } else { 0 }
+}
+
+/// This one does attach to the LSM. A kernel skips a tracing program while another task on the same
+/// CPU is preempted inside it.
+#[lsm(hook = "file_permission")]
+fn hold_in_the_lsm(ctx: LsmContext) -> i32 {
+    if !is_for_writing(&ctx) {
         return 0;
     }
+    if Registers::of_this_thread().is_fallocate() {
+        before_allocating(ctx.arg(0));
+    }
+    before_writing(ctx.arg(0))
+}
+
+#[inline(always)]
+fn is_for_writing(ctx: &LsmContext) -> bool {
+    ctx.arg::<u32>(1) & MAY_WRITE != 0
+}
+
+#[inline(never)]
+fn before_allocating(file: u64) -> bool {
+    Registers::of_this_thread().allocation_in(file).and_then(allocations::mark_if_skipped).is_some()
+}
+
+#[inline(always)]
+fn before_writing(file: u64) -> i32 {
     let may_be_due = loaded(&LAYOUT.shows_registers) != 0
         && is_gated(Registers::of_this_thread().most_written());
     if may_be_due || maps::node_counts().open_marks != 0 {
-        return mark_and_hold(ctx.arg(0), may_be_due);
+        return mark_and_hold(file, may_be_due);
     }
     0
 }

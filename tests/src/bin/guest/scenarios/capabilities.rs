@@ -1,11 +1,13 @@
 //! On a kernel that lacks a hook, the daemon uses another, or does without and says so.
 
+use std::fs;
+
 use anyhow::{Context, Result, ensure};
 
 use super::Scenario;
 use super::health::{self, ADDRESS, check_says};
 use super::runaway::Resource::{self, Disk, Memory};
-use crate::harm::NO_HARM;
+use crate::harm::{NO_HARM, NotApplicable};
 use crate::machine::{LOGS, Machine, sh};
 use crate::stage::watchdog::{self, WITHOUT, Watchdog};
 use crate::stage::{Setup, Spec, Stage};
@@ -30,6 +32,7 @@ pub const ALL: &[Scenario] = &[
         each_is_missing(it, &all)
     }),
     ("capability_of_a_brake_is_missing", NO_HARM, brakes_are_missing),
+    ("gate_holds_a_call_whose_probe_was_skipped", NO_HARM, probe_is_skipped),
 ];
 
 fn start<'a>(machine: &'a mut Machine, without: &str) -> Result<Stage<'a>> {
@@ -73,6 +76,14 @@ fn other_hooks(machine: &mut Machine) -> Result<()> {
     let mut stage = start(machine, inlined)?;
     check_without(inlined, 0, "takes every probe")?;
     catches(&mut stage, Disk, "wait write-mapped")
+}
+
+/// A kernel that preempts skips a probe now and then. Left out, it is skipped every time.
+fn probe_is_skipped(machine: &mut Machine) -> Result<()> {
+    let preempts = fs::read_to_string("/proc/kallsyms")?.contains(" preempt_model_lazy\n");
+    ensure!(preempts, NotApplicable("this kernel does not preempt its probes"));
+    let mut stage = start(machine, "vfs_fallocate")?;
+    catches(&mut stage, Disk, "wait fallocate:4000 work")
 }
 
 fn each_is_missing(machine: &mut Machine, names: &[&str]) -> Result<()> {
