@@ -33,7 +33,6 @@ use pins::PinnedProbes;
 pub use stops::{Alerts, Calls, PauseMaps, Reservations, Stops};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
-const PAGE_BYTES: usize = 4096;
 /// Enough for some 200 messages. A ring is mapped twice, and so counts twice as resident.
 const LOG_RING_BYTES: u32 = 32 << 10;
 
@@ -168,8 +167,9 @@ impl Probes {
 
 /// The daemon locks whatever is resident, and the object is not read again.
 fn drop_the_objects_pages() {
-    let from_a_page_start = &OBJECT[OBJECT.as_ptr().align_offset(PAGE_BYTES)..];
-    let pages = from_a_page_start.as_chunks::<PAGE_BYTES>().0.as_flattened();
+    let page_size = procfs::page_size() as usize;
+    let from_a_page_start = &OBJECT[OBJECT.as_ptr().align_offset(page_size)..];
+    let pages = &from_a_page_start[..from_a_page_start.len() / page_size * page_size];
     let start = pages.as_ptr().cast_mut().cast();
     // SAFETY: the pages are read-only, so they would come back from the binary unchanged.
     if let Err(error) = unsafe { madvise(start, pages.len(), Advice::LinuxDontNeed) } {
