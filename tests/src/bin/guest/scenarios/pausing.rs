@@ -49,7 +49,11 @@ pub const ALL: &[Scenario] = &[
 
 /// Takes up the rest with `BALLAST`.
 pub fn leave_free(stage: &Stage, mib: u64) -> Result<()> {
-    let size = stage.headroom()?.disk - (mib << 20);
+    // A loan that XFS makes during a reading counts twice in it.
+    let mut readings = [stage.headroom()?.disk, stage.headroom()?.disk, stage.headroom()?.disk];
+    readings.sort_unstable();
+    let [_, free, _] = readings;
+    let size = free - (mib << 20);
     let ballast = File::create(BALLAST)?;
     // XFS refuses a call for room that it has lent to other files, and takes its loans back.
     for _ in 0..5 {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
@@ -117,7 +117,10 @@ fn no_stop_was_sent(stage: &Stage) -> Result<()> {
 /// Keeps the partition below its floor until every job is frozen, and then for `time`.
 fn freeze_all(stage: &mut Stage, jobs: &[Job], time: Duration) -> Result<()> {
     leave_free(stage, LITTLE_MIB)?;
-    jobs.iter().try_for_each(|job| stage.while_running(job, "is frozen", || job.is_frozen()))?;
+    let frozen =
+        jobs.iter().try_for_each(|job| stage.while_running(job, "is frozen", || job.is_frozen()));
+    let free = stage.headroom()?.disk / MIB;
+    frozen.with_context(|| format!("with {free} MiB free"))?;
     stage.pass(time)?;
     fs::remove_file(BALLAST)?;
     all_work_on(stage, jobs)?;
@@ -127,6 +130,8 @@ fn freeze_all(stage: &mut Stage, jobs: &[Job], time: Duration) -> Result<()> {
 /// The probes see no deletion. Until the daemon has seen all of it, the next ballast would count as
 /// filling the partition, at which they stop a writer at once.
 fn until_the_daemon_has_seen_the_room(stage: &mut Stage) -> Result<()> {
+    // btrfs gives a deleted file's room back in parts, and the next ballast is sized by that room.
+    nix::unistd::sync();
     stage.pass(Duration::from_millis(150))?;
     let start = Instant::now();
     stage.until("the daemon has seen the room", |stage| {
