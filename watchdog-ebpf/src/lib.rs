@@ -15,7 +15,7 @@ pub use records::{
     Alert, Call, CallState, Counts, Effect, Event, EventKind, FileKey, FileNote, NodeCounts,
     PartitionCounts, Place, Reservation, Stop, StopKey, Target,
 };
-pub use rule::{Lines, Position, Response, SupplyLines, Zone};
+pub use rule::{Lines, Pace, Position, Response, SupplyLines, Zone};
 
 pub const MAX_JOBS: u32 = 8192;
 pub const MAX_PARTITIONS: usize = 16;

@@ -1,6 +1,6 @@
 //! The lines that the daemon draws for the node and for each job.
 
-use crate::{BASE_NAME_BYTES, Lines, MAX_PARTITIONS, SupplyLines, Target};
+use crate::{BASE_NAME_BYTES, Lines, MAX_PARTITIONS, Pace, SupplyLines, Target};
 
 /// `MemAvailable` as the kernel computes it, but for a constant that the daemon calibrates.
 #[inline(always)]
@@ -21,24 +21,32 @@ pub struct JobLines {
     pub files: Lines,
     /// The partition with the job's scratch directory, or `ANY_PARTITION`.
     pub partition: u64,
-    /// The `Target::bit` of each resource at whose node lines this job alone is not braked.
+    /// These two have the `Target::bit` of each resource on which the job has that `Pace`.
     pub freed_on: u64,
+    pub slowed_on: u64,
 }
 
 impl JobLines {
     pub const ANY_PARTITION: u64 = u64::MAX;
-    pub const UNKNOWN: Self = Self {
-        charged: Lines::SPENT,
-        held_on_node: Lines::SPENT,
-        written: Lines::SPENT,
-        files: Lines::SPENT,
+    pub const NEVER: Self = Self {
+        charged: Lines::NEVER,
+        held_on_node: Lines::NEVER,
+        written: Lines::NEVER,
+        files: Lines::NEVER,
         partition: Self::ANY_PARTITION,
         freed_on: 0,
+        slowed_on: 0,
     };
 
     #[inline(always)]
-    pub fn is_freed_on(&self, target: Target) -> bool {
-        self.freed_on & target.bit() != 0
+    pub fn pace_on(&self, target: Target) -> Pace {
+        if self.slowed_on & target.bit() != 0 {
+            Pace::Slowed
+        } else if self.freed_on & target.bit() != 0 {
+            Pace::Freed
+        } else {
+            Pace::Usual
+        }
     }
 }
 
@@ -123,9 +131,9 @@ mod tests {
         });
         let targets = on_disk.chain([Target::NODE_MEMORY]);
         for freed in targets.clone() {
-            let lines = JobLines { freed_on: freed.bit(), ..JobLines::UNKNOWN };
+            let lines = JobLines { freed_on: freed.bit(), ..JobLines::NEVER };
             for target in targets.clone() {
-                assert_eq!(lines.is_freed_on(target), target == freed);
+                assert_eq!(lines.pace_on(target) == Pace::Freed, target == freed);
             }
         }
     }

@@ -94,7 +94,7 @@ pub struct Event {
     pub job: u64,
 }
 
-/// A job that is about to be stopped, unless the daemon freezes it first.
+/// A job that is about to be stopped, unless the daemon slows it first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alert {
@@ -105,7 +105,7 @@ pub struct Alert {
 /// With the generation in the key, the daemon can delete the note of a process that it has resumed
 /// without deleting the note of that process's next stop.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StopKey {
     pub pid: u32,
     pub generation: u32,

@@ -1,14 +1,14 @@
-//! The rule by which the probes let a job run, ask the daemon to freeze it, or stop it themselves.
+//! The rule by which the probes let a job run, ask the daemon to slow it, or stop it themselves.
 //!
-//! A parent can see its child stop, but not a frozen cgroup. So ahead of each line at which the
-//! probes stop a job, they alert the daemon, and the signal comes only if that is late.
+//! A job can notice a stop, but not the loss of its processor time. So ahead of each line at which
+//! the probes stop a job, they alert the daemon, and the signal comes only if that is late.
 
 /// Thresholds on one rising value.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lines {
     pub wake: i64,
-    /// A node's reserve, or a job's allowance.
+    /// A node's reserve, or the end of a job's allowance and ration.
     pub soft: i64,
     /// A node's floor, or a job's limit.
     pub hard: i64,
@@ -35,14 +35,25 @@ pub struct Position {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response {
     Run,
-    /// The job runs on until the daemon freezes it.
+    /// The job runs on until the daemon slows it.
     Alert,
     Stop,
 }
 
+/// How the node's lines apply to one job, as long as it is within its own soft line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// The floor brakes it.
+    Usual,
+    /// Nothing does.
+    Freed,
+    /// Only the last line does. Past its own soft line it gets no alert, as it has had one.
+    Slowed,
+}
+
 impl Lines {
     pub const NEVER: Self = Self { wake: i64::MAX, soft: i64::MAX, hard: i64::MAX, hard_lead: 0 };
-    /// For a job that is over, or whose request is unknown: it brakes at the node's reserve.
+    /// For a job that brakes at the node's reserve.
     pub const SPENT: Self = Self { soft: i64::MIN, ..Self::NEVER };
 
     #[inline(always)]
@@ -85,7 +96,7 @@ impl Position {
 
     /// For a job that the node's lines do not brake.
     #[inline(always)]
-    pub fn response_alone(self) -> Response {
+    fn response_alone(self) -> Response {
         match (self.zone, self.ahead) {
             (Zone::Hard, _) => Response::Stop,
             (_, Zone::Hard) => Response::Alert,
@@ -106,7 +117,9 @@ pub struct SupplyLines {
     pub lines: Lines,
     /// How far ahead of the reserve the alert comes.
     pub soft_lead: i64,
-    /// No grace moves the floor's line past this one.
+    /// The soft line of a job that has no lines yet, on its own count.
+    pub ration: i64,
+    /// No grace moves the floor's line past this one, and no slowed job creeps past it.
     pub last: i64,
     /// 1 until the first alert after these lines were drawn.
     pub has_grace: u64,
@@ -120,6 +133,7 @@ impl SupplyLines {
     pub const NEVER: Self = Self {
         lines: Lines::NEVER,
         soft_lead: 0,
+        ration: 0,
         last: i64::MAX,
         has_grace: 0,
         under_way: 0,
@@ -134,6 +148,12 @@ impl SupplyLines {
         amount.max(by_reservations) + self.under_way
     }
 
+    /// Where a job stands that has no lines yet, and has counted `value`.
+    #[inline(always)]
+    pub fn newcomer(&self, value: i64) -> Position {
+        if value > self.ration { Position::SPENT } else { Position::CLEAR }
+    }
+
     /// If not, the job runs.
     #[inline(always)]
     pub fn may_brake(&self, value: i64, job: Position) -> bool {
@@ -142,12 +162,19 @@ impl SupplyLines {
 
     /// For a job that is about to add `extra` to the node's `level`.
     #[inline(always)]
-    pub fn respond(&mut self, level: i64, extra: i64, job: Position) -> Response {
+    pub fn respond(&mut self, level: i64, extra: i64, job: Position, pace: Pace) -> Response {
         if !self.may_brake(level + extra, job) {
             return Response::Run;
         }
+        match (pace, job.zone) {
+            (Pace::Freed, Zone::Clear) => return job.response_alone(),
+            (Pace::Slowed, Zone::Clear) if level + extra <= self.last => return Response::Run,
+            (Pace::Slowed, _) => return Response::Stop,
+            _ => {}
+        }
         if self.has_grace != 0 {
-            self.give_grace(level);
+            // To hold a call takes a signal, which one of modest size is not worth.
+            self.give_grace(if extra <= self.soft_lead { level + extra } else { level });
         }
         let stops = must_brake(self.lines.zone(level + extra), job.zone);
         if stops { Response::Stop } else { Response::Alert }
@@ -179,8 +206,30 @@ mod tests {
 
     /// To a job that looks at each of these levels, with no new lines in between.
     fn responses<const N: usize>(job: Position, levels: [i64; N]) -> [Response; N] {
+        at(Pace::Usual, job, levels)
+    }
+
+    fn at<const N: usize>(pace: Pace, job: Position, levels: [i64; N]) -> [Response; N] {
         let mut node = NODE;
-        levels.map(|level| node.respond(level, 0, job))
+        levels.map(|level| node.respond(level, 0, job, pace))
+    }
+
+    #[test]
+    fn a_slowed_job_creeps_on_to_the_last_line_or_to_its_own() {
+        assert_eq!(at(Pace::Slowed, Position::CLEAR, [191, 240, 241]), [Run, Run, Stop]);
+        assert_eq!(at(Pace::Slowed, Position::SPENT, [80, 81]), [Run, Stop]);
+    }
+
+    #[test]
+    fn a_freed_job_passes_every_line_of_the_node_until_its_ration_is_spent() {
+        assert_eq!(at(Pace::Freed, Position::CLEAR, [201, 999]), [Run, Run]);
+        assert_eq!(at(Pace::Freed, Position::SPENT, [220, 226]), [Alert, Stop]);
+    }
+
+    #[test]
+    fn a_job_with_no_lines_yet_passes_the_reserve_on_a_ration() {
+        let node = SupplyLines { ration: 12, ..NODE };
+        assert_eq!([12, 13].map(|taken| responses(node.newcomer(taken), [150])[0]), [Run, Alert]);
     }
 
     #[test]
@@ -200,11 +249,22 @@ mod tests {
     }
 
     #[test]
+    fn one_modest_call_passes_the_floor_with_an_alert_but_not_the_last_line() {
+        let responses = |level, calls: [i64; 2]| {
+            let mut node = NODE;
+            let first = node.respond(level, calls[0], Position::CLEAR, Pace::Usual);
+            [first, node.respond(level + calls[0], calls[1], Position::CLEAR, Pace::Usual)]
+        };
+        assert_eq!(responses(195, [20, 20]), [Alert, Stop]);
+        assert_eq!([responses(195, [21, 0])[0], responses(225, [20, 0])[0]], [Stop, Stop]);
+    }
+
+    #[test]
     fn there_is_no_grace_past_the_last_line_nor_for_a_huge_call() {
         assert_eq!(responses(Position::CLEAR, [239, 241]), [Alert, Stop]);
         assert_eq!(responses(Position::CLEAR, [241]), [Stop]);
         let mut node = NODE;
-        assert_eq!(node.respond(0, 201, Position::CLEAR), Stop);
+        assert_eq!(node.respond(0, 201, Position::CLEAR, Pace::Usual), Stop);
     }
 
     #[test]

@@ -36,8 +36,8 @@ impl Disarmament {
         Duration::from_secs(self.seconds.saturating_sub(clock().saturating_sub(self.since)).into())
     }
 
-    /// The error is an alarm.
-    pub fn load() -> Result<Option<Self>, String> {
+    /// The inner error is an alarm.
+    pub fn load() -> std::io::Result<Result<Option<Self>, String>> {
         state::load(&path())
     }
 

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use nix::libc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -37,13 +38,37 @@ pub fn set_aside(path: &Path, damage: &str) -> String {
     format!("{path:?} is damaged ({damage}); {outcome}")
 }
 
-/// `None` if there is no such file. A damaged one is set aside, and the error is the alarm.
-pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, String> {
-    let load = || {
-        let text = unless_missing(fs::read(path))?;
-        io::Result::Ok(text.map(|text| serde_json::from_slice(&text)).transpose()?)
-    };
-    load().map_err(|error| set_aside(path, &error.to_string()))
+/// `None` if there is no such file. A damaged one is set aside, and the inner error is the alarm.
+/// After the outer one, the file is as it was, and may be read later.
+pub fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Result<Option<T>, String>> {
+    Ok(read(path)?.map_err(|damage| set_aside(path, &damage)))
+}
+
+/// The same, but a damaged file stays where it is, and the inner error says what is wrong with it.
+pub fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Result<Option<T>, String>> {
+    match unless_missing(fs::read(path)) {
+        Ok(text) => {
+            let value = text.map(|text| serde_json::from_slice(&text)).transpose();
+            Ok(value.map_err(|error| error.to_string()))
+        }
+        Err(error) if is_exhaustion(&error) => Err(error),
+        Err(error) => Ok(Err(error.to_string())),
+    }
+}
+
+/// Whether the process or the node has run out of descriptors or memory. That says nothing about
+/// the thing that was being read.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory
+        || [Some(libc::EMFILE), Some(libc::ENFILE)].contains(&error.raw_os_error())
+}
+
+/// For something that may well be missing or unreadable.
+pub fn if_readable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_exhaustion(&error) => Err(error),
+        other => Ok(other.ok()),
+    }
 }
 
 pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

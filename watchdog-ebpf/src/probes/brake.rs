@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_send_signal_thread};
 use watchdog_ebpf::{
-    Alert, EventKind, Position, Reservation, Response, Stop, StopKey, SupplyLines, Target,
+    Alert, EventKind, Pace, Position, Reservation, Response, Stop, StopKey, SupplyLines, Target,
 };
 
 use crate::jobs::NO_JOB;
@@ -54,8 +54,8 @@ pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
     if unsafe { bpf_ktime_get_ns() } > lines.valid_until {
         return Some(false);
     }
-    let is_freed = maps::job_lines(job).is_some_and(|own| own.is_freed_on(target));
-    let response = if is_freed { own.response_alone() } else { supply.respond(level, extra, own) };
+    let pace = maps::job_lines(job).map_or(Pace::Usual, |own| own.pace_on(target));
+    let response = supply.respond(level, extra, own, pace);
     if response == Response::Alert
         && ALERTS.insert(Alert { job, target }, 0, BPF_NOEXIST.into()).is_ok()
     {

@@ -222,6 +222,8 @@ pub fn standing(job: u64, target: Target, extra: i64) -> Standing {
         (Some(own), _) if !is_own(own, target.partition) => Position::CLEAR,
         (Some(own), Some(counts)) if files => Position::of(counts.files as i64, &own.files),
         (Some(own), Some(counts)) => Position::of(counts.written as i64 + extra, &own.written),
+        (None, Some(counts)) if files => supply.newcomer(counts.files as i64),
+        (None, Some(counts)) => supply.newcomer(counts.written as i64 + extra),
         _ => Position::SPENT,
     };
     Standing { supply, level, reserved: &mut counts.reserved, own }

@@ -79,7 +79,8 @@ pub fn standing(job: u64, extra: i64) -> Option<Standing> {
     let supply = &mut lines.memory;
     let reserved = &mut maps::node_counts().memory_reserved;
     let Some(own) = maps::job_lines(job) else {
-        return Some(Standing { supply, level, reserved, own: Position::SPENT });
+        let charged = maps::job_counts(job).map_or(0, |counts| counts.charged as i64);
+        return Some(Standing { own: supply.newcomer(charged + extra), supply, level, reserved });
     };
     let by_node = Position::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
     let by_count = Position::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
@@ -20,21 +20,13 @@ use crate::guard;
 use crate::measure::cgroup::CgroupFiles;
 use crate::measure::job_memory;
 use crate::model::{
-    Base, CGROUP_ROOT, Capability, Cgroup, Filesystem, Resource, Text, TimedOut, lacks,
+    Base, CGROUP_ROOT, Capability, Cgroup, Filesystem, Resource, Restraint, Text, TimedOut, lacks,
 };
 use crate::probes::{Attachment, Counters, Events, Kernel, Notes, Probes};
 
 const NAME: &str = "condor-watchdog-check";
 const PATIENCE: Duration = Duration::from_secs(10);
 const LIMIT: i64 = 1 << 20;
-const NO_LIMITS: JobLines = JobLines {
-    charged: Lines::NEVER,
-    held_on_node: Lines::NEVER,
-    written: Lines::NEVER,
-    files: Lines::NEVER,
-    partition: JobLines::ANY_PARTITION,
-    freed_on: 0,
-};
 
 pub struct Rig {
     pub attachment: Attachment,
@@ -146,7 +138,7 @@ impl Rig {
         } else {
             self.counters.enrol(cgroup.id)?;
         }
-        self.counters.draw_job(cgroup.id, NO_LIMITS)?;
+        self.counters.draw_job(cgroup.id, JobLines::NEVER)?;
 
         let file = tempfile::tempfile_in(directory)?;
         let name = workload.to_possible_value().context("a workload has no name")?;
@@ -169,9 +161,9 @@ impl Rig {
             Resource::Memory => JobLines {
                 charged: Lines { hard: 3 * LIMIT, ..limit },
                 held_on_node: passed,
-                ..NO_LIMITS
+                ..JobLines::NEVER
             },
-            _ => JobLines { written: limit, ..NO_LIMITS },
+            _ => JobLines { written: limit, ..JobLines::NEVER },
         };
         self.counters.draw_job(id, lines)?;
         trial.child.stdin = None;
@@ -189,18 +181,18 @@ impl Rig {
         );
         let asked = stopped.calls.iter().map(|(_, call)| call.growth.at_most).sum();
         let used = match on {
-            Resource::Memory => job_memory::used(&trial.cgroup).context("no memory.stat")?.at_most,
+            Resource::Memory => job_memory::used(&trial.cgroup)?.context("no memory.stat")?.at_most,
             _ => {
                 let file = trial.file.metadata()?;
                 file.len().min(file.blocks() * 512)
             }
         };
 
-        self.enforcer.freeze(&trial.cgroup);
+        self.enforcer.restrain(&trial.cgroup, Restraint { freezes: true, ..Restraint::default() });
         let is_frozen = || Ok(trial.cgroup.read("cgroup.events")?.contains("frozen 1"));
         let frozen = soon("the job did not freeze", is_frozen).await;
-        self.counters.draw_job(id, NO_LIMITS)?;
-        self.enforcer.resume(id);
+        self.counters.draw_job(id, JobLines::NEVER)?;
+        self.enforcer.resume(id).map_err(|unresumed| anyhow!(unresumed.error))?;
         frozen.map(|()| AtTheLine { used, asked })
     }
 

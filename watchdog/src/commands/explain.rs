@@ -9,7 +9,7 @@ use super::status::{payload_table, resource_table};
 use super::table::{amount, or_dash, size, table};
 use crate::model::{Action, Outcome, Text};
 use crate::report::client::{Client, NotRunning};
-use crate::report::explanation::{Explanation, Item, Rival, Ruling};
+use crate::report::explanation::{Explanation, Item, Rival, Sentence};
 use crate::report::protocol::{Reply, Request};
 use crate::report::saved_explanations::{self, MOST_SAVED};
 
@@ -95,7 +95,7 @@ fn headline(it: &Explanation) -> String {
 }
 
 /// What happened, which need not be what was ordered.
-fn fate(verdict: &Ruling, time: &str) -> String {
+fn fate(verdict: &Sentence, time: &str) -> String {
     if let Some(payload) = &verdict.payload {
         return match (verdict.enforced, verdict.outcome) {
             (false, _) => format!("would have lost its payload {payload} at {time}"),

@@ -37,7 +37,11 @@ pub async fn when_no_daemon_lasts() -> Result<()> {
     // After an upgrade, systemd starts the new program in place of this one.
     while std::env::current_exe()?.exists() {
         let is_stopped = tokio::time::timeout(LOOK_EVERY, terminate.recv()).await.is_ok();
-        let all = PinnedProbes::all();
+        let all = match PinnedProbes::all() {
+            Ok(all) => all,
+            Err(error) if is_stopped => return Err(error),
+            Err(_) => continue,
+        };
         is_released &= all.is_empty();
         // Such a daemon is gone or hung, and one that hangs in the kernel cannot even be killed.
         let has_made_no_step =

@@ -8,7 +8,7 @@ use crate::model::{Bytes, Reserve};
 
 pub const DEFAULT_RESERVE_PERCENT: f64 = 5.0;
 /// Each CPU can be a batch, a huge page and a lagging count past a line, which the floor has to
-/// cover. And each can take about a gibibyte a second, for as long as the daemon needs to freeze it.
+/// cover. And each can take about a gibibyte a second, for as long as the daemon needs to slow it.
 pub const DEFAULT_MEMORY_RESERVE: DefaultReserve =
     DefaultReserve { least: Bytes::mib(256), most: Bytes::gib(8), for_each_cpu: Bytes::mib(64) };
 pub const DEFAULT_DISK_RESERVE: DefaultReserve =

@@ -17,6 +17,7 @@ use crate::model::{
 };
 use crate::probes::{Counters, MadeFiles};
 use crate::scheduler::Scheduler;
+use crate::state::if_readable;
 
 pub struct Reader {
     memory: MemoryMeter,
@@ -68,7 +69,7 @@ impl Reader {
                 Input::Glance(self.node(&partitions, counters, precision)?)
             }
             Read::Node { partitions, cgroups, execute, with_paging } => {
-                self.confining = confinements::find(self.bases());
+                self.confining = confinements::find(self.bases())?;
                 let node = self.node(&partitions, counters, precision)?;
                 let modified = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
                 let major_faults = node.counts.total.major_faults;
@@ -83,12 +84,12 @@ impl Reader {
             Read::Jobs { memory, scratches } => Input::Jobs(JobReadings {
                 memory: memory
                     .into_iter()
-                    .map(|(job, cgroups)| (job, job_memory::read(&cgroups)))
-                    .collect(),
+                    .map(|(job, cgroups)| Ok((job, job_memory::read(&cgroups)?)))
+                    .collect::<Result<_>>()?,
                 scratch_mounts: scratches
                     .into_iter()
-                    .map(|(job, path)| (job, filesystem::mount_id(&path).ok()))
-                    .collect(),
+                    .map(|(job, path)| Ok((job, if_readable(filesystem::mount_id(&path))?)))
+                    .collect::<Result<_>>()?,
             }),
             Read::Processes { of_jobs, outside_of, pilots } => Input::Processes(LargestProcesses {
                 payloads: pilots
@@ -125,7 +126,8 @@ impl Reader {
         };
         let spaces = partitions.iter().map(space).collect();
         let memory = self.memory.read(precision)?;
-        let confinements = self.confining.iter().filter_map(confinements::read).collect();
+        let confinements = self.confining.iter().map(confinements::read);
+        let confinements = confinements.filter_map(Result::transpose).collect::<Result<_, _>>()?;
         Ok(Box::new(NodeReading { clock: SystemTime::now(), counts, spaces, memory, confinements }))
     }
 }

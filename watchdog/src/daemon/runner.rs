@@ -45,8 +45,10 @@ pub struct Runner {
     pub service: Service,
 }
 
-pub fn raise_alarms(journal: &Journal, released: Released) {
-    released.alarms.into_iter().chain(released.failures).for_each(|alarm| journal.alarm(alarm));
+/// Raises an alarm for each damaged record. The error says what is left to undo.
+pub fn report(journal: &Journal, mut released: Released) -> Result<(), String> {
+    released.alarms.drain(..).for_each(|alarm| journal.alarm(alarm));
+    released.unless_failed().map(drop).map_err(|error| error.to_string())
 }
 
 impl Runner {
@@ -68,8 +70,10 @@ impl Runner {
             Effect::WakeAt(time) => self.wake_at = time,
             Effect::Read(read) => {
                 let input =
-                    self.reader.read(read, &self.counters, &mut self.enforcer, &*self.scheduler)?;
-                return Ok(Some(input));
+                    self.reader.read(read, &self.counters, &mut self.enforcer, &*self.scheduler);
+                return Ok(Some(
+                    input.unwrap_or_else(|error| Input::ReadFailed(format!("{error:#}"))),
+                ));
             }
 
             Effect::Enrol(cgroup) => {
@@ -92,25 +96,20 @@ impl Runner {
 
             Effect::TakeOver => {
                 self.attachment.pin(&self.counters)?;
-                self.enforcer.forget_all();
-                raise_alarms(&self.journal, enforce::take_over());
+                return Ok(Some(Input::TakenOver(report(
+                    &self.journal,
+                    self.enforcer.take_over(),
+                ))));
             }
-            Effect::Freeze(cgroup) => {
-                if !self.enforcer.freeze(&cgroup) {
-                    return Ok(Some(Input::NotFrozen(cgroup.id)));
-                }
-                self.enforcer.continue_the_stopped(cgroup.id);
-            }
-            Effect::FreezeAtOnce(cgroup) => {
-                if !self.enforcer.freeze(&cgroup) {
-                    return Ok(Some(Input::NotFrozen(cgroup.id)));
-                }
+            Effect::Restrain(cgroup, restraint) => {
+                let shortfall = self.enforcer.restrain(&cgroup, restraint);
+                return Ok(shortfall.map(|shortfall| Input::Shortfall(cgroup.id, shortfall)));
             }
             Effect::Answer(thread, answer) => self.enforcer.answer(thread, answer),
-            Effect::Resume(cgroup) => self.enforcer.resume(cgroup),
+            Effect::Resume(cgroup) => {
+                return Ok(Some(Input::Resumed(cgroup, self.enforcer.resume(cgroup))));
+            }
             Effect::WakeParents { is_last } => self.enforcer.wake_parents(is_last),
-            Effect::Throttle(cgroup, stage) => self.enforcer.throttle(&cgroup, stage),
-            Effect::Unthrottle(cgroup) => self.enforcer.unthrottle(cgroup),
             Effect::SetSwap { is_allowed } => {
                 let cgroups = self.reader.bases().iter().chain(self.reader.containers());
                 self.enforcer.set_swap(cgroups.cloned().collect(), is_allowed);

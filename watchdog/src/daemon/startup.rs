@@ -15,7 +15,7 @@ use watchdog_ebpf::NodeLines;
 
 use super::background::Background;
 use super::readings::Reader;
-use super::runner::{Runner, raise_alarms};
+use super::runner::{self, Runner};
 use super::select_loop::{self, Ending, Sources};
 use super::service::Service;
 use crate::config::Source;
@@ -60,13 +60,14 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     scheduler.take_settings(&config);
     let record = record.map(recording::open).transpose()?;
     // An earlier daemon's probes guard the node until this one knows enough to take over.
-    let has_predecessor = !PinnedProbes::all().is_empty();
+    let predecessors = PinnedProbes::all()?;
+    let has_predecessor = !predecessors.is_empty();
     let released = if has_predecessor { Released::default() } else { enforce::release() };
     let ((results, finished), (inquirer, questions)) = (mpsc::channel(256), mpsc::channel(16));
     let (inquirer, totals) = (Inquirer(inquirer), Totals::new()?);
     let (next_sequence, tally) = read_back_the_journal();
     let journal = Journal::new(next_sequence, totals.clone());
-    raise_alarms(&journal, released);
+    let takeover_error = runner::report(&journal, released).err();
     let mut exporter = Exporter::new(inquirer.clone(), totals, journal.clone());
     exporter.configure(&config.metrics);
     saved_explanations::restore_after_a_reboot();
@@ -86,8 +87,8 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         attachment.pin(&counters)?;
     }
     let saved_verdicts =
-        SavedVerdicts::open().map_err(|alarm| journal.alarm(alarm)).unwrap_or_default();
-    let accounts = bookkeeper::running_accounts().map_err(|alarm| journal.alarm(alarm));
+        SavedVerdicts::open()?.map_err(|alarm| journal.alarm(alarm)).unwrap_or_default();
+    let accounts = bookkeeper::running_accounts()?.map_err(|alarm| journal.alarm(alarm));
     let bookkeeper = Bookkeeper::start();
     let setup = Setup {
         config,
@@ -100,8 +101,9 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         inherited: saved_verdicts.inherited(),
         accounts: accounts.unwrap_or_default(),
         predecessor_guards_for: has_predecessor.then(|| {
-            PinnedProbes::all().iter().filter_map(PinnedProbes::time_left).max().unwrap_or_default()
+            predecessors.iter().filter_map(PinnedProbes::time_left).max().unwrap_or_default()
         }),
+        takeover_error,
         is_recorded: recorder.is_some(),
     };
     let mut runner = Runner {
@@ -125,7 +127,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     };
     // This is read once the socket is open, so that a `disarm` during the start is not missed.
     let disarmament =
-        Disarmament::load().map_err(|alarm| journal.alarm(format!("staying armed: {alarm}")));
+        Disarmament::load()?.map_err(|alarm| journal.alarm(format!("staying armed: {alarm}")));
     runner.tell(Input::Disarm(disarmament.unwrap_or(None).map(Disarmament::left)))?;
     let outcome =
         select_loop::serve(runner, Sources { events, finished, questions, hang_up }).await;

@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-use super::changes::{self, FREEZE, unless_gone};
+use super::changes::{Changes, FREEZE, unless_gone};
 use crate::measure::cgroup::CgroupFiles;
 use crate::model::{Cgroup, CgroupId};
 
 pub struct Freezer {
+    changes: Changes,
     inotify: Inotify,
     frozen: BTreeMap<CgroupId, Frozen>,
 }
@@ -36,10 +37,10 @@ struct Watches {
 }
 
 impl Freezer {
-    pub fn new() -> Result<Self> {
+    pub fn new(changes: Changes) -> Result<Self> {
         let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)
             .context("cannot use inotify: raise fs.inotify.max_user_instances")?;
-        Ok(Self { inotify, frozen: BTreeMap::new() })
+        Ok(Self { changes, inotify, frozen: BTreeMap::new() })
     }
 
     /// Called again and again during a pause, as HTCondor may thaw the job in between.
@@ -54,8 +55,10 @@ impl Freezer {
             }
         };
         let outcome = self.write_unless_frozen(&mut frozen);
+        // An earlier freeze of ours is still to be undone.
+        let has_nothing_to_undo = outcome.is_err() && !frozen.is_ours;
         self.frozen.insert(cgroup.id, frozen);
-        if outcome.is_err() {
+        if has_nothing_to_undo {
             self.forget(cgroup.id);
         }
         outcome
@@ -66,7 +69,7 @@ impl Freezer {
         if value == "0" {
             // The writes so far have left it thawed, so they must not pass for a suspension.
             self.count_writes();
-            if unless_gone(changes::set(&frozen.cgroup, FREEZE, "1"))? == Some(true) {
+            if unless_gone(self.changes.set(&frozen.cgroup, FREEZE, "1"))? == Some(true) {
                 // The first write to be counted will be this one.
                 (frozen.is_ours, frozen.writes_by_others) = (true, -1);
                 return Ok(());
@@ -75,17 +78,19 @@ impl Freezer {
             return Ok(());
         }
         frozen.is_ours = false;
-        changes::disown(&frozen.cgroup, FREEZE).map(drop)
+        self.changes.disown(&frozen.cgroup, FREEZE)
     }
 
+    /// After a failure it can be called again.
     pub fn thaw(&mut self, cgroup: CgroupId) -> Result<()> {
         self.count_writes();
-        let Some(frozen) = self.forget(cgroup) else { return Ok(()) };
+        let Some(frozen) = self.frozen.get(&cgroup) else { return Ok(()) };
         if frozen.is_ours && frozen.writes_by_others <= 0 {
-            changes::restore(&frozen.cgroup, FREEZE)?;
+            self.changes.restore(&frozen.cgroup, FREEZE)?;
         } else {
-            changes::disown(&frozen.cgroup, FREEZE)?;
+            self.changes.disown(&frozen.cgroup, FREEZE)?;
         }
+        self.forget(cgroup);
         Ok(())
     }
 
@@ -112,12 +117,11 @@ impl Freezer {
         }
     }
 
-    fn forget(&mut self, cgroup: CgroupId) -> Option<Frozen> {
-        let frozen = self.frozen.remove(&cgroup)?;
-        if let Some(Watches { file, directory }) = frozen.watches {
+    fn forget(&mut self, cgroup: CgroupId) {
+        let watches = self.frozen.remove(&cgroup).and_then(|frozen| frozen.watches);
+        if let Some(Watches { file, directory }) = watches {
             // The watches are gone already if the cgroup is.
             let _ = (self.inotify.rm_watch(file), self.inotify.rm_watch(directory));
         }
-        Some(frozen)
     }
 }

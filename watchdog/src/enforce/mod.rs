@@ -1,4 +1,4 @@
-//! The only code that signals, freezes or thaws. It decides nothing, and keeps only what it needs to
+//! The only code that slows, freezes, signals or resumes a job. It decides nothing, and keeps only what it needs to
 //! undo its own acts.
 
 mod changes;
@@ -8,42 +8,46 @@ mod oom_kill;
 mod parents;
 mod release;
 mod reservations;
+mod restraints;
 mod signals;
+mod slowing;
+mod stalls;
+mod threads;
 mod throttle;
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use anyhow::Result;
-use tracing::warn;
+use anyhow::{Context, Result};
 use watchdog_ebpf::{Alert, Call, CallState, Stop, StopKey};
 
-use crate::model::{Answer, Cgroup, CgroupId, Stopped, ThrottleStage};
+use crate::model::{Answer, Cgroup, CgroupId, JobState, Restraint, Shortfall, Stopped, Unresumed};
 use crate::probes::{Alerts, Calls, PauseMaps, Stops};
-use changes::{SWAP_MAX, unless_gone, warn_unless_done};
-use freezer::Freezer;
+use changes::{Changes, SWAP_MAX, unless_gone, warn_unless_done};
 use listings::Listings;
 pub use oom_kill::oom_kill;
 use parents::Parents;
-pub use release::{Released, release, take_over};
+pub use release::{Released, release};
 use reservations::CallsUnderWay;
+use restraints::Restraints;
 pub use signals::{kill, quit};
-use throttle::Throttle;
 
-/// What there is to undo in one cgroup.
+/// What the probes have done in one cgroup, as last collected.
 #[derive(Default)]
-struct Restraints {
+struct Braked {
     /// They stay in the kernel until the resume, so that each wakes the daemon only once.
     alerts: Vec<Alert>,
-    /// The probes' notes of the processes that they stopped, as last collected.
+    /// The notes of the processes that they stopped.
     notes: Vec<(StopKey, Stop)>,
+    /// Those of them whose SIGCONT has failed. They are no news to the guard.
+    overdue: Vec<StopKey>,
     /// By thread.
     held_calls: Vec<(u32, Call)>,
-    /// Of the processes that have been handed to the freezer.
+    /// Of the processes that have been continued so far.
     parents: Parents,
-    throttle: Throttle,
-    /// A failure is logged once in each pause.
-    has_failed_to_freeze: bool,
 }
 
 pub struct Enforcer {
@@ -52,19 +56,23 @@ pub struct Enforcer {
     listings: Listings,
     calls: Calls,
     under_way: CallsUnderWay,
-    freezer: Freezer,
-    restrained: BTreeMap<CgroupId, Restraints>,
+    braked: BTreeMap<CgroupId, Braked>,
+    restraints: Restraints,
     /// Those whose swap limit was last seen to.
     swap_set_on: Vec<Cgroup>,
     /// Of the processes that have been resumed lately.
     parents: Parents,
+    /// Until then, the notes that it collects are of an earlier daemon's pauses.
+    has_taken_over: bool,
+    has_slowed_a_job: bool,
 }
 
 fn set_swap(base: &Cgroup, is_allowed: bool) {
+    let changes = Changes::default();
     if is_allowed {
-        warn_unless_done(base, "restore the swap limit of", changes::restore(base, SWAP_MAX));
+        warn_unless_done(base, "restore the swap limit of", changes.restore(base, SWAP_MAX));
     } else {
-        let outcome = unless_gone(changes::set(base, SWAP_MAX, "0"));
+        let outcome = unless_gone(changes.set(base, SWAP_MAX, "0"));
         warn_unless_done(base, "keep jobs out of swap in", outcome);
     }
 }
@@ -77,17 +85,23 @@ impl Enforcer {
             listings: Listings::default(),
             calls,
             under_way: CallsUnderWay(reservations),
-            freezer: Freezer::new()?,
-            restrained: BTreeMap::new(),
+            braked: BTreeMap::new(),
+            restraints: Restraints::new(Changes::default())?,
             swap_set_on: Vec::new(),
             parents: Parents::default(),
+            has_taken_over: false,
+            has_slowed_a_job: false,
         })
     }
 
-    /// For when all that it has collected has been released by other means.
-    pub fn forget_all(&mut self) {
-        self.restrained.clear();
-        self.listings = Listings::default();
+    /// Ends an earlier daemon's pauses. After a failure it can be called again.
+    pub fn take_over(&mut self) -> Released {
+        if !std::mem::replace(&mut self.has_taken_over, true) {
+            (self.braked, self.listings) = (BTreeMap::new(), Listings::default());
+        }
+        release::take_over(|cgroup| {
+            self.restraints.has(cgroup) || self.braked.contains_key(&cgroup)
+        })
     }
 
     /// Set on the jobs' common parent, a ban covers a new job from its first page. A container
@@ -100,7 +114,7 @@ impl Enforcer {
     }
 
     pub fn restrains_any(&self) -> bool {
-        !self.restrained.is_empty()
+        !self.braked.is_empty()
     }
 
     pub fn calls(&mut self) -> &mut Calls {
@@ -114,71 +128,76 @@ impl Enforcer {
         let mut stopped =
             Stopped { under_way: self.under_way.sums(&mut self.calls), ..Stopped::default() };
         let now = Instant::now();
-        if self.restrained.is_empty() && self.listings.would_be_empty(notes_made, now) {
+        if self.braked.is_empty() && self.listings.would_be_empty(notes_made, now) {
             return stopped;
         }
-        for restraints in self.restrained.values_mut() {
-            restraints.alerts.clear();
-            restraints.notes.clear();
-            restraints.held_calls.clear();
+        for braked in self.braked.values_mut() {
+            braked.alerts.clear();
+            braked.notes.clear();
+            braked.held_calls.clear();
         }
         for alert in self.alerts.list() {
             stopped.alerts.push((CgroupId(alert.job), alert.target.into()));
-            self.restrained.entry(CgroupId(alert.job)).or_default().alerts.push(alert);
+            self.braked.entry(CgroupId(alert.job)).or_default().alerts.push(alert);
         }
         for (key, stop) in self.stops.list() {
-            stopped.processes.push((CgroupId(stop.job), stop.target.into()));
-            self.restrained.entry(CgroupId(stop.job)).or_default().notes.push((key, stop));
+            let braked = self.braked.entry(CgroupId(stop.job)).or_default();
+            braked.notes.push((key, stop));
+            if !braked.overdue.contains(&key) {
+                stopped.processes.push((CgroupId(stop.job), stop.target.into()));
+            }
         }
-        self.listings.take(self.restrained.is_empty(), notes_made, now);
-        if self.restrained.is_empty() {
+        self.listings.take(self.braked.is_empty(), notes_made, now);
+        if self.braked.is_empty() {
             return stopped;
         }
         for (thread, call) in self.calls.list() {
-            if let Some(restraints) = self.restrained.get_mut(&CgroupId(call.job))
+            if let Some(braked) = self.braked.get_mut(&CgroupId(call.job))
                 && call.state == CallState::HELD
             {
-                restraints.held_calls.push((thread, call));
+                braked.held_calls.push((thread, call));
                 stopped.calls.push((thread, call));
             }
         }
         stopped
     }
 
-    /// Returns whether that worked.
-    pub fn freeze(&mut self, cgroup: &Cgroup) -> bool {
-        let restraints = self.restrained.entry(cgroup.id).or_default();
-        if let Err(error) = self.freezer.freeze(cgroup) {
-            if !restraints.has_failed_to_freeze {
-                warn!("cannot freeze {:?}, so only the brake holds it: {error:#}", cgroup.path);
+    /// A cgroup that is frozen for good needs no signal to hold it.
+    pub fn restrain(&mut self, cgroup: &Cgroup, restraint: Restraint) -> Option<Shortfall> {
+        self.braked.entry(cgroup.id).or_default();
+        if restraint.slows && !std::mem::replace(&mut self.has_slowed_a_job, true) {
+            slowing::set_the_standing_quota();
+        }
+        let shortfall = self.restraints.apply(cgroup, restraint, Instant::now());
+        if restraint.freezes && shortfall != Some(Shortfall::NotHeld) {
+            // The next step tries again.
+            let _ = self.continue_the_stopped(cgroup.id);
+        }
+        shortfall
+    }
+
+    /// A note goes only after its signal, so that neither a failure nor a crash loses one.
+    fn continue_the_stopped(&mut self, cgroup: CgroupId) -> Result<()> {
+        let Some(braked) = self.braked.get_mut(&cgroup) else { return Ok(()) };
+        let mut outcome = Ok(());
+        braked.overdue.clear();
+        for (key, stop) in braked.notes.drain(..) {
+            match signals::resume(key, stop, &mut braked.parents) {
+                Ok(_) => self.stops.remove(&key),
+                Err(error) => {
+                    braked.overdue.push(key);
+                    outcome = Err(error).with_context(|| format!("resuming process {}", key.pid));
+                }
             }
-            restraints.has_failed_to_freeze = true;
-            return false;
         }
-        true
-    }
-
-    /// For a cgroup that is frozen, and so needs no signal to hold it.
-    pub fn continue_the_stopped(&mut self, cgroup: CgroupId) {
-        if let Some(restraints) = self.restrained.get_mut(&cgroup) {
-            signals::resume(&mut self.stops, restraints.notes.drain(..), &mut restraints.parents);
-        }
-    }
-
-    pub fn throttle(&mut self, cgroup: &Cgroup, stage: ThrottleStage) {
-        self.restrained.entry(cgroup.id).or_default().throttle.add(cgroup, stage);
-    }
-
-    pub fn unthrottle(&mut self, cgroup: CgroupId) {
-        if let Some(restraints) = self.restrained.get_mut(&cgroup) {
-            restraints.throttle.lift();
-        }
+        braked.parents.wake();
+        outcome
     }
 
     /// Keeps the next resume from giving this thread's call its pass.
     pub fn answer(&mut self, thread: u32, answer: Answer) {
-        for restraints in self.restrained.values_mut() {
-            for (_, call) in restraints.held_calls.extract_if(.., |(held, _)| *held == thread) {
+        for braked in self.braked.values_mut() {
+            for (_, call) in braked.held_calls.extract_if(.., |(held, _)| *held == thread) {
                 if answer == Answer::NoSpace {
                     // A thread that has ended needs no answer.
                     let _ = self.calls.answer(thread, call, CallState::REFUSED);
@@ -187,20 +206,22 @@ impl Enforcer {
         }
     }
 
-    pub fn resume(&mut self, cgroup: CgroupId) {
-        let Some(mut restraints) = self.restrained.remove(&cgroup) else { return };
-        for (thread, call) in restraints.held_calls {
+    /// Undoes as much as it can. After a failure it can be called again.
+    pub fn resume(&mut self, cgroup: CgroupId) -> Result<(), Unresumed> {
+        let Some(braked) = self.braked.get_mut(&cgroup) else { return Ok(()) };
+        for (thread, call) in braked.held_calls.drain(..) {
             if self.calls.answer(thread, call, CallState::PASSED).is_ok() {
                 self.under_way.add(thread, &call);
             }
         }
-        restraints.alerts.iter().for_each(|alert| self.alerts.remove(alert));
-        restraints.throttle.lift();
-        signals::resume(&mut self.stops, restraints.notes, &mut restraints.parents);
-        self.parents.absorb(restraints.parents);
-        if let Err(error) = self.freezer.thaw(cgroup) {
-            warn!("cannot thaw cgroup {}: {error:#}", cgroup.0);
-        }
+        braked.alerts.drain(..).for_each(|alert| self.alerts.remove(&alert));
+        let lifted = self.restraints.lift(cgroup);
+        let continued = self
+            .continue_the_stopped(cgroup)
+            .map_err(|error| Unresumed { state: JobState::Stopped, error: format!("{error:#}") });
+        lifted.and(continued)?;
+        self.parents.absorb(self.braked.remove(&cgroup).unwrap_or_default().parents);
+        Ok(())
     }
 
     pub fn wake_parents(&mut self, is_last: bool) {

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::changes::{self, MEMORY_MAX, OOM_GROUP, SWAP_MAX, unless_gone, warn_unless_done};
+use super::changes::{
+    Changes, FREEZE, MEMORY_MAX, OOM_GROUP, SWAP_MAX, unless_gone, warn_unless_done,
+};
 use crate::measure::cgroup::CgroupFiles;
 use crate::model::Cgroup;
 
@@ -14,18 +16,21 @@ const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 /// Blocks until the cgroup is empty. The kill spreads no higher than the cgroup whose limit is hit.
 pub fn oom_kill(payload: &Cgroup) -> Result<()> {
-    let killed = take_all_memory_away(payload);
-    for setting in [MEMORY_MAX, SWAP_MAX, OOM_GROUP] {
-        warn_unless_done(payload, "restore a setting of", changes::restore(payload, setting));
+    let changes = Changes::default();
+    let killed = take_all_memory_away(&changes, payload);
+    for setting in [MEMORY_MAX, SWAP_MAX, OOM_GROUP, FREEZE] {
+        warn_unless_done(payload, "restore a setting of", changes.restore(payload, setting));
     }
     killed
 }
 
-fn take_all_memory_away(payload: &Cgroup) -> Result<()> {
+fn take_all_memory_away(changes: &Changes, payload: &Cgroup) -> Result<()> {
+    // The rest of its pilot runs on meanwhile.
+    changes.set(payload, FREEZE, "1").context(FREEZE)?;
     // That file is absent where the kernel keeps no account of swap.
-    unless_gone(changes::set(payload, SWAP_MAX, "0")).context(SWAP_MAX)?;
-    changes::set(payload, OOM_GROUP, "1").context(OOM_GROUP)?;
-    changes::set(payload, MEMORY_MAX, "0").context(MEMORY_MAX)?;
+    unless_gone(changes.set(payload, SWAP_MAX, "0")).context(SWAP_MAX)?;
+    changes.set(payload, OOM_GROUP, "1").context(OOM_GROUP)?;
+    changes.set(payload, MEMORY_MAX, "0").context(MEMORY_MAX)?;
     // From Linux 6.16, that write leaves the kill to the next charge, and a frozen job makes none.
     unless_gone(payload.write_and_wait(MEMORY_MAX, "0")).context(MEMORY_MAX)?;
     let start = Instant::now();

@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use procfs::process::Process;
+use procfs::process::{Process, Stat};
 use rustix::process::Signal;
 
 use super::signals;
@@ -38,19 +38,13 @@ impl Parents {
         self.0.extend(other.0);
     }
 
-    /// Forgets those that have ended.
-    pub fn wake(&mut self) {
-        self.0.retain(|&(pid, started)| {
-            let own_stat =
-                |process: &Process| process.stat().ok().filter(|stat| stat.starttime == started);
-            let Some(stat) = Process::new(pid).ok().as_ref().and_then(own_stat) else {
-                return false;
-            };
-            if stat.state == 'T' {
-                signals::send(pid, Signal::CONT, |process| own_stat(process).is_some());
-            }
-            true
-        });
+    pub fn wake(&self) {
+        for &(pid, started) in &self.0 {
+            let is_stopped =
+                |_: &Process, stat: &Stat| stat.starttime == started && stat.state == 'T';
+            // After a failure, it is looked at again the next time.
+            let _ = signals::send(pid, Signal::CONT, is_stopped);
+        }
     }
 }
 

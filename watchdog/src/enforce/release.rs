@@ -3,9 +3,12 @@
 use std::thread;
 use std::time::Duration;
 
-use super::changes::{self, Restored, SWAP_MAX};
+use anyhow::{Context, Result};
+
+use super::changes::{Changes, Restored, SWAP_MAX};
 use super::parents::Parents;
-use super::signals;
+use super::{signals, slowing};
+use crate::model::CgroupId;
 use crate::probes::Stops;
 use crate::probes::pins::{self, PinnedProbes};
 
@@ -18,29 +21,39 @@ pub struct Released {
     pub settings: usize,
     /// What was wrong with the records.
     pub alarms: Vec<String>,
-    /// What could not be undone.
+    /// What could not be undone. Its records stay.
     pub failures: Vec<String>,
 }
 
 /// It needs no daemon. The probes of one that is still running stay attached.
 pub fn release() -> Released {
-    let all = PinnedProbes::all();
-    expire(&all);
-    let (live, rest): (Vec<_>, _) =
-        all.into_iter().partition(|it| it.has_a_daemon() && !it.is_own());
-    rest.into_iter().for_each(PinnedProbes::detach);
-    if live.is_empty() {
-        pins::forget_the_file_record();
+    let mut released = Released::default();
+    if let Some(all) = released.unless_it_fails(PinnedProbes::all()) {
+        expire(&all);
+        let (live, rest): (Vec<_>, _) =
+            all.into_iter().partition(|it| it.has_a_daemon() && !it.is_own());
+        released.detach(rest);
+        if live.is_empty() {
+            pins::forget_the_file_record();
+            slowing::remove_the_standing_quota();
+        }
     }
-    resume_all(|_| true)
+    released.restore_settings(|_, _| true);
+    released.resume_processes(|_| true);
+    released
 }
 
-/// For a daemon whose own probes now brake. The ban on swap stays in force.
-pub fn take_over() -> Released {
-    let earlier: Vec<_> = PinnedProbes::all().into_iter().filter(|it| !it.is_own()).collect();
+/// For a daemon whose own probes now brake. The ban on swap stays in force, and so do the pauses
+/// for which `is_own` holds.
+pub(super) fn take_over(is_own: impl Fn(CgroupId) -> bool) -> Released {
+    let mut released = Released::default();
+    let mut earlier = released.unless_it_fails(PinnedProbes::all()).unwrap_or_default();
+    earlier.retain(|it| !it.is_own());
     expire(&earlier);
-    earlier.into_iter().for_each(PinnedProbes::detach);
-    resume_all(|setting| setting != SWAP_MAX)
+    released.detach(earlier);
+    released.restore_settings(|cgroup, setting| setting != SWAP_MAX && !is_own(cgroup));
+    released.resume_processes(|cgroup| !is_own(cgroup));
+    released
 }
 
 /// This comes first, or a probe would stop a resumed job again.
@@ -51,33 +64,46 @@ fn expire(probes: &[PinnedProbes]) {
     }
 }
 
-fn resume_all(is_to_restore: fn(&str) -> bool) -> Released {
-    let mut released = Released::default();
-    for outcome in changes::restore_all(is_to_restore) {
-        match outcome {
-            Ok(Restored::Nothing) => {}
-            Ok(Restored::AsNoted) => released.settings += 1,
-            Ok(Restored::FromDamage { alarm, was_reset }) => {
-                released.settings += usize::from(was_reset);
-                released.alarms.push(alarm);
-            }
-            Err(error) => released.failures.push(format!("{error:#}")),
-        }
-    }
-    match Stops::pinned() {
-        Ok(None) => {}
-        Ok(Some(mut stops)) => {
-            let notes = stops.list();
-            released.processes = signals::resume(&mut stops, notes, &mut Parents::default());
-        }
-        Err(error) => released.failures.push(format!("{error:#}")),
-    }
-    released
-}
-
 impl Released {
-    pub fn unless_failed(self) -> anyhow::Result<Self> {
+    pub fn unless_failed(self) -> Result<Self> {
         anyhow::ensure!(self.failures.is_empty(), self.failures.join("; "));
         Ok(self)
+    }
+
+    fn unless_it_fails<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.failures.push(format!("{error:#}"))).ok()
+    }
+
+    fn detach(&mut self, probes: Vec<PinnedProbes>) {
+        for set in probes {
+            self.unless_it_fails(set.detach());
+        }
+    }
+
+    fn restore_settings(&mut self, is_wanted: impl Fn(CgroupId, &str) -> bool) {
+        for outcome in Changes::default().restore_all(is_wanted) {
+            match self.unless_it_fails(outcome) {
+                None | Some(Restored::Nothing) => {}
+                Some(Restored::AsNoted) => self.settings += 1,
+                Some(Restored::FromDamage { alarm, was_reset }) => {
+                    self.settings += usize::from(was_reset);
+                    self.alarms.push(alarm);
+                }
+            }
+        }
+    }
+
+    fn resume_processes(&mut self, is_wanted: impl Fn(CgroupId) -> bool) {
+        let Some(Some(mut stops)) = self.unless_it_fails(Stops::pinned()) else { return };
+        let mut parents = Parents::default();
+        for (key, stop) in stops.list().into_iter().filter(|(_, it)| is_wanted(CgroupId(it.job))) {
+            let resumed = signals::resume(key, stop, &mut parents)
+                .with_context(|| format!("resuming process {}", key.pid));
+            if let Some(was_there) = self.unless_it_fails(resumed) {
+                self.processes += usize::from(was_there);
+                stops.remove(&key);
+            }
+        }
+        parents.wake();
     }
 }

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use procfs::process::Process;
 use tracing::warn;
 use watchdog_ebpf::{Call, Reservation};
 
+use super::threads::may_be_inside_a_call;
 use crate::model::Resource;
 use crate::probes::{Calls, Reservations};
 
@@ -34,7 +34,7 @@ impl CallsUnderWay {
     pub fn sums(&mut self, calls: &mut Calls) -> BTreeMap<Resource, u64> {
         let mut sums = BTreeMap::new();
         for (thread, reservation) in self.0.list() {
-            if may_be_inside_its_call(thread) {
+            if may_be_inside_a_call(thread as i32) {
                 *sums.entry(reservation.target.into()).or_default() += reservation.amount;
             } else {
                 self.0.retire(thread, reservation);
@@ -44,11 +44,4 @@ impl CallsUnderWay {
         }
         sums
     }
-}
-
-/// There, a thread either runs or waits uninterruptibly.
-fn may_be_inside_its_call(thread: u32) -> bool {
-    let id = thread as i32;
-    let stat = Process::new(id).and_then(|process| process.task_from_tid(id)?.stat());
-    stat.is_ok_and(|stat| matches!(stat.state, 'R' | 'D' | 'I'))
 }

@@ -1,38 +1,35 @@
-//! Slows a cgroup that grows on inside one long call, where no signal or freezer reaches it.
+//! Makes a cgroup sleep as it takes memory, even inside a long call that no signal or freezer reaches.
 
-use tokio::task::JoinHandle;
+use std::thread::{self, JoinHandle};
 
-use super::changes::{self, CPU_MAX, MEMORY_HIGH, unless_gone, warn_unless_done};
-use crate::model::{Cgroup, ThrottleStage};
+use anyhow::{Result, ensure};
 
-/// Each setting that is in force, with the task that writes it.
+use super::changes::{Changes, MEMORY_HIGH, unless_gone, warn_unless_done};
+use crate::model::Cgroup;
+
+/// The thread that sets the limit, while there is one to undo.
 #[derive(Default)]
-pub struct Throttle(Vec<(Cgroup, &'static str, JoinHandle<()>)>);
+pub struct MemoryThrottle(Option<JoinHandle<()>>);
 
-impl Throttle {
-    pub fn add(&mut self, cgroup: &Cgroup, stage: ThrottleStage) {
-        let (setting, value) = match stage {
-            ThrottleStage::Memory => (MEMORY_HIGH, "0"),
-            ThrottleStage::Processor => (CPU_MAX, "1000 100000"),
-        };
-        let target = cgroup.clone();
-        // A write to `memory.high` blocks while the kernel reclaims.
-        let write = tokio::task::spawn_blocking(move || {
-            warn_unless_done(
-                &target,
-                "throttle",
-                unless_gone(changes::set(&target, setting, value)),
-            );
-        });
-        self.0.push((cgroup.clone(), setting, write));
+impl MemoryThrottle {
+    pub fn apply(&mut self, changes: &Changes, cgroup: &Cgroup) -> Result<()> {
+        if self.0.is_none() {
+            let (changes, cgroup) = (changes.clone(), cgroup.clone());
+            // The write blocks while the kernel reclaims.
+            self.0 = Some(thread::Builder::new().spawn(move || {
+                let outcome = unless_gone(changes.set(&cgroup, MEMORY_HIGH, "0"));
+                warn_unless_done(&cgroup, "throttle", outcome);
+            })?);
+        }
+        Ok(())
     }
 
-    pub fn lift(&mut self) {
-        for (cgroup, setting, write) in self.0.drain(..) {
-            tokio::spawn(async move {
-                let _ = write.await;
-                warn_unless_done(&cgroup, "unthrottle", changes::restore(&cgroup, setting));
-            });
+    pub fn lift(&mut self, changes: &Changes, cgroup: &Cgroup) -> Result<()> {
+        if let Some(write) = &self.0 {
+            ensure!(write.is_finished(), "the kernel is still reclaiming its memory");
+            changes.restore(cgroup, MEMORY_HIGH)?;
+            self.0 = None;
         }
+        Ok(())
     }
 }

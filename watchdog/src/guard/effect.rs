@@ -7,7 +7,7 @@ use watchdog_ebpf::{JobLines, NodeLines};
 
 use crate::model::{
     Answer, Base, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, LargestFew,
-    MachineAd, Moment, Order, Statement, Supply, Text, ThrottleStage, Verdict, WalkId, WalkRequest,
+    MachineAd, Moment, Order, Restraint, Statement, Supply, Text, Verdict, WalkId, WalkRequest,
 };
 
 #[derive(Debug)]
@@ -26,15 +26,14 @@ pub enum Effect {
         may_brake: bool,
     },
 
-    /// Drops an earlier daemon's probes, and ends its pauses.
+    /// Drops an earlier daemon's probes, and ends its pauses. It is repeated until it has worked.
     TakeOver,
-    /// A job can neither see nor undo this. It takes over from any signal of the kernel's.
+    /// Repeated at each step of a pause, as a slowed job must be given a moment now and then.
     ///
-    /// It spends the probes' notes, as `Resume` does, so both must come after the step's new lines.
-    /// Under the old ones, a further stop has the same `StopKey`, and would lose its note.
-    Freeze(Cgroup),
-    /// A freeze that cannot wait for new lines. What a signal has stopped stays so.
-    FreezeAtOnce(Cgroup),
+    /// A freeze takes over from any signal of the kernel's, and so spends the probes' notes, as
+    /// `Resume` does. Both must come after the step's new lines. Under the old ones, a further stop
+    /// has the same `StopKey`, and would lose its note.
+    Restrain(Cgroup, Restraint),
     /// For a held call that is not to get its pass, by thread. It comes before the resume.
     Answer(u32, Answer),
     /// Undoes every kind of pause and throttle, and gives each held call its pass.
@@ -43,8 +42,6 @@ pub enum Effect {
     WakeParents {
         is_last: bool,
     },
-    Throttle(Cgroup, ThrottleStage),
-    Unthrottle(CgroupId),
     /// Applies to the cgroups under which jobs appear.
     SetSwap {
         is_allowed: bool,
@@ -81,7 +78,7 @@ pub enum Effect {
         cgroups: Vec<Cgroup>,
     },
 
-    /// With an OOM kill. The pilot is frozen meanwhile.
+    /// With an OOM kill. The payload is frozen meanwhile.
     EndPayload {
         job: JobKey,
         cgroup: Cgroup,

@@ -34,28 +34,19 @@ impl RaisedAlarms {
         effects: &mut Vec<Effect>,
     ) {
         let resource = supply.resource;
-        for waiting in decision.waiting.iter().filter(|waiting| waiting.is_new) {
-            let Some(job) = node.roster.jobs.get(&waiting.job) else { continue };
-            let most = node.config.max_verdicts_per_minute.0;
-            let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
-            let entry = Entry { kind: EntryKind::Alarm, message, ..about_job(node, job, resource) };
-            effects.push(entry.into());
-        }
         if let Some(leak) = decision.outlook.new_leak {
             effects.push(warning(node, resource, leak).into());
         }
 
-        let mut record = |kind, message: String| {
-            let message = format!("{} {message}", place(node, resource));
-            effects.push(Entry { kind, message, ..about_resource(node, resource) }.into());
-        };
         let was_short = node.decisions.get(&resource).is_some_and(|before| before.is_short);
         if decision.is_short != was_short {
             let (left, reserve) = (resource.show(supply.headroom), resource.show(supply.reserve.0));
             if decision.is_short {
-                record(EntryKind::Shortage, format!("is short: {left} left, reserve {reserve}"));
+                let message = format!("is short: {left} left, reserve {reserve}");
+                effects.push(resource_entry(node, resource, EntryKind::Shortage, &message).into());
             } else {
-                record(EntryKind::Recovery, format!("is no longer short: {left} left"));
+                let message = format!("is no longer short: {left} left");
+                effects.push(resource_entry(node, resource, EntryKind::Recovery, &message).into());
             }
         }
         if !decision.is_short && decision.alarms.is_empty() {
@@ -65,10 +56,16 @@ impl RaisedAlarms {
             let raised = self.0.entry(resource).or_default();
             if !raised.contains(alarm) {
                 raised.push(*alarm);
-                record(EntryKind::Alarm, describe(*alarm, node, supply, outsider));
+                effects.extend(describe(*alarm, node, supply, outsider).map(Effect::from));
             }
         }
     }
+}
+
+/// `predicate` follows the resource's name.
+fn resource_entry(node: &Node, resource: Resource, kind: EntryKind, predicate: &str) -> Entry {
+    let message = format!("{} {predicate}", place(node, resource));
+    Entry { kind, message, ..about_resource(node, resource) }
 }
 
 fn warning(node: &Node, resource: Resource, leak: Leak) -> Entry {
@@ -125,6 +122,11 @@ pub fn pause(node: &Node, job: &Job) -> Option<Entry> {
     Some(Entry { kind: EntryKind::Pause, message, asked, ..about_job(node, job, resource) })
 }
 
+pub fn frozen_instead(job: &Job, cause: String) -> Entry {
+    let message = format!("it is frozen instead of slowed, as {cause}");
+    Entry { frozen_because: Some(cause), ..job_notice(job, message) }
+}
+
 pub fn resume(node: &Node, job: &Job, paused: &Paused, now: Instant) -> Entry {
     let resource = paused.resources.first().copied().unwrap_or(Resource::Memory);
     let seconds = (now - paused.since).as_secs_f64();
@@ -153,7 +155,7 @@ pub fn verdict(
         used: Some(reason.used),
         asked: Some(reason.asked),
         action: Some(verdict.action),
-        cause: Some(verdict.cause),
+        cause: Some(verdict.cause()),
         enforced: Some(node.enforces()),
         ..about_job(node, job, reason.resource)
     }
@@ -221,10 +223,22 @@ fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
     }
 }
 
-fn describe(alarm: Alarm, node: &Node, supply: &Supply, outsider: Option<&Largest>) -> String {
-    match alarm {
+fn describe(
+    alarm: Alarm,
+    node: &Node,
+    supply: &Supply,
+    outsider: Option<&Largest>,
+) -> Option<Entry> {
+    let predicate = match alarm {
+        Alarm::VerdictIsDeferred(job) => {
+            let most = node.config.max_verdicts_per_minute.0;
+            let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
+            let about = about_job(node, node.roster.jobs.get(&job)?, supply.resource);
+            return Some(Entry { kind: EntryKind::Alarm, message, ..about });
+        }
         Alarm::OutsideGrowth => format!(
-            "is short because use outside the jobs grew by {}{}{}; no job is preempted for it",
+            "is short because use outside the jobs grew by {}{}{}; no job is preempted for it \
+             unless it is over, and it or others then wait for long",
             supply.resource.show(supply.outside_growth),
             culprit(node, supply.resource, outsider).unwrap_or_default(),
             largest_exempt(node, supply.resource).unwrap_or_default()
@@ -238,7 +252,8 @@ fn describe(alarm: Alarm, node: &Node, supply: &Supply, outsider: Option<&Larges
         Alarm::PauseExpired => {
             "kept a job paused for max_pause with no verdict; that job now runs on".into()
         }
-    }
+    };
+    Some(resource_entry(node, supply.resource, EntryKind::Alarm, &predicate))
 }
 
 fn largest_exempt(node: &Node, resource: Resource) -> Option<String> {

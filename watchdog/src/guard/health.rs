@@ -19,6 +19,8 @@ pub fn node_problems(node: &Node, discovery: &Discovery, now: Instant) -> Vec<St
     let obstacle = discovery.obstacle().filter(|_| node.config.mode == Mode::Enforce);
     problems.extend(discovery.problem().or(obstacle).map(String::from));
     problems.extend(discovery.gaps.iter().chain(&node.partitions.problems).cloned());
+    problems
+        .extend(node.read_error.iter().map(|error| format!("the node cannot be read: {error}")));
     let brakes = node.missing.iter().filter(|missing| missing.capability.is_a_brake());
     problems.extend(brakes.map(|missing| format!("{} {}", missing.what, missing.fix)));
     problems

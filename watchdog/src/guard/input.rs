@@ -7,8 +7,8 @@ use watchdog_ebpf::Counts;
 use crate::config::Config;
 use crate::model::{
     ActivityReading, Base, Census, CgroupId, CgroupListing, Ending, ExecuteDirectory, JobKey,
-    JobReadings, LargestProcesses, MemoryScan, NodeReading, Order, Payload, Space, Stopped, WalkId,
-    WalkReport,
+    JobReadings, LargestProcesses, MemoryScan, NodeReading, Order, Payload, Shortfall, Space,
+    Stopped, Unresumed, WalkId, WalkReport,
 };
 
 #[derive(Debug)]
@@ -31,11 +31,16 @@ pub enum Input {
     Node(Box<NodeReading>, ActivityReading),
     Jobs(JobReadings),
     Processes(LargestProcesses),
+    /// In place of any of those, as when the daemon has run out of descriptors.
+    ReadFailed(String),
 
     // These say how an effect went.
     /// Answers each `Effect::DrawJobLines`, with the cgroups for which the kernel had no room.
     JobLinesRefused(Vec<CgroupId>),
-    NotFrozen(CgroupId),
+    /// Only for an `Effect::Restrain` that has not worked as it was meant.
+    Shortfall(CgroupId, Shortfall),
+    Resumed(CgroupId, Result<(), Unresumed>),
+    TakenOver(Result<(), String>),
     KillTried {
         job: JobKey,
         was_killed: bool,

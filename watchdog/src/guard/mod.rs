@@ -24,8 +24,8 @@ use anyhow::Result;
 
 use crate::config::Config;
 use crate::model::{
-    Base, InheritedOrder, JobKey, Missing, NodeMemory, Resource, SchedulerProfile, Snapshot,
-    Statement, Stopped,
+    Base, InheritedOrder, JobKey, JobState, Missing, NodeMemory, Resource, SchedulerProfile,
+    Snapshot, Statement, Stopped,
 };
 pub use effect::{Case, Effect, PendingOrder, Read};
 use events::RaisedAlarms;
@@ -39,8 +39,9 @@ use plan::cadence::Cadence;
 use plan::discovery::Discovery;
 use plan::escalation::Escalation;
 pub use plan::lines::counting_only;
-use plan::pauses::PausedCgroups;
+use plan::pauses::{self, PausedCgroups};
 use plan::pilots;
+use plan::resumes::Resumes;
 use plan::succession::Succession;
 use plan::turns::Rounds;
 use plan::walks::Walks;
@@ -63,6 +64,8 @@ pub struct Setup {
     pub accounts: Vec<Statement>,
     /// If its probes are still attached: how long they go on braking.
     pub predecessor_guards_for: Option<Duration>,
+    /// Why the pauses of one that has left no probes have not all been ended.
+    pub takeover_error: Option<String>,
     pub is_recorded: bool,
 }
 
@@ -73,6 +76,7 @@ pub struct Guard {
     rounds: Rounds,
     walks: Walks,
     paused_cgroups: PausedCgroups,
+    resumes: Resumes,
     escalation: Escalation,
     accounts: Accounts,
     cadence: Cadence,
@@ -125,7 +129,8 @@ impl Guard {
             discovery: Discovery::new(setup.scheduler, setup.base),
             rounds: Rounds::default(),
             walks: Walks::default(),
-            paused_cgroups: PausedCgroups::new(now),
+            paused_cgroups: PausedCgroups::default(),
+            resumes: Resumes::new(setup.takeover_error, now),
             escalation: Escalation::new(setup.inherited),
             accounts: Accounts::new(setup.accounts),
             cadence: Cadence::new(now),
@@ -156,9 +161,18 @@ impl Guard {
             Input::Node(reading, activity) => self.take_node(&reading, activity, effects),
             Input::Jobs(readings) => self.take_jobs(readings, now, effects),
             Input::Processes(processes) => self.end_step(processes, now, effects),
+            Input::ReadFailed(error) => self.give_up_the_step(error, now, effects),
 
             Input::JobLinesRefused(cgroups) => self.node.roster.take_refused_lines(&cgroups),
-            Input::NotFrozen(cgroup) => self.node.roster.take_failed_freeze(cgroup),
+            Input::Shortfall(cgroup, shortfall) => {
+                if let Some(job) = self.node.roster.owner_of(cgroup) {
+                    pauses::take_shortfall(job, shortfall, effects);
+                }
+            }
+            Input::Resumed(cgroup, result) => {
+                self.resumes.take_result(&self.node.roster, cgroup, result, now, effects);
+            }
+            Input::TakenOver(result) => self.resumes.takeover_error = result.err(),
             Input::KillTried { job, was_killed } => {
                 let profile = &self.discovery.profile;
                 effects.extend(
@@ -213,8 +227,10 @@ impl Guard {
             Input::Reload(config) => self.reload(config, effects),
             Input::Disarm(length) => self.disarm(length, now, effects),
         }
-        let (step_or_glance, parents) =
-            (self.cadence.wake_at(), self.paused_cgroups.parents_due_at());
+        if let Some(retry) = self.resumes.retry_at(now) {
+            self.cadence.step_by(retry);
+        }
+        let (step_or_glance, parents) = (self.cadence.wake_at(), self.resumes.parents_due_at());
         effects.push(Effect::WakeAt(parents.map_or(step_or_glance, |at| at.min(step_or_glance))));
         all_effects
     }
@@ -227,6 +243,10 @@ impl Guard {
         self.config_error.as_deref()
     }
 
+    pub fn state_of(&self, job: &Job) -> JobState {
+        self.resumes.stuck_in(job).unwrap_or_else(|| job.state())
+    }
+
     pub fn is_short(&self, resource: Resource) -> bool {
         self.policy.shortages.since(resource).is_some()
     }
@@ -234,6 +254,7 @@ impl Guard {
     /// Why the node is not guarded, apart from what single jobs lack.
     pub fn problems(&self, now: Instant) -> Vec<String> {
         let mut problems = health::node_problems(&self.node, &self.discovery, now);
+        problems.extend(self.resumes.problems(&self.node.roster));
         if self.succession.is_some() && problems.is_empty() {
             problems.push("the daemon is starting".into());
         }

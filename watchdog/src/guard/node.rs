@@ -11,7 +11,7 @@ use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
     ActivityReading, Capability, Confinement, Decision, JobKey, JobReadings, Level, MemoryScan,
-    Missing, NodeMemory, NodeReading, Reserve, Resource, Terms, lacks,
+    Missing, NodeMemory, NodeReading, Reserve, Resource, Ruling, Terms, lacks,
 };
 
 /// With no more jobs than this, measuring each whenever it has changed costs little.
@@ -38,6 +38,8 @@ pub struct Node {
     pub left_behind: BTreeMap<Resource, u64>,
     /// Those of the last step.
     pub decisions: BTreeMap<Resource, Decision>,
+    /// Why the last step was given up.
+    pub read_error: Option<String>,
     pub started: Instant,
     /// The time of day at the last reading, and when that was.
     pub clock: SystemTime,
@@ -69,6 +71,7 @@ impl Node {
             thrashing: ThrashingDetector::default(),
             outside: Outside::default(),
             decisions: BTreeMap::new(),
+            read_error: None,
             started: now,
             clock,
             clock_read: now,
@@ -103,6 +106,11 @@ impl Node {
 
     pub fn closes_admission(&self) -> bool {
         self.enforces() && self.decisions.values().any(|decision| decision.closes_admission)
+    }
+
+    /// As of the last step.
+    pub fn ruling(&self, job: JobKey, resource: Resource) -> Ruling {
+        self.decisions.get(&resource).map_or(Ruling::Run, |decision| decision.ruling(job))
     }
 
     pub fn resources(&self) -> Vec<Resource> {

@@ -107,6 +107,8 @@ fn usage(
         is_fresh: false,
         // The probes' count is the only bound on a job that cannot be measured yet.
         ceiling: Some(job.count(resource)),
+        presumed: job.presumed(resource),
+        leeway: job.leeway(resource),
         is_awaited: job.awaits_request(now),
         growth: job.growth(resource, now),
         rate: job.steady_rate(resource),

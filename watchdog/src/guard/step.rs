@@ -9,7 +9,7 @@ use super::effect::{Effect, Read};
 use super::evidence::Reservations;
 use super::input::SiteSurvey;
 use super::plan::verdicts::Charge;
-use super::plan::{grace, leftovers, lines, measurements, pilots, scans, verdicts};
+use super::plan::{grace, leeway, leftovers, lines, measurements, pilots, scans, verdicts};
 use super::snapshot::{self, Judgement};
 use super::{Guard, Step, events};
 use crate::model::{
@@ -18,7 +18,7 @@ use crate::model::{
 
 impl Guard {
     pub(super) fn wake(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        self.paused_cgroups.wake_parents_if_due(now, effects);
+        self.resumes.wake_parents_if_due(now, effects);
         if self.cadence.step_is_due(now) {
             effects.push(Effect::Read(Read::Stops));
         } else if self.cadence.glance_is_due(now) {
@@ -47,12 +47,30 @@ impl Guard {
             self.discovery.expect_changes();
         }
         self.node.take_reservations(Reservations::of(&stopped));
-        self.step = Step { stopped: Some(stopped), ..Step::new(now) };
+        // A step that was given up has yet to announce its pauses.
+        let newly_paused = std::mem::take(&mut self.step.newly_paused);
+        self.step = Step { stopped: Some(stopped), newly_paused, ..Step::new(now) };
         if self.discovery.listing_is_due(&self.node, now) {
             effects.push(Effect::Read(Read::Cgroups(self.discovery.base.clone())));
         } else {
             self.ask_for_the_node(effects);
         }
+    }
+
+    /// What has been read so far may be wrong, so nothing is decided on it.
+    pub(super) fn give_up_the_step(
+        &mut self,
+        error: String,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        if self.node.read_error.is_none() {
+            effects
+                .push(events::alarm(format!("the node cannot be read just now: {error}")).into());
+        }
+        self.node.read_error = Some(error);
+        (self.step.stopped, self.step.judgement) = (None, None);
+        self.cadence.take_busy_step(now);
     }
 
     /// A survey ends outside any step, and has the cgroups listed too.
@@ -63,6 +81,8 @@ impl Guard {
         now: Instant,
         effects: &mut Vec<Effect>,
     ) {
+        // Its partitions may be missing for the same reason, and would then go unguarded.
+        let outcome = self.node.read_error.clone().map_or(outcome, Err);
         if self.discovery.problem().is_some() {
             // After a start or an outage, the probes are waiting to be told the partitions.
             self.cadence.step_at_once();
@@ -92,9 +112,9 @@ impl Guard {
     fn ask_for_the_node(&mut self, effects: &mut Vec<Effect>) {
         let now = self.step.began;
         let stopped = self.step.stopped.take().unwrap_or_default();
-        self.step.newly_paused =
-            self.paused_cgroups.take_stops(&mut self.node.roster, &stopped, now);
-        self.paused_cgroups.freeze_the_alerted(&mut self.node, &stopped, effects);
+        let newly_paused = self.paused_cgroups.take_stops(&mut self.node.roster, &stopped, now);
+        self.step.newly_paused.extend(newly_paused);
+        self.paused_cgroups.slow_the_alerted(&mut self.node, &stopped, now, effects);
         effects.push(Effect::Read(measurements::of_the_node(&self.node, now)));
     }
 
@@ -119,6 +139,7 @@ impl Guard {
         effects: &mut Vec<Effect>,
     ) {
         let began = self.step.began;
+        self.node.read_error = None;
         self.node.take_job_readings(readings, began);
         for resource in self.node.resources() {
             let (level, reserve) = self.node.level(resource);
@@ -130,7 +151,7 @@ impl Guard {
         self.step.next_survey = self.discovery.survey_if_due(&self.node, began, effects);
         self.step.deadlines = [
             scans::start_those_due(&mut self.node, memory_short_since, began, effects),
-            self.walks.start_those_due(&mut self.node, &self.policy.shortages, began, effects),
+            self.walks.start_those_due(&mut self.node, &self.policy, began, effects),
         ];
 
         if self.succession.is_some_and(|it| !it.is_due(&self.node, &self.discovery, began)) {
@@ -138,12 +159,13 @@ impl Guard {
         }
 
         let judgement = self.judge(effects);
+        leeway::widen(&mut self.node.roster, &judgement, self.policy.rules.max_pause);
         // The new lines must be in place first, or a resumed job stops again at once.
         lines::draw(&mut self.node, &judgement, &self.discovery.base, effects);
-        if self.succession.take().is_some() {
+        if self.succession.take().is_some() || self.resumes.takeover_error.is_some() {
             effects.push(Effect::TakeOver);
         }
-        verdicts::freeze_victims(&self.node, &judgement, effects);
+        self.paused_cgroups.slow_by_the_rulings(&mut self.node, &judgement, began, effects);
         let names_an_outsider = judgement
             .decisions()
             .any(|(resource, decision)| self.alarms.would_name_a_process(resource, decision));
@@ -185,8 +207,8 @@ impl Guard {
     ) {
         let Some(judgement) = self.step.judgement.take() else { return };
         let (node, began) = (&mut self.node, self.step.began);
-        let newly_paused =
-            self.step.newly_paused.iter().filter_map(|key| node.roster.jobs.get(key));
+        let newly_paused = std::mem::take(&mut self.step.newly_paused);
+        let newly_paused = newly_paused.iter().filter_map(|key| node.roster.jobs.get(key));
         effects.extend(newly_paused.filter_map(|job| events::pause(node, job)).map(Effect::from));
 
         for (job, payloads) in std::mem::take(&mut processes.payloads) {
@@ -195,7 +217,7 @@ impl Guard {
         let mut cases = Vec::new();
         for (supply, decision) in &judgement.0 {
             self.alarms.announce(node, supply, decision, processes.outside.as_ref(), effects);
-            for &verdict in &decision.verdicts {
+            for verdict in decision.verdicts() {
                 let named = processes.of_jobs.remove(&verdict.job).unwrap_or_default();
                 let charge = Charge { supply, decision, verdict, processes: named };
                 let Some(case) =
@@ -212,7 +234,7 @@ impl Guard {
                 );
             }
         }
-        self.paused_cgroups.pause_and_resume(node, &judgement, began, now, effects);
+        self.paused_cgroups.pause_and_resume(node, &mut self.resumes, &judgement, now, effects);
         let is_space_on_its_way = judgement.is_space_on_its_way();
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);

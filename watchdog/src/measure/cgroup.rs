@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use watchdog_ebpf::MAX_JOB_LEVEL;
 
 use crate::model::{Base, CGROUP_ROOT, Cgroup, CgroupId};
+use crate::state::if_readable;
 
 /// A job may make sub-cgroups without end; a listing of its processes stops here.
 pub const MOST_SUBGROUPS: usize = 4096;
@@ -24,6 +25,8 @@ pub trait CgroupFiles: Sized {
     fn children(&self) -> io::Result<Vec<Self>>;
     /// Includes those in sub-cgroups. Whatever vanishes meanwhile is left out.
     fn processes(&self) -> Vec<i32>;
+    /// The same for threads, but with an error if some may have been missed.
+    fn threads(&self) -> io::Result<Vec<i32>>;
 }
 
 impl CgroupFiles for Cgroup {
@@ -57,20 +60,27 @@ impl CgroupFiles for Cgroup {
     }
 
     fn processes(&self) -> Vec<i32> {
-        let (mut pids, mut pending) = (Vec::new(), vec![self.clone()]);
-        for _ in 0..MOST_SUBGROUPS {
-            let Some(cgroup) = pending.pop() else { break };
-            if let Ok(listing) = cgroup.read("cgroup.procs") {
-                pids.extend(listing.lines().filter_map(|pid| pid.parse::<i32>().ok()));
-            }
-            // A directory has two links, and one more for each below it.
-            let has_children = fs::metadata(&cgroup.path).is_ok_and(|it| it.nlink() != 2);
-            if has_children && cgroup.is_populated().unwrap_or(false) {
-                pending.extend(cgroup.children().unwrap_or_default());
-            }
-        }
-        pids
+        members(self, "cgroup.procs").unwrap_or_default()
     }
+
+    fn threads(&self) -> io::Result<Vec<i32>> {
+        members(self, "cgroup.threads")
+    }
+}
+
+fn members(top: &Cgroup, listing: &str) -> io::Result<Vec<i32>> {
+    let (mut ids, mut pending) = (Vec::new(), vec![top.clone()]);
+    for _ in 0..MOST_SUBGROUPS {
+        let Some(cgroup) = pending.pop() else { break };
+        let listed = if_readable(cgroup.read(listing))?.unwrap_or_default();
+        ids.extend(listed.lines().filter_map(|id| id.parse::<i32>().ok()));
+        // A directory has two links, and one more for each below it.
+        let has_children = fs::metadata(&cgroup.path).is_ok_and(|it| it.nlink() != 2);
+        if has_children && if_readable(cgroup.is_populated())? == Some(true) {
+            pending.extend(if_readable(cgroup.children())?.unwrap_or_default());
+        }
+    }
+    Ok(ids)
 }
 
 fn open(cgroup: &Cgroup, file: &str, flags: OFlags) -> io::Result<File> {
@@ -87,9 +97,9 @@ pub fn is_gone(error: &io::Error) -> bool {
 }
 
 /// The cgroups that fit the description now.
-pub fn find_bases(base: &Base) -> Vec<Cgroup> {
+pub fn find_bases(base: &Base) -> io::Result<Vec<Cgroup>> {
     if let Some(path) = base.path() {
-        return Cgroup::at(path).into_iter().collect();
+        return Ok(if_readable(Cgroup::at(path))?.into_iter().collect());
     }
     let mut found = Vec::new();
     let mut pending = Vec::from_iter(Cgroup::at(Path::new(CGROUP_ROOT)));
@@ -100,22 +110,22 @@ pub fn find_bases(base: &Base) -> Vec<Cgroup> {
                 found.push(cgroup);
             }
         } else if cgroup.level() + 1 < MAX_JOB_LEVEL {
-            pending.extend(cgroup.children().unwrap_or_default());
+            pending.extend(if_readable(cgroup.children())?.unwrap_or_default());
         }
     }
-    found
+    Ok(found)
 }
 
 /// Among those that are no deeper than a job's own can be.
-pub fn find(id: CgroupId) -> Option<Cgroup> {
+pub fn find(id: CgroupId) -> io::Result<Option<Cgroup>> {
     let mut pending = Vec::from_iter(Cgroup::at(Path::new(CGROUP_ROOT)));
     while let Some(cgroup) = pending.pop() {
         if cgroup.id == id {
-            return Some(cgroup);
+            return Ok(Some(cgroup));
         }
         if cgroup.level() < MAX_JOB_LEVEL {
-            pending.extend(cgroup.children().unwrap_or_default());
+            pending.extend(if_readable(cgroup.children())?.unwrap_or_default());
         }
     }
-    None
+    Ok(None)
 }

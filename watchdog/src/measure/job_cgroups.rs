@@ -36,13 +36,13 @@ impl JobCgroups {
         self.bases = if self.description.as_ref() == Some(&base) {
             self.bases.iter().flat_map(|known| Cgroup::at(&known.path)).collect()
         } else {
-            find_bases(&base)
+            find_bases(&base).ok()?
         };
         let base = self.description.insert(base).clone();
         let mut found = self.children(&is_job)?;
         // The probes have seen a job elsewhere, so there may be a new base.
         if enrolled.iter().any(|id| !found.contains_key(id)) {
-            self.bases = find_bases(&base);
+            self.bases = find_bases(&base).ok()?;
             found = self.children(&is_job)?;
         }
         Some(CgroupListing { found, enrolled })

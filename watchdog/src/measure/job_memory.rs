@@ -1,37 +1,39 @@
 //! A job's memory use: what only swap or a kill could free.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::{fs, io};
 
 use procfs::process::Process;
 
 use super::figures::{self, figure};
 use crate::measure::cgroup::{CgroupFiles, is_gone};
 use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading, MemoryScan, MemoryUse};
+use crate::state::if_readable;
 
-pub fn read(cgroups: &[Cgroup]) -> MemoryReading {
-    let amounts = cgroups.iter().map(used).collect();
+pub fn read(cgroups: &[Cgroup]) -> io::Result<MemoryReading> {
+    let amounts = cgroups.iter().map(used).collect::<io::Result<_>>()?;
     // A cgroup that cannot be read for any other reason than its removal may well have processes.
     let is_populated =
         |cgroup: &Cgroup| cgroup.is_populated().unwrap_or_else(|error| !is_gone(&error));
-    MemoryReading { amounts, is_populated: cgroups.iter().any(is_populated) }
+    Ok(MemoryReading { amounts, is_populated: cgroups.iter().any(is_populated) })
 }
 
 /// `None` if the cgroup is gone, or has no memory controller.
-pub fn used(cgroup: &Cgroup) -> Option<MemoryUse> {
-    Some(Parts::of(cgroup)?.bounds())
+pub fn used(cgroup: &Cgroup) -> io::Result<Option<MemoryUse>> {
+    Ok(Parts::of(cgroup)?.as_ref().map(Parts::bounds))
 }
 
 /// The least of that which counts against `memory.max`, as swap does not.
-pub fn resident(cgroup: &Cgroup) -> Option<u64> {
-    Some(Parts::parse(&cgroup.read("memory.stat").ok()?, 0)?.bounds().at_least)
+pub fn resident(cgroup: &Cgroup) -> io::Result<Option<u64>> {
+    let stat = if_readable(cgroup.read("memory.stat"))?;
+    Ok(stat.and_then(|stat| Parts::parse(&stat, 0)).map(|parts| parts.bounds().at_least))
 }
 
 /// Reads every process's page tables, which is slow, and waits for calls that have them locked.
 ///
 /// A process that cannot be read is left out, so `used` is never too high.
 pub fn scan(cgroups: &[Cgroup]) -> Option<MemoryScan> {
-    let read_parts = || cgroups.iter().map(Parts::of).collect::<Option<Vec<_>>>();
+    let read_parts = || cgroups.iter().map(|it| Parts::of(it).ok()?).collect::<Option<Vec<_>>>();
     let before = read_parts()?;
     let (mut used, mut clean) = (0, 0);
     for (anonymous, lazily_freed) in
@@ -73,11 +75,11 @@ struct Parts {
 }
 
 impl Parts {
-    fn of(cgroup: &Cgroup) -> Option<Self> {
-        let stat = cgroup.read("memory.stat").ok()?;
+    fn of(cgroup: &Cgroup) -> io::Result<Option<Self>> {
+        let Some(stat) = if_readable(cgroup.read("memory.stat"))? else { return Ok(None) };
         // The file is absent where the kernel keeps no account of swap.
-        let swapped = cgroup.read("memory.swap.current").ok().and_then(|text| text.parse().ok());
-        Self::parse(&stat, swapped.unwrap_or_default())
+        let swapped = if_readable(cgroup.read("memory.swap.current"))?;
+        Ok(Self::parse(&stat, swapped.and_then(|text| text.parse().ok()).unwrap_or_default()))
     }
 
     fn parse(stat: &str, swapped: u64) -> Option<Self> {

@@ -108,7 +108,7 @@ fn measure(chain: &Chain, cgroups: &[Cgroup]) -> Option<Payload> {
         name: Text::end_of(&cgroup.name()),
         members: all().map(|cgroup| cgroup.id).collect(),
         threads: all().flat_map(|cgroup| numbers(cgroup, "cgroup.threads")).collect(),
-        memory: job_memory::used(&cgroup)?.at_least,
+        memory: job_memory::used(&cgroup).ok()??.at_least,
         memory_limit: limits.flatten().min(),
         cgroup,
     })

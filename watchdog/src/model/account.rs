@@ -15,6 +15,9 @@ pub struct Account {
     /// Those that ended with the job running on.
     pub pauses: u64,
     pub paused: Duration,
+    /// The pauses in which it was frozen, as it could not be slowed.
+    #[serde(default)]
+    pub freezes: u64,
     /// Only a pilot can have more than one.
     pub verdicts: u64,
     /// What a job that was evicted in place of a hold has to request before it runs again.
@@ -48,6 +51,7 @@ impl Account {
             peak_disk: self.peak_disk.max(earlier.peak_disk),
             pauses: self.pauses + earlier.pauses,
             paused: self.paused + earlier.paused,
+            freezes: self.freezes + earlier.freezes,
             verdicts: self.verdicts + earlier.verdicts,
             needed_memory: self.needed_memory.or(earlier.needed_memory),
             needed_disk: self.needed_disk.or(earlier.needed_disk),

@@ -56,6 +56,9 @@ pub struct Entry {
     pub enforced: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_seconds: Option<f64>,
+    /// Why a paused job is frozen instead of slowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen_because: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_to_reserve: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -53,30 +53,26 @@ impl Claim {
 #[serde(rename_all = "snake_case")]
 pub enum JobState {
     Running,
-    /// By the kernel's SIGSTOP, which the job could undo.
+    /// It has next to no processor time.
+    Slowed,
+    /// The kernel has sent one of its processes SIGSTOP.
     Stopped,
+    /// It is paused, and cannot be slowed.
     Frozen,
     Condemned,
 }
 
 impl JobState {
-    pub const ALL: [Self; 4] = [Self::Running, Self::Stopped, Self::Frozen, Self::Condemned];
+    pub const ALL: [Self; 5] =
+        [Self::Running, Self::Slowed, Self::Stopped, Self::Frozen, Self::Condemned];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
+            Self::Slowed => "slowed",
             Self::Stopped => "stopped",
             Self::Frozen => "frozen",
             Self::Condemned => "condemned",
         }
     }
-}
-
-/// A way to slow a job down inside a call, which no pause reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThrottleStage {
-    /// The kernel makes the job sleep as it takes memory. Linux 5.10 waits for the call's end.
-    Memory,
-    /// 1% of a core. It is a last resort, as the job may hold kernel locks while it waits.
-    Processor,
 }

@@ -3,6 +3,7 @@
 mod account;
 mod capability;
 mod cgroup;
+mod decision;
 mod entry;
 mod figure;
 mod finding;
@@ -16,19 +17,22 @@ mod occupancy;
 mod payload;
 mod readings;
 mod reason;
+mod restraint;
 mod scheduling;
 mod snapshot;
 mod text;
 mod totals;
 mod units;
+mod verdict;
 
 pub use account::{Account, Statement};
 pub use capability::{Capability, Missing, lacks};
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
+pub use decision::{Alarm, Calls, Decision, Leak, Obstacle, Outlook, Ration, Ruling};
 pub use entry::{Entry, EntryKind};
 pub use figure::Figure;
 pub use finding::{Finding, Severity, TimedOut};
-pub use job::{Claim, JobKey, JobState, SlotName, ThrottleStage};
+pub use job::{Claim, JobKey, JobState, SlotName};
 pub use largest::{Largest, LargestFew};
 pub use leftovers::{Leftover, Leftovers};
 pub use machine_ad::{Health, LastVerdict, MachineAd, RecentVerdicts, Room};
@@ -45,13 +49,12 @@ pub use readings::{
     WalkRequest,
 };
 pub use reason::Reason;
+pub use restraint::{Restraint, Shortfall, Unresumed};
 pub use scheduling::{
     Census, Ending, InheritedOrder, Order, Outcome, Provision, SchedulerProfile, Site, Subject,
 };
-pub use snapshot::{
-    Action, Alarm, Ask, Cause, Decision, Leak, Outlook, Pause, Reprieve, Resource, Rules, Snapshot,
-    Supply, Terms, Usage, Verdict, Waiting,
-};
+pub use snapshot::{Ask, Pause, Reprieve, Resource, Rules, Snapshot, Supply, Terms, Usage};
 pub use text::Text;
 pub use totals::OwnerTotals;
 pub use units::{Bytes, Reserve};
+pub use verdict::{Action, Cause, Grounds, Verdict};

@@ -15,7 +15,7 @@ use super::{
 /// What the probes have stopped, or are about to.
 #[derive(Debug, Default)]
 pub struct Stopped {
-    /// The cgroups that are to be frozen before they reach a line, with that line's resource.
+    /// The cgroups that are to be slowed before they reach a line, with that line's resource.
     pub alerts: Vec<(CgroupId, Resource)>,
     /// One for each stopped process, with the resource that it was stopped for.
     pub processes: Vec<(CgroupId, Resource)>,

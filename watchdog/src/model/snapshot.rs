@@ -1,13 +1,13 @@
-//! What the policy is told, and what it answers. Amounts are bytes, or inodes for inodes.
+//! What the policy is told. Amounts are bytes, or inodes for inodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use watchdog_ebpf::Target;
 
-use super::{Bytes, JobKey, Reserve};
+use super::{Action, Bytes, JobKey, Reserve};
 
 /// Disk and inodes carry the index of their partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -108,6 +108,11 @@ impl Supply {
         self.users.iter().find(|usage| usage.job == job)
     }
 
+    /// What the jobs that stay hold together.
+    pub fn total_use(&self) -> u64 {
+        self.users.iter().map(|user| user.amount).sum()
+    }
+
     /// What these jobs hold is on its way back.
     pub fn count_as_leaving(&mut self, jobs: &BTreeSet<JobKey>) {
         let leaving = self.users.extract_if(.., |user| jobs.contains(&user.job));
@@ -126,6 +131,10 @@ pub struct Usage {
     pub is_fresh: bool,
     /// The most that it can be by now, if anything is known to bound it.
     pub ceiling: Option<u64>,
+    /// What the job's lines in the kernel take it to be by now. Rations are counted in this.
+    pub presumed: u64,
+    /// How far its counts may run past its limit before it waits for a figure.
+    pub leeway: u64,
     /// A measurement or the request is about to arrive.
     pub is_awaited: bool,
     /// In the last minute.
@@ -172,17 +181,12 @@ impl Terms {
         }
     }
 
-    /// The same, with `ration` as its limit if that is lower.
-    pub fn rationed(self, ration: Option<u64>) -> Self {
-        Self { limit: self.limit.into_iter().chain(ration).min(), ..self }
-    }
-
     /// How far past its limit a job may go while it saves its work.
     pub fn grace_margin(&self) -> u64 {
         self.limit.map_or(0, |limit| limit / 4)
     }
 
-    /// Within this much of its limit by the counts, a job is frozen until it has been measured.
+    /// Within this much of its limit by the counts, a job waits until it has been measured.
     pub fn margin_of_limit(&self) -> u64 {
         self.limit.map_or(0, |limit| limit / 8)
     }
@@ -237,119 +241,4 @@ impl Usage {
     pub fn may_exceed(&self, amount: u64) -> bool {
         self.possible().is_none_or(|possible| possible > amount)
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    #[default]
-    Hold,
-    Evict,
-    /// The policy never chooses this. It takes the place of either, for a pilot.
-    EndPayload,
-}
-
-impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hold => "hold",
-            Self::Evict => "evict",
-            Self::EndPayload => "end_payload",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    JobLimit,
-    Shortage,
-    Thrashing,
-    Overcommitted,
-    TimeOver,
-}
-
-impl Cause {
-    pub const ALL: [Self; 5] =
-        [Self::JobLimit, Self::Shortage, Self::Thrashing, Self::Overcommitted, Self::TimeOver];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::JobLimit => "job_limit",
-            Self::Shortage => "shortage",
-            Self::Thrashing => "thrashing",
-            Self::Overcommitted => "overcommitted",
-            Self::TimeOver => "time_over",
-        }
-    }
-}
-
-/// An offender whose verdict is held back by the limit on verdicts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Waiting {
-    pub job: JobKey,
-    pub is_new: bool,
-    /// Past `max_pause`, it runs on until its turn comes.
-    pub has_waited_enough: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    pub job: JobKey,
-    pub action: Action,
-    pub cause: Cause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Alarm {
-    OutsideGrowth,
-    /// The floor is reached, and evicting every job would not end the shortage.
-    BeyondTheJobs,
-    LeftBehind,
-    PauseExpired,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Leak {
-    /// `None` if it is outside the jobs.
-    pub job: Option<JobKey>,
-    pub per_second: u64,
-    pub time_left: Duration,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Outlook {
-    /// Until the resource is short. `None` if the present growth never gets it there.
-    pub time_left: Option<Duration>,
-    pub new_leak: Option<Leak>,
-    pub is_warned: bool,
-    pub has_leaking_job: bool,
-}
-
-/// The answer for one supply. A paused job that is named in no decision is resumed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Decision {
-    pub is_short: bool,
-    pub verdicts: Vec<Verdict>,
-    pub keep_paused: Vec<JobKey>,
-    /// Their pauses ran out, so the node's lines do not brake them until the shortage ends.
-    pub freed: BTreeSet<JobKey>,
-    /// Their pauses ran out with no exact figure, so their limits do not brake them until there is one.
-    pub unlimited: BTreeSet<JobKey>,
-    /// For each freed job, the use past which it is held after all.
-    pub rations: BTreeMap<JobKey, u64>,
-    /// What the held calls that now get their pass may take.
-    pub let_through: u64,
-    /// There is room for one of their held calls, but not for all.
-    pub one_call_only: Vec<JobKey>,
-    /// Their pauses ran out just as the headroom is changing, so their calls go through the gate anew.
-    pub ask_again: Vec<JobKey>,
-    /// Their pauses ran out with calls held that ask for more than there is.
-    pub cannot_fit: Vec<JobKey>,
-    pub waiting: Vec<Waiting>,
-    pub alarms: Vec<Alarm>,
-    /// Past `max_time_over`. A verdict on one of them waits for a fresh measurement.
-    pub overstayers: Vec<JobKey>,
-    pub outlook: Outlook,
-    pub closes_admission: bool,
 }

@@ -64,6 +64,21 @@ impl Reserve {
         self.0 / 4
     }
 
+    /// What one job may take beyond its allowance in a shortage, before it has to wait.
+    pub fn ration(self) -> u64 {
+        self.0 / 8
+    }
+
+    /// What all jobs together may take on their rations.
+    pub fn all_rations(self) -> u64 {
+        self.0 / 4
+    }
+
+    /// The ration of a job that has taken nothing yet, once the others have `taken` this much.
+    pub fn spare_ration(self, taken: u64) -> u64 {
+        self.ration().min(self.all_rations().saturating_sub(taken))
+    }
+
     /// The same share of another total.
     pub fn scaled(self, total: u64, other_total: u64) -> Self {
         Self((other_total as f64 * (self.0 as f64 / total.max(1) as f64)) as u64)

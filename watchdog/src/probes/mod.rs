@@ -62,6 +62,7 @@ impl Kernel {
 pub struct Attachment {
     programs: Ebpf,
     links: Vec<Link>,
+    is_pinned: bool,
     fault_counters: FaultCounters,
     gate_is_live: bool,
     /// If the gate is there, and not at the permission check, reads pass no hook.
@@ -84,6 +85,9 @@ impl Attachment {
 
     /// The probes then go on with their last lines, whatever becomes of this process.
     pub fn pin(&mut self, counters: &Counters) -> Result<()> {
+        if std::mem::replace(&mut self.is_pinned, true) {
+            return Ok(());
+        }
         let pinned = PinnedProbes::create(counters.lines_map())?;
         let links = std::mem::take(&mut self.links).into_iter().enumerate();
         let links = links.map(|(index, link)| link.pin(&pinned.place_for(index)));
@@ -156,6 +160,7 @@ impl Probes {
             attachment: Attachment {
                 programs: ebpf,
                 links,
+                is_pinned: false,
                 fault_counters,
                 gate_is_live,
                 holds_system_calls,

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,6 +16,7 @@ use procfs::process::Process;
 use tracing::warn;
 
 use super::syscall;
+use crate::state::unless_missing;
 
 const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
 const DIRECTORY: &str = "/sys/fs/bpf/condor-watchdog";
@@ -30,6 +32,7 @@ pub(super) fn path_of(pin: &str) -> PathBuf {
 }
 
 pub(super) fn make_room() -> Result<()> {
+    PinnedProbes::own().context("/proc cannot be read")?;
     if statfs(BPF_FILESYSTEM)?.filesystem_type() != BPF_FS_MAGIC {
         mount(Some("bpf"), BPF_FILESYSTEM, Some("bpf"), MsFlags::empty(), Some("mode=700"))
             .with_context(|| format!("mounting {BPF_FILESYSTEM}"))?;
@@ -50,10 +53,12 @@ pub fn forget_the_file_record() {
 pub struct PinnedProbes(PathBuf);
 
 impl PinnedProbes {
-    pub fn all() -> Vec<Self> {
-        let entries = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
+    pub fn all() -> Result<Vec<Self>> {
+        let entries = unless_missing(fs::read_dir(DIRECTORY))
+            .with_context(|| format!("listing {DIRECTORY}"))?;
+        let entries = entries.into_iter().flatten().flatten();
         let sets = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
-        sets.map(|entry| Self(entry.path())).collect()
+        Ok(sets.map(|entry| Self(entry.path())).collect())
     }
 
     /// `None` unless that process is running.
@@ -62,11 +67,17 @@ impl PinnedProbes {
         Some(Self(path_of(&format!("{PREFIX}{pid}-{}", stat.starttime))))
     }
 
+    /// It is found once, so that a daemon that has run out of descriptors still knows its own.
+    fn own() -> Option<&'static Self> {
+        static OWN: OnceLock<Option<PinnedProbes>> = OnceLock::new();
+        OWN.get_or_init(|| Self::of(std::process::id() as i32)).as_ref()
+    }
+
     pub(super) fn create(lines: &MapData) -> Result<Self> {
-        let own = Self::of(std::process::id() as i32).context("/proc cannot be read")?;
+        let own = Self::own().context("/proc cannot be read")?;
         fs::create_dir_all(&own.0)?;
         lines.pin(own.0.join(LINES))?;
-        Ok(own)
+        Ok(own.clone())
     }
 
     pub(super) fn place_for(&self, link: usize) -> PathBuf {
@@ -82,7 +93,7 @@ impl PinnedProbes {
     }
 
     pub fn is_own(&self) -> bool {
-        self.pid() == Some(std::process::id() as i32) && self.has_a_daemon()
+        Self::own() == Some(self)
     }
 
     /// How long they go on braking with no new lines. `None` if they are not meant to brake.
@@ -108,9 +119,10 @@ impl PinnedProbes {
     }
 
     /// The kernel detaches them a moment later.
-    pub fn detach(self) {
-        if let Err(error) = fs::remove_dir_all(&self.0) {
-            warn!("cannot remove {}: {error}", self.0.display());
-        }
+    pub fn detach(self) -> Result<()> {
+        // Another release may have got there first.
+        unless_missing(fs::remove_dir_all(&self.0))
+            .map(drop)
+            .with_context(|| format!("removing {}", self.0.display()))
     }
 }

@@ -1,4 +1,4 @@
-//! The probes' notes of the jobs that they want frozen, the processes that they stopped, and the
+//! The probes' notes of the jobs that they want slowed, the processes that they stopped, and the
 //! calls that they hold.
 
 use std::fs;

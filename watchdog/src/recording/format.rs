@@ -248,6 +248,9 @@ impl UseFacts {
             is_fresh: self.is_fresh,
             ceiling: Some(self.ceiling.unwrap_or(self.amount))
                 .filter(|&ceiling| ceiling != NO_CEILING),
+            presumed: self.ceiling.filter(|&it| it != NO_CEILING).unwrap_or(self.amount),
+            // It decides only when a job waits, and the waits are as they were recorded.
+            leeway: 0,
             is_awaited: self.is_awaited,
             growth: self.growth,
             rate: self.rate,

@@ -7,7 +7,7 @@ use super::format::{
     self, Changes, JobFacts, Line, PassedVerdict, Step, SupplyFacts, UseFacts, VERSION,
 };
 use crate::config::Config;
-use crate::model::{Decision, JobKey, Moment, Resource, Supply, Verdict};
+use crate::model::{Decision, JobKey, Moment, Resource, Supply};
 
 const MOST_STEPS_WAITING: usize = 256;
 
@@ -52,11 +52,11 @@ impl Written {
     fn step(&mut self, moment: Moment, decisions: &[Decision]) -> Step {
         let supplies = &moment.snapshot.supplies;
         let verdicts = supplies.iter().zip(decisions).flat_map(|(supply, decision)| {
-            decision.verdicts.iter().map(|&Verdict { job, action, cause }| PassedVerdict {
-                job,
+            decision.verdicts().map(|verdict| PassedVerdict {
+                job: verdict.job,
                 resource: supply.resource,
-                action,
-                cause,
+                action: verdict.action,
+                cause: verdict.cause(),
             })
         });
         let step = Step {

@@ -11,7 +11,7 @@ use super::format::{Line, PassedVerdict, Step, time_at};
 use super::scene::Scene;
 use crate::config::Config;
 use crate::guard::policy::Policy;
-use crate::model::{Action, Cause, JobKey, Supply, Text, Verdict};
+use crate::model::{Action, Cause, JobKey, Supply, Text};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -103,8 +103,10 @@ impl Run {
 
         let time = humantime::format_rfc3339_millis(time_at(step.clock_ns)).to_string();
         for (supply, decision) in snapshot.supplies.iter().zip(decisions) {
-            for verdict in decision.verdicts {
-                let Some(preemption) = self.describe(verdict, supply, &time) else { continue };
+            for verdict in decision.verdicts() {
+                let described =
+                    self.describe((verdict.job, verdict.action, verdict.cause()), supply, &time);
+                let Some(preemption) = described else { continue };
                 self.sentenced.insert(verdict.job);
                 self.reported.insert(verdict.job, report.verdicts.len());
                 report.verdicts.push(preemption);
@@ -115,7 +117,7 @@ impl Run {
                 report.verdicts[at].recorded = Some(time.clone());
             } else if let Some(supply) =
                 everyone.iter().flatten().find(|it| it.resource == resource)
-                && let Some(it) = self.describe(Verdict { job, action, cause }, supply, &time)
+                && let Some(it) = self.describe((job, action, cause), supply, &time)
             {
                 report.only_recorded.push(Preemption { recorded: Some(time.clone()), ..it });
             }
@@ -126,19 +128,24 @@ impl Run {
         Ok(())
     }
 
-    fn describe(&self, verdict: Verdict, supply: &Supply, time: &str) -> Option<Preemption> {
-        let usage = supply.users.iter().find(|user| user.job == verdict.job)?;
-        let claim = self.scene.claim(verdict.job)?;
+    fn describe(
+        &self,
+        (job, action, cause): (JobKey, Action, Cause),
+        supply: &Supply,
+        time: &str,
+    ) -> Option<Preemption> {
+        let usage = supply.users.iter().find(|user| user.job == job)?;
+        let claim = self.scene.claim(job)?;
         Some(Preemption {
             time: time.into(),
             job: claim.name.clone(),
             slot: Text::new(&claim.slot.0),
             owner: claim.owner.clone(),
             resource: supply.resource.name(),
-            action: verdict.action,
-            cause: verdict.cause,
+            action,
+            cause,
             used: usage.amount,
-            estimated: usage.amount > 0 && !self.scene.was_measured(verdict.job, supply.resource),
+            estimated: usage.amount > 0 && !self.scene.was_measured(job, supply.resource),
             asked: usage.ask().at_least,
             requested: usage.terms.map(|terms| terms.requested),
             headroom: supply.headroom,

@@ -59,6 +59,8 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             amount: used(rate),
             is_fresh: reserve.is_near(headroom) || config.memory.job_limit.is_some(),
             ceiling: Some(used(rate)),
+            presumed: used(rate),
+            leeway: 0,
             is_awaited: false,
             growth: used(rate),
             rate: *rate as f64 / 3.0,
@@ -88,7 +90,7 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
         if second >= 300 {
             lines.extend(steps.try_iter().flatten());
         }
-        verdicts.extend(decisions[0].verdicts.iter().map(|verdict| (second, verdict.job)));
+        verdicts.extend(decisions[0].verdicts().map(|verdict| (second, verdict.job)));
     }
     for line in lines.into_iter().chain(steps.try_iter().flatten()) {
         writeln!(written, "{}", serde_json::to_string(&line).unwrap()).unwrap();

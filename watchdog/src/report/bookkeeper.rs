@@ -51,9 +51,9 @@ fn accounts_file() -> PathBuf {
     Path::new(RUN_DIRECTORY).join("accounts.json")
 }
 
-/// As an earlier daemon left them. The error is an alarm.
-pub fn running_accounts() -> Result<Vec<Statement>, String> {
-    Ok(state::load(&accounts_file())?.unwrap_or_default())
+/// As an earlier daemon left them. The inner error is an alarm.
+pub fn running_accounts() -> std::io::Result<Result<Vec<Statement>, String>> {
+    Ok(state::load(&accounts_file())?.map(Option::unwrap_or_default))
 }
 
 impl Bookkeeper {

@@ -31,7 +31,7 @@ pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Sta
         missing: node.missing.clone(),
         admission_closed: node.closes_admission(),
         resources: resources(guard),
-        jobs: node.roster.present().map(|present| job(node, present)).collect(),
+        jobs: node.roster.present().map(|present| job(guard, present)).collect(),
         dropped_events: node.counts.dropped_events,
         dropped_entries: node.counts.dropped_entries,
     }
@@ -61,7 +61,8 @@ pub fn resources(guard: &Guard) -> Vec<ResourceStatus> {
     node.resources().into_iter().map(describe).collect()
 }
 
-pub fn job(node: &Node, job: &Job) -> JobStatus {
+pub fn job(guard: &Guard, job: &Job) -> JobStatus {
+    let node = guard.node();
     let use_of = |resource| {
         let terms = node.terms(job, resource);
         UseStatus {
@@ -79,7 +80,7 @@ pub fn job(node: &Node, job: &Job) -> JobStatus {
         job: job.name(),
         slot: job.slot(),
         owner: job.owner(),
-        state: job.state(),
+        state: guard.state_of(job),
         exempt: job.is_exempt,
         memory,
         disk,

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use super::explanation::{Explanation, Fix, Histories, Item, Point, Rival, Ruling, is_meant};
+use super::explanation::{Explanation, Fix, Histories, Item, Point, Rival, Sentence, is_meant};
 use super::{describe, remedy};
 use crate::guard::policy::grounds::{self, Ranked};
 use crate::guard::{Case, Guard, Job, Node};
 use crate::measure::job_memory;
-use crate::model::{JobKey, LargestFew, Resource, Supply};
+use crate::model::{JobKey, LargestFew, Resource, Ruling, Supply};
 
 const MOST_RIVALS: usize = 8;
 const MOST_RUNNING_JOBS: usize = 32;
@@ -26,8 +26,12 @@ pub fn running_jobs(guard: &Guard, typed: &str, now: Instant) -> Vec<Explanation
             let usage = supply.usage_of(key)?;
             Some((1000.0 * usage.amount as f64 / usage.terms?.allowance as f64) as u64)
         };
+        let concern = |supply: &&Supply| {
+            let ruling = guard.node().ruling(key, supply.resource);
+            (ruling.pauses(), ruling != Ruling::Run, permille_of_allowance(supply))
+        };
         // Among equals the last wins, which is to be memory.
-        let supply = snapshot.supplies.iter().rev().max_by_key(permille_of_allowance)?;
+        let supply = snapshot.supplies.iter().rev().max_by_key(concern)?;
         explain(
             guard,
             key,
@@ -56,6 +60,7 @@ fn explain(
     let node = guard.node();
     let job = node.roster.jobs.get(&key)?;
     let verdict = case.map(|case| case.verdict);
+    let ruling = verdict.map_or_else(|| node.ruling(key, supply.resource), Ruling::Preempt);
     let ranking = grounds::ranking(supply, case.map_or(&[], |case| &case.verdicts));
     let listed = ranking
         .iter()
@@ -70,7 +75,7 @@ fn explain(
     let [memory, disk, inodes] = job.histories.each_ref().map(|history| {
         history.points(now).map(|(seconds_before, used)| Point { seconds_before, used }).collect()
     });
-    let mut status = describe::job(node, job);
+    let mut status = describe::job(guard, job);
     if let Some(judged) =
         supply.usage_of(key).filter(|_| case.is_some() && supply.resource == Resource::Memory)
     {
@@ -83,10 +88,10 @@ fn explain(
         resources: describe::resources(guard),
         resource: supply.resource.name().into(),
         history: Histories { memory, disk, inodes },
-        why: grounds::why(supply, &ranking, key, verdict.map(|verdict| verdict.cause)),
-        verdict: case.map(|case| Ruling {
+        why: grounds::why(supply, &ranking, key, ruling),
+        verdict: case.map(|case| Sentence {
             action: case.verdict.action,
-            cause: case.verdict.cause,
+            cause: case.verdict.cause(),
             enforced: node.enforces(),
             reason: case.reason.clone(),
             payload: case.payload.clone(),

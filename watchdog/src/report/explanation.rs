@@ -11,9 +11,9 @@ pub struct Explanation {
     pub time: String,
     #[serde(flatten)]
     pub status: JobStatus,
-    pub verdict: Option<Ruling>,
+    pub verdict: Option<Sentence>,
     pub resources: Vec<ResourceStatus>,
-    /// Of the verdict, or else the one of whose allowance the job uses most.
+    /// That of its verdict, its pause or its ration, or else the one of whose allowance the job uses most.
     pub resource: String,
     pub history: Histories,
     pub why: String,
@@ -26,7 +26,7 @@ pub struct Explanation {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ruling {
+pub struct Sentence {
     pub action: Action,
     pub cause: Cause,
     pub enforced: bool,

@@ -90,7 +90,7 @@ impl Ledger {
         while let Some((date, owners)) = self.unwritten.first_key_value() {
             let path = self.directory.join(format!("{date}.json"));
             let stored =
-                state::load::<Day>(&path).inspect_err(|alarm| warn!("{alarm}")).unwrap_or(None);
+                state::load::<Day>(&path)?.inspect_err(|alarm| warn!("{alarm}")).unwrap_or(None);
             let is_new = stored.is_none();
             let mut day = Day { version: FORMAT_VERSION, ..stored.unwrap_or_default() };
             owners.iter().for_each(|(owner, totals)| add(&mut day.owners, owner, *totals));

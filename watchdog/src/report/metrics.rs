@@ -20,6 +20,7 @@ pub struct Totals {
     verdicts: IntCounterVec,
     alarms: IntCounter,
     pauses: Histogram,
+    freezes: IntCounter,
 }
 
 impl Totals {
@@ -42,6 +43,7 @@ impl Totals {
         Ok(Self {
             verdicts,
             alarms: IntCounter::new("alarms_total", "Alarms, which the events command explains.")?,
+            freezes: IntCounter::new("freezes_total", "Pauses of jobs that could not be slowed.")?,
             pauses: Histogram::with_opts(pauses.buckets(PAUSE_BUCKETS.into()))?,
         })
     }
@@ -52,6 +54,7 @@ impl Totals {
             self.verdicts.with_label_values(&[resource, cause.name(), &enforced]).inc();
         }
         self.alarms.inc_by((entry.kind == EntryKind::Alarm).into());
+        self.freezes.inc_by(entry.frozen_because.is_some().into());
         entry.paused_seconds.into_iter().for_each(|seconds| self.pauses.observe(seconds));
     }
 }
@@ -179,6 +182,7 @@ pub fn render(status: &Status, totals: &Totals) -> Result<String> {
     page.add(totals.verdicts.clone())?;
     page.add(totals.alarms.clone())?;
     page.add(totals.pauses.clone())?;
+    page.add(totals.freezes.clone())?;
     let now = crate::state::seconds_since_1970();
     page.gauges(("updated_timestamp_seconds", "When these figures were taken."), [], [([], now)])?;
     Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)

@@ -16,7 +16,7 @@ pub fn suggest(
     let (claim, terms) = (job.claim.as_ref()?, usage.terms?);
     let only = |advice: &str| Some(Fix { advice: advice.into(), ..Fix::default() });
     let needed = usage.amount.saturating_add(usage.ask().at_least);
-    if verdict.is_some_and(|verdict| verdict.cause == Cause::Overcommitted) {
+    if verdict.is_some_and(|verdict| verdict.cause() == Cause::Overcommitted) {
         return only("Nothing: the job did no wrong, and runs again as it is.");
     } else if verdict.is_some_and(|verdict| verdict.action == Action::EndPayload) {
         return only("Nothing for the pilot, which reports the payload to its own system.");

@@ -184,16 +184,24 @@ impl Scheduler for PlainCgroups {
     fn take_settings(&self, _: &Config) {}
 
     fn audit(&self, _: &Config) -> BoxFuture<'static, Result<Vec<Finding>>> {
-        let controllers =
-            find_bases(&self.base).first().map(|base| base.read("cgroup.subtree_control"));
-        let has_memory = |list: String| list.split_whitespace().any(|it| it == "memory");
-        let finding = match controllers.is_some_and(|list| list.is_ok_and(has_memory)) {
+        let base = find_bases(&self.base).unwrap_or_default().into_iter().next();
+        let controllers = base.and_then(|base| base.read("cgroup.subtree_control").ok());
+        let has = |name| controllers.iter().flat_map(|list| list.split(' ')).any(|it| it == name);
+        let mut findings = vec![match has("memory") {
             true => Finding::ok("The jobs' cgroups get the memory controller.".into()),
             false => Finding::error(
                 "scheduler.parent is missing, or gives its jobs no memory controller.".into(),
                 "Make that cgroup, and write +memory to its cgroup.subtree_control.".into(),
             ),
-        };
-        Box::pin(ready(Ok(vec![finding])))
+        }];
+        if !has("cpu") {
+            findings.push(Finding::advice(
+                "The jobs' cgroups lack the cpu controller, so a pause has to freeze a job, which \
+                 interrupts its calls."
+                    .into(),
+                "Write +cpu to the cgroup.subtree_control of scheduler.parent.".into(),
+            ));
+        }
+        Box::pin(ready(Ok(findings)))
     }
 }

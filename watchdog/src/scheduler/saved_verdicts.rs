@@ -31,9 +31,9 @@ fn since_boot() -> Duration {
 }
 
 impl SavedVerdicts {
-    /// The error is an alarm.
-    pub fn open() -> Result<Self, String> {
-        Ok(Self(state::load(&path())?.unwrap_or_default()))
+    /// The inner error is an alarm.
+    pub fn open() -> std::io::Result<Result<Self, String>> {
+        Ok(state::load(&path())?.map(|saved| Self(saved.unwrap_or_default())))
     }
 
     pub fn inherited(&self) -> Vec<InheritedOrder> {

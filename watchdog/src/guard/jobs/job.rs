@@ -5,8 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 use watchdog_ebpf::Counts;
 
 use super::cgroups::{Cgroups, Member};
+use super::leeway::Leeway;
 use super::life::Life;
-use super::paused::Paused;
+use super::paused::{Hold, Paused};
 use super::pilot::Pilot;
 use super::turn::{Turn, Turns};
 use crate::guard::evidence::{
@@ -50,7 +51,8 @@ pub struct Job {
     pub disk: Option<Box<DiskAccount>>,
     /// Its scratch directory is on a volume of its own, and cannot fill a partition.
     pub has_own_volume: bool,
-    /// These two are in the order of `resources`.
+    /// These three are in the order of `resources`.
+    leeways: [Leeway; 3],
     slopes: Box<[Slope; 3]>,
     pub histories: [History; 3],
 }
@@ -76,6 +78,7 @@ impl Job {
             memory_that_stays: 0,
             disk: None,
             has_own_volume: false,
+            leeways: Default::default(),
             slopes: Default::default(),
             histories: Default::default(),
         }
@@ -111,7 +114,8 @@ impl Job {
     pub fn state(&self) -> JobState {
         match (&self.life, &self.paused) {
             (Life::Condemned(_) | Life::Saving(_), _) => JobState::Condemned,
-            (_, Some(paused)) if paused.is_frozen => JobState::Frozen,
+            (_, Some(paused)) if paused.hold == Hold::FrozenInstead => JobState::Frozen,
+            (_, Some(paused)) if !paused.is_stopped => JobState::Slowed,
             (_, Some(_)) => JobState::Stopped,
             (_, None) => JobState::Running,
         }
@@ -260,7 +264,23 @@ impl Job {
         }
     }
 
-    /// Whether it holds no more than those two together.
+    /// What its lines in the kernel take it to hold by now. Until its scratch directory is known,
+    /// all that it has written may be on any partition.
+    pub fn presumed(&self, resource: Resource) -> u64 {
+        match (resource, self.disk_on(resource)) {
+            (Resource::Memory, _) => {
+                self.memory.amount().unwrap_or_default() + self.added_since_measured(resource)
+            }
+            (_, Some(disk)) => {
+                let since = self.count(resource).saturating_sub(disk.count_then(resource));
+                disk.presumed_then(resource) + since
+            }
+            _ if self.disk.is_some() => 0,
+            _ => self.count(resource),
+        }
+    }
+
+    /// Whether it holds no more than its last figure and the counts since.
     pub fn is_bounded_by_its_counts(&self, resource: Resource) -> bool {
         self.cgroups.are_all_counted()
             && match resource {
@@ -342,8 +362,19 @@ impl Job {
     }
 
     pub fn steady_rate(&self, resource: Resource) -> f64 {
-        let index = self.resources().iter().position(|own| *own == Some(resource));
-        index.map_or(0.0, |index| self.slopes[index].rate())
+        self.index_of(resource).map_or(0.0, |index| self.slopes[index].rate())
+    }
+
+    pub fn leeway(&self, resource: Resource) -> u64 {
+        self.index_of(resource).map_or(0, |index| self.leeways[index].amount)
+    }
+
+    pub fn leeway_mut(&mut self, resource: Resource) -> Option<&mut Leeway> {
+        self.index_of(resource).map(|index| &mut self.leeways[index])
+    }
+
+    fn index_of(&self, resource: Resource) -> Option<usize> {
+        self.resources().iter().position(|own| *own == Some(resource))
     }
 
     pub fn take_counts(

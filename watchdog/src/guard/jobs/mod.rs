@@ -3,6 +3,7 @@
 mod cgroups;
 mod coverage;
 mod job;
+mod leeway;
 mod life;
 mod paused;
 pub mod pilot;
@@ -12,7 +13,7 @@ mod turn;
 
 pub use job::Job;
 pub use life::{Grace, Life, OVERDUE_AFTER};
-pub use paused::Paused;
+pub use paused::{Hold, Paused};
 pub use roster::Roster;
-pub use throttle::ThrottleChange;
+pub use throttle::Throttle;
 pub use turn::{Turn, Turns};

@@ -9,15 +9,31 @@ use super::throttle::Throttle;
 use crate::guard::evidence::held_calls;
 use crate::model::{Ask, DiskUse, Pause, Resource};
 
+/// What the daemon holds a paused job with.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    /// Only the kernel's signals hold it, which the job could undo.
+    Nothing,
+    Slowed,
+    /// It is condemned.
+    Frozen,
+    /// It cannot be slowed.
+    FrozenInstead,
+    /// It can be neither slowed nor frozen.
+    Failed,
+}
+
 pub struct Paused {
-    /// Until then only the kernel's SIGSTOP holds it, which the job could undo.
-    pub is_frozen: bool,
-    pub has_failed_to_freeze: bool,
+    pub hold: Hold,
+    /// The kernel has sent one of its processes SIGSTOP.
+    pub is_stopped: bool,
     pub since: Instant,
     /// When the pause began, or a further call was held.
     pub changed: Instant,
-    /// Those that the probes stopped it for, or raised an alert on.
+    /// Those that it waits for, or that the probes have paused it for.
     pub resources: BTreeSet<Resource>,
+    /// Those on which its counts have reached its limit in this pause.
+    pub at_its_limit: BTreeSet<Resource>,
     /// By thread.
     calls: BTreeMap<u32, Call>,
     pub throttle: Throttle,
@@ -26,11 +42,12 @@ pub struct Paused {
 impl Paused {
     pub fn new(now: Instant) -> Self {
         Self {
-            is_frozen: false,
-            has_failed_to_freeze: false,
+            hold: Hold::Nothing,
+            is_stopped: false,
             since: now,
             changed: now,
             resources: BTreeSet::new(),
+            at_its_limit: BTreeSet::new(),
             calls: BTreeMap::new(),
             throttle: Throttle::default(),
         }
@@ -40,7 +57,8 @@ impl Paused {
     pub fn absorb(&mut self, other: Self) {
         self.since = self.since.min(other.since);
         self.changed = self.changed.max(other.changed);
-        self.is_frozen |= other.is_frozen;
+        self.hold = self.hold.max(other.hold);
+        self.is_stopped |= other.is_stopped;
         self.resources.extend(other.resources);
         self.calls.extend(other.calls);
         if other.throttle.is_on() {

@@ -63,12 +63,6 @@ impl Roster {
         }
     }
 
-    pub fn take_failed_freeze(&mut self, cgroup: CgroupId) {
-        if let Some(paused) = self.owner_of(cgroup).and_then(|job| job.paused.as_mut()) {
-            (paused.is_frozen, paused.has_failed_to_freeze) = (false, true);
-        }
-    }
-
     fn add(&mut self, job: Job) -> JobKey {
         self.next_key += 1;
         self.jobs.insert(JobKey(self.next_key), job);

@@ -6,7 +6,7 @@ use crate::guard::effect::Effect;
 use crate::guard::jobs::Paused;
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
-use crate::model::{Answer, FilesystemKind, JobKey, Supply};
+use crate::model::{Answer, Calls, FilesystemKind, JobKey, Ruling, Supply};
 
 pub fn for_job(
     node: &Node,
@@ -18,14 +18,17 @@ pub fn for_job(
     for (supply, decision) in &judgement.0 {
         let calls = paused.calls_by_thread(supply.resource);
         let ask_again = |(thread, _)| Effect::Answer(thread, Answer::AskAgain);
-        if decision.ask_again.contains(&job) {
-            effects.extend(calls.map(ask_again));
-        } else if decision.one_call_only.contains(&job) {
-            effects.extend(calls.skip(1).map(ask_again));
-        } else if decision.cannot_fit.contains(&job) {
-            let hopeless =
-                calls.filter(|(_, call)| is_sure_to_fail(node, job, paused, call, supply));
-            effects.extend(hopeless.map(|(thread, _)| Effect::Answer(thread, Answer::NoSpace)));
+        match decision.ruling(job) {
+            Ruling::LetThrough { calls: Calls::None, .. } => effects.extend(calls.map(ask_again)),
+            Ruling::LetThrough { calls: Calls::One, .. } => {
+                effects.extend(calls.skip(1).map(ask_again));
+            }
+            Ruling::Refuse => {
+                let hopeless =
+                    calls.filter(|(_, call)| is_sure_to_fail(node, job, paused, call, supply));
+                effects.extend(hopeless.map(|(thread, _)| Effect::Answer(thread, Answer::NoSpace)));
+            }
+            _ => {}
         }
     }
 }

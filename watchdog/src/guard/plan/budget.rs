@@ -10,14 +10,12 @@ pub struct Budget {
     pub wake: Option<i64>,
     pub soft: Option<i64>,
     pub hard: Option<i64>,
-    /// How far ahead of `hard` the job is frozen.
+    /// How far ahead of `hard` the job is slowed.
     pub hard_lead: i64,
 }
 
 impl Budget {
     pub const UNLIMITED: Self = Self { wake: None, soft: None, hard: None, hard_lead: 0 };
-    /// For a job whose request is unknown.
-    pub const SPENT: Self = Self { soft: Some(i64::MIN), ..Self::UNLIMITED };
 
     pub fn for_node(headroom: u64, reserve: Reserve) -> Self {
         let lines = [reserve.0, reserve.floor()].map(|line| distance(line, headroom));
@@ -32,19 +30,35 @@ impl Budget {
         Self { wake: Some(half_way(lines).unwrap_or(0).max(smallest_step)), soft, hard, hard_lead }
     }
 
-    pub fn for_job(resource: Resource, used: u64, terms: &Terms) -> Self {
-        // Counts run a little ahead of use. Without this, a job just inside a line would stutter.
-        let crumb = if let Resource::Inodes(_) = resource { 16 } else { 1 << 20 };
-        let until = |line: u64| match distance(used, line) {
-            left @ 0.. => left.saturating_add(crumb),
-            _ => i64::MIN,
-        };
-        let (soft, hard) = (until(terms.allowance), terms.limit.map(until));
+    /// The job is braked at the node's reserve from its allowance on. Its counts may run past its
+    /// limit by `leeway` until the alert, and by as much again until the stop.
+    pub fn for_job(resource: Resource, used: u64, terms: &Terms, leeway: u64) -> Self {
+        let until = |line| until(resource, used, line);
         // With at most half of what is left, a job that is cleared near its limit can still move.
-        let longest_lead = terms.margin_of_limit() as i64 + crumb;
-        let hard_lead = hard.map_or(0, |left| (left / 2).clamp(0, longest_lead));
-        let alert = hard.map(|left| left - hard_lead);
-        Self { wake: half_way(alert.into_iter().chain([soft])), soft: Some(soft), hard, hard_lead }
+        let lead = |left: i64, leeway: u64| {
+            (left / 2).clamp(0, distance(0, terms.margin_of_limit() + crumb(resource) + leeway))
+        };
+        let soft = until(terms.allowance);
+        // No leeway puts off the job's next measurement.
+        let near_its_limit = terms.limit.map(until).map(|left| left - lead(left, 0));
+        let hard =
+            terms.limit.and_then(|limit| limit.checked_add(leeway.checked_mul(2)?)).map(until);
+        Self {
+            wake: half_way(near_its_limit.into_iter().chain([soft])),
+            soft: Some(soft),
+            hard,
+            hard_lead: hard.map_or(0, |left| lead(left, leeway)),
+        }
+    }
+
+    /// The same with `line` in place of the allowance, for a job that has `used`.
+    pub fn braked_from(self, resource: Resource, used: u64, line: u64) -> Self {
+        Self { soft: Some(until(resource, used, line)), ..self }
+    }
+
+    /// A measurement half-way may find the ration less spent than the counts say.
+    pub fn waking_before_the_brake(self) -> Self {
+        Self { wake: self.wake.into_iter().chain(half_way(self.soft)).min(), ..self }
     }
 
     /// The same as thresholds on a count that stands at `count` now.
@@ -56,9 +70,21 @@ impl Budget {
 }
 
 /// The policy takes a level as reached a little before it is. An alert lies inside that `band`, so
-/// a job that is frozen for it stays frozen, and none is paused that would not be otherwise.
+/// a job that is slowed for it stays so, and none is paused that would not be otherwise.
 pub fn lead_within(band: u64) -> i64 {
     (band / 4 * 3) as i64
+}
+
+/// Counts run a little ahead of use. Without this, a job just inside a line would stutter.
+pub fn crumb(resource: Resource) -> u64 {
+    if let Resource::Inodes(_) = resource { 16 } else { 1 << 20 }
+}
+
+fn until(resource: Resource, used: u64, line: u64) -> i64 {
+    match distance(used, line) {
+        left @ 0.. => left.saturating_add(crumb(resource) as i64),
+        _ => i64::MIN,
+    }
 }
 
 fn distance(from: u64, to: u64) -> i64 {
@@ -85,18 +111,30 @@ mod tests {
     #[test]
     fn a_job_that_is_over_has_only_its_limit_left() {
         let terms = Terms { requested: 100, allowance: 110, limit: Some(300), ..Terms::default() };
-        let budget = Budget::for_job(Resource::Inodes(0), 200, &terms);
+        let budget = Budget::for_job(Resource::Inodes(0), 200, &terms, 0);
         assert_eq!(
             budget,
-            Budget { wake: Some(31), hard: Some(116), hard_lead: 53, ..Budget::SPENT }
+            Budget { wake: Some(31), soft: Some(i64::MIN), hard: Some(116), hard_lead: 53 }
         );
+    }
+
+    #[test]
+    fn leeway_moves_the_alert_and_the_stop_but_not_the_next_measurement() {
+        let terms = Terms { limit: Some(8000), ..Terms::default() };
+        let distances = |leeway| {
+            let budget = Budget::for_job(Resource::Inodes(0), 4000, &terms, leeway);
+            (budget.wake, budget.hard.map(|hard| (hard - budget.hard_lead, hard)))
+        };
+        assert_eq!(distances(0), (Some(1500), Some((3000, 4016))));
+        assert_eq!(distances(500), (Some(1500), Some((3500, 5016))));
+        assert_eq!(distances(u64::MAX), (Some(1500), None));
     }
 
     #[test]
     fn the_alert_for_a_limit_never_comes_before_its_last_eighth_nor_at_once() {
         let terms = Terms { limit: Some(8000), ..Terms::default() };
         for used in 0..=8000 {
-            let budget = Budget::for_job(Resource::Inodes(0), used, &terms);
+            let budget = Budget::for_job(Resource::Inodes(0), used, &terms, 0);
             let until_the_alert = budget.hard.unwrap() - budget.hard_lead;
             assert!(until_the_alert >= 8 && used as i64 + until_the_alert >= 7000, "{used}");
         }

@@ -191,7 +191,7 @@ pub fn ticks_in(uptime: Duration) -> u32 {
 /// Whether anything may fall due with no further change.
 fn has_timers(node: &Node) -> bool {
     let lasts = |decision: &Decision| {
-        decision.closes_admission || decision.outlook.is_warned || !decision.waiting.is_empty()
+        decision.closes_admission || decision.outlook.is_warned || !decision.alarms.is_empty()
     };
     let is_unsettled = |job: &Job| {
         job.life.is_leaving()

@@ -1,14 +1,14 @@
 //! Renews every budget in the kernel.
 
-use watchdog_ebpf::{Counts, JobLines, Lines, NodeLines, PartitionLines, SupplyLines};
+use watchdog_ebpf::{NodeLines, PartitionLines, SupplyLines};
 
 use super::budget::{Budget, lead_within};
+use super::job_lines;
 use crate::guard::effect::Effect;
-use crate::guard::evidence::{Need, count_of};
-use crate::guard::jobs::Job;
+use crate::guard::jobs::Hold;
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
-use crate::model::{Base, Bytes, Decision, Filesystem, FilesystemKind, JobKey, Resource, Supply};
+use crate::model::{Base, Bytes, Decision, Filesystem, FilesystemKind, Resource, Supply};
 
 /// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
 const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
@@ -41,7 +41,7 @@ pub fn draw(node: &mut Node, judgement: &Judgement, base: &Base, effects: &mut V
             continue;
         }
         for member in job.cgroups.members.iter().filter(|member| member.is_counted) {
-            let lines = for_job(node, key, job, &member.counts, judgement);
+            let lines = job_lines::for_cgroup(node, key, job, &member.counts, judgement);
             if member.lines != Some(lines) {
                 changed.push((member.cgroup.id, lines));
             }
@@ -112,67 +112,15 @@ fn common(node: &Node, supply: &Supply, decision: &Decision, level: i64) -> Supp
     let reserved = node.reservations.ever(supply.resource);
     SupplyLines {
         has_grace: has_grace(node).into(),
-        under_way: (node.reservations.under_way(supply.resource) + decision.let_through) as i64,
+        under_way: (node.reservations.under_way(supply.resource) + decision.let_through()) as i64,
+        ration: supply.reserve.spare_ration(decision.taken_on_rations) as i64,
         level_less_reserved: level.wrapping_sub(reserved as i64),
         ..SupplyLines::NEVER
     }
 }
 
-/// A job that cannot be frozen would get a new grace at every step.
+/// A job that cannot be held would get a new grace at every step.
 fn has_grace(node: &Node) -> bool {
     let mut pauses = node.roster.jobs.values().filter_map(|job| job.paused.as_ref());
-    !pauses.any(|paused| paused.has_failed_to_freeze)
-}
-
-/// The lines for one of the job's cgroups, which has counted `own`.
-fn for_job(node: &Node, key: JobKey, job: &Job, own: &Counts, judgement: &Judgement) -> JobLines {
-    let budget = |resource, used| {
-        let Some(mut terms) = node.terms(job, resource).filter(|_| !job.life.is_reported()) else {
-            return Budget::SPENT;
-        };
-        let decision = judgement.decisions().find(|(on, _)| *on == resource).map(|(_, it)| it);
-        let ration = decision.and_then(|decision| decision.rations.get(&key).copied());
-        terms = terms.rationed(ration);
-        terms.limit.take_if(|_| decision.is_some_and(|decision| is_let_go(key, decision)));
-        let mut budget = Budget::for_job(resource, used, &terms);
-        if let Some(ration) = ration {
-            // Not even the alert for a ration may pause a job within its request.
-            budget.hard_lead = budget.hard_lead.min((ration - terms.bare_allowance()) as i64);
-        }
-        budget
-    };
-    // The probes compare this cgroup's count alone, so what the others have counted comes off.
-    let start = |resource, count_then: u64| {
-        count_then as i64 - (job.count(resource) - count_of(resource, own)) as i64
-    };
-    let on_disk = |resource_on: fn(usize) -> Resource| {
-        let Some(disk) = &job.disk else { return Lines::SPENT };
-        let resource = resource_on(disk.partition);
-        if node.level(resource).0.total == 0 {
-            return Lines::NEVER;
-        }
-        let mut budget = budget(resource, disk.presumed_then(resource));
-        if disk.running_walk().is_some() && disk.need != Need::Routine {
-            // Nothing more can be learned until the walk ends, and its end wakes the daemon.
-            budget.wake = None;
-        }
-        budget.lines_from(start(resource, disk.count_then(resource)))
-    };
-    let memory = job.memory.amount().map_or(Budget::SPENT, |used| budget(Resource::Memory, used));
-    let freed = judgement.decisions().filter(|(_, decision)| decision.freed.contains(&key));
-    JobLines {
-        charged: memory.lines_from(start(Resource::Memory, job.memory.charged_then())),
-        // A job whose turn has yet to come may hold all that it has been charged since.
-        held_on_node: memory.lines_from(-(job.added_since_measured(Resource::Memory) as i64)),
-        written: on_disk(Resource::Disk),
-        files: on_disk(Resource::Inodes),
-        partition: job.disk.as_ref().map_or(JobLines::ANY_PARTITION, |disk| disk.partition as u64),
-        freed_on: freed.map(|(resource, _)| resource.target().bit()).sum(),
-    }
-}
-
-/// The limit of such a job would only stop it again at once.
-fn is_let_go(job: JobKey, decision: &Decision) -> bool {
-    decision.unlimited.contains(&job)
-        || decision.waiting.iter().any(|waiting| waiting.job == job && waiting.has_waited_enough)
+    !pauses.any(|paused| paused.hold == Hold::Failed)
 }

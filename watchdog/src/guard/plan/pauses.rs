@@ -1,46 +1,25 @@
-//! Takes in what the probes have stopped, and freezes, throttles or resumes each such job.
+//! Takes in what the probes have paused, and slows, freezes or resumes each such job.
+//!
+//! A job that may run again is only slowed, as a freeze interrupts every blocked call in it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::answers;
+use super::resumes::Resumes;
 use crate::guard::effect::Effect;
 use crate::guard::events;
-use crate::guard::jobs::{Job, Paused, Roster, ThrottleChange};
+use crate::guard::jobs::{Hold, Job, Roster, Throttle};
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
-use crate::model::{CgroupId, JobKey, Resource, Stopped};
-
-/// A stopped job is frozen if no measurement has cleared it by then.
-const FREEZE_AFTER: Duration = Duration::from_millis(50);
-/// A parent that has seen its child stop may not have run yet when the child is resumed.
-const PARENTS_WATCHED_FOR: Duration = Duration::from_secs(5);
-const PARENTS_WOKEN_EVERY: Duration = Duration::from_millis(500);
+use crate::model::{CgroupId, JobKey, Resource, Restraint, Ruling, Shortfall, Stopped};
 
 /// The cgroups in which there is something to undo. Each is resumed unless its job stays paused,
 /// so none is left behind when it changes hands, or turns out to be no job's.
-pub struct PausedCgroups {
-    cgroups: BTreeSet<CgroupId>,
-    /// `None` once that has been followed up for long enough.
-    last_resumed: Option<Instant>,
-    parents_woken: Instant,
-}
-
-/// Why a job stays paused. The gravest reason that applies counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Ground {
-    /// It lacks room on a partition, or a figure for one, which says nothing about its memory.
-    Disk,
-    Memory,
-    /// It has a verdict, or would have one but for the limit on verdicts.
-    Offence,
-}
+#[derive(Default)]
+pub struct PausedCgroups(BTreeSet<CgroupId>);
 
 impl PausedCgroups {
-    pub fn new(now: Instant) -> Self {
-        Self { cgroups: BTreeSet::new(), last_resumed: None, parents_woken: now }
-    }
-
     /// Returns the jobs that were running until now.
     pub fn take_stops(
         &mut self,
@@ -50,13 +29,18 @@ impl PausedCgroups {
     ) -> Vec<JobKey> {
         let mut newly_paused = Vec::new();
         for (cgroup, resource) in stopped.causes() {
-            self.cgroups.insert(cgroup);
+            self.0.insert(cgroup);
             let Some(key) = roster.key_of(cgroup) else { continue };
             let Some(job) = roster.jobs.get_mut(&key) else { continue };
             if job.paused.is_none() {
                 newly_paused.push(key);
             }
             job.pause(now).resources.insert(resource);
+        }
+        for &(cgroup, _) in &stopped.processes {
+            if let Some(job) = roster.owner_of(cgroup) {
+                job.pause(now).is_stopped = true;
+            }
         }
         let mut calls_by_job = BTreeMap::<_, BTreeMap<_, _>>::new();
         for &(thread, call) in &stopped.calls {
@@ -70,138 +54,160 @@ impl PausedCgroups {
         newly_paused
     }
 
-    /// This comes before any measurement, as such a job is still running towards its line.
-    pub fn freeze_the_alerted(
+    /// This comes before any measurement, as such a job is still running towards its line. One that
+    /// the kernel has stopped already can wait for its ruling.
+    pub fn slow_the_alerted(
         &mut self,
         node: &mut Node,
         stopped: &Stopped,
+        now: Instant,
         effects: &mut Vec<Effect>,
     ) {
         if !node.enforces() {
             return;
         }
         for &(cgroup, _) in &stopped.alerts {
-            if let Some(job) = node.roster.owner_of(cgroup)
-                && let Some(paused) = job.paused.as_mut().filter(|paused| !paused.is_frozen)
-            {
-                paused.is_frozen = true;
-                self.cgroups.extend(job.cgroups.ids());
-                effects.extend(job.cgroups.list().into_iter().map(Effect::FreezeAtOnce));
+            let is_running = |job: &&mut Job| job.paused.as_ref().is_some_and(|it| !it.is_stopped);
+            if let Some(job) = node.roster.owner_of(cgroup).filter(is_running) {
+                self.slow_at_once(job, now, effects);
             }
         }
     }
 
-    /// `began` is the step's time, and `now` the time at which its effects are carried out.
-    pub fn pause_and_resume(
+    /// This comes before anything is read for a reason, so that a victim takes no more meanwhile. It
+    /// is frozen only once its verdict has turned out to end its run.
+    pub fn slow_by_the_rulings(
         &mut self,
         node: &mut Node,
         judgement: &Judgement,
-        began: Instant,
         now: Instant,
         effects: &mut Vec<Effect>,
     ) {
-        let grounds = if node.enforces() { grounds(judgement) } else { BTreeMap::new() };
-        // A throttle would push a job that may swap into swap.
-        let may_throttle = !node.config.memory.job_swap;
-        let mut to_resume = std::mem::take(&mut self.cgroups);
-        let mut resumed = Vec::new();
-        for (&key, job) in node.roster.jobs.iter_mut().filter(|(_, job)| !job.cgroups.is_empty()) {
-            let is_condemned = job.life.pending_verdict().is_some()
-                || job.pilot.as_ref().is_some_and(|pilot| pilot.is_losing_a_payload());
-            let ground =
-                if is_condemned { Some(Ground::Offence) } else { grounds.get(&key).copied() };
-            let Some(ground) = ground else {
-                if let Some(paused) = job.paused.take() {
-                    job.account.pauses += 1;
-                    job.account.paused += now - paused.since;
-                    resumed.push((key, paused));
+        if !node.enforces() {
+            return;
+        }
+        for (resource, decision) in judgement.decisions() {
+            for (key, _) in decision.rulings.iter().filter(|(_, ruling)| ruling.slows()) {
+                let job = node.roster.jobs.get_mut(key).filter(|job| !job.cgroups.is_empty());
+                if let Some(job) = job {
+                    job.pause(now).resources.insert(resource);
+                    self.slow_at_once(job, now, effects);
                 }
-                continue;
-            };
-            let paused = job.pause(began);
-            if ground == Ground::Offence
-                || now - paused.since >= FREEZE_AFTER
-                || is_measured(key, judgement)
-            {
-                paused.is_frozen = true;
-                effects.extend(job.cgroups.list().into_iter().map(Effect::Freeze));
-            }
-            throttle(job, may_throttle && ground != Ground::Disk, node.memory.cpus, effects);
-            for cgroup in job.cgroups.ids() {
-                to_resume.remove(&cgroup);
-                self.cgroups.insert(cgroup);
             }
         }
-        if !to_resume.is_empty() {
-            self.last_resumed = Some(now);
+    }
+
+    fn slow_at_once(&mut self, job: &mut Job, now: Instant, effects: &mut Vec<Effect>) {
+        if job.pause(now).hold == Hold::Nothing && !is_losing_a_payload(job) {
+            self.restrain(job, Restraint::SLOW, now, effects);
+        }
+    }
+
+    fn restrain(
+        &mut self,
+        job: &mut Job,
+        restraint: Restraint,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let paused = job.pause(now);
+        // Only a resume ends a freeze. A failure is reported anew if it lasts.
+        paused.hold = match paused.hold {
+            Hold::FrozenInstead => Hold::FrozenInstead,
+            _ if restraint.freezes => Hold::Frozen,
+            _ if restraint.slows => Hold::Slowed,
+            _ => Hold::Nothing,
+        };
+        self.0.extend(job.cgroups.ids());
+        effects.extend(job.cgroups.list().into_iter().map(|it| Effect::Restrain(it, restraint)));
+    }
+
+    pub fn pause_and_resume(
+        &mut self,
+        node: &mut Node,
+        resumes: &mut Resumes,
+        judgement: &Judgement,
+        now: Instant,
+        effects: &mut Vec<Effect>,
+    ) {
+        let is_enforced = node.enforces();
+        // A throttle would push a job that may swap into swap.
+        let may_throttle = !node.config.memory.job_swap;
+        let earlier = std::mem::take(&mut self.0);
+        let mut resumed = Vec::new();
+        for (&key, job) in &mut node.roster.jobs {
+            if job.cgroups.is_empty() {
+                job.paused = None;
+                continue;
+            }
+            // A victim that is to run on all the same has to wait for the next step's wider lines.
+            let rulings = || judgement.decisions().map(|(_, decision)| decision.ruling(key));
+            let stays_paused = job.life.pending_verdict().is_some()
+                || is_losing_a_payload(job)
+                || (is_enforced && job.paused.is_some() && rulings().any(Ruling::pauses));
+            if stays_paused {
+                let slows = rulings().any(Ruling::slows);
+                let restraint = restraint_for(job, slows, may_throttle, node.memory.cpus, now);
+                self.restrain(job, restraint, now, effects);
+            } else if let Some(paused) = job.paused.take() {
+                job.account.pauses += 1;
+                job.account.paused += now - paused.since;
+                resumed.push((key, paused));
+            }
         }
         for (key, paused) in &resumed {
             answers::for_job(node, *key, paused, judgement, effects);
         }
-        effects.extend(to_resume.into_iter().map(Effect::Resume));
+        resumes.resume(&earlier - &self.0, |cgroup| self.0.contains(cgroup), now, effects);
         for (key, paused) in resumed {
             effects.push(events::resume(node, &node.roster.jobs[&key], &paused, now).into());
         }
-        for job in node.roster.jobs.values_mut().filter(|job| job.cgroups.is_empty()) {
-            job.paused = None;
-        }
-    }
-
-    pub fn parents_due_at(&self) -> Option<Instant> {
-        self.last_resumed.map(|_| self.parents_woken + PARENTS_WOKEN_EVERY)
-    }
-
-    /// This takes no step, which on a full node would delay the next pause.
-    pub fn wake_parents_if_due(&mut self, now: Instant, effects: &mut Vec<Effect>) {
-        if self.parents_due_at().is_some_and(|due| now >= due) {
-            self.parents_woken = now;
-            self.last_resumed.take_if(|resumed| now - *resumed >= PARENTS_WATCHED_FOR);
-            effects.push(Effect::WakeParents { is_last: self.last_resumed.is_none() });
-        }
     }
 }
 
-fn grounds(judgement: &Judgement) -> BTreeMap<JobKey, Ground> {
-    let mut grounds = BTreeMap::new();
-    let mut add = |job, ground: Ground| {
-        let known = grounds.entry(job).or_insert(ground);
-        *known = ground.max(*known);
-    };
-    for (resource, decision) in judgement.decisions() {
-        for &job in &decision.keep_paused {
-            add(job, if resource == Resource::Memory { Ground::Memory } else { Ground::Disk });
-        }
-        // One that is to run on all the same has to wait for the next step's wider lines.
-        for verdict in &decision.verdicts {
-            add(verdict.job, Ground::Offence);
-        }
-        for waiting in decision.waiting.iter().filter(|waiting| !waiting.has_waited_enough) {
-            add(waiting.job, Ground::Offence);
-        }
+fn is_losing_a_payload(job: &Job) -> bool {
+    job.pilot.as_ref().is_some_and(|pilot| pilot.is_losing_a_payload())
+}
+
+fn restraint_for(
+    job: &mut Job,
+    slows: bool,
+    may_throttle: bool,
+    cpus: u32,
+    now: Instant,
+) -> Restraint {
+    let (is_condemned, memory) = (job.life.pending_verdict().is_some(), job.memory.amount());
+    if !is_condemned && (!slows || is_losing_a_payload(job)) {
+        // Its held calls stay held. A payload needs time to die, and is frozen by itself.
+        return Restraint::default();
     }
-    grounds
-}
-
-/// Whether a fresh figure has failed to clear the job.
-fn is_measured(job: JobKey, judgement: &Judgement) -> bool {
-    let mut usages = judgement.0.iter().filter_map(|(supply, _)| supply.usage_of(job));
-    usages.any(|usage| usage.pause.is_some() && usage.is_fresh)
-}
-
-fn throttle(job: &mut Job, is_allowed: bool, cpus: u32, effects: &mut Vec<Effect>) {
-    let Some(Paused { throttle, .. }) = job.paused.as_deref_mut() else { return };
-    let change = if is_allowed {
-        job.memory.amount().and_then(|memory| throttle.follow(memory, cpus))
-    } else {
-        throttle.reset()
-    };
-    match change {
-        Some(ThrottleChange::Add(stage)) => {
-            effects.extend(
-                job.cgroups.list().into_iter().map(|cgroup| Effect::Throttle(cgroup, stage)),
-            );
-        }
-        Some(ThrottleChange::Lift) => effects.extend(job.cgroups.ids().map(Effect::Unthrottle)),
+    let paused = job.pause(now);
+    // A job that is only slowed grows on by its creep, and one that waits for disk may need memory.
+    let should_stand_still = is_condemned
+        || (paused.resources.contains(&Resource::Memory)
+            && (paused.is_stopped || paused.hold == Hold::FrozenInstead));
+    match memory {
+        _ if !may_throttle || !should_stand_still => paused.throttle = Throttle::default(),
+        Some(memory) => paused.throttle.follow(memory, cpus),
         None => {}
+    }
+    Restraint {
+        slows: !is_condemned || paused.throttle.needs_slowing_too(),
+        freezes: is_condemned,
+        throttles_memory: paused.throttle.is_on(),
+    }
+}
+
+/// A freeze in place of slowing is counted once in each pause, as the job may have noticed it.
+pub fn take_shortfall(job: &mut Job, shortfall: Shortfall, effects: &mut Vec<Effect>) {
+    let Some(paused) = &mut job.paused else { return };
+    let Shortfall::FrozenInstead(cause) = shortfall else {
+        paused.hold = Hold::Failed;
+        return;
+    };
+    let earlier = std::mem::replace(&mut paused.hold, Hold::FrozenInstead);
+    if earlier != Hold::FrozenInstead && job.life.pending_verdict().is_none() {
+        job.account.freezes += 1;
+        effects.push(events::frozen_instead(job, cause).into());
     }
 }

@@ -10,7 +10,7 @@ use super::cadence::ticks_in;
 use crate::guard::jobs::{Job, Turn, Turns};
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
-use crate::model::{JobKey, Resource};
+use crate::model::{JobKey, Resource, Ruling};
 
 /// In usual steps.
 const PERIOD: u64 = 6;
@@ -104,10 +104,11 @@ fn is_a_verdict_near(node: &Node, shortages: &Shortages) -> bool {
         let is_short = reserve.is_short(level.free, shortages.since(resource).is_some());
         reserve.floor_is_reached(level.free) || (is_short && jobs().any(may_be_over))
     };
+    let passes_the_floor = |ruling: &Ruling| ruling.ration().is_some_and(|it| it.passes_the_floor);
     node.needs_polling()
         || node.thrashing.is_thrashing()
         || (jobs().any(|job| job.paused.is_some()) && node.is_tight_with_the_held_calls())
-        || node.decisions.values().any(|decision| !decision.rations.is_empty())
+        || node.decisions.values().flat_map(|it| it.rulings.values()).any(passes_the_floor)
         || node.resources().into_iter().any(is_contested)
 }
 

@@ -1,4 +1,4 @@
-//! Passes the policy's verdicts: freezes each victim, words its reason, and condemns it.
+//! Passes the policy's verdicts: words each victim's reason, and condemns it.
 
 use std::time::Instant;
 
@@ -13,17 +13,6 @@ use crate::model::{
     Action, Cause, Claim, Decision, LargestFew, Order, Reason, Resource, Subject, Supply, Verdict,
 };
 
-/// This comes before anything is read for a reason, so that a victim takes no more meanwhile.
-pub fn freeze_victims(node: &Node, judgement: &Judgement, effects: &mut Vec<Effect>) {
-    if !node.enforces() {
-        return;
-    }
-    let verdicts = judgement.decisions().flat_map(|(_, decision)| &decision.verdicts);
-    for job in verdicts.filter_map(|verdict| node.roster.jobs.get(&verdict.job)) {
-        effects.extend(job.cgroups.list().into_iter().map(Effect::Freeze));
-    }
-}
-
 /// A reason for memory names the job's largest process, and an alarm its shared memory. A verdict
 /// on a pilot needs its payloads.
 pub fn processes_to_name(
@@ -33,7 +22,7 @@ pub fn processes_to_name(
 ) -> Option<Read> {
     let on_memory = judgement.decisions().filter(|(resource, _)| *resource == Resource::Memory);
     let of_jobs: Vec<_> = on_memory
-        .flat_map(|(_, decision)| &decision.verdicts)
+        .flat_map(|(_, decision)| decision.verdicts())
         .filter_map(|verdict| {
             let job = node.roster.jobs.get(&verdict.job)?;
             Some((verdict.job, job.cgroups.list(), job.claim.as_ref()?.started))
@@ -43,7 +32,7 @@ pub fn processes_to_name(
         let jobs = node.roster.jobs.values().filter(|job| !job.is_exempt);
         jobs.flat_map(|job| job.cgroups.list()).collect()
     });
-    let verdicts = judgement.decisions().flat_map(|(_, decision)| &decision.verdicts);
+    let verdicts = judgement.decisions().flat_map(|(_, decision)| decision.verdicts());
     let pilots: Vec<_> = verdicts
         .filter_map(|verdict| {
             let pilot = node.roster.jobs.get(&verdict.job).filter(|job| job.pilot.is_some())?;
@@ -76,11 +65,11 @@ pub fn pass(
         return None;
     }
     let job = node.roster.jobs.get(&key)?;
-    let blame = match verdict.cause {
+    let blame = match verdict.cause() {
         Cause::Overcommitted => None,
         _ => pilots::blame(node, supply.resource, usage, now),
     };
-    let grace = grace::length(node, shortages, supply.resource, usage, verdict.cause)
+    let grace = grace::length(node, shortages, supply.resource, usage, verdict.cause())
         .filter(|_| blame.is_none());
     let culprit = blame.as_ref().map(|blame| blame.culprit.clone());
     let reason = Reason { culprit, ..reason(node, job, supply, verdict, &processes, now)? };
@@ -113,7 +102,7 @@ pub fn pass(
         reason: reason.to_string(),
         payload: reason.culprit.map(|culprit| culprit.name),
         supply: supply.clone(),
-        verdicts: decision.verdicts.clone(),
+        verdicts: decision.verdicts().collect(),
         processes,
     })
 }
@@ -152,7 +141,7 @@ fn reason(
     };
     Some(Reason {
         resource: supply.resource,
-        cause: verdict.cause,
+        cause: verdict.cause(),
         used: usage.amount,
         asked: usage.ask().at_least,
         terms: usage.terms?,

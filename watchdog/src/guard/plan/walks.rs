@@ -13,7 +13,7 @@ use crate::guard::effect::{Effect, Read};
 use crate::guard::evidence::{DiskAccount, Need, UNCOUNTED, UnclaimedCounts};
 use crate::guard::jobs::{Job, Turn};
 use crate::guard::node::Node;
-use crate::guard::policy::Shortages;
+use crate::guard::policy::{Overstays, Policy, Shortages};
 use crate::model::{
     Capability, FilesystemKind, JobKey, OutsideLook, Reprieve, Resource, WalkId, WalkReport,
     WalkRequest,
@@ -47,15 +47,15 @@ impl Walks {
     pub fn start_those_due(
         &mut self,
         node: &mut Node,
-        shortages: &Shortages,
+        policy: &Policy,
         now: Instant,
         effects: &mut Vec<Effect>,
     ) -> Option<Instant> {
         let troubles: Vec<_> = (0..node.partitions.list.len())
-            .map(|partition| Trouble::at(node, shortages, partition))
+            .map(|partition| Trouble::at(node, &policy.shortages, partition))
             .collect();
         settle(node, &troubles, now, effects);
-        renew_needs(node, &troubles);
+        renew_needs(node, &troubles, &policy.overstays);
         if node.lacks(Capability::Writes) {
             let disks = node.roster.jobs.values_mut().filter_map(|job| job.disk.as_mut());
             disks.for_each(|disk| disk.is_suspect = true);
@@ -282,12 +282,13 @@ impl Trouble {
     }
 }
 
-fn renew_needs(node: &mut Node, troubles: &[Trouble]) {
+fn renew_needs(node: &mut Node, troubles: &[Trouble], overstays: &Overstays) {
     let need_of = |(&key, job): (&JobKey, &Job)| {
         let partition = job.disk.as_ref()?.partition;
         let trouble = &troubles[partition];
         let resources = node.partitions.list[partition].resources(partition);
-        let need = resources.map(|resource| need(node, trouble, key, job, resource)).max()?;
+        let need_for = |it| need(node, trouble, job, it, overstays.time_is_up(it, key));
+        let need = resources.map(need_for).max()?;
         Some((need, trouble.since_for(job, partition)))
     };
     let needs: Vec<_> = node.roster.jobs.iter().map(need_of).collect();
@@ -298,7 +299,13 @@ fn renew_needs(node: &mut Node, troubles: &[Trouble]) {
     }
 }
 
-fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resource) -> Need {
+fn need(
+    node: &Node,
+    trouble: &Trouble,
+    job: &Job,
+    resource: Resource,
+    has_overstayed: bool,
+) -> Need {
     if job.is_exempt || turn_of(job) != Turn::IsNotTaken {
         return Need::Routine;
     }
@@ -309,8 +316,6 @@ fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resour
     let is_known_to_exceed = |line: u64| disk.amount(resource).is_some_and(|amount| amount > line);
     let is_contested = level.free < reserve.recovered() || trouble.paused_for.contains(&resource);
     let is_paused = job.paused.as_ref().is_some_and(|paused| paused.resources.contains(&resource));
-    let has_overstayed =
-        node.decisions.get(&resource).is_some_and(|last| last.overstayers.contains(&key));
     if is_paused
         || has_overstayed
         || job.reprieve(resource) == Some(Reprieve::CleansUp)
@@ -320,7 +325,7 @@ fn need(node: &Node, trouble: &Trouble, key: JobKey, job: &Job, resource: Resour
     {
         return Need::Verdict;
     }
-    let wake = Budget::for_job(resource, disk.presumed_then(resource), &terms).wake;
+    let wake = Budget::for_job(resource, disk.presumed_then(resource), &terms, 0).wake;
     let is_half_way =
         wake.is_some_and(|wake| disk.added_since(resource, &job.counts) as i64 > wake);
     if is_contested || is_half_way || reserve.is_near(level.free) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Cause, Resource, Supply, Verdict};
+use crate::model::{Grounds, Resource, Supply, Verdict};
 
 const CLOSED_AT_MOST: Duration = Duration::from_mins(5);
 
@@ -13,7 +13,7 @@ pub struct Crowding(BTreeMap<Resource, (Duration, u64)>);
 
 impl Crowding {
     pub fn lasts(&mut self, supply: &Supply, verdicts: &[Verdict], time: Duration) -> bool {
-        let evictions = verdicts.iter().filter(|verdict| verdict.cause == Cause::Overcommitted);
+        let evictions = verdicts.iter().filter(|verdict| verdict.grounds == Grounds::Overcommitted);
         let evicted = evictions
             .filter_map(|verdict| supply.users.iter().find(|user| user.job == verdict.job));
         let needs = evicted.filter_map(|user| Some(user.terms?.requested.max(user.amount)));

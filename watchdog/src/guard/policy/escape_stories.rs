@@ -1,7 +1,9 @@
 //! Runaways that the table alone would let go. The reserve is 400, as in `stories`.
 
-use super::stories::{after, job, nobody, node, victims};
-use crate::model::{Alarm, Ask, JobKey, Supply, Usage};
+use super::stories::{
+    after, calls_of, job, nobody, node, past_the_floor, ration_of, victims, waiting,
+};
+use crate::model::{Alarm, Ask, Calls, JobKey, Ruling, Supply, Usage};
 
 /// It requested 50, but its cores' share is far more.
 fn within_its_share(key: u64, amount: u64) -> Usage {
@@ -28,11 +30,12 @@ fn it_is_not_if_it_keeps_to_its_request_or_others_took_most_or_the_shortage_is_i
 #[test]
 fn a_job_whose_pause_has_run_out_gets_a_ration_and_is_held_once_it_has_spent_it() {
     let filled = |headroom, user| Supply { outside_growth: 9000, ..node(headroom, [user]) };
-    let expired = filled(300, job(1, 500, 100).paused(60));
-    assert_eq!(after(std::slice::from_ref(&expired)).rations, [(JobKey(1), 600)].into());
-    let later =
-        |amount| victims(&after(&[expired.clone(), filled(800 - amount, job(1, amount, 100))]));
-    assert_eq!((later(600), later(601)), (nobody(), vec![1]));
+    let expired = filled(100, within_its_share(1, 500).paused(60));
+    assert_eq!(ration_of(1, &after(std::slice::from_ref(&expired))), Some(550));
+    let later = |amount| {
+        victims(&after(&[expired.clone(), filled(600 - amount, within_its_share(1, amount))]))
+    };
+    assert_eq!((later(550), later(551)), (nobody(), vec![1]));
 }
 
 #[test]
@@ -54,7 +57,7 @@ fn no_job_is_evicted_for_files_that_would_stay() {
 fn another_jobs_reservation_delays_a_call_but_convicts_nobody() {
     let users = [job(1, 0, 100).asking(3000), job(2, 300, 100).paused(0)];
     let decision = after(&[Supply { under_way: 4800, ..node(5000, users) }]);
-    assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
+    assert_eq!((victims(&decision), waiting(&decision)), (nobody(), vec![1]));
 }
 
 #[test]
@@ -63,47 +66,53 @@ fn calls_to_one_range_that_do_not_fit_together_take_turns() {
     ranks.pause.iter_mut().for_each(|pause| pause.ask = Ask { at_least: 900, at_most: 3600 });
     for supply in [node(2000, [ranks.clone()]), node(950, [ranks.paused(60)])] {
         let decision = after(&[supply]);
-        assert_eq!((decision.one_call_only, decision.let_through), (vec![JobKey(1)], 900));
+        assert_eq!((calls_of(1, &decision), decision.let_through()), (Some(Calls::One), 900));
     }
 }
 
 #[test]
 fn a_call_for_more_than_there_is_fails_once_it_has_waited_for_max_pause() {
     let cannot_fit = |amount, seconds| {
-        after(&[node(1000, [job(1, 0, 9000).asking(amount).paused(seconds)])]).cannot_fit.len()
+        let decision = after(&[node(1000, [job(1, 0, 9000).asking(amount).paused(seconds)])]);
+        decision.ruling(JobKey(1)) == Ruling::Refuse
     };
-    assert_eq!([cannot_fit(1001, 59), cannot_fit(1001, 60), cannot_fit(1000, 60)], [0, 1, 0]);
+    assert_eq!(
+        [cannot_fit(1001, 59), cannot_fit(1001, 60), cannot_fit(1000, 60)],
+        [false, true, false]
+    );
 }
 
 #[test]
 fn a_call_is_not_let_go_on_top_of_another_however_long_it_has_waited() {
     let waited = |key| job(key, 0, 9000).asking(950).paused(60);
-    assert_eq!(after(&[node(1000, [waited(1), waited(2)])]).ask_again, [JobKey(2)]);
+    assert_eq!(calls_of(2, &after(&[node(1000, [waited(1), waited(2)])])), Some(Calls::None));
     let behind_another = Supply { under_way: 500, ..node(1000, [waited(1)]) };
-    assert_eq!(after(&[behind_another]).ask_again, [JobKey(1)]);
+    assert_eq!(calls_of(1, &after(&[behind_another])), Some(Calls::None));
     let settling = Supply { is_settled: false, ..node(1000, [waited(1)]) };
-    assert_eq!(after(&[settling]).ask_again, [JobKey(1)]);
+    assert_eq!(calls_of(1, &after(&[settling])), Some(Calls::None));
 }
 
 #[test]
 fn small_writes_at_the_floor_are_let_go_together() {
     let waited = |key| job(key, 0, 9000).asking(1).paused(60);
-    assert_eq!(after(&[node(1, [waited(1), waited(2)])]).freed.len(), 2);
+    assert_eq!(past_the_floor(&after(&[node(1, [waited(1), waited(2)])])).len(), 2);
 }
 
 #[test]
 fn a_job_whose_call_has_failed_cannot_make_it_again_unchecked() {
-    assert!(after(&[node(300, [job(1, 0, 9000).asking(1000).paused(60)])]).freed.is_empty());
+    assert!(
+        past_the_floor(&after(&[node(300, [job(1, 0, 9000).asking(1000).paused(60)])])).is_empty()
+    );
 }
 
 #[test]
 fn a_ration_starts_only_with_a_complete_figure_and_a_known_request() {
-    let filled = |user| Supply { outside_growth: 9000, ..node(300, [user]) };
+    let filled = |user| Supply { outside_growth: 9000, ..node(100, [user]) };
     let partial = Usage { ceiling: None, ..within_its_share(1, 60) };
     let unknown = Usage { terms: None, ..job(1, 60, 0) };
     for first in [partial, unknown] {
         let steps = [first.clone().paused(60), first, within_its_share(1, 900)].map(filled);
         let decision = after(&steps);
-        assert_eq!((victims(&decision), decision.rations), (nobody(), [(JobKey(1), 1000)].into()));
+        assert_eq!((victims(&decision), ration_of(1, &decision)), (nobody(), Some(950)));
     }
 }

@@ -1,4 +1,4 @@
-//! Decides who is preempted and who stays paused. No I/O and no clock.
+//! Gives each job its ruling: it runs, waits or is preempted. No I/O and no clock.
 
 pub mod advice;
 mod crowding;
@@ -6,15 +6,18 @@ mod forecast;
 pub mod grounds;
 mod overstays;
 mod pace;
-mod pauses;
 pub mod payloads;
 mod rations;
+mod rulings;
 mod shortages;
 mod table;
 mod victims;
+mod waits;
 
 #[cfg(test)]
 mod escape_stories;
+#[cfg(test)]
+mod pause_stories;
 #[cfg(test)]
 mod site_stories;
 #[cfg(test)]
@@ -25,53 +28,39 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::{
-    Action, Alarm, Cause, Decision, JobKey, Reprieve, Rules, Snapshot, Supply, Verdict,
+    Action, Alarm, Decision, Grounds, JobKey, Reprieve, Rules, Ruling, Snapshot, Supply, Verdict,
 };
 use crowding::Crowding;
 use forecast::Forecaster;
-use overstays::Overstays;
+pub use overstays::Overstays;
 use pace::Pace;
-use pauses::Pauses;
+use rations::Rations;
 use shortages::Shortage;
 pub use shortages::Shortages;
-
-fn verdict(rules: &Rules, supply: &Supply, job: JobKey, cause: Cause) -> Verdict {
-    let starts = supply.usage_of(job).and_then(|usage| usage.terms?.starts);
-    let action = match starts.zip(rules.hold_after) {
-        _ if cause == Cause::Overcommitted => Action::Evict,
-        Some((starts, most)) if starts as usize >= most => Action::Hold,
-        _ => rules.action,
-    };
-    Verdict { job, action, cause }
-}
 
 pub struct Policy {
     pub rules: Rules,
     pub shortages: Shortages,
+    pub overstays: Overstays,
     pace: Pace,
-    overstays: Overstays,
     forecaster: Forecaster,
     crowding: Crowding,
-    pauses: Pauses,
 }
 
 impl Policy {
     pub fn new(rules: Rules) -> Self {
         Self {
             rules,
-            pace: Pace::default(),
+            shortages: Shortages::default(),
             overstays: Overstays::default(),
+            pace: Pace::default(),
             forecaster: Forecaster::default(),
             crowding: Crowding::default(),
-            pauses: Pauses::default(),
-            shortages: Shortages::default(),
         }
     }
 
     /// One decision for each supply, in the same order.
     pub fn decide(&mut self, snapshot: &Snapshot) -> Vec<Decision> {
-        let is_there = |job| snapshot.supplies.iter().any(|supply| supply.usage_of(job).is_some());
-        self.pauses.forget_all_but(is_there);
         let mut condemned = BTreeSet::new();
         snapshot
             .supplies
@@ -91,59 +80,96 @@ impl Policy {
         let mut decision = Decision { is_short, ..Decision::default() };
 
         let supply = &*without(supply, condemned);
-        decision.overstayers = self.overstays.review(supply, time, self.rules.max_time_over);
+        self.overstays.review(supply, time, self.rules.max_time_over);
         // A held call or thrashing can call for a verdict too, but leaves nothing to remember.
         let mut passing = Shortage::default();
         let shortage = self.shortages.get_mut(supply.resource).unwrap_or(&mut passing);
-        judge(&self.rules, supply, time, shortage, &mut decision);
-        self.pace.apply(&mut decision, supply, time, &self.rules);
-        condemned.extend(decision.verdicts.iter().map(|verdict| verdict.job));
-        // One that runs on after its verdict starts afresh.
-        for verdict in &decision.verdicts {
-            self.pauses.forget(supply.resource, verdict.job);
+        if is_short {
+            shortage.rations.follow(supply);
+        }
+        let due = judge(&self.rules, supply, time, shortage, &self.overstays, &mut decision);
+        let verdicts = self.pace.grant(due, supply, time, &self.rules, &mut decision);
+        for &verdict in &verdicts {
+            decision.rulings.insert(verdict.job, Ruling::Preempt(verdict));
+            condemned.insert(verdict.job);
+            // One that runs on after its verdict starts afresh.
             shortage.rations.forget(verdict.job);
         }
-        let is_crowded = self.crowding.lasts(supply, &decision.verdicts, time);
+        let is_crowded = self.crowding.lasts(supply, &verdicts, time);
 
         let supply = &*without(supply, condemned);
         decision.outlook = self.forecaster.look_ahead(supply, time, self.rules.warn_ahead);
         decision.closes_admission = is_short || is_crowded || decision.outlook.has_leaking_job;
-        self.pauses.review(supply, self.rules.max_pause, &mut shortage.rations, &mut decision);
+        rulings::give(supply, self.rules.max_pause, &mut shortage.rations, &mut decision);
         decision
     }
 }
 
-/// Limits come first, then the shortage, then the time over. Each counts on what the ones
-/// before it free.
+/// The verdicts that are due, the most pressing first. Each rule counts on what the ones before it
+/// free.
 fn judge(
     rules: &Rules,
     supply: &Supply,
     time: Duration,
     shortage: &mut Shortage,
+    overstays: &Overstays,
     decision: &mut Decision,
-) {
-    let mut sentence = |cause, jobs: Vec<JobKey>| {
-        decision.verdicts.extend(jobs.iter().map(|&job| verdict(rules, supply, job, cause)));
-        without(supply, &decision.verdicts.iter().map(|verdict| verdict.job).collect())
+) -> Vec<Verdict> {
+    let mut verdicts = Vec::new();
+    let mut sentence = |rations: &Rations, grounds, jobs: Vec<JobKey>| {
+        for job in jobs {
+            let action = action(rules, supply, rations, job, grounds);
+            verdicts.push(Verdict { job, action, grounds, rank: verdicts.len() });
+        }
+        without(supply, &verdicts.iter().map(|verdict| verdict.job).collect())
     };
-    let mut rest = sentence(Cause::JobLimit, victims::past_their_limits(supply));
+    let past_their_limits = victims::past_their_limits(supply);
+    let mut rest = sentence(&shortage.rations, Grounds::PastItsLimit, past_their_limits);
     let mut has_no_other_cure = rest.is_settled && rest.arriving == 0;
     match table::first_match(&rest, time, decision.is_short, shortage) {
         table::Outcome::Nothing => {}
         table::Outcome::Alarm(alarm) => decision.alarms.push(alarm),
-        table::Outcome::Preempt(cause, jobs) => {
-            (rest, has_no_other_cure) = (sentence(cause, jobs), false)
+        table::Outcome::Preempt(grounds, jobs) => {
+            (rest, has_no_other_cure) = (sentence(&shortage.rations, grounds, jobs), false)
         }
     }
-    if decision.is_short {
-        shortage.rations.follow(&rest);
-        rest = sentence(Cause::Shortage, shortage.rations.spent(&rest, has_no_other_cure));
+
+    // These go whoever began the shortage.
+    let Shortage { rations, floor_watch, .. } = shortage;
+    rest = sentence(rations, Grounds::SpentItsLastRation, rations.past_their_last(&rest));
+    if has_no_other_cure {
+        rest = sentence(rations, Grounds::TookWhatWasLeft, rations.taking_what_was_left(&rest));
     }
+    rest = sentence(rations, Grounds::OthersWait, floor_watch.keeping_others_waiting(&rest, time));
+    rest = sentence(rations, Grounds::WaitRanOut, waits::run_out(&rest, rules.max_pause));
+
     if !decision.alarms.contains(&Alarm::OutsideGrowth) {
         // A job that is saving its work is about to make room.
         let saving = rest.users.iter().filter(|user| user.reprieve == Some(Reprieve::SavesItsWork));
         let rest = without(&rest, &saving.map(|user| user.job).collect());
-        sentence(Cause::TimeOver, overstays::chosen(&rest, &decision.overstayers));
+        sentence(rations, Grounds::TimeOver, overstays.chosen(&rest));
+    }
+    verdicts
+}
+
+fn action(
+    rules: &Rules,
+    supply: &Supply,
+    rations: &Rations,
+    job: JobKey,
+    grounds: Grounds,
+) -> Action {
+    let usage = supply.usage_of(job);
+    let starts = usage.and_then(|usage| usage.terms?.starts);
+    let is_out_of_starts =
+        starts.zip(rules.hold_after).is_some_and(|(starts, most)| starts as usize >= most);
+    let has_taken_much = usage.is_some_and(|usage| rations.has_taken_a_whole_one(supply, usage));
+    match grounds {
+        Grounds::Overcommitted => Action::Evict,
+        _ if is_out_of_starts => Action::Hold,
+        // The shortage is not its doing, so it may well finish on another node.
+        Grounds::OthersWait | Grounds::WaitRanOut if !has_taken_much => Action::Evict,
+        _ => rules.action,
     }
 }
 

@@ -1,96 +1,159 @@
-//! Holds a job that is over its request and takes the little that a shortage has left, whoever
-//! began the shortage, and even if that does not end it.
+//! Keeps count of what each job takes in a shortage.
+//!
+//! A job that waits may hold a lock, or miss a heartbeat, that an honest job depends on. So one that
+//! is over, or whose request is not known, first runs at full speed on a ration.
 
 use std::collections::BTreeMap;
 
-use crate::model::{JobKey, Supply, Usage};
+use super::victims;
+use crate::model::{JobKey, Ration, Reserve, Supply, Usage};
 
-/// Remembers where each job stood when the shortage began, or when its pause ran out.
+/// A slowed job that is over may creep on by as much again as its ration.
+const CREEP_IN_RATIONS: u64 = 2;
+
 #[derive(Default)]
-pub struct Rations(BTreeMap<JobKey, Ration>);
-
-#[derive(Clone, Copy, Default)]
-struct Ration {
-    /// `None` until the job's request and an upper bound on its use are known.
-    start: Option<Start>,
-    is_freed: bool,
+pub struct Rations {
+    starts: BTreeMap<JobKey, Start>,
+    /// By all jobs together, as of the last `follow`.
+    taken: u64,
 }
 
+/// Where a job stood when the shortage began, when it came, or when its wait last ran out.
 #[derive(Clone, Copy)]
 struct Start {
     /// An upper bound, so that growth is never overstated.
     used: u64,
     headroom: u64,
+    /// Until its request and a whole figure are known, `used` may rest on counts that began late.
+    is_firm: bool,
+    passes_the_floor: bool,
 }
 
 impl Start {
-    /// Until its request is known, a job's ceiling may rest on counts that began after it did.
-    fn of(supply: &Supply, user: &Usage) -> Option<Self> {
-        Some(Self { used: user.terms.and(user.ceiling)?, headroom: supply.headroom })
+    fn now(supply: &Supply, user: &Usage, passes_the_floor: bool) -> Self {
+        Self {
+            used: user.presumed.max(user.ceiling.unwrap_or_default()),
+            headroom: supply.headroom,
+            is_firm: user.terms.is_some() && user.ceiling.is_some(),
+            passes_the_floor,
+        }
+    }
+
+    /// The use at which its ration begins.
+    fn base(self, user: &Usage) -> u64 {
+        self.used.max(user.terms.map_or(0, |terms| terms.allowance))
+    }
+
+    fn taken(self, user: &Usage) -> u64 {
+        user.presumed.saturating_sub(self.base(user))
+    }
+
+    /// The use past which a job has taken too much of what is left: half of what there was for it,
+    /// but at least a quarter of the floor, and at most the floor. Its cores' share does not help
+    /// it here, though its request does.
+    fn fair_part(self, supply: &Supply, user: &Usage) -> u64 {
+        let floor = supply.reserve.floor();
+        let within_reach = supply.headroom + user.amount.saturating_sub(self.used);
+        let part = (within_reach / 2).clamp(floor / 4, floor);
+        user.terms.map_or(0, |terms| terms.bare_allowance()).max(self.used + part)
     }
 }
 
 impl Rations {
+    /// For each step of a shortage.
     pub fn follow(&mut self, supply: &Supply) {
-        let ration = |user: &Usage| {
-            let known = self.0.get(&user.job).copied().unwrap_or_default();
-            (user.job, Ration { start: known.start.or(Start::of(supply, user)), ..known })
+        let start_of = |user: &Usage| {
+            let Some(&known) = self.starts.get(&user.job) else {
+                return Start::now(supply, user, false);
+            };
+            let anew = Start::now(supply, user, known.passes_the_floor);
+            if anew.is_firm && !known.is_firm { anew } else { known }
         };
-        self.0 = supply.users.iter().map(ration).collect();
+        self.starts = supply.users.iter().map(|user| (user.job, start_of(user))).collect();
+        self.taken = supply.users.iter().map(|user| self.start(supply, user).taken(user)).sum();
     }
 
-    /// For a job that the node's lines no longer brake.
-    pub fn free(&mut self, supply: &Supply, user: &Usage) {
-        self.0.insert(user.job, Ration { start: Start::of(supply, user), is_freed: true });
+    pub fn taken(&self) -> u64 {
+        self.taken
+    }
+
+    pub fn renew(&mut self, supply: &Supply, user: &Usage, passes_the_floor: bool) {
+        self.taken = self.taken.saturating_sub(self.start(supply, user).taken(user));
+        self.starts.insert(user.job, Start::now(supply, user, passes_the_floor));
     }
 
     pub fn forget(&mut self, job: JobKey) {
-        self.0.remove(&job);
+        self.starts.remove(&job);
     }
 
-    pub fn is_freed(&self, user: &Usage) -> bool {
-        self.0.get(&user.job).is_some_and(|ration| ration.is_freed)
+    /// Outside a shortage, nothing counts against a job.
+    fn start(&self, supply: &Supply, user: &Usage) -> Start {
+        self.starts.get(&user.job).copied().unwrap_or_else(|| Start::now(supply, user, false))
     }
 
-    /// The use past which the job has taken too much: half of what there was for it, but at least
-    /// a quarter of the floor, and at most the floor.
-    fn line(&self, supply: &Supply, user: &Usage) -> Option<(Start, u64)> {
-        let (start, floor) = (self.0.get(&user.job)?.start?, supply.reserve.floor());
-        let within_reach = supply.headroom + user.amount.saturating_sub(start.used);
-        let ration = (within_reach / 2).clamp(floor / 4, floor);
-        Some((start, user.terms?.bare_allowance().max(start.used + ration)))
+    pub fn of(&self, supply: &Supply, user: &Usage) -> Ration {
+        let start = self.start(supply, user);
+        let up_to = if start.passes_the_floor {
+            start.fair_part(supply, user)
+        } else {
+            self.end_of_the_ration(start, user, supply.reserve)
+        };
+        Ration { up_to, passes_the_floor: start.passes_the_floor }
     }
 
-    /// Where the kernel should pause a freed job again.
-    pub fn of_the_freed(&self, supply: &Supply, user: &Usage) -> Option<u64> {
-        let (_, line) = self.line(supply, user)?;
-        (self.is_freed(user) && supply.reserve.is_reached(supply.headroom)).then_some(line)
+    /// A ration also ends when all of them together are spent.
+    fn end_of_the_ration(&self, start: Start, user: &Usage, reserve: Reserve) -> u64 {
+        let left_for_all = reserve.all_rations().saturating_sub(self.taken);
+        start.base(user).saturating_add(reserve.ration().min(start.taken(user) + left_for_all))
     }
 
-    /// `has_no_other_cure` says that no verdict has been passed or is taking effect.
-    pub fn spent(&self, supply: &Supply, has_no_other_cure: bool) -> Vec<JobKey> {
-        let (headroom, reserve) = (supply.headroom, supply.reserve);
-        let has_spent = |user: &&Usage| {
-            let Some((start, line)) = self.line(supply, user).filter(|_| user.is_fresh) else {
-                return false;
-            };
-            if self.is_freed(user) {
-                let left = |room: u64| room.saturating_sub(user.ask().at_least);
-                return user.proven() > line
-                    && reserve.is_reached(left(headroom))
-                    && left(headroom + supply.arriving) < reserve.recovered();
-            }
-            // It may be within its cores' share, so it must be the one that has reached the floor of
-            // a node that would be short without it too.
+    /// The last line of a job that waits. It is drawn anew at each step, and so is never far ahead.
+    pub fn creep_of(&self, supply: &Supply, user: &Usage) -> u64 {
+        let (start, reserve) = (self.start(supply, user), supply.reserve);
+        let in_all = self.end_of_the_ration(start, user, Reserve(CREEP_IN_RATIONS * reserve.0));
+        in_all.min(user.presumed + reserve.ration() / 2)
+    }
+
+    pub fn has_taken_a_whole_one(&self, supply: &Supply, user: &Usage) -> bool {
+        let base = self.start(supply, user).base(user);
+        user.proven().saturating_sub(base) >= supply.reserve.ration()
+    }
+
+    /// The jobs that a fresh figure shows to be past their fair part.
+    fn past_their_fair_part<'a>(
+        &self,
+        supply: &'a Supply,
+    ) -> impl Iterator<Item = (&'a Usage, Start)> {
+        let starts =
+            supply.users.iter().filter_map(|user| Some((user, *self.starts.get(&user.job)?)));
+        starts.filter(|(user, start)| {
+            let can_be_judged = start.is_firm && user.is_fresh && user.terms.is_some();
+            can_be_judged && user.proven() > start.fair_part(supply, user)
+        })
+    }
+
+    /// Those that were let past the floor, and want more. They stay while enough is on its way.
+    pub fn past_their_last(&self, supply: &Supply) -> Vec<JobKey> {
+        let has_spent_it = |(user, start): &(&Usage, Start)| {
+            start.passes_the_floor && victims::would_leave_it_short(supply, user)
+        };
+        self.past_their_fair_part(supply).filter(has_spent_it).map(|(user, _)| user.job).collect()
+    }
+
+    /// Such a job may be within its cores' share. So it must be the one that has reached the floor
+    /// of a node that would be short without it too.
+    pub fn taking_what_was_left(&self, supply: &Supply) -> Vec<JobKey> {
+        let Supply { headroom, reserve, .. } = *supply;
+        let is_to_blame = |(user, start): &(&Usage, Start)| {
             let has_taken_the_most = 2 * user.amount.saturating_sub(start.used)
                 > start.headroom.saturating_sub(headroom);
-            has_no_other_cure
-                && user.amount > line
+            !start.passes_the_floor
+                && user.amount > start.fair_part(supply, user)
                 && user.pause.is_some()
                 && reserve.floor_is_reached(headroom)
                 && has_taken_the_most
                 && headroom + user.amount < reserve.recovered()
         };
-        supply.users.iter().filter(has_spent).map(|user| user.job).collect()
+        self.past_their_fair_part(supply).filter(is_to_blame).map(|(user, _)| user.job).collect()
     }
 }

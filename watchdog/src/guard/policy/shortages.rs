@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::rations::Rations;
+use super::waits::FloorWatch;
 use crate::model::{Reserve, Resource};
 
 /// What is remembered of a resource from the start of a shortage to its end.
@@ -14,6 +15,7 @@ pub struct Shortage {
     /// The shortage is put down to something outside the jobs, until their use passes this.
     pub jobs_excused_up_to: Option<u64>,
     pub rations: Rations,
+    pub floor_watch: FloorWatch,
 }
 
 #[derive(Default)]

@@ -1,8 +1,8 @@
 //! More stories, of the settings that a site chooses. The reserve is 400, so tight is below 800.
 
-use super::stories::{RULES, after, job, nobody, node, under, victims};
+use super::stories::{RULES, after, job, nobody, node, under, verdicts, victims};
 use super::*;
-use crate::model::{Leak, Usage};
+use crate::model::{Cause, Leak, Resource, Usage};
 
 const RETRYING: Rules = Rules { action: Action::Evict, hold_after: Some(3), ..RULES };
 const IMPATIENT: Rules = Rules { max_time_over: Some(Duration::from_secs(20)), ..RULES };
@@ -15,7 +15,7 @@ fn growing(user: Usage, rate: f64) -> Usage {
 fn an_offender_is_evicted_until_its_last_start() {
     let action = |starts| {
         let offender = job(1, 900, 100).with(|terms| terms.starts = starts);
-        under(RETRYING, &[node(400, [offender])]).verdicts[0].action
+        verdicts(&under(RETRYING, &[node(400, [offender])]))[0].1
     };
     let expected = [Action::Evict, Action::Hold, Action::Hold, Action::Evict];
     assert_eq!([Some(2), Some(3), Some(4), None].map(action), expected);
@@ -24,15 +24,17 @@ fn an_offender_is_evicted_until_its_last_start() {
 #[test]
 fn an_honest_job_is_never_held_however_often_it_has_started() {
     let full = node(100, [job(1, 900, 900).with(|terms| terms.starts = Some(99))]);
-    assert_eq!(under(RETRYING, &[full.clone(), full]).verdicts[0].action, Action::Evict);
+    assert_eq!(verdicts(&under(RETRYING, &[full.clone(), full]))[0].1, Action::Evict);
 }
 
 #[test]
 fn of_those_that_overstay_only_as_many_go_as_make_room() {
     let tight = node(700, [job(1, 200, 100), job(2, 300, 100), job(3, 900, 900)]);
     assert_eq!(victims(&under(IMPATIENT, &vec![tight.clone(); 2])), nobody());
-    let verdict = Verdict { job: JobKey(2), action: Action::Hold, cause: Cause::TimeOver };
-    assert_eq!(under(IMPATIENT, &vec![tight.clone(); 3]).verdicts, [verdict]);
+    assert_eq!(
+        verdicts(&under(IMPATIENT, &vec![tight.clone(); 3])),
+        [(2, Action::Hold, Cause::TimeOver)]
+    );
     assert_eq!(victims(&after(&vec![tight; 9])), nobody());
 }
 
@@ -52,8 +54,12 @@ fn an_overstayer_does_not_pay_for_a_shortage_from_outside() {
 #[test]
 fn an_overstayer_is_measured_again_before_its_verdict() {
     let stale = node(700, [Usage { is_fresh: false, ..job(1, 300, 100) }]);
-    let decision = under(IMPATIENT, &vec![stale; 3]);
-    assert_eq!((victims(&decision), decision.overstayers), (nobody(), vec![JobKey(1)]));
+    let mut policy = Policy::new(IMPATIENT);
+    for time in [0, 20].map(Duration::from_secs) {
+        let decisions = policy.decide(&Snapshot { time, supplies: vec![stale.clone()] });
+        assert_eq!(victims(&decisions[0]), nobody());
+    }
+    assert!(policy.overstays.time_is_up(Resource::Memory, JobKey(1)));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! This node, these jobs, this decision. The reserve is 400: short at 450, floor 100, recovered at 600.
 
 use super::*;
-use crate::model::{Ask, Pause, Reserve, Resource, Terms, Usage};
+use crate::model::{Ask, Calls, Cause, Pause, Reserve, Resource, Terms, Usage};
 
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 pub const RULES: Rules = Rules {
@@ -21,6 +21,8 @@ pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
         stays: 0,
         is_fresh: true,
         ceiling: Some(amount),
+        presumed: amount,
+        leeway: 0,
         is_awaited: false,
         growth: 0,
         rate: 0.0,
@@ -87,7 +89,32 @@ pub fn under(rules: Rules, supplies: &[Supply]) -> Decision {
 }
 
 pub fn victims(decision: &Decision) -> Vec<u64> {
-    decision.verdicts.iter().map(|verdict| verdict.job.0).collect()
+    decision.verdicts().map(|verdict| verdict.job.0).collect()
+}
+
+pub fn verdicts(decision: &Decision) -> Vec<(u64, Action, Cause)> {
+    decision.verdicts().map(|verdict| (verdict.job.0, verdict.action, verdict.cause())).collect()
+}
+
+pub fn waiting(decision: &Decision) -> Vec<u64> {
+    let waits = decision.rulings.iter().filter(|(_, ruling)| matches!(ruling, Ruling::Wait { .. }));
+    waits.map(|(job, _)| job.0).collect()
+}
+
+pub fn past_the_floor(decision: &Decision) -> Vec<u64> {
+    let passes = |ruling: &Ruling| ruling.ration().is_some_and(|ration| ration.passes_the_floor);
+    decision.rulings.iter().filter(|(_, ruling)| passes(ruling)).map(|(job, _)| job.0).collect()
+}
+
+pub fn ration_of(job: u64, decision: &Decision) -> Option<u64> {
+    Some(decision.ruling(JobKey(job)).ration()?.up_to)
+}
+
+pub fn calls_of(job: u64, decision: &Decision) -> Option<Calls> {
+    match decision.ruling(JobKey(job)) {
+        Ruling::LetThrough { calls, .. } => Some(calls),
+        _ => None,
+    }
 }
 
 pub fn nobody() -> Vec<u64> {
@@ -102,15 +129,13 @@ fn a_job_far_over_runs_on_while_there_is_room() {
 #[test]
 fn a_job_past_its_limit_goes_however_much_room_there_is() {
     let decision = after(&[node(9000, [job(1, 301, 110).with(|terms| terms.limit = Some(300))])]);
-    let verdict = Verdict { job: JobKey(1), action: Action::Hold, cause: Cause::JobLimit };
-    assert_eq!(decision.verdicts, [verdict]);
+    assert_eq!(verdicts(&decision), [(1, Action::Hold, Cause::JobLimit)]);
 }
 
 #[test]
 fn the_job_that_is_over_goes_and_not_the_largest() {
     let decision = after(&[node(450, [job(1, 5000, 5000), job(2, 300, 100)])]);
-    let verdict = Verdict { job: JobKey(2), action: Action::Hold, cause: Cause::Shortage };
-    assert_eq!(decision.verdicts, [verdict]);
+    assert_eq!(verdicts(&decision), [(2, Action::Hold, Cause::Shortage)]);
 }
 
 #[test]
@@ -120,10 +145,10 @@ fn excess_is_ranked_per_core() {
 }
 
 #[test]
-fn as_many_go_as_end_the_shortage_and_the_rest_wait_for_their_space() {
+fn as_many_go_as_end_the_shortage_and_the_rest_get_a_ration() {
     let jobs = [job(1, 110, 100).paused(0), job(2, 130, 100), job(3, 120, 100)];
     let decision = after(&[node(400, jobs)]);
-    assert_eq!((victims(&decision), decision.keep_paused), (vec![2, 3], vec![JobKey(1)]));
+    assert_eq!((victims(&decision), ration_of(1, &decision)), (vec![2, 3], Some(160)));
 }
 
 #[test]
@@ -176,7 +201,7 @@ fn an_unknown_request_or_a_stale_figure_is_no_ground_for_a_verdict() {
     let supply =
         node(50, [unknown, Usage { is_fresh: false, ..job(2, 5000, 100) }, job(3, 900, 900)]);
     let decision = after(&[supply.clone(), supply]);
-    assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
+    assert_eq!((victims(&decision), waiting(&decision)), (nobody(), vec![1]));
 }
 
 #[test]
@@ -200,8 +225,10 @@ fn an_overcommitted_node_evicts_the_fewest_jobs_and_of_those_the_youngest() {
     };
     let supply = node(100, [aged(1, 900, 500), aged(2, 600, 50), aged(3, 300, 1), aged(4, 300, 2)]);
     assert_eq!(victims(&after(std::slice::from_ref(&supply))), nobody(), "not for a moment's dip");
-    let verdict = Verdict { job: JobKey(2), action: Action::Evict, cause: Cause::Overcommitted };
-    assert_eq!(after(&[supply.clone(), supply]).verdicts, [verdict]);
+    assert_eq!(
+        verdicts(&after(&[supply.clone(), supply])),
+        [(2, Action::Evict, Cause::Overcommitted)]
+    );
 }
 
 #[test]
@@ -209,8 +236,7 @@ fn honest_jobs_are_not_evicted_in_vain_or_above_the_floor() {
     let hopeless = node(50, [job(1, 100, 1000)]);
     assert_eq!(after(&[hopeless.clone(), hopeless]).alarms, [Alarm::BeyondTheJobs]);
     let tight = node(113, [job(1, 900, 1000).paused(0)]);
-    let Decision { is_short, verdicts, keep_paused, alarms, .. } = after(&[tight.clone(), tight]);
-    assert!(is_short && verdicts.is_empty() && keep_paused.is_empty() && alarms.is_empty());
+    assert_eq!(after(&[tight.clone(), tight]).rulings, [].into());
 }
 
 #[test]
@@ -220,8 +246,8 @@ fn a_gated_call_counts_as_use_and_against_headroom() {
         victims(&after(&[node(5000, [job(1, 0, 100).asking(4900), neighbour.clone()])])),
         [1]
     );
-    let cleared = Decision { let_through: 4000, ..Decision::default() };
-    assert_eq!(after(&[node(5000, [job(1, 0, 100).asking(4000), neighbour])]), cleared);
+    let cleared = after(&[node(5000, [job(1, 0, 100).asking(4000), neighbour])]);
+    assert_eq!((calls_of(1, &cleared), cleared.let_through()), (Some(Calls::All), 4000));
 }
 
 #[test]
@@ -229,52 +255,46 @@ fn an_honest_call_displaces_an_offender_only_if_that_makes_room() {
     let supply = |amount| node(1000, [job(1, 0, 9000).asking(amount), job(2, 800, 100)]);
     assert_eq!(victims(&after(&[supply(1500)])), [2]);
     let decision = after(&[supply(5000)]);
-    assert_eq!((victims(&decision), decision.keep_paused), (nobody(), vec![JobKey(1)]));
+    assert_eq!((victims(&decision), waiting(&decision)), (nobody(), vec![1]));
 }
 
 #[test]
 fn of_two_calls_that_fit_only_alone_one_waits() {
     let jobs = [job(1, 0, 9000).asking(600), job(2, 0, 9000).asking(600)];
-    assert_eq!(after(&[node(1000, jobs)]).keep_paused, [JobKey(2)]);
+    assert_eq!(waiting(&after(&[node(1000, jobs)])), [2]);
 }
 
 #[test]
 fn a_pause_that_runs_out_frees_that_job_alone_until_recovery() {
-    let unknown = |key, seconds| Usage { terms: None, ..job(key, 500, 0) }.paused(seconds);
-    let expired = node(300, [unknown(1, 60), unknown(2, 5)]);
+    let honest = |key, seconds| job(key, 10, 900).paused(seconds);
+    let expired = node(100, [honest(1, 60), honest(2, 5)]);
     let decision = after(std::slice::from_ref(&expired));
     assert_eq!(decision.alarms, [Alarm::PauseExpired]);
-    assert_eq!((decision.keep_paused, decision.freed), (vec![JobKey(2)], [JobKey(1)].into()));
+    assert_eq!((waiting(&decision), past_the_floor(&decision)), (vec![2], vec![1]));
+    assert_eq!(waiting(&after(&[expired.clone(), node(100, [honest(1, 0), honest(2, 15)])])), [2]);
 
-    let later =
-        |headroom| after(&[expired.clone(), node(headroom, [unknown(1, 0), unknown(2, 15)])]);
-    assert_eq!(later(300).keep_paused, [JobKey(2)]);
     let short_again = |headroom| {
-        let between = node(headroom, [unknown(1, 0)]);
-        after(&[expired.clone(), between, node(300, [unknown(1, 0)])]).freed.len()
+        let between = node(headroom, [honest(1, 0)]);
+        past_the_floor(&after(&[expired.clone(), between, node(100, [honest(1, 0)])])).len()
     };
     assert_eq!([500, 600].map(short_again), [1, 0]);
 }
 
 #[test]
-fn a_job_that_cannot_be_measured_waits_at_its_limit_only_once() {
+fn a_job_that_cannot_be_measured_waits_at_its_limit_until_that_is_lifted() {
     let limited = job(1, 50, 100).with(|terms| terms.limit = Some(300));
-    let unmeasured = Usage { is_fresh: false, ceiling: None, ..limited.clone() };
-    let steps = [unmeasured.clone().paused(60), unmeasured.paused(0), limited];
-    let steps = steps.map(|user| node(9000, [user]));
-    let second = after(&steps[..2]);
-    assert_eq!((second.keep_paused, second.unlimited), (vec![], [JobKey(1)].into()));
-    assert!(second.freed.is_empty() && after(&steps).unlimited.is_empty());
+    let waits = |(seconds, leeway)| {
+        let unmeasured = Usage { is_fresh: false, ceiling: None, leeway, ..limited.clone() };
+        waiting(&after(&[node(9000, [unmeasured.paused(seconds)])])).len()
+    };
+    assert_eq!([(59, 0), (60, 0), (0, u64::MAX)].map(waits), [1, 0, 0]);
 }
 
 #[test]
 fn thrashing_costs_one_job_that_is_well_over() {
     let thrashing = |jobs| Supply { is_thrashing: true, ..node(2000, jobs) };
     let decision = after(&[thrashing([job(1, 900, 100), job(2, 800, 100)])]);
-    assert_eq!(
-        decision.verdicts,
-        [Verdict { job: JobKey(1), action: Action::Hold, cause: Cause::Thrashing }]
-    );
+    assert_eq!(verdicts(&decision), [(1, Action::Hold, Cause::Thrashing)]);
     assert_eq!(victims(&after(&[thrashing([job(1, 900, 900), job(2, 110, 100)])])), nobody());
 }
 
@@ -282,26 +302,29 @@ fn thrashing_costs_one_job_that_is_well_over() {
 fn past_the_limit_on_verdicts_an_offender_waits_for_max_pause_and_then_for_its_turn() {
     let rules = Rules { verdicts_per_minute: 1, max_pause: Duration::from_secs(25), ..RULES };
     let over = |key| job(key, 500, 100).with(|terms| terms.limit = Some(300));
-    let mut steps = vec![node(9000, [over(2)]); 7];
-    steps[0] = node(9000, [over(1), over(2)]);
-    let at = |seconds: usize| {
-        let decision = under(rules, &steps[..=seconds / 10]);
-        let waiting = decision
-            .waiting
-            .first()
-            .map(|waiting| (waiting.job.0, waiting.is_new, waiting.has_waited_enough));
-        (victims(&decision), waiting)
+    let step = |seconds| match seconds {
+        0 => node(9000, [over(1), over(2)]),
+        1..=30 => node(9000, [over(2).paused(seconds)]),
+        _ => node(9000, [Usage { leeway: u64::MAX, ..over(2) }]),
     };
-    assert_eq!(at(0), (vec![1], Some((2, true, false))));
-    assert_eq!(at(20), (nobody(), Some((2, false, false))));
-    assert_eq!(at(30), (nobody(), Some((2, false, true))));
-    assert_eq!(at(60), (vec![2], None));
+    let at = |seconds| {
+        let decision = under(rules, &Vec::from_iter((0..=seconds).step_by(10).map(step)));
+        let is_deferred = decision.alarms.contains(&Alarm::VerdictIsDeferred(JobKey(2)));
+        (victims(&decision), waiting(&decision), is_deferred)
+    };
+    assert_eq!(at(0), (vec![1], vec![2], true));
+    assert_eq!(at(20), (nobody(), vec![2], true));
+    assert_eq!([30, 50].map(at), [(nobody(), nobody(), true), (nobody(), nobody(), true)]);
+    assert_eq!(at(60), (vec![2], nobody(), false));
 }
 
 #[test]
 fn a_waiting_offender_is_let_off_when_the_shortage_ends() {
     let rules = Rules { verdicts_per_minute: 1, ..RULES };
     let short = node(300, [job(1, 200, 10), job(2, 200, 20), job(3, 5000, 5000)]);
-    assert_eq!(under(rules, std::slice::from_ref(&short)).waiting.len(), 1);
+    assert_eq!(
+        under(rules, std::slice::from_ref(&short)).alarms,
+        [Alarm::VerdictIsDeferred(JobKey(2))]
+    );
     assert_eq!(under(rules, &[short, node(700, [job(2, 200, 20)])]), Decision::default());
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::shortages::Shortage;
 use super::victims;
-use crate::model::{Alarm, Cause, JobKey, Supply, Usage};
+use crate::model::{Alarm, Grounds, JobKey, Supply, Usage};
 
 /// The brakes hold the floor, so honest jobs need not be evicted for a moment's dip.
 const FLOOR_GRACE: Duration = Duration::from_secs(2);
@@ -12,7 +12,7 @@ const FLOOR_GRACE: Duration = Duration::from_secs(2);
 pub enum Outcome {
     Nothing,
     Alarm(Alarm),
-    Preempt(Cause, Vec<JobKey>),
+    Preempt(Grounds, Vec<JobKey>),
 }
 
 pub fn first_match(
@@ -38,9 +38,9 @@ pub fn first_match(
     }
 
     let leeway = supply.reserve.floor().min(supply.headroom / 2);
-    let with_calls = total_use(supply).saturating_add(asked);
+    let with_calls = supply.total_use().saturating_add(asked);
     if is_short && supply.left_behind >= lacking {
-        let excused = *shortage.jobs_excused_up_to.get_or_insert(total_use(supply) + leeway);
+        let excused = *shortage.jobs_excused_up_to.get_or_insert(supply.total_use() + leeway);
         if with_calls <= excused {
             return Outcome::Alarm(Alarm::LeftBehind);
         }
@@ -49,7 +49,7 @@ pub fn first_match(
         if supply.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
             return Outcome::Nothing;
         }
-        shortage.jobs_excused_up_to = Some(total_use(supply) + leeway);
+        shortage.jobs_excused_up_to = Some(supply.total_use() + leeway);
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
     // The cause does not change just because the minute has passed.
@@ -57,20 +57,20 @@ pub fn first_match(
         return Outcome::Alarm(Alarm::OutsideGrowth);
     }
 
-    let (cause, chosen) = if is_short {
+    let (grounds, chosen) = if is_short {
         (
-            Cause::Shortage,
+            Grounds::WorstOver,
             victims::shortest_prefix(&over, lacking.saturating_sub(supply.left_behind).max(1)),
         )
     } else {
         // Nobody knows how much is lacking, so one job at a time, and not for a trifle.
         let floor = supply.reserve.floor();
         let worth_it = over.iter().find(|user| victims::excess(user, user.proven()) > floor);
-        (Cause::Thrashing, worth_it.into_iter().copied().collect())
+        (Grounds::Thrashing, worth_it.into_iter().copied().collect())
     };
     match chosen.last() {
         Some(last) if victims::may_yet_be_outranked(supply, last) => Outcome::Nothing,
-        Some(_) => Outcome::Preempt(cause, chosen.iter().map(|user| user.job).collect()),
+        Some(_) => Outcome::Preempt(grounds, chosen.iter().map(|user| user.job).collect()),
         None if shortage.at_floor_since.is_some_and(|since| time - since >= FLOOR_GRACE) => {
             overcommitted(supply)
         }
@@ -96,10 +96,6 @@ fn outside_grew_more(supply: &Supply) -> bool {
     supply.outside_growth > own.fold(0, u64::saturating_add).max(supply.reserve.floor())
 }
 
-fn total_use(supply: &Supply) -> u64 {
-    supply.users.iter().map(|user| user.amount).sum()
-}
-
 fn overcommitted(supply: &Supply) -> Outcome {
     let lacking = supply.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
     let is_doubtful = |user: &Usage| match user.terms {
@@ -110,7 +106,7 @@ fn overcommitted(supply: &Supply) -> Outcome {
         return Outcome::Nothing;
     }
     match victims::fewest_losing_least(supply, lacking) {
-        Some(jobs) => Outcome::Preempt(Cause::Overcommitted, jobs),
+        Some(jobs) => Outcome::Preempt(Grounds::Overcommitted, jobs),
         None => Outcome::Alarm(Alarm::BeyondTheJobs),
     }
 }

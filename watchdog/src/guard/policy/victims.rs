@@ -17,6 +17,18 @@ pub fn is_over(user: &Usage) -> bool {
     user.terms.is_some() && excess(user, user.proven()) > 0
 }
 
+/// By its last figure, however old. That is no ground for a verdict.
+pub fn was_over(user: &Usage) -> bool {
+    user.terms.is_some() && excess(user, user.amount) > 0
+}
+
+/// Whether the resource is short once the job's held calls have run, with too little on its way.
+pub fn would_leave_it_short(supply: &Supply, user: &Usage) -> bool {
+    let left = |room: u64| room.saturating_sub(user.ask().at_least);
+    supply.reserve.is_reached(left(supply.headroom))
+        && left(supply.headroom + supply.arriving) < supply.reserve.recovered()
+}
+
 pub fn may_be_over(user: &Usage) -> bool {
     user.terms.is_none_or(|terms| user.may_exceed(terms.allowance))
 }
@@ -43,6 +55,13 @@ pub fn shortest_prefix<'a>(ranked: &[&'a Usage], mut lacking: u64) -> Vec<&'a Us
         is_needed
     };
     ranked.iter().copied().take_while(needed).collect()
+}
+
+/// The first of `ranked`, as far as it takes. `asked` is what their held calls would add.
+pub fn ending_the_shortage(supply: &Supply, ranked: &[&Usage], asked: u64) -> Vec<JobKey> {
+    let wanted = supply.reserve.recovered().saturating_add(asked);
+    let lacking = wanted.saturating_sub(supply.headroom + supply.arriving);
+    shortest_prefix(ranked, lacking).iter().map(|user| user.job).collect()
 }
 
 /// Whether a job whose figures are about to arrive could turn out to be worse than `victim`.

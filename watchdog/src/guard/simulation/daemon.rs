@@ -15,8 +15,9 @@ use super::world::World;
 use crate::config::Config;
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
-    ActivityReading, Bytes, CgroupListing, InheritedOrder, JobReadings, LargestProcesses,
-    MemoryReading, MemoryScan, MountId, NodeMemory, NodeReading, Order, Outcome, Resource,
+    ActivityReading, Answer, Bytes, CgroupId, CgroupListing, InheritedOrder, JobReadings,
+    LargestProcesses, MemoryReading, MemoryScan, MountId, NodeMemory, NodeReading, Order, Outcome,
+    Resource, Shortfall, Unresumed,
 };
 
 struct Daemon<'a> {
@@ -69,7 +70,8 @@ impl Daemon<'_> {
         if self.guard.is_some() {
             self.take_news()?;
         }
-        self.promises.after_tick(&self.world)?;
+        let problems = self.guard.iter().flat_map(|guard| guard.problems(self.now()));
+        self.promises.after_tick(&self.world, &Vec::from_iter(problems))?;
         self.scheduler.end_jobs(&mut self.world);
         self.world.tick(&mut |world, look| self.promises.look(world, &look))
     }
@@ -89,6 +91,7 @@ impl Daemon<'_> {
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
             accounts: Vec::new(),
             predecessor_guards_for: None,
+            takeover_error: None,
             is_recorded: false,
         };
         (self.guard, self.wake_at) = (Some(Guard::new(setup, self.now()).unwrap()), self.now());
@@ -141,9 +144,14 @@ impl Daemon<'_> {
     }
 
     fn carry_out(&mut self, effect: Effect) -> Option<Input> {
+        let is_out_of_descriptors = self.world.has(Fault::DescriptorsRunOut);
+        let resumes_fail = is_out_of_descriptors || self.world.has(Fault::ResumesFail);
         let kernel = &mut self.world.kernel;
         match effect {
             Effect::WakeAt(time) => self.wake_at = time,
+            Effect::Read(Read::Glance(_) | Read::Node { .. }) if is_out_of_descriptors => {
+                return Some(Input::ReadFailed("too many open files".into()));
+            }
             Effect::Read(read) => return Some(self.read(read)),
             Effect::Enrol(cgroup) => _ = kernel.job_counts.entry(cgroup).or_insert(Counts::ZERO),
             Effect::Dismiss(cgroup) => {
@@ -154,16 +162,28 @@ impl Daemon<'_> {
                 return Some(Input::JobLinesRefused(Vec::new()));
             }
             Effect::DrawNodeLines { lines, may_brake, .. } => kernel.draw(lines, may_brake),
-            Effect::Freeze(cgroup) => kernel.freeze(cgroup.id),
-            Effect::FreezeAtOnce(cgroup) => {
-                kernel.restraints.entry(cgroup.id).or_default().is_frozen = true
+            Effect::Restrain(cgroup, _) if is_out_of_descriptors => {
+                return Some(Input::Shortfall(cgroup.id, Shortfall::NotHeld));
             }
-            Effect::Resume(cgroup) => kernel.resume(cgroup),
-            Effect::Throttle(cgroup, _) => {
-                kernel.restraints.entry(cgroup.id).or_default().is_throttled = true
+            Effect::Restrain(cgroup, restraint) => {
+                let can_be_slowed =
+                    self.world.jobs[TrueJob::owner_of(cgroup.id)].plan.can_be_slowed;
+                kernel.restrain(cgroup.id, restraint, can_be_slowed);
+                let instead = Shortfall::FrozenInstead("it has a real-time thread".into());
+                return (restraint.slows && !can_be_slowed)
+                    .then_some(Input::Shortfall(cgroup.id, instead));
             }
-            Effect::Unthrottle(cgroup) => {
-                kernel.restraints.entry(cgroup).or_default().is_throttled = false
+            Effect::Answer(thread, Answer::AskAgain) => {
+                kernel.deny_the_pass(CgroupId(thread.into()))
+            }
+            Effect::Resume(cgroup) if resumes_fail && kernel.is_paused(cgroup) => {
+                kernel.fail_to_resume(cgroup);
+                let unresumed = Unresumed { state: kernel.state(cgroup), error: "it fails".into() };
+                return Some(Input::Resumed(cgroup, Err(unresumed)));
+            }
+            Effect::Resume(cgroup) => {
+                kernel.resume(cgroup);
+                return Some(Input::Resumed(cgroup, Ok(())));
             }
             Effect::Survey(cgroups) => self.scheduler.ask(&cgroups, self.now(), &self.world),
             Effect::Publish { pending, .. } => self.scheduler.publish(&pending, &self.world),

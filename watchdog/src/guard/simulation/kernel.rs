@@ -1,19 +1,23 @@
-//! The probes and the freezer. Lines are judged by the same functions as in the real probes.
+//! The probes and the cgroups' settings. Lines are judged by the same functions as in the real probes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use watchdog_ebpf::{
-    Call, CallState, Counts, Effect, Growth, JobLines, NodeCounts, NodeLines, Place, Position,
-    Response,
+    Call, CallState, Counts, Effect, Growth, JobLines, NodeCounts, NodeLines, Pace, Place,
+    Position, Response,
 };
 
-use crate::model::{CgroupId, Resource, Stopped};
+use crate::guard::evidence::count_of;
+use crate::model::{CgroupId, JobState, Resource, Restraint, Stopped};
 
 /// What holds one cgroup back.
 #[derive(Default)]
 pub struct Restraints {
     pub alerted_for: BTreeSet<Resource>,
     pub stopped_for: Option<Resource>,
+    /// Its SIGCONT has failed, so the stop is no news to the daemon.
+    pub is_overdue: bool,
+    pub is_slowed: bool,
     pub is_frozen: bool,
     pub is_throttled: bool,
     pub call: Option<Call>,
@@ -107,8 +111,8 @@ impl Kernel {
         let Some(lines) = self.lines.as_deref_mut().filter(|_| is_followed) else {
             return Response::Run;
         };
-        let job_lines =
-            *cgroup.and_then(|cgroup| self.job_lines.get(&cgroup)).unwrap_or(&JobLines::UNKNOWN);
+        let drawn = cgroup.and_then(|cgroup| self.job_lines.get(&cgroup));
+        let job_lines = drawn.unwrap_or(&JobLines::NEVER);
         let counts = cgroup.and_then(|cgroup| self.job_counts.get(&cgroup)).copied();
         let (own_counts, extra) = (counts.unwrap_or_default(), extra as i64);
         let position = |value: u64, lines| Position::of(value as i64 + extra, lines);
@@ -131,13 +135,15 @@ impl Kernel {
                 position(own_counts.files, &job_lines.files),
             ),
         };
+        let (own, pace) = match drawn {
+            Some(drawn) => (own, drawn.pace_on(resource.target())),
+            None => (supply.newcomer(count_of(resource, &own_counts) as i64 + extra), Pace::Usual),
+        };
         let wakes = own.wakes || level + extra > supply.lines.wake;
         let response = if !self.may_brake || counts.is_none() {
             Response::Run
-        } else if job_lines.is_freed_on(resource.target()) {
-            own.response_alone()
         } else {
-            supply.respond(level, extra, own)
+            supply.respond(level, extra, own, pace)
         };
         if wakes && !self.has_woken_the_daemon {
             self.has_woken_the_daemon = true;
@@ -175,10 +181,25 @@ impl Kernel {
         call.is_some_and(|call| call.state == CallState::PASSED)
     }
 
+    pub fn state(&self, cgroup: CgroupId) -> JobState {
+        match self.restraints.get(&cgroup) {
+            Some(held) if held.is_frozen => JobState::Frozen,
+            Some(held) if held.stopped_for.is_some() => JobState::Stopped,
+            Some(held) if held.is_slowed => JobState::Slowed,
+            _ => JobState::Running,
+        }
+    }
+
     pub fn is_paused(&self, cgroup: CgroupId) -> bool {
-        self.restraints
-            .get(&cgroup)
-            .is_some_and(|held| held.is_frozen || held.stopped_for.is_some())
+        self.state(cgroup) != JobState::Running
+    }
+
+    pub fn stands_still(&self, cgroup: CgroupId) -> bool {
+        matches!(self.state(cgroup), JobState::Frozen | JobState::Stopped)
+    }
+
+    pub fn is_slowed(&self, cgroup: CgroupId) -> bool {
+        self.restraints.get(&cgroup).is_some_and(|held| held.is_slowed)
     }
 
     pub fn is_throttled(&self, cgroup: CgroupId) -> bool {
@@ -195,15 +216,34 @@ impl Kernel {
             stopped
                 .alerts
                 .extend(restraints.alerted_for.iter().map(|&resource| (cgroup, resource)));
-            stopped.processes.extend(restraints.stopped_for.map(|resource| (cgroup, resource)));
+            let news = restraints.stopped_for.filter(|_| !restraints.is_overdue);
+            stopped.processes.extend(news.map(|resource| (cgroup, resource)));
             stopped.calls.extend(self.held_call(cgroup).map(|call| (cgroup.0 as u32, call)));
         }
         stopped
     }
 
-    pub fn freeze(&mut self, cgroup: CgroupId) {
-        let restraints = self.restraints.entry(cgroup).or_default();
-        (restraints.is_frozen, restraints.stopped_for) = (true, None);
+    pub fn restrain(&mut self, cgroup: CgroupId, restraint: Restraint, can_be_slowed: bool) {
+        let held = self.restraints.entry(cgroup).or_default();
+        held.is_frozen |= restraint.freezes || (restraint.slows && !can_be_slowed);
+        held.is_slowed = restraint.slows && can_be_slowed;
+        held.is_throttled = restraint.throttles_memory;
+        if restraint.freezes {
+            (held.stopped_for, held.is_overdue) = (None, false);
+        }
+    }
+
+    /// The probes' maps need no descriptors, so the alerts go and a held call gets its pass.
+    pub fn fail_to_resume(&mut self, cgroup: CgroupId) {
+        let Some(held) = self.restraints.get_mut(&cgroup) else { return };
+        held.alerted_for.clear();
+        held.call.iter_mut().for_each(|call| call.state = CallState::PASSED);
+        held.is_overdue = held.stopped_for.is_some();
+    }
+
+    /// The call goes through the gate anew.
+    pub fn deny_the_pass(&mut self, cgroup: CgroupId) {
+        self.restraints.entry(cgroup).and_modify(|held| held.call = None);
     }
 
     pub fn resume(&mut self, cgroup: CgroupId) {

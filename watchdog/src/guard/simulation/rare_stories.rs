@@ -11,6 +11,7 @@ fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
         starts_at,
         partition: 0,
         has_second_cgroup: false,
+        can_be_slowed: true,
         request,
         walk_takes: 1000,
         lingers_for: 0,

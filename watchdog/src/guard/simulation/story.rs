@@ -93,6 +93,7 @@ pub struct JobPlan {
     pub starts_at: u64,
     pub partition: usize,
     pub has_second_cgroup: bool,
+    pub can_be_slowed: bool,
     /// Of memory and of disk alike.
     pub request: u64,
     pub walk_takes: u64,
@@ -109,6 +110,9 @@ pub enum Fault {
     SchedulerIsDown,
     VerdictsAreLost,
     DaemonIsDown,
+    ResumesFail,
+    /// The daemon can then neither read the node, nor pause or resume a job.
+    DescriptorsRunOut,
     /// Something that is no job takes this much each tick, on the first partition.
     OutsideTakes(Kind, u64),
 }
@@ -216,25 +220,25 @@ fn any_job() -> impl Strategy<Value = JobPlan> {
     (
         time(0, 4000),
         partition,
-        prop::bool::weighted(0.15),
+        (prop::bool::weighted(0.15), prop::bool::weighted(0.85)),
         20..900_u64,
         walk_takes,
         time(0, 3000),
         acts,
     )
-        .prop_map(
-            |(starts_at, partition, has_second_cgroup, request, walk_takes, lingers_for, acts)| {
-                JobPlan {
-                    starts_at,
-                    partition,
-                    has_second_cgroup,
-                    request,
-                    walk_takes,
-                    lingers_for,
-                    acts,
-                }
-            },
-        )
+        .prop_map(|(starts_at, partition, cgroups, request, walk_takes, lingers_for, acts)| {
+            let (has_second_cgroup, can_be_slowed) = cgroups;
+            JobPlan {
+                starts_at,
+                partition,
+                has_second_cgroup,
+                can_be_slowed,
+                request,
+                walk_takes,
+                lingers_for,
+                acts,
+            }
+        })
 }
 
 /// One job is slow to walk, and has deleted its large temporary files by the time the other grows.
@@ -262,10 +266,16 @@ fn any_mishap() -> impl Strategy<Value = Mishap> {
         Just(Fault::SchedulerIsDown),
         Just(Fault::VerdictsAreLost),
         Just(Fault::DaemonIsDown),
+        Just(Fault::ResumesFail),
+        Just(Fault::DescriptorsRunOut),
         (any_kind(), 1..30_u64).prop_map(|(kind, per_tick)| Fault::OutsideTakes(kind, per_tick)),
     ];
     let lasts = prop_oneof![3 => time(TICK, 8000), 1 => time(8000, 100_000)];
-    (fault, time(0, 10_000), lasts).prop_map(|(fault, from, lasts)| Mishap { fault, from, lasts })
+    (fault, time(0, 10_000), lasts).prop_map(|(fault, from, lasts)| {
+        // After longer, the keeper would step in.
+        let lasts = if fault == Fault::DescriptorsRunOut { lasts.min(8000) } else { lasts };
+        Mishap { fault, from, lasts }
+    })
 }
 
 /// Each has its own rhythm.
@@ -278,6 +288,7 @@ fn neighbour(number: u64) -> JobPlan {
         starts_at: 0,
         partition: 0,
         has_second_cgroup: false,
+        can_be_slowed: true,
         request: 100,
         walk_takes: 0,
         lingers_for: 0,
@@ -289,7 +300,7 @@ pub fn any(size: NodeSize, neighbours: impl Strategy<Value = u64>) -> impl Strat
     // Few stories need to be long enough for a verdict to become overdue, and those are slow.
     let lasts = prop_oneof![15 => time(1000, 20_000), 1 => time(60_000, 90_000)];
     let node =
-        (lasts, time(1000, 8000), prop::option::weighted(0.2, 1..4_u64), 1..=2_usize, 0..70_u64);
+        (lasts, time(1000, 15_000), prop::option::weighted(0.2, 1..4_u64), 1..=2_usize, 0..70_u64);
     let delays = (time(TICK, 1000), prop_oneof![3 => time(TICK, 5000), 1 => time(5000, 100_000)]);
     let jobs =
         prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];

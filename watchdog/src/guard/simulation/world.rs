@@ -14,6 +14,8 @@ const PARTITION: u64 = 1024;
 /// The probes look at their lines once for this much.
 const BATCH: u64 = 2;
 const LOCKED_PER_TICK: u64 = 10;
+/// A slowed job gets a moment this often, in which it takes one unit or makes one call.
+const CREEPS_EVERY: u64 = 3 * TICK;
 
 /// One look of the probes at a job's lines, for the promises to judge.
 pub struct Look {
@@ -166,19 +168,25 @@ impl<'a> World<'a> {
     }
 
     fn run(&mut self, index: usize, witness: &mut Witness) -> Result<(), String> {
+        let creep = u64::from(self.time.is_multiple_of(CREEPS_EVERY));
+        let speed =
+            |kernel: &Kernel, cgroup, usual| if kernel.is_slowed(cgroup) { creep } else { usual };
         let job = &mut self.jobs[index];
         let (first, cgroup) = (job.first_cgroup(), job.acting_cgroup());
         if job.still_to_lock > 0 && !self.kernel.is_throttled(first) {
-            let size = job.still_to_lock.min(LOCKED_PER_TICK);
+            let size = job.still_to_lock.min(speed(&self.kernel, first, LOCKED_PER_TICK));
             job.still_to_lock -= size;
-            self.take_batch(index, first, Kind::Memory, size, witness)?;
+            if size > 0 {
+                self.take_batch(index, first, Kind::Memory, size, witness)?;
+            }
         }
         let job = &mut self.jobs[index];
-        let Some(act) = job.act().filter(|_| !self.kernel.is_paused(cgroup)) else { return Ok(()) };
+        let runs = !self.kernel.stands_still(cgroup) && speed(&self.kernel, cgroup, 1) > 0;
+        let Some(act) = job.act().filter(|_| runs) else { return Ok(()) };
         let is_done = match act {
             Act::Take { kind, size, per_tick } => {
-                let goal = size.min(job.progress + per_tick);
-                while self.jobs[index].progress < goal && !self.kernel.is_paused(cgroup) {
+                let goal = size.min(job.progress + speed(&self.kernel, cgroup, per_tick));
+                while self.jobs[index].progress < goal && !self.kernel.stands_still(cgroup) {
                     let batch = BATCH.min(goal - self.jobs[index].progress);
                     self.jobs[index].progress += batch;
                     self.take_batch(index, cgroup, kind, batch, witness)?;

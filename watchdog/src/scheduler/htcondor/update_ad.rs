@@ -11,9 +11,10 @@ use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use crate::model::{Account, Bytes};
 
 /// The starter adds `Usage` to each, and the shadow takes only such names.
-pub const METRICS: [&str; 7] = [
+pub const METRICS: [&str; 8] = [
     "WatchdogPauseCount",
     "WatchdogPauseSeconds",
+    "WatchdogFreezeCount",
     "WatchdogVerdictCount",
     "WatchdogMemory",
     "WatchdogDisk",
@@ -45,6 +46,7 @@ fn lines(account: &Account) -> String {
     let values = [
         Some(account.pauses.to_string()),
         Some(format!("{:.3}", account.paused.as_secs_f64())),
+        Some(account.freezes.to_string()),
         Some(account.verdicts.to_string()),
         in_units(account.peak_memory, Bytes::mib(1)),
         in_units(account.peak_disk, Bytes::kib(1)),
@@ -104,7 +106,7 @@ mod tests {
         assert_eq!(
             fs::read_to_string(&path).unwrap(),
             "Cpus = 1\nWatchdogPauseCountUsage = 2\nWatchdogPauseSecondsUsage = 0.000\n\
-             WatchdogVerdictCountUsage = 0\nWatchdogMemoryUsage = 8\n"
+             WatchdogFreezeCountUsage = 0\nWatchdogVerdictCountUsage = 0\nWatchdogMemoryUsage = 8\n"
         );
     }
 

@@ -24,6 +24,9 @@ impl Promises<'_> {
         let record = &mut self.jobs[look.job];
         record.view.was_stopped_for_memory |=
             look.response != Response::Run && kind == Kind::Memory;
+        if look.response != Response::Run {
+            record.view.waits_for.insert(look.resource);
+        }
         let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
         let counted = counted.map(|counts| count_of(look.resource, counts)).sum::<u64>();
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
@@ -31,7 +34,9 @@ impl Promises<'_> {
             // No daemon has drawn lines for it yet.
             return Ok(());
         }
+        let is_slowed = job.cgroup_ids().any(|cgroup| world.kernel.is_slowed(cgroup));
         match look.response {
+            Response::Run if is_slowed => self.creep_is_bounded(world, look),
             Response::Run => self.pass_was_right(world, look),
             Response::Alert => {
                 self.pause_was_right(world, look, counted)?;
@@ -41,12 +46,45 @@ impl Promises<'_> {
         }
     }
 
+    fn creep_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
+        self.seen.creeps += 1;
+        let left = world.headroom(look.resource).saturating_sub(look.asked);
+        let is_freed = self.jobs[look.job].view.expired_at.is_some();
+        require(is_freed || left >= world.reserve(look.resource).floor() / 8, || {
+            format!("P1: job {} crept past the last line of {:?}", look.job, look.resource)
+        })?;
+        self.ration_is_bounded(world, look)
+    }
+
+    /// A job that is over takes a ration below the reserve, and creeps by another. A third may have
+    /// stood ready before the daemon saw the shortage, and a fourth before the job's first figure.
+    fn ration_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
+        let (job, record) = (&world.jobs[look.job], &mut self.jobs[look.job]);
+        let (kind, reserve) = (Kind::of(look.resource), world.reserve(look.resource));
+        // The use of a job that is older than the counts is known only once it has been measured.
+        let is_counted_whole =
+            self.counts_disk_since.is_some_and(|since| job.plan.starts_at > since);
+        let can_be_known =
+            kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
+        let used = job.uses(look.resource) + look.asked;
+        let is_over = used > record.terms[kind as usize].allowance;
+        let headroom = world.headroom(look.resource).saturating_sub(look.asked);
+        if !(can_be_known && is_over && record.view.knew_request && headroom < reserve.0) {
+            return Ok(());
+        }
+        let at_first = *record.view.used_at_the_reserve.entry(look.resource).or_insert(used);
+        let is_freed = record.view.expired_at.is_some();
+        require(is_freed || used.saturating_sub(at_first) <= 4 * reserve.ration(), || {
+            format!("P1: job {} is over, and took {:?} past its ration", look.job, look.resource)
+        })
+    }
+
     /// A job that runs on after an alert takes little, however late the daemon is.
     fn grace_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
         let (reserve, headroom) = (world.reserve(look.resource), world.headroom(look.resource));
         let view = &mut self.jobs[look.job].view;
         let used = world.jobs[look.job].uses(look.resource);
-        if headroom >= reserve.floor() || view.expired_at.is_some() {
+        if headroom >= reserve.floor() || view.expired_at.is_some() || !view.unresumed.is_empty() {
             return Ok(());
         }
         let at_first = *view.used_at_the_floor.entry(look.resource).or_insert(used);
@@ -81,9 +119,8 @@ impl Promises<'_> {
         })
     }
 
-    fn pass_was_right(&self, world: &World, look: &Look) -> Result<(), String> {
-        let (job, record) = (&world.jobs[look.job], &self.jobs[look.job]);
-        let (kind, reserve) = (Kind::of(look.resource), world.reserve(look.resource));
+    fn pass_was_right(&mut self, world: &World, look: &Look) -> Result<(), String> {
+        let (record, reserve) = (&self.jobs[look.job], world.reserve(look.resource));
         let short_since = self.resources[&look.resource].short_since;
         if record.view.expired_at.zip(short_since).is_some_and(|(expired, since)| expired >= since)
         {
@@ -96,16 +133,6 @@ impl Promises<'_> {
                 look.job, look.resource
             )
         })?;
-
-        // The use of a job that is older than the counts is known only once it has been measured.
-        let is_counted_whole =
-            self.counts_disk_since.is_some_and(|since| job.plan.starts_at > since);
-        let can_be_known =
-            kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
-        let used = record.view.used[kind as usize].min(job.uses(look.resource));
-        let is_over = used > record.terms[kind as usize].allowance + 2 * world.unit(kind);
-        require(!(can_be_known && is_over && headroom < reserve.0), || {
-            format!("P1: job {} is over, and took {:?} below the reserve", look.job, look.resource)
-        })
+        self.ration_is_bounded(world, look)
     }
 }

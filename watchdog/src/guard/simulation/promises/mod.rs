@@ -7,12 +7,12 @@ mod brakes;
 mod pauses;
 mod verdicts;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use super::job::{Phase, TrueJob};
 use super::scheduler::CORES;
-use super::story::Kind;
+use super::story::{Fault, Kind};
 use super::world::World;
 use crate::config::{Capacity, Config};
 use crate::guard::{Effect, Read, SiteSurvey};
@@ -26,6 +26,9 @@ pub struct Seen {
     evictions: u64,
     expired_pauses: u64,
     throttles: u64,
+    freezes_instead: u64,
+    failed_resumes: u64,
+    creeps: u64,
     forced_out: u64,
     inherited_verdicts: u64,
     abandoned_walks: u64,
@@ -37,18 +40,18 @@ impl Seen {
     }
 
     pub fn least(&self) -> u64 {
-        let Self {
-            holds,
-            evictions,
-            expired_pauses,
-            throttles,
-            forced_out,
-            inherited_verdicts,
-            abandoned_walks,
-        } = *self;
-        let others =
-            [evictions, expired_pauses, throttles, forced_out, inherited_verdicts, abandoned_walks];
-        holds.into_iter().chain(others).min().unwrap()
+        let others = [
+            self.evictions,
+            self.expired_pauses,
+            self.throttles,
+            self.freezes_instead,
+            self.failed_resumes,
+            self.creeps,
+            self.forced_out,
+            self.inherited_verdicts,
+            self.abandoned_walks,
+        ];
+        self.holds.into_iter().chain(others).min().unwrap()
     }
 }
 
@@ -78,6 +81,11 @@ struct DaemonsView {
     /// By cgroup, as each is a job of its own until it has been matched.
     pause_seen_at: BTreeMap<CgroupId, u64>,
     was_stopped_for_memory: bool,
+    waits_for: BTreeSet<Resource>,
+    /// The cgroups whose last resume has failed.
+    unresumed: BTreeSet<CgroupId>,
+    /// When it first took something below each reserve while it was over, in this shortage.
+    used_at_the_reserve: BTreeMap<Resource, u64>,
     /// At its first alert below each floor, since it was last resumed.
     used_at_the_floor: BTreeMap<Resource, u64>,
     /// When a pause of its own last ran out.
@@ -89,6 +97,8 @@ struct DaemonsView {
 #[derive(Default)]
 struct ResourceRecord {
     short_since: Option<u64>,
+    /// Since when an honest job has waited at the floor for room that others could make.
+    unjust_wait_since: Option<u64>,
     headroom_at_step: u64,
     /// The probes' count at that step.
     count_at_step: u64,
@@ -158,14 +168,16 @@ impl<'a> Promises<'a> {
     pub fn effect(&mut self, world: &World, effect: &Effect) -> Result<(), String> {
         match effect {
             Effect::Read(Read::Node { partitions, .. }) => {
-                self.begin_step(world, partitions.len())?
+                self.note_pauses(world);
+                if !world.has(Fault::DescriptorsRunOut) {
+                    self.begin_step(world, partitions.len())?
+                }
             }
             Effect::Read(Read::Stops) => self.has_drawn_since_the_stops = false,
             Effect::DrawNodeLines { .. } => self.has_drawn_since_the_stops = true,
-            Effect::Freeze(_) => self.notes_spent()?,
             Effect::Journal(entry) => self.entry(world, entry)?,
             Effect::Publish { pending, .. } => self.published(world, pending)?,
-            Effect::Throttle(cgroup, _) => self.throttled(TrueJob::owner_of(cgroup.id))?,
+            Effect::Restrain(cgroup, restraint) => self.restrained(world, cgroup.id, *restraint)?,
             Effect::Resume(cgroup) => self.resumed(world, *cgroup)?,
             Effect::ForceOut { claim, .. } | Effect::Kill { claim, .. } => {
                 self.forced_out(world, TrueJob::named(&claim.run))?
@@ -187,6 +199,11 @@ impl<'a> Promises<'a> {
             let (record, headroom) =
                 (self.resources.entry(resource).or_default(), world.headroom(resource));
             let is_short = world.reserve(resource).is_short(headroom, record.short_since.is_some());
+            if !is_short {
+                self.jobs
+                    .iter_mut()
+                    .for_each(|job| _ = job.view.used_at_the_reserve.remove(&resource));
+            }
             record.short_since = is_short.then(|| record.short_since.unwrap_or(world.time));
             (record.headroom_at_step, record.count_at_step) =
                 (headroom, brakes::count(world, resource));
@@ -194,11 +211,18 @@ impl<'a> Promises<'a> {
         self.note_excesses(world);
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
             (view.used, view.knew_request) = (job.used, view.has_request);
-            for cgroup in job.cgroup_ids().filter(|&cgroup| world.kernel.is_paused(cgroup)) {
-                view.pause_seen_at.entry(cgroup).or_insert(world.time);
-            }
         }
         self.alerts_are_answered(world)
+    }
+
+    fn note_pauses(&mut self, world: &World) {
+        for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
+            for cgroup in job.cgroup_ids().filter(|&cgroup| world.kernel.is_paused(cgroup)) {
+                if !view.unresumed.contains(&cgroup) {
+                    view.pause_seen_at.entry(cgroup).or_insert(world.time);
+                }
+            }
+        }
     }
 
     fn note_excesses(&mut self, world: &World) {
@@ -219,13 +243,16 @@ impl<'a> Promises<'a> {
         }
     }
 
-    pub fn after_tick(&mut self, world: &World) -> Result<(), String> {
+    /// `problems` are those that `status` would name.
+    pub fn after_tick(&mut self, world: &World, problems: &[String]) -> Result<(), String> {
         self.note_excesses(world);
         if let Some((_, last_step)) = self.steps {
             require(world.time - last_step < 30_000, || {
                 "P1: the lines lapsed under a running daemon".into()
             })?;
             self.pauses_end(world)?;
+            self.failed_resumes_are_followed_up(world, problems)?;
+            self.nobody_waits_long_for_a_job_that_is_over(world)?;
             self.verdicts_are_carried_out(world)?;
         }
         Ok(())

@@ -3,14 +3,75 @@
 use super::{Promises, require};
 use crate::guard::simulation::TICK;
 use crate::guard::simulation::job::{Phase, TrueJob};
-use crate::guard::simulation::story::Kind;
+use crate::guard::simulation::story::{Fault, Kind};
 use crate::guard::simulation::world::World;
-use crate::model::CgroupId;
+use crate::model::{CgroupId, Restraint};
 
 /// If its event is lost, a stop is found by the next step of a node at rest.
 const LONGEST_UNSEEN: u64 = 10_000 + TICK;
+const LONGEST_WAIT_FOR_OTHERS: u64 = 10_000;
+const RETRIED_WITHIN: u64 = 3 * TICK;
+
+/// Whether the daemon has been unable to resume a job of late.
+fn resumes_have_failed(world: &World) -> bool {
+    let faults = [Fault::ResumesFail, Fault::DescriptorsRunOut];
+    let mut lately =
+        (world.time.saturating_sub(RETRIED_WITHIN)..=world.time).step_by(TICK as usize);
+    lately.any(|time| faults.iter().any(|&fault| world.story.has(fault, time)))
+}
 
 impl Promises<'_> {
+    pub(super) fn failed_resumes_are_followed_up(
+        &self,
+        world: &World,
+        problems: &[String],
+    ) -> Result<(), String> {
+        let is_stuck = |job: &&TrueJob| !self.jobs[job.index].view.unresumed.is_empty();
+        let Some(TrueJob { index, .. }) = world.jobs.iter().find(is_stuck) else { return Ok(()) };
+        require(resumes_have_failed(world), || format!("P6: job {index} was left paused"))?;
+        require(problems.iter().any(|problem| problem.contains("is tried again")), || {
+            format!("P5: the resume of job {index} has failed, and status does not say so")
+        })
+    }
+
+    /// Only where the daemon can know who is over, and nothing outside takes what is freed.
+    pub(super) fn nobody_waits_long_for_a_job_that_is_over(
+        &mut self,
+        world: &World,
+    ) -> Result<(), String> {
+        let is_smooth = world.story.faults_at(world.time).next().is_none()
+            && world.story.jobs.iter().all(|plan| plan.walk_takes < 1000);
+        for (&resource, record) in &mut self.resources {
+            let (mut honest_waits, mut room) = (false, world.headroom(resource));
+            let is_at_the_floor = world.reserve(resource).floor_is_reached(room);
+            for (job, known) in world.jobs.iter().zip(&self.jobs) {
+                let allowance = known.terms[Kind::of(resource) as usize].allowance;
+                if job.phase != Phase::Running || known.view.is_condemned {
+                    continue;
+                }
+                if job.uses(resource) > allowance {
+                    room += job.uses(resource);
+                } else {
+                    honest_waits |= known.view.waits_for.contains(&resource);
+                }
+            }
+            let is_leaving = |(job, known): (&TrueJob, &super::JobRecord)| {
+                job.uses(resource) > 0 && (job.phase != Phase::Running || known.view.is_condemned)
+            };
+            let is_unjust = is_smooth
+                && is_at_the_floor
+                && honest_waits
+                && !world.reserve(resource).floor_is_reached(room)
+                && !world.jobs.iter().zip(&self.jobs).any(is_leaving);
+            let since = record.unjust_wait_since.unwrap_or(world.time);
+            record.unjust_wait_since = is_unjust.then_some(since);
+            require(!is_unjust || world.time - since <= LONGEST_WAIT_FOR_OTHERS, || {
+                format!("P2: honest jobs wait at the floor of {resource:?} for those that are over")
+            })?;
+        }
+        Ok(())
+    }
+
     pub(super) fn pauses_end(&mut self, world: &World) -> Result<(), String> {
         let has_room = world.resources().all(|resource| {
             // A call that has just been given its pass is about to take its room too.
@@ -21,7 +82,8 @@ impl Promises<'_> {
         });
         let has_just_stepped = self.steps.is_some_and(|(_, last)| last == world.time);
         for (job, record) in world.jobs.iter().zip(&mut self.jobs) {
-            if job.phase != Phase::Running || !world.is_paused(job) || record.view.is_condemned {
+            let is_excused = record.view.is_condemned || resumes_have_failed(world);
+            if job.phase != Phase::Running || !world.is_paused(job) || is_excused {
                 record.paused_since = None;
                 continue;
             }
@@ -45,7 +107,8 @@ impl Promises<'_> {
     pub(super) fn alerts_are_answered(&self, world: &World) -> Result<(), String> {
         world.kernel.restraints.iter().try_for_each(|(&cgroup, restraints)| {
             let job = &world.jobs[TrueJob::owner_of(cgroup)];
-            let runs_on = job.phase == Phase::Running && !restraints.is_frozen;
+            let runs_on =
+                job.phase == Phase::Running && !world.is_paused(job) && !resumes_have_failed(world);
             require(restraints.alerted_for.is_empty() || !runs_on, || {
                 format!("P4: job {} runs on towards a signal while it is measured", job.index)
             })
@@ -59,12 +122,28 @@ impl Promises<'_> {
         })
     }
 
-    pub(super) fn throttled(&mut self, job: usize) -> Result<(), String> {
-        self.seen.throttles += 1;
-        let view = &self.jobs[job].view;
-        require(view.is_condemned || view.was_stopped_for_memory, || {
-            format!("P4: job {job} was throttled, though it is paused only for a partition")
-        })
+    pub(super) fn restrained(
+        &mut self,
+        world: &World,
+        cgroup: CgroupId,
+        restraint: Restraint,
+    ) -> Result<(), String> {
+        let job = TrueJob::owner_of(cgroup);
+        if restraint.freezes {
+            self.notes_spent()?;
+        }
+        self.seen.throttles += u64::from(restraint.throttles_memory);
+        self.seen.freezes_instead += u64::from(!world.jobs[job].plan.can_be_slowed);
+        let view = &mut self.jobs[job].view;
+        view.unresumed.remove(&cgroup);
+        view.pause_seen_at.entry(cgroup).or_insert(world.time);
+        require(view.is_condemned || !restraint.freezes, || {
+            format!("P4: job {job} was frozen, though it has no verdict")
+        })?;
+        require(
+            view.is_condemned || view.was_stopped_for_memory || !restraint.throttles_memory,
+            || format!("P4: job {job} was throttled, though it is paused only for a partition"),
+        )
     }
 
     pub(super) fn resumed(&mut self, world: &World, cgroup: CgroupId) -> Result<(), String> {
@@ -76,7 +155,14 @@ impl Promises<'_> {
         require(job.phase != Phase::Running || !must_stay, || {
             format!("P1: job {index} was resumed in spite of its verdict")
         })?;
+        if world.has(Fault::ResumesFail) && world.kernel.is_paused(cgroup) {
+            self.seen.failed_resumes += 1;
+            record.view.unresumed.insert(cgroup);
+        } else {
+            record.view.unresumed.remove(&cgroup);
+        }
         record.view.was_stopped_for_memory = false;
+        record.view.waits_for.clear();
         record.view.used_at_the_floor.clear();
         let lasted = record.view.pause_seen_at.remove(&cgroup).map(|seen| world.time - seen);
         if job.phase != Phase::Running || lasted.is_none_or(|lasted| lasted < world.story.max_pause)
@@ -84,6 +170,7 @@ impl Promises<'_> {
             return Ok(());
         }
         record.view.expired_at = Some(world.time);
+        record.view.used_at_the_reserve.clear();
         self.seen.expired_pauses += 1;
 
         // Where nothing is slow or goes wrong, the first pause to run out is never an offender's.
