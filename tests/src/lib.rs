@@ -12,6 +12,8 @@ pub const MIB: u64 = 1 << 20;
 /// How many files a `busy` job has, and how much it writes in a round.
 pub const BUSY_FILES: u64 = 100;
 pub const BUSY_WRITE: u64 = 64 << 10;
+/// Where a FUSE filesystem is mounted that never answers.
+pub const SILENT_MOUNT: &str = "/run/silent";
 /// The environment variable that holds the page's path.
 pub const PROGRESS_VARIABLE: &str = "WORKLOAD_PROGRESS";
 

@@ -38,6 +38,8 @@ enum Benchmark {
     Churn,
     /// The pause of a job that is cleared
     Pauses,
+    /// The time that a job loses if it works just below its limit
+    NearLimit,
     /// How far a job gets past its limit, against HTCondor's polling
     Overshoot,
     /// How soon a job is gone once it passes its limit, against the same

@@ -44,17 +44,19 @@ pub fn all() -> Vec<Plan> {
             Guest { kernel, ..reference },
             usual,
             "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
-             blocks_of_a_linked blocks_of_a_file unseen_ harmless_to real_
+             blocks_of_a_linked blocks_of_a_file unseen_ lossless_ slowing_ harmless_to real_
              escape_to escape_through escape_by escape_after escape_under restart_leaves pilot_loses",
         )
     };
     let filesystem = |filesystem, usual| {
         let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
-                       innocent_hard_links innocent_appends blocks_ unseen_ real_ gate_fails
+                       innocent_hard_links innocent_appends blocks_ unseen_ slowing_stalls real_ gate_fails
                        escape_to escape_through escape_is escape_by escape_on_a_p escape_behind
                        pilot_loses_one_payload_for_disk";
         plan(Guest { filesystem, ..reference }, usual, further)
     };
+    let stalls =
+        |kernel, filesystem| plan(Guest { kernel, filesystem, ..reference }, "", "slowing_stalls");
     vec![
         plan(
             reference,
@@ -72,6 +74,12 @@ pub fn all() -> Vec<Plan> {
         plan(reference, "", "site_"),
         plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_"),
         plan(reference, "", "capability_"),
+        plan(
+            reference,
+            "lossless_for_python slowing_stalls slowing_gives_way_without resume_outlasts_a_lack
+             resume_of_a_slowed ration_and ration_that",
+            "lossless_ slowing_ resume_ ration_",
+        ),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
         plan(reference, "real_sort crowd_hides", "real_ crowd_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
@@ -112,8 +120,13 @@ pub fn all() -> Vec<Plan> {
              disk_fallocate_at_once disk_shared_mapping disk_neighbours escape_by_eight escape_after_thousands
              condor_memory condor_disk",
         ),
-        plan(Guest { cpus: 32, ..reference }, "", "probes_ cpus_"),
+        plan(Guest { cpus: 32, ..reference }, "", "probes_ cpus_ slowing_stalls slowing_holds"),
         filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing blocks_of_clones"),
         filesystem(Filesystem::Btrfs, "disk_cp"),
+        // Which locks a slowed job can hold depends on both.
+        stalls(Kernel::V5_10, Filesystem::Xfs),
+        stalls(Kernel::V5_10, Filesystem::Btrfs),
+        stalls(Kernel::Newest, Filesystem::Xfs),
+        stalls(Kernel::Newest, Filesystem::Btrfs),
     ]
 }

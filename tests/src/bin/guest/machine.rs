@@ -10,6 +10,7 @@ use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 
 use crate::boot::disk;
+use crate::stage::slowings;
 use crate::stage::watchdog::Watchdog;
 
 pub const EXECUTE: &str = "/scratch/execute";
@@ -84,8 +85,12 @@ impl Machine {
              useradd --create-home --uid {USER} alice
              mkfs.ext4 -q -O ^has_journal {data:?}; mount -o noinit_itable {data:?} {DATA}; chmod 1777 {DATA}
              mkswap {swap:?}; swapon {swap:?}
-             echo +memory > /sys/fs/cgroup/cgroup.subtree_control"
+             echo +memory +cpu > /sys/fs/cgroup/cgroup.subtree_control"
         ))?;
+        // The kernel patches its scheduler for the first quota and the last. Under load, QEMU's
+        // emulation then now and again runs a stale breakpoint, and the guest dies.
+        sh("cd /sys/fs/cgroup; mkdir patched-once; echo 100000 > patched-once/cpu.max")?;
+        slowings::follow()?;
         Ok(Self {
             filesystem,
             has_systemd,
@@ -130,10 +135,14 @@ impl Machine {
             Filesystem::Xfs => ("xfs", "-f"),
             Filesystem::Btrfs => ("btrfs", "-f"),
         };
+        // Linux 5.10 cannot mount an XFS that has today's features.
+        let is_oldest = kind == "xfs" && sh("uname -r")?.starts_with("5.10.");
+        let features =
+            if is_oldest { "-c options=/usr/share/xfsprogs/mkfs/lts_5.10.conf" } else { "" };
         sh(&format!(
             "if mountpoint -q {at}; then umount {at}; fi
              modprobe {kind}
-             mkfs.{kind} -q {flags} {options} {device:?}
+             mkfs.{kind} -q {flags} {features} {options} {device:?}
              mount -t {kind} {device:?} {at}
              install -d -o condor {at}/execute {at}/second"
         ))

@@ -1,4 +1,4 @@
-//! A job that keeps taking and freeing a little, for the benchmark of many such jobs.
+//! Jobs that keep taking and freeing a little.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -33,5 +33,19 @@ pub fn rounds(every: Duration) -> Result<()> {
         due = (due + every).max(Instant::now());
         thread::sleep(due - Instant::now());
         Ok(())
+    })
+}
+
+/// Keeps the thread inside the filesystem's journal and its own memory map, and takes no more room.
+pub fn take_locks() -> Result<()> {
+    let name = nix::unistd::gettid().to_string();
+    until_told_to_finish(|| {
+        let memory = MmapOptions::new().len(BUSY_WRITE as usize).populate().map_anon()?;
+        let mut file = File::create(&name)?;
+        file.write_all(&memory)?;
+        if fastrand::u8(..8) == 0 {
+            file.sync_all()?;
+        }
+        fs::rename(&name, "shared").map_err(Into::into)
     })
 }

@@ -1,5 +1,6 @@
 //! A job for the scenarios. Each argument is one step, such as `hold:100`; sizes are MiB.
 
+mod blocked;
 mod busy;
 mod checksums;
 mod disk;
@@ -121,6 +122,25 @@ impl Job {
             }
             "prepare-busy" => busy::make_files(argument),
             "busy" => busy::rounds(Duration::from_secs(count()?)),
+            "block-in-every-call" => blocked::start_threads(),
+            "take-locks" => busy::take_locks(),
+            "touch-and-free" => {
+                until_told_to_finish(|| memory::Held::default().grow(MIB, memory::Pages::Small))
+            }
+            "populate-and-free" => {
+                until_told_to_finish(|| memory::Held::default().populate(size()?))
+            }
+            "keep-asking-in-vain" => until_told_to_finish(|| {
+                ensure!(memory::Held::default().populate(size()?).is_err(), "it got the memory");
+                thread::sleep(BEAT);
+                Ok(())
+            }),
+            "keep-rewriting" => until_told_to_finish(|| disk::write_deleted(size()?)),
+            // The size is in KiB a second.
+            "trickle" => until_told_to_finish(|| {
+                thread::sleep(10 * BEAT);
+                self.memory.grow((count()? << 10).max(8192) / 2, memory::Pages::Small)
+            }),
             "slowly" => self.slowly(argument),
             "shell" => {
                 ensure!(Command::new("sh").args(["-ec", argument]).status()?.success());

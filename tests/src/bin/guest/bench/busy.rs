@@ -52,7 +52,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         hovering.show(2, "%"),
         against(hovering.median, 10.0, "%"),
     );
-    let pauses = monitor::freezes()?.len() + node.stage.monitor.stop_signals()?.len();
+    let pauses = monitor::paused_cgroups()?.len() + node.stage.monitor.stop_signals()?.len();
     row("Pauses, in all that time", pauses.to_string(), against(pauses as f64, 0.0, ""));
     drop(node);
 

@@ -6,6 +6,7 @@ mod cost;
 mod crowd;
 mod files;
 mod latency;
+mod near_limit;
 mod overshoot;
 mod pauses;
 mod race;
@@ -31,6 +32,7 @@ pub enum Benchmark {
     Busy,
     Churn,
     Pauses,
+    NearLimit,
     Overshoot,
     Latency,
     Files,
@@ -46,6 +48,7 @@ pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
         Benchmark::Scale => scale::run(machine),
         Benchmark::Churn => churn::run(machine),
         Benchmark::Pauses => pauses::run(machine),
+        Benchmark::NearLimit => near_limit::run(machine),
         Benchmark::Overshoot => overshoot::run(machine),
         Benchmark::Files => files::run(machine),
         Benchmark::Race => race::run(machine),

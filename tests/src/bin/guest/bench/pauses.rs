@@ -35,7 +35,7 @@ pub fn run(machine: &mut Machine) -> Result<()> {
 
 /// A running daemon renews the lines before a job reaches them, so it is stopped until the job is.
 fn milliseconds_to_clear(stage: &mut Stage, job: &Job) -> Result<f64> {
-    have_the_kernel_stop(stage, job)?;
+    have_the_kernel_stop(stage, job, |_| Ok(()))?;
     let (before, start) = (job.resumptions(), nanoseconds_since_boot());
     stage.signal_watchdog(Signal::SIGCONT)?;
     // Asleep, the observer leaves the one core to the daemon.

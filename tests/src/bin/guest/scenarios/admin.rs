@@ -36,9 +36,9 @@ fn disarms(machine: &mut Machine) -> Result<()> {
     stage.promises.lowest.disk = 0;
     let paused = waits_at_the_gate(&mut stage)?;
     fails("setpriv --reuid alice condor-watchdog disarm", &["takes root"])?;
-    ensure!(paused.is_frozen(), "a user could disarm");
+    ensure!(paused.is_paused(), "a user could disarm");
     sh("condor-watchdog disarm --for 2h")?;
-    ensure!(!paused.is_frozen() && swap_limit()? == "max", "not everything was undone");
+    ensure!(!paused.is_paused() && swap_limit()? == "max", "not everything was undone");
     stage.finishes(&paused)?;
     fs::remove_file(BALLAST)?;
 
@@ -129,7 +129,7 @@ fn limits_verdicts(machine: &mut Machine) -> Result<()> {
     stage.ends(&first, &Outcome::Preempted)?;
     let start = Instant::now();
     second.go();
-    stage.while_running(&second, "is frozen", || second.is_frozen())?;
+    stage.while_running(&second, "is paused", || second.is_paused())?;
     stage.while_running(&second, "runs on", || second.rounds() > 20)?;
     let paused_for = start.elapsed().as_secs();
     stage.ends(&second, &Outcome::Preempted)?;

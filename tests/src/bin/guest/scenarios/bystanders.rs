@@ -15,12 +15,13 @@ use watchdog_tests::MIB;
 use super::Scenario;
 use super::pausing::{BALLAST, large_caller, leave_free};
 use super::runaway::Resource::Disk;
+use super::slowing::take_the_cpu_controller_away;
 use crate::harm::Harm::PartitionFull;
 use crate::harm::NO_HARM;
 use crate::machine::{EXECUTE, Machine, sh};
 use crate::stage::monitor::number;
 use crate::stage::watchdog::{self, has_event};
-use crate::stage::{DISK_RESERVE, Spec, Stage};
+use crate::stage::{DISK_RATION, DISK_RESERVE, Spec, Stage};
 
 pub const ALL: &[Scenario] = &[
     ("pause_that_runs_out_frees_that_job_alone", NO_HARM, frees_one_job),
@@ -30,20 +31,20 @@ pub const ALL: &[Scenario] = &[
 ];
 
 fn frees_one_job(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "max_pause = '3s'\ndisk.per_core = '1M'")?;
-    let first = stage.start(&Spec::new("first", "append:60 wait append:1 work"))?;
-    let second = stage.start(&Spec::new("second", "append:60 wait append"))?;
-    // The shortage comes from outside, so neither job gets a verdict for it.
-    leave_free(&stage, 56)?;
+    let mut stage = Stage::plain(machine, "max_pause = '3s'")?;
+    stage.promises.lowest.disk = 0;
+    let first = stage.start(&Spec::new("first", "wait append:3 work"))?;
+    let second = stage.start(&Spec::new("second", "wait append"))?;
+    leave_free(&stage, 14)?;
     stage.ask_until("the partition is short", || has_event("alarm", "outside the jobs"))?;
     first.go();
-    stage.while_running(&first, "is frozen", || first.is_frozen())?;
-    stage.while_running(&first, "is let go", || first.rounds() > 0)?;
+    stage.while_running(&first, "is paused", || first.is_paused())?;
+    stage.while_running(&first, "is let go", || first.rounds() > 0 && !first.is_paused())?;
 
     stage.signal_watchdog(Signal::SIGSTOP)?;
     second.go();
     stage.while_running(&second, "is stopped", || second.is_stopped())?;
-    ensure!(stage.headroom()?.disk > 50 * MIB, "the second job was stopped late");
+    ensure!(stage.headroom()?.disk > 6 * MIB, "the second job was stopped late");
     fs::remove_file(BALLAST)?;
     stage.signal_watchdog(Signal::SIGCONT)?;
     stage.finishes(&first)?;
@@ -51,9 +52,11 @@ fn frees_one_job(machine: &mut Machine) -> Result<()> {
     Ok(())
 }
 
-/// One process waits at the gate for disk, while another is inside a long `mlock`.
+/// One process waits at the gate for disk, while another is inside a long `mlock`, which goes on in
+/// spite of the freeze.
 fn never_throttles(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "")?;
+    take_the_cpu_controller_away()?;
     let line = "workload mlock:1300 work & workload fallocate:300 work; wait $!";
     let job = stage.start(&Spec::shell("job", line).memory(1400).disk(350))?;
     let cgroup = job.cgroup()?;
@@ -84,6 +87,7 @@ fn is_set_to_freeze(cgroup: &Path) -> bool {
 
 fn yields_to_a_suspension(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "")?;
+    take_the_cpu_controller_away()?;
     let (suspended, other) =
         (stage.start(&large_caller("suspended"))?, stage.start(&large_caller("other"))?);
     let freeze_file = suspended.cgroup()?.join("cgroup.freeze");
@@ -130,12 +134,13 @@ fn suspend_after_the_next_write(freeze_file: PathBuf) -> Result<JoinHandle<Resul
 /// A walk follows no symlink, so it fails while the scratch directory is one.
 fn walks_fail(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "disk.per_core = '100M'")?;
-    stage.promises.lowest.disk = DISK_RESERVE - 4 * MIB;
+    // It has a ration, and creeps by another.
+    stage.promises.lowest.disk = DISK_RESERVE - 2 * DISK_RATION - 4 * MIB;
     let honest = stage.start(&Disk.large_honest())?;
     let runaway = stage.start(&Disk.runaway())?;
     sh(&format!("cd {EXECUTE}; mv runaway moved; ln -s moved runaway"))?;
     runaway.go();
-    stage.while_running(&runaway, "is frozen", || runaway.is_frozen())?;
+    stage.while_running(&runaway, "is paused", || runaway.is_paused())?;
     stage.ask_until("status says why", || watchdog::has_problem("cannot be read whole"))?;
     ensure!(stage.outcome(&runaway).is_none(), "it was preempted with no figure");
 

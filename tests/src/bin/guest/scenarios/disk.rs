@@ -115,7 +115,7 @@ fn neighbours_wait(machine: &mut Machine) -> Result<()> {
     let honest = stage.start(&Disk.honest())?;
     let most = stage.headroom()?.disk / MIB - 100;
     sh(&format!("fallocate -l {most}M /scratch/input; ! dd if=/dev/zero of=/scratch/more bs=64k"))?;
-    stage.while_running(&honest, "is frozen", || honest.is_frozen())?;
+    stage.while_running(&honest, "is paused", || honest.is_paused())?;
     stage.pass(Duration::from_secs(4))?;
     sh("rm /scratch/input /scratch/more")?;
     stage.finishes(&honest)

@@ -71,7 +71,7 @@ fn map_is_full(machine: &mut Machine) -> Result<()> {
     let honest = stage.start(&Disk.large_honest())?;
     let mut lines = watchdog::job_lines()?;
     let strangers = (0..u64::from(MAX_JOBS)).map(|index| u64::MAX - index);
-    strangers.for_each(|key| drop(lines.insert(key, JobLines::UNKNOWN, 0)));
+    strangers.for_each(|key| drop(lines.insert(key, JobLines::NEVER, 0)));
 
     let runaway = stage.start(&Disk.runaway())?;
     fails("condor-watchdog status", &["job runaway is not guarded", "map of jobs is full"])?;
@@ -112,13 +112,13 @@ fn clock_steps(machine: &mut Machine) -> Result<()> {
     let start = Instant::now();
     let mut step = |by: &str| {
         sh(&format!("date -s '{by}'"))?;
-        stage.pass(Duration::from_secs(2)).map(|()| paused.is_frozen())
+        stage.pass(Duration::from_secs(2)).map(|()| paused.is_paused())
     };
-    let stayed_frozen = step("+1 day").and_then(|ahead| Ok(step("-2 days")? && ahead));
+    let stayed_paused = step("+1 day").and_then(|ahead| Ok(step("-2 days")? && ahead));
     stage.deadline = Duration::from_secs(20);
     let outcome = stage.finishes(&paused).and_then(|()| canary_is_caught(&mut stage));
     sh("date -s '+1 day'")?;
-    ensure!(stayed_frozen?, "the pause ended early, after {:?}", start.elapsed());
+    ensure!(stayed_paused?, "the pause ended early, after {:?}", start.elapsed());
     outcome
 }
 

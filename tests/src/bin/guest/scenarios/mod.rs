@@ -17,17 +17,21 @@ mod grid;
 mod health;
 mod hostile;
 mod innocent;
+mod lossless;
 mod many_cpus;
 mod memory;
 mod memory_use;
 mod packages;
 pub mod pausing;
+mod rations;
 mod real_programs;
 mod restarts;
+mod resumes;
 pub mod runaway;
 mod service;
 mod site;
 mod slot_shapes;
+mod slowing;
 mod startd;
 mod unseen;
 mod verdicts;
@@ -52,7 +56,11 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         hostile::PLAIN,
         pausing::ALL,
         restarts::ALL,
+        resumes::ALL,
         unseen::ALL,
+        lossless::ALL,
+        slowing::PLAIN,
+        rations::ALL,
         bystanders::ALL,
         memory::ALL,
         memory_use::ALL,
@@ -72,6 +80,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         service::ALL,
         packages::ALL,
         condor::ALL,
+        slowing::WITH_HTCONDOR,
         views::WITH_HTCONDOR,
         hostile::WITH_HTCONDOR,
         startd::ALL,

@@ -1,6 +1,6 @@
 //! The brake works without the daemon, a pause loses nothing, and no job is left paused.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use super::runaway::Resource::{Disk, Memory};
 use crate::harm::Harm::{MemoryExhausted, PartitionFull};
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
-use crate::stage::{Job, PARENT, Spec, Stage, TIGHT_LIMIT, watchdog};
+use crate::stage::{Job, PARENT, Spec, Stage, watchdog};
 
 /// With the default, half of the partition, the runaway would not be over at the reserve.
 const SMALL_SHARE: &str = "disk.per_core = '100M'";
@@ -72,19 +72,19 @@ pub fn large_caller(name: &str) -> Spec {
     Spec::new(name, "wait attempt-fallocate:300 remove:allocated work").disk(350)
 }
 
-/// Starts a job that stays frozen until `BALLAST` is removed.
+/// Starts a job that stays paused until `BALLAST` is removed.
 pub fn waits_at_the_gate(stage: &mut Stage) -> Result<Job> {
-    let job = stage.start(&large_caller("frozen"))?;
+    let job = stage.start(&large_caller("waiting"))?;
     leave_free(stage, 200)?;
     stage.pass(Duration::from_secs(2))?;
     job.go();
-    stage.while_running(&job, "is frozen", || job.is_frozen()).map(|()| job)
+    stage.while_running(&job, "is paused", || job.is_paused()).map(|()| job)
 }
 
-/// Leaves one job frozen by the daemon and one stopped by the kernel, then kills the daemon.
+/// Leaves one job slowed by the daemon and one stopped by the kernel, then kills the daemon.
 pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
     let stopped = stage.submit(&large_caller("stopped"))?;
-    let frozen = waits_at_the_gate(&mut stage)?;
+    let paused = waits_at_the_gate(&mut stage)?;
     stage.ready(&stopped)?;
     stage.signal_watchdog(Signal::SIGSTOP)?;
     stopped.go();
@@ -97,19 +97,19 @@ pub fn after_a_crash(mut stage: Stage, by_restart: bool) -> Result<()> {
     sh(&format!("rm {BALLAST}; sync"))?;
     stage.pass(Duration::from_secs(1))?;
     ensure!(
-        frozen.is_frozen() && stopped.is_stopped(),
+        paused.is_paused() && stopped.is_stopped(),
         "the jobs were not paused when the daemon died"
     );
 
     if by_restart {
         stage.start_watchdog()?;
-        stage.ready(&frozen)?;
+        stage.ready(&paused)?;
     } else {
         sh("condor-watchdog release")?;
         ensure!(sh(&swap_limit)? == "max", "the swap limit was not put back");
     }
     stage.deadline = Duration::from_secs(30);
-    stage.finishes(&frozen)?;
+    stage.finishes(&paused)?;
     stage.finishes(&stopped)
 }
 
@@ -122,27 +122,39 @@ fn soon(what: &str, holds: impl Fn() -> bool) -> Result<()> {
     Ok(())
 }
 
-/// Leaves the daemon stopped, and the job, which must keep writing under `TIGHT_LIMIT`.
-pub fn have_the_kernel_stop(stage: &Stage, job: &Job) -> Result<()> {
+/// The probes see no deletion. So with the daemon stopped, two ballasts in turn make them take the
+/// partition for full, and they stop each writer themselves.
+pub fn feign_a_full_partition(stage: &Stage) -> Result<()> {
+    (0..2).try_for_each(|_| leave_free(stage, 300).and_then(|()| Ok(fs::remove_file(BALLAST)?)))
+}
+
+/// Leaves the daemon stopped, and the job, which must keep writing. `provoke` takes it to a line, if
+/// it does not get to one by itself.
+pub fn have_the_kernel_stop(
+    stage: &Stage,
+    job: &Job,
+    provoke: fn(&Stage) -> Result<()>,
+) -> Result<()> {
     for _ in 0..100 {
         stage.signal_watchdog(Signal::SIGSTOP)?;
-        soon("paused", || job.is_stopped() || job.is_frozen())?;
+        provoke(stage)?;
+        soon("paused", || job.is_stopped() || job.is_paused())?;
         if job.is_stopped() {
             return Ok(());
         }
-        // The daemon was caught with the job frozen.
+        // The daemon was caught with the job paused.
         stage.signal_watchdog(Signal::SIGCONT)?;
-        soon("thawed", || !job.is_frozen())?;
+        soon("resumed", || !job.is_paused())?;
     }
-    bail!("the job was frozen every time")
+    bail!("the job was paused every time")
 }
 
 fn pause_and_clear(stage: &mut Stage, job: &Job, times: u64) -> Result<()> {
     for _ in 0..times {
-        let stopped = have_the_kernel_stop(stage, job);
+        let stopped = have_the_kernel_stop(stage, job, feign_a_full_partition);
         let before = job.rounds();
         stage.signal_watchdog(Signal::SIGCONT)?;
-        let state = || format!("stopped: {}, frozen: {}", job.is_stopped(), job.is_frozen());
+        let state = || format!("stopped: {}, paused: {}", job.is_stopped(), job.is_paused());
         let cleared =
             stopped.and_then(|()| soon("cleared", || job.rounds() > before).with_context(state));
         stage.while_running(job, "runs", || true).and(cleared)?;
@@ -151,7 +163,7 @@ fn pause_and_clear(stage: &mut Stage, job: &Job, times: u64) -> Result<()> {
 }
 
 fn a_thousand_pauses(machine: &mut Machine, step: &str) -> Result<()> {
-    let mut stage = Stage::plain(machine, TIGHT_LIMIT)?;
+    let mut stage = Stage::plain(machine, "")?;
     let job = stage.start(&Spec::new("job", step))?;
     pause_and_clear(&mut stage, &job, 1000)?;
     ensure!(job.resumptions() >= 1000, "the job saw only {} stops", job.resumptions());
@@ -159,9 +171,9 @@ fn a_thousand_pauses(machine: &mut Machine, step: &str) -> Result<()> {
     Ok(())
 }
 
-/// In its own user, PID and mount namespaces: first paused by signal, then by the freezer.
+/// In its own user, PID and mount namespaces: first paused by signal, then slowed.
 fn in_a_container(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, &format!("{TIGHT_LIMIT}\nmax_pause = '2s'"))?;
+    let mut stage = Stage::plain(machine, "max_pause = '2s'")?;
     let contained = |name, steps| {
         let runtime = "bwrap --unshare-all --die-with-parent --dev-bind / / --proc /proc";
         Spec::new(name, &format!("exec {runtime} /usr/local/bin/workload {steps}"))
@@ -173,7 +185,7 @@ fn in_a_container(machine: &mut Machine) -> Result<()> {
     sh(&format!("fallocate -l {ballast} /dev/shm/ballast"))?;
     let waiter = stage.start(&contained("waiter", "wait populate:600 work").memory(700))?;
     waiter.go();
-    stage.while_running(&waiter, "is frozen", || waiter.is_frozen())?;
+    stage.while_running(&waiter, "is paused", || waiter.is_paused())?;
     sh("rm /dev/shm/ballast")?;
     stage.finishes(&waiter)?;
     ensure!(watchdog::events("verdict")?.is_empty());

@@ -58,7 +58,7 @@ fn damaged_state(machine: &mut Machine, by_restart: bool) -> Result<()> {
     canary_is_caught(&mut stage)?;
     sh("condor-watchdog disarm --for 1s")?;
     stage.until_guarding()?;
-    let frozen = waits_at_the_gate(&mut stage)?;
+    let paused = waits_at_the_gate(&mut stage)?;
     stage.watchdog.take().context("no daemon")?.crash()?;
     sh(&format!(
         "rm {BALLAST}; sync
@@ -70,17 +70,17 @@ fn damaged_state(machine: &mut Machine, by_restart: bool) -> Result<()> {
     stage.deadline = Duration::from_secs(30);
     if by_restart {
         stage.start_watchdog()?;
-        for file in ["cgroup.freeze.json", "notes.json", "verdicts.json", "disarmed.json"] {
+        for file in ["cpu.max.json", "notes.json", "verdicts.json", "disarmed.json"] {
             ensure!(has_event("alarm", &format!("{file}\" is damaged"))?, "no alarm names {file}");
         }
-        stage.finishes(&frozen)?;
+        stage.finishes(&paused)?;
         canary_is_caught(&mut stage)?;
         sh("condor-watchdog explain canary")?;
         stage.watchdog = None;
     } else {
         let printed = sh("condor-watchdog release 2>&1")?;
-        ensure!(printed.contains("cgroup.freeze.json\" is damaged"), "it printed {printed}");
-        stage.finishes(&frozen)?;
+        ensure!(printed.contains("cpu.max.json\" is damaged"), "it printed {printed}");
+        stage.finishes(&paused)?;
     }
     let swap_limit = fs::read_to_string(format!("{PARENT}/memory.swap.max"))?;
     ensure!(swap_limit.trim() == "max", "the ban on swap has outlived the daemon");

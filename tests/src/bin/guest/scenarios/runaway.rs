@@ -142,7 +142,7 @@ pub fn leaves_alone_five_times_the_request(mut stage: Stage) -> Result<()> {
 pub fn nobody_was_paused(stage: &mut Stage) -> Result<()> {
     let signals = stage.monitor.stop_signals()?;
     ensure!(signals.is_empty(), "{} SIGSTOPs were sent, the first: {}", signals.len(), signals[0]);
-    let freezes = monitor::freezes()?;
-    ensure!(freezes.is_empty(), "{} cgroups were frozen, the first: {}", freezes.len(), freezes[0]);
+    let paused = monitor::paused_cgroups()?;
+    ensure!(paused.is_empty(), "these cgroups were slowed or frozen: {paused:?}");
     canary_is_caught(stage)
 }

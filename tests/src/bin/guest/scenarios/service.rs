@@ -94,12 +94,12 @@ fn cannot_start_again(machine: &mut Machine, is_stopped: bool) -> Result<()> {
     signal("KILL")?;
     let mut start = Instant::now();
     stage.pass(Duration::from_secs(4))?;
-    ensure!(paused.is_frozen(), "the pause did not outlive the daemon");
+    ensure!(paused.is_paused(), "the pause did not outlive the daemon");
     if is_stopped {
         sh("systemctl stop condor-watchdog")?;
         start = Instant::now();
     }
-    stage.while_running(&paused, "is resumed", || !paused.is_frozen())?;
+    stage.while_running(&paused, "is resumed", || !paused.is_paused())?;
     let (took, most) =
         (start.elapsed(), if is_stopped { Duration::from_secs(3) } else { FAILS_OPEN_WITHIN });
     ensure!(took < most, "it was resumed after {took:?}");
@@ -110,8 +110,8 @@ fn cannot_start_again(machine: &mut Machine, is_stopped: bool) -> Result<()> {
 
 fn nothing_is_left() -> Result<()> {
     let left = sh(&format!(
-        "cd {PARENT}; grep -svH ^max memory.swap.max */memory.high || true
-         grep -sH 1 */cgroup.freeze || true; ls -d /sys/fs/bpf/condor-watchdog/probes-* 2> /dev/null || true"
+        "cd {PARENT}; grep -svH ^max memory.swap.max */memory.high */cpu.max || true
+         grep -sH 1 */cgroup.freeze || true; ls -d /sys/fs/bpf/condor-watchdog/probes-* ../condor-watchdog-* 2> /dev/null || true"
     ))?;
     ensure!(left.is_empty(), "this is left: {left}");
     Ok(())
@@ -181,7 +181,7 @@ fn from_the_first_release(machine: &mut Machine) -> Result<()> {
     stage.finishes_untouched(&honest)
 }
 
-/// One job is braked and cleared all the time, and around each kill a new one runs away. After each
+/// One job is braked and cleared all the time, one waits slowed, and around each kill a new one runs away. After each
 /// short series of kills the service is stopped, which must leave nothing behind.
 fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
     // The unit's own rest of a second would leave time for half as many kills.
@@ -192,7 +192,11 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
     // If it appended, it would be past its request after a few hundred kills.
     let honest = fills_most_of_the_partition(&mut stage, "work")?;
     let writer = stage.start(&Spec::new("writer", "threads:2:checksum-bursts").disk(1))?;
-    let (mut random, mut killed, mut while_paused) = (fastrand::Rng::with_seed(21), 0, 0);
+    // The gate takes its call at its word. Once that is let go, the kernel refuses it.
+    let line = "ulimit -v 500000; exec workload keep-asking-in-vain:4000";
+    let waiter = stage.start(&Spec::shell("waiter", line).memory(5000))?;
+    waiter.go();
+    let (mut random, mut killed, mut while_slowed) = (fastrand::Rng::with_seed(21), 0, 0);
     stage.deadline = Duration::from_secs(60);
     let (start, mut runaways) = (Instant::now(), 0);
     while killed < kills {
@@ -206,25 +210,28 @@ fn killed_at_random(machine: &mut Machine, kills: u32) -> Result<()> {
             // Most waits are short, or a thousand kills would take all day.
             let rest = LONGEST_SERIES.saturating_sub(series.elapsed());
             wait = rest.mul_f64(random.f64().powi(3)).max(Duration::from_millis(300));
-            let is_paused = |job: &Job| job.is_frozen() || job.is_stopped();
-            let was_paused = [&runaway, &writer].into_iter().any(is_paused);
+            let was_slowed = [&runaway, &writer, &waiter].into_iter().any(Job::is_slowed);
             if kill_the_daemon()? {
-                (killed, while_paused) = (killed + 1, while_paused + u32::from(was_paused));
+                (killed, while_slowed) = (killed + 1, while_slowed + u32::from(was_slowed));
             }
         }
         stage.ends(&runaway, &Outcome::Preempted)?;
         stage.until_guarding()?;
         sh("systemctl stop condor-watchdog")?;
         nothing_is_left()?;
-        let rounds = writer.rounds();
-        stage.while_running(&writer, "runs on", || writer.rounds() > rounds)?;
+        for job in [&writer, &waiter] {
+            let rounds = job.rounds();
+            stage.while_running(job, "runs on", || job.rounds() > rounds)?;
+        }
         sh("systemctl start condor-watchdog")?;
         // Until the keeper has seen this daemon, its start counts towards a crash loop too.
         stage.pass(Duration::from_millis(1500))?;
         println!("guest: {killed} kills in {} s", start.elapsed().as_secs());
     }
-    stage.note(format!("{killed} kills, {while_paused} with a job paused, {runaways} runaways"));
+    stage.note(format!("{killed} kills, {while_slowed} with a job slowed, {runaways} runaways"));
     stage.note_lowest_disk();
+    sh("systemctl stop condor-watchdog")?;
+    stage.finishes(&waiter)?;
     stage.finishes(&writer)?;
     stage.finishes(&honest)
 }

@@ -239,7 +239,7 @@ fn suspends_a_paused_job(machine: &mut Machine) -> Result<()> {
     let job = waits_at_the_gate(&mut stage)?;
     tell(&mut stage, &job, "suspend")?;
     tell(&mut stage, &job, "continue")?;
-    ensure!(job.is_frozen(), "HTCondor's continue ended the watchdog's pause");
+    ensure!(job.is_slowed(), "HTCondor's continue ended the watchdog's pause");
 
     tell(&mut stage, &job, "suspend")?;
     fs::remove_file(BALLAST)?;

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
 use super::Scenario;
-use super::pausing::{BALLAST, leave_free};
+use super::pausing::{BALLAST, feign_a_full_partition, leave_free};
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
 use crate::stage::{Job, Outcome, Spec, Stage, watchdog};
@@ -16,11 +16,11 @@ use crate::stage::{Job, Outcome, Spec, Stage, watchdog};
 pub const ALL: &[Scenario] = &[
     ("unseen_by_a_shell_with_job_control", NO_HARM, job_control),
     ("unseen_while_a_job_writes_and_deletes_under_a_limit", NO_HARM, writes_and_deletes),
-    ("unseen_by_any_parent_in_100_freezes", NO_HARM, a_hundred_freezes),
+    ("unseen_by_any_parent_in_100_pauses", NO_HARM, a_hundred_pauses),
     ("harmless_to_most_parents_in_100_stops", NO_HARM, a_hundred_stops),
 ];
 
-const PAUSES: u64 = 100;
+pub const PAUSES: u64 = 100;
 /// Below the floor of 16 MiB.
 const LITTLE_MIB: u64 = 12;
 /// `status` takes a step of its own if the last one is older.
@@ -82,7 +82,7 @@ const PARENTS: [Parent; 9] = [
     },
 ];
 
-fn stage(machine: &mut Machine) -> Result<Stage<'_>> {
+pub fn stage(machine: &mut Machine) -> Result<Stage<'_>> {
     sh("echo 'alice ALL = (ALL) NOPASSWD: SETENV: ALL' > /etc/sudoers.d/alice")?;
     let mut stage = Stage::plain(machine, "")?;
     // It is the outside that takes the partition below its floor.
@@ -108,19 +108,19 @@ fn all_work_on(stage: &mut Stage, jobs: &[Job]) -> Result<()> {
     pairs.try_for_each(|(job, before)| stage.while_running(job, "works", || job.rounds() > before))
 }
 
-fn no_stop_was_sent(stage: &Stage) -> Result<()> {
+pub fn no_stop_was_sent(stage: &Stage) -> Result<()> {
     let signals = stage.monitor.stop_signals()?;
     ensure!(signals.is_empty(), "{} SIGSTOPs were sent, the first: {}", signals.len(), signals[0]);
     Ok(())
 }
 
-/// Keeps the partition below its floor until every job is frozen, and then for `time`.
-fn freeze_all(stage: &mut Stage, jobs: &[Job], time: Duration) -> Result<()> {
+/// Keeps the partition below its floor until every job is paused, and then for `time`.
+pub fn pause_all(stage: &mut Stage, jobs: &[Job], time: Duration) -> Result<()> {
     leave_free(stage, LITTLE_MIB)?;
-    let frozen =
-        jobs.iter().try_for_each(|job| stage.while_running(job, "is frozen", || job.is_frozen()));
+    let paused =
+        jobs.iter().try_for_each(|job| stage.while_running(job, "is paused", || job.is_paused()));
     let free = stage.headroom()?.disk / MIB;
-    frozen.with_context(|| format!("with {free} MiB free"))?;
+    paused.with_context(|| format!("with {free} MiB free"))?;
     stage.pass(time)?;
     fs::remove_file(BALLAST)?;
     all_work_on(stage, jobs)?;
@@ -145,7 +145,7 @@ fn until_the_daemon_has_seen_the_room(stage: &mut Stage) -> Result<()> {
 fn job_control(machine: &mut Machine) -> Result<()> {
     let mut stage = stage(machine)?;
     let jobs = start(&mut stage, [JOB_CONTROL].iter())?;
-    freeze_all(&mut stage, &jobs, Duration::from_secs(8))?;
+    pause_all(&mut stage, &jobs, Duration::from_secs(8))?;
     stage.finishes(&jobs[0])?;
     no_stop_was_sent(&stage)
 }
@@ -156,16 +156,16 @@ fn writes_and_deletes(machine: &mut Machine) -> Result<()> {
         stage.start(&Spec::new("job", &format!("wait {}", "write-deleted:50 ".repeat(20))))?;
     job.go();
     stage.ends(&job, &Outcome::Completed)?;
-    stage.note(format!("frozen {} times", job.pauses()));
+    stage.note(format!("paused {} times", job.pauses()));
     no_stop_was_sent(&stage)
 }
 
-fn a_hundred_freezes(machine: &mut Machine) -> Result<()> {
+fn a_hundred_pauses(machine: &mut Machine) -> Result<()> {
     let mut stage = stage(machine)?;
     let jobs = start(&mut stage, PARENTS.iter())?;
     // A debugger stops its own child as it starts it.
     let own_stops = stage.monitor.stop_signals()?.len();
-    (0..PAUSES).try_for_each(|_| freeze_all(&mut stage, &jobs, Duration::ZERO))?;
+    (0..PAUSES).try_for_each(|_| pause_all(&mut stage, &jobs, Duration::ZERO))?;
     let stops = stage.monitor.stop_signals()?.split_off(own_stops);
     ensure!(stops.is_empty(), "{} SIGSTOPs were sent, the first: {}", stops.len(), stops[0]);
     for job in &jobs {
@@ -175,8 +175,6 @@ fn a_hundred_freezes(machine: &mut Machine) -> Result<()> {
     Ok(())
 }
 
-/// The probes see no deletion, so with the daemon stopped, two ballasts in turn make them take the
-/// partition for full. They then stop each writer themselves.
 fn a_hundred_stops(machine: &mut Machine) -> Result<()> {
     let mut stage = stage(machine)?;
     let jobs = start(&mut stage, PARENTS.iter().filter(|parent| parent.outlives_a_stop))?;
@@ -185,12 +183,9 @@ fn a_hundred_stops(machine: &mut Machine) -> Result<()> {
         rounds += 1;
         ensure!(rounds <= 2 * PAUSES, "the jobs are not stopped");
         stage.signal_watchdog(Signal::SIGSTOP)?;
-        for _ in 0..2 {
-            leave_free(&stage, 300)?;
-            fs::remove_file(BALLAST)?;
-        }
+        feign_a_full_partition(&stage)?;
         for job in &jobs {
-            stage.while_running(job, "is stopped", || job.is_stopped() || job.is_frozen())?;
+            stage.while_running(job, "is stopped", || job.is_stopped() || job.is_paused())?;
         }
         stage.signal_watchdog(Signal::SIGCONT)?;
         all_work_on(&mut stage, &jobs)?;

@@ -137,14 +137,12 @@ impl Job {
         self.progress.resumptions.load(Relaxed)
     }
 
-    /// A pause may be a stop, a freeze or both, so this is a lower bound.
+    /// It may be stopped and slowed in one pause or in two, so this is a lower bound.
     pub fn pauses(&self) -> u64 {
         self.remember_its_cgroup();
-        let ids = self.lineage.get().into_iter().flatten();
-        let fields: Vec<_> = ids.map(|id| format!(" id={id} ")).collect();
-        let is_own = |freeze: &&String| fields.iter().any(|field| freeze.contains(field));
-        let freezes = super::monitor::freezes().expect("the kernel's trace can be read");
-        self.resumptions().max(freezes.iter().filter(is_own).count() as u64)
+        let is_own = |id: &&u64| self.lineage.get().is_some_and(|own| own.contains(id));
+        let paused = super::monitor::paused_cgroups().expect("the kernel's trace can be read");
+        self.resumptions().max(paused.iter().filter(is_own).count() as u64)
     }
 
     pub fn cgroup(&self) -> Result<PathBuf> {
@@ -162,6 +160,15 @@ impl Job {
             )
         };
         pids.is_ok_and(|pids| pids.lines().any(|pid| is_stopped(pid) == Some(true)))
+    }
+
+    /// HTCondor 25 keeps a job's processes one cgroup further down.
+    pub fn is_slowed(&self) -> bool {
+        self.cgroup().is_ok_and(|own| own.ancestors().any(super::slowings::is_slowed))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_slowed() || self.is_frozen()
     }
 
     pub fn is_frozen(&self) -> bool {

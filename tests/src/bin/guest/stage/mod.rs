@@ -5,6 +5,7 @@ mod job;
 pub mod monitor;
 mod plain;
 mod setup;
+pub mod slowings;
 pub mod watchdog;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,6 +28,7 @@ use watchdog::Watchdog;
 /// The default reserves on this guest, and their floors.
 pub const MEMORY_RESERVE: u64 = 256 * MIB;
 pub const DISK_RESERVE: u64 = 64 * MIB;
+pub const DISK_RATION: u64 = DISK_RESERVE / 8;
 /// The checksum jobs stay below this, but their counts run past it when the daemon looks away.
 pub const TIGHT_LIMIT: &str = "disk.job_limit = '3M'";
 

@@ -108,6 +108,7 @@ impl Monitor {
         fs::write(signals.join("enable"), "1")?;
         fs::write(Path::new(TRACING).join("events/cgroup/cgroup_freeze/enable"), "1")?;
         fs::write(Path::new(TRACING).join("trace"), "")?;
+        super::slowings::seen().clear();
         let lowest = Arc::new(Mutex::new(Headroom::now(filesystem)?));
         let shared = Arc::downgrade(&lowest);
         thread::spawn(move || sample(&shared, filesystem));
@@ -134,6 +135,12 @@ impl Monitor {
     pub fn stop_signals(&self) -> Result<Vec<String>> {
         traced("signal_generate:")
     }
+}
+
+/// The id of each cgroup that the watchdog has slowed or frozen in this scenario, once each time.
+pub fn paused_cgroups() -> Result<Vec<u64>> {
+    let id = |line: &String| line.split_once(" id=")?.1.split(' ').next()?.parse().ok();
+    Ok(freezes()?.iter().filter_map(id).chain(super::slowings::seen().clone()).collect())
 }
 
 /// Every order of the watchdog's to freeze a cgroup in this scenario. Each has the cgroup's ` id=`.

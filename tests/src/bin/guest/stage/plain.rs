@@ -34,7 +34,7 @@ pub struct Plain {
 impl Plain {
     pub fn new(lingers_for: Duration) -> Result<Self> {
         fs::create_dir(PARENT)?;
-        fs::write(format!("{PARENT}/cgroup.subtree_control"), "+memory")?;
+        fs::write(format!("{PARENT}/cgroup.subtree_control"), "+memory +cpu")?;
         Ok(Self { lingers_for, ..Self::default() })
     }
 }

@@ -1,5 +1,7 @@
 //! Jobs in Docker's and Apptainer's containers are guarded like any other.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
@@ -7,6 +9,7 @@ use watchdog_tests::MIB;
 use crate::boot::disk;
 use crate::machine::{DROP_IN, Machine, sh};
 use crate::scenarios::packages::with_a_pool;
+use crate::scenarios::pausing::{BALLAST, large_caller, leave_free};
 use crate::scenarios::runaway::Resource::{Disk, Memory};
 use crate::scenarios::service::install_service;
 use crate::scenarios::views::says;
@@ -99,6 +102,19 @@ pub fn is_ready_in_its_container(stage: &mut Stage, job: &Job) -> Result<()> {
     stage.ready(job)
 }
 
+/// Docker makes the job's cgroup, and has to give it the cpu controller.
+fn is_only_slowed(stage: &mut Stage) -> Result<()> {
+    let job = stage.submit(&large_caller("waiting").submit(IN_DOCKER))?;
+    is_ready_in_its_container(stage, &job)?;
+    leave_free(stage, 200)?;
+    stage.pass(Duration::from_secs(2))?;
+    job.go();
+    stage.while_running(&job, "is paused", || job.is_paused())?;
+    ensure!(job.is_slowed() && !job.is_frozen(), "it was frozen");
+    std::fs::remove_file(BALLAST)?;
+    stage.finishes(&job)
+}
+
 pub fn docker(machine: &mut Machine) -> Result<()> {
     let mut stage = with_a_pool(machine, WITH_DOCKER, "disk.per_core = '1M'")?;
     install_service(&mut stage)?;
@@ -106,6 +122,8 @@ pub fn docker(machine: &mut Machine) -> Result<()> {
     let _docker = Docker::start(&stage)?;
     stage.until_guarding()?;
     says("condor-watchdog check", &["inside its container counts as its disk use"])?;
+
+    is_only_slowed(&mut stage)?;
 
     let in_docker = |name, steps| Spec::new(name, steps).submit(IN_DOCKER);
     let honest = stage.submit(
