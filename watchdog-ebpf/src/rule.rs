@@ -173,11 +173,18 @@ impl SupplyLines {
             _ => {}
         }
         if self.has_grace != 0 {
-            // To hold a call takes a signal, which one of modest size is not worth.
-            self.give_grace(if extra <= self.soft_lead { level + extra } else { level });
+            self.give_grace(level);
         }
-        let stops = must_brake(self.lines.zone(level + extra), job.zone);
+        let judged_at = if self.is_modest(level, extra) { level } else { level + extra };
+        let stops = must_brake(self.lines.zone(judged_at), job.zone);
         if stops { Response::Stop } else { Response::Alert }
+    }
+
+    /// To hold a call takes a signal, which a modest one is not worth. It may cross a line, as a
+    /// batch of small ones may.
+    #[inline(always)]
+    pub fn is_modest(&self, level: i64, extra: i64) -> bool {
+        extra <= self.soft_lead && level + extra <= self.last
     }
 
     /// A job can find the node past a line already, because something else took it there. The

@@ -34,7 +34,8 @@ pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
         _ => disk::standing(job, target, extra),
     };
     // A job's call that is too large by itself will be held, and must not delay the others.
-    if is_huge && (job == NO_JOB || level + extra <= supply.lines.hard) {
+    let may_run = level + extra <= supply.lines.hard || supply.is_modest(level, extra);
+    if is_huge && (job == NO_JOB || may_run) {
         // Adding comes before reading, so of two calls in one instant, at least one sees both.
         calls::reserve(target, extra as u64);
         maps::add(reserved, extra as u64);

@@ -1,26 +1,26 @@
 //! Takes a cgroup's processor time away. No call of the job is interrupted by that.
 //!
-//! On all but the newest kernels, a thread can lose its time inside the kernel, while it holds a lock that
-//! others need, such as a filesystem's journal. It first has to pay back the whole tick that it has
-//! overdrawn, which at this quota takes seconds for each CPU. Writing the quota anew cancels those
-//! debts, and gives each CPU one more tick.
+//! On all but the newest kernels, a thread can lose its time inside the kernel, while it holds a
+//! lock that others need, such as a filesystem's journal. It first has to pay back the whole tick
+//! that it has overdrawn, which at this quota takes seconds for each CPU. Writing the quota anew
+//! cancels those debts, and gives each CPU one more tick.
 
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::changes::{CPU_MAX, Changes, unless_gone};
 use super::threads::{is_dying, is_real_time, may_wait_for_a_lock};
 use crate::measure::cgroup::CgroupFiles;
 use crate::model::Cgroup;
+use crate::state::is_exhaustion;
 
 /// A millisecond in each second, which is the least that the kernel takes.
 pub const LEAST_TIME: &str = "1000 1000000";
 /// A neighbour's `fsync` can need several of the job's locks in turn, and must end within 2 s.
 pub const RENEW_EVERY: Duration = Duration::from_millis(250);
-
 /// If its threads queue for a lock, a neighbour may be last in that queue, and each needs its turn.
 const RENEW_A_QUEUE_EVERY: Duration = Duration::from_millis(40);
 /// This is done on the daemon's loop, and a job can have any number of threads.
@@ -45,6 +45,7 @@ pub fn remove_the_standing_quota() {
 pub struct Slowing {
     /// `None` if there is nothing to undo.
     renew_at: Option<Instant>,
+    has_worked: bool,
 }
 
 impl Slowing {
@@ -53,33 +54,39 @@ impl Slowing {
         if self.renew_at.is_some_and(|due| now < due) {
             return Ok(());
         }
-        self.renew_at = Some(now + RENEW_EVERY);
+        // Unless this works, the next call tries again.
+        self.renew_at = Some(now);
         let renew = || match changes.set(cgroup, CPU_MAX, LEAST_TIME)? {
             true => Ok(()),
             false => cgroup.write(CPU_MAX, LEAST_TIME),
         };
-        let has_the_file = unless_gone(renew()).context("its cpu.max cannot be set")?.is_some();
-        // It is slowed, even if its threads cannot be looked at just now.
-        let Ok(threads) = cgroup.threads() else { return Ok(()) };
-        if threads.iter().all(|&thread| is_dying(thread)) {
+        let has_the_file = match unless_gone(renew()) {
+            // The last quota stands, so that is no reason to freeze the job.
+            Err(error) if self.has_worked && is_exhaustion(&error) => return Ok(()),
+            written => written.context("its cpu.max cannot be set")?.is_some(),
+        };
+        self.has_worked = has_the_file;
+
+        let listed = cgroup.threads();
+        if listed.as_ref().is_ok_and(|threads| threads.iter().copied().all(is_dying)) {
             // Freeing its memory takes time, and a job that has been killed takes nothing more. If
             // this fails, the next renewal tries again.
             let _ = changes.restore(cgroup, CPU_MAX);
-        } else if !has_the_file {
-            bail!("its cgroup lacks the cpu controller");
-        } else if threads.iter().any(|&thread| is_real_time(thread)) {
-            bail!("it has a real-time thread");
-        } else if threads.iter().take(MOST_THREADS_READ).any(|&thread| may_wait_for_a_lock(thread))
-        {
-            self.renew_at = Some(now + RENEW_A_QUEUE_EVERY);
+            self.renew_at = Some(now + RENEW_EVERY);
+            return Ok(());
         }
+        let threads = listed.unwrap_or_default();
+        ensure!(has_the_file, "its cgroup lacks the cpu controller");
+        ensure!(!threads.iter().copied().any(is_real_time), "it has a real-time thread");
+        let has_a_queue = threads.into_iter().take(MOST_THREADS_READ).any(may_wait_for_a_lock);
+        self.renew_at = Some(now + if has_a_queue { RENEW_A_QUEUE_EVERY } else { RENEW_EVERY });
         Ok(())
     }
 
     pub fn lift(&mut self, changes: &Changes, cgroup: &Cgroup) -> Result<()> {
         if self.renew_at.is_some() {
             changes.restore(cgroup, CPU_MAX)?;
-            self.renew_at = None;
+            *self = Self::default();
         }
         Ok(())
     }

@@ -114,7 +114,8 @@ fn a_job_that_can_be_neither_slowed_nor_frozen_is_tried_again() {
     let mut bench = Bench::new();
     let apply = |bench: &mut Bench| bench.apply(Restraint::SLOW);
     let outcome = bench.while_broken(CPU_MAX, |bench| bench.while_broken(FREEZE, apply));
-    assert_eq!((outcome, apply(&mut bench)), (Some(Shortfall::NotHeld), None));
+    let at_once = bench.restraints.apply(&bench.cgroup, Restraint::SLOW, bench.now);
+    assert_eq!((outcome, at_once), (Some(Shortfall::NotHeld), None));
     assert_eq!(bench.settings(), [LEAST_TIME, "0"]);
 }
 
@@ -234,6 +235,7 @@ fn running_out_of_descriptors_is_neither_damage_nor_a_resume() {
     let (usual, most) = getrlimit(RLIMIT_NOFILE).unwrap();
 
     setrlimit(RLIMIT_NOFILE, 3, most).unwrap();
+    assert_eq!(bench.apply(Restraint::SLOW), None, "it is still slowed");
     assert!(matches!(bench.changes.restore_all(|_, _| true)[..], [Err(_)]));
     assert_eq!(bench.lift(), Err(JobState::Slowed));
     assert!(signals::resume(key, stop, &mut Parents::default()).is_err());
