@@ -122,7 +122,9 @@ pub struct SupplyLines {
     /// No grace moves the floor's line past this one, and no slowed job creeps past it.
     pub last: i64,
     /// 1 until the first alert after these lines were drawn.
-    pub has_grace: u64,
+    pub has_grace: u32,
+    /// 1 until a modest call has been let past a line since then.
+    pub has_grace_for_a_call: u32,
     /// What the huge calls that were under way when these lines were drawn may yet take.
     pub under_way: i64,
     /// The level at that time, less the sum of all reservations until then.
@@ -136,6 +138,7 @@ impl SupplyLines {
         ration: 0,
         last: i64::MAX,
         has_grace: 0,
+        has_grace_for_a_call: 0,
         under_way: 0,
         level_less_reserved: 0,
     };
@@ -173,18 +176,22 @@ impl SupplyLines {
             _ => {}
         }
         if self.has_grace != 0 {
+            self.has_grace = 0;
             self.give_grace(level);
         }
-        let judged_at = if self.is_modest(level, extra) { level } else { level + extra };
-        let stops = must_brake(self.lines.zone(judged_at), job.zone);
+        let mut stops = must_brake(self.lines.zone(level + extra), job.zone);
+        if stops && self.has_grace_for_a_call != 0 && self.is_modest(level, extra) {
+            self.has_grace_for_a_call = 0;
+            self.give_grace(level + extra);
+            stops = job.zone == Zone::Hard;
+        }
         if stops { Response::Stop } else { Response::Alert }
     }
 
-    /// To hold a call takes a signal, which a modest one is not worth. It may cross a line, as a
-    /// batch of small ones may.
+    /// To hold a call takes a signal, which a modest one is not worth.
     #[inline(always)]
     pub fn is_modest(&self, level: i64, extra: i64) -> bool {
-        extra <= self.soft_lead && level + extra <= self.last
+        extra > 0 && extra <= self.soft_lead && level + extra <= self.last
     }
 
     /// A job can find the node past a line already, because something else took it there. The
@@ -194,7 +201,6 @@ impl SupplyLines {
         let Lines { soft, hard, hard_lead, .. } = &mut self.lines;
         *soft = (*soft).max(level + (self.soft_lead >> 1));
         *hard = (*hard).max(self.last.min(level + (*hard_lead >> 1)));
-        self.has_grace = 0;
     }
 }
 
@@ -208,6 +214,7 @@ mod tests {
         soft_lead: 20,
         last: 240,
         has_grace: 1,
+        has_grace_for_a_call: 1,
         ..SupplyLines::NEVER
     };
 
@@ -262,6 +269,8 @@ mod tests {
             let first = node.respond(level, calls[0], Position::CLEAR, Pace::Usual);
             [first, node.respond(level + calls[0], calls[1], Position::CLEAR, Pace::Usual)]
         };
+        assert_eq!(responses(195, [20, 0]), [Alert, Alert], "it is counted as it starts");
+        assert_eq!(responses(195, [1, 20]), [Alert, Alert], "its file was made just before");
         assert_eq!(responses(195, [20, 20]), [Alert, Stop]);
         assert_eq!([responses(195, [21, 0])[0], responses(225, [20, 0])[0]], [Stop, Stop]);
     }

@@ -8,22 +8,21 @@ use tracing::{debug, warn};
 
 use super::changes::Changes;
 use super::freezer::Freezer;
-use super::slowing::{RENEW_EVERY, Slowing};
-use super::stalls::TrialReader;
+use super::slowing::Slowing;
+use super::stalls::StalledReaders;
 use super::throttle::MemoryThrottle;
 use crate::model::{Cgroup, CgroupId, JobState, Restraint, Shortfall, Unresumed};
 
 pub struct Restraints {
     changes: Changes,
     freezer: Freezer,
+    stalled_readers: StalledReaders,
     in_force: BTreeMap<CgroupId, InForce>,
 }
 
 struct InForce {
     cgroup: Cgroup,
-    since: Instant,
     slowing: Slowing,
-    trial_reader: TrialReader,
     throttle: MemoryThrottle,
     /// Why it cannot be slowed. That stands for the whole pause, unless it cannot be frozen either.
     hindrance: Option<String>,
@@ -33,7 +32,12 @@ struct InForce {
 
 impl Restraints {
     pub fn new(changes: Changes) -> Result<Self> {
-        Ok(Self { freezer: Freezer::new(changes.clone())?, changes, in_force: BTreeMap::new() })
+        Ok(Self {
+            freezer: Freezer::new(changes.clone())?,
+            changes,
+            stalled_readers: StalledReaders::default(),
+            in_force: BTreeMap::new(),
+        })
     }
 
     pub fn has(&self, cgroup: CgroupId) -> bool {
@@ -45,22 +49,20 @@ impl Restraints {
         let changes = &self.changes;
         let own = self.in_force.entry(cgroup.id).or_insert_with(|| InForce {
             cgroup: cgroup.clone(),
-            since: now,
             slowing: Slowing::default(),
-            trial_reader: TrialReader::default(),
             throttle: MemoryThrottle::default(),
             hindrance: None,
             has_failed: false,
         });
         // It has its time until a stalled reader is through, unless it is running away in that call.
-        let stalls_others = wanted == Restraint::SLOW
-            && own.hindrance.is_none()
-            && now - own.since >= RENEW_EVERY
-            && own.trial_reader.is_stalled(cgroup, now);
+        let stalls_others = wanted == Restraint::SLOW && self.stalled_readers.wait_for(cgroup);
         let slows = wanted.slows && !stalls_others;
         if slows && own.hindrance.is_none() {
             own.hindrance =
                 own.slowing.apply(changes, cgroup, now).err().map(|it| format!("{it:#}"));
+        }
+        if own.slowing.has_a_queue {
+            self.stalled_readers.search_if_due(now);
         }
         let must_freeze = wanted.freezes || own.hindrance.is_some();
         let frozen = if must_freeze { self.freezer.freeze(cgroup) } else { Ok(()) };

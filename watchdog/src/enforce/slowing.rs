@@ -46,6 +46,8 @@ pub struct Slowing {
     /// `None` if there is nothing to undo.
     renew_at: Option<Instant>,
     has_worked: bool,
+    /// Whether one of its threads may be waiting for a lock that another holds.
+    pub has_a_queue: bool,
 }
 
 impl Slowing {
@@ -78,8 +80,9 @@ impl Slowing {
         let threads = listed.unwrap_or_default();
         ensure!(has_the_file, "its cgroup lacks the cpu controller");
         ensure!(!threads.iter().copied().any(is_real_time), "it has a real-time thread");
-        let has_a_queue = threads.into_iter().take(MOST_THREADS_READ).any(may_wait_for_a_lock);
-        self.renew_at = Some(now + if has_a_queue { RENEW_A_QUEUE_EVERY } else { RENEW_EVERY });
+        self.has_a_queue = threads.into_iter().take(MOST_THREADS_READ).any(may_wait_for_a_lock);
+        self.renew_at =
+            Some(now + if self.has_a_queue { RENEW_A_QUEUE_EVERY } else { RENEW_EVERY });
         Ok(())
     }
 

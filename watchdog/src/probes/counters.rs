@@ -34,7 +34,9 @@ impl Counters {
             job_lines: take_map(ebpf, "JOB_LINES")?,
             node_counts: take_map(ebpf, ".data.counts")?,
             node_lines: take_map(ebpf, ".data.lines")?,
-            generation: 0,
+            // Were it ever an earlier daemon's too, a new stop could have the same `StopKey` as the
+            // note that the takeover spends, and its process would stay stopped for good.
+            generation: Duration::from(ClockId::CLOCK_MONOTONIC.now()?).as_micros() as u32,
         })
     }
 

@@ -135,6 +135,7 @@ impl Job {
                 thread::sleep(BEAT);
                 Ok(())
             }),
+            "touch-again" => memory::touch_again_and_again(),
             "keep-rewriting" => until_told_to_finish(|| disk::write_deleted(size()?)),
             // The size is in KiB a second.
             "trickle" => until_told_to_finish(|| {

@@ -40,6 +40,17 @@ fn touched(size: u64, pages: Pages) -> Result<MmapMut> {
     Ok(chunk)
 }
 
+/// Each round takes 1 MiB, and never changes the memory map.
+pub fn touch_again_and_again() -> Result<()> {
+    let mut area = touched(MIB, Pages::Small)?;
+    until_told_to_finish(|| {
+        // SAFETY: nothing reads the pages.
+        unsafe { area.unchecked_advise(UncheckedAdvice::DontNeed) }?;
+        area.iter_mut().step_by(PAGE).for_each(|byte| *byte = MARK);
+        Ok(())
+    })
+}
+
 impl Held {
     pub fn grow(&mut self, size: u64, pages: Pages) -> Result<()> {
         for start in (0..size).step_by(CHUNK as usize) {

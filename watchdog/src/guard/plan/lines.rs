@@ -109,9 +109,10 @@ fn for_partition(node: &Node, supply: &Supply, decision: &Decision, count: u64) 
 }
 
 fn common(node: &Node, supply: &Supply, decision: &Decision, level: i64) -> SupplyLines {
-    let reserved = node.reservations.ever(supply.resource);
+    let (reserved, has_grace) = (node.reservations.ever(supply.resource), has_grace(node).into());
     SupplyLines {
-        has_grace: has_grace(node).into(),
+        has_grace,
+        has_grace_for_a_call: has_grace,
         under_way: (node.reservations.under_way(supply.resource) + decision.let_through()) as i64,
         ration: supply.reserve.spare_ration(decision.taken_on_rations) as i64,
         level_less_reserved: level.wrapping_sub(reserved as i64),

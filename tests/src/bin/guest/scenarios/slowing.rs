@@ -25,7 +25,11 @@ use crate::stage::{Job, Outcome, PARENT, Spec, Stage};
 pub const PLAIN: &[Scenario] = &[
     ("slowing_stalls_no_neighbour", NO_HARM, |it| stalls_nobody(Stage::plain(it, "")?)),
     ("slowing_stalls_no_reader_of_a_locked_memory_map", NO_HARM, inside_a_long_call),
-    ("slowing_holds_32_threads", NO_HARM, holds_32_threads),
+    // An emulated tick of 4 ms can come late. Four in a second are 1.6%, and 25 are 10%.
+    ("slowing_holds_32_threads", NO_HARM, |it| holds_32_threads(it, "touch-again", 5.0)),
+    ("slowing_holds_32_threads_that_queue", NO_HARM, |it| {
+        holds_32_threads(it, "touch-and-free", 20.0)
+    }),
     ("slowing_keeps_the_sites_own_quota", NO_HARM, keeps_the_sites_quota),
     ("slowing_lets_a_killed_job_die", NO_HARM, lets_a_killed_job_die),
     ("slowing_gives_way_without_the_controller", NO_HARM, |it| gives_way(it, false)),
@@ -133,10 +137,10 @@ fn longest_stall_of_a_daemon(stage: &mut Stage, job: &Job) -> Result<Duration> {
     Ok(longest)
 }
 
-fn holds_32_threads(machine: &mut Machine) -> Result<()> {
+fn holds_32_threads(machine: &mut Machine, step: &str, most_percent: f64) -> Result<()> {
     const WATCHED_FOR: Duration = Duration::from_secs(10);
     let mut stage = Stage::plain(machine, "")?;
-    let job = busy_and_waiting(&mut stage, "threads:32:touch-and-free")?;
+    let job = busy_and_waiting(&mut stage, &format!("threads:32:{step}"))?;
     let file = job.cgroup()?.join("cpu.stat");
     let microseconds = || figure(&file, "usage_usec").context("no cpu.stat");
     let (time_before, mib_before) = (microseconds()?, job.rounds());
@@ -145,8 +149,7 @@ fn holds_32_threads(machine: &mut Machine) -> Result<()> {
     let (mib, cpus) = (job.rounds() - mib_before, available_parallelism()?.get().min(32));
     let percent = 100.0 * time.div_duration_f64(WATCHED_FOR) / cpus as f64;
     let figures = format!("{percent:.1}% of each of {cpus} CPUs, and {mib} MiB in 10 s");
-    // Four ticks of 4 ms in a second are 1.6%, and an emulated tick can come late.
-    ensure!(percent < 5.0, "it had {figures}");
+    ensure!(percent < most_percent, "it had {figures}");
     stage.note(figures);
     fs::remove_file(BALLAST)?;
     stage.finishes(&job)
