@@ -55,7 +55,7 @@ pub enum JobState {
     Running,
     /// It has next to no processor time.
     Slowed,
-    /// The kernel has sent one of its processes SIGSTOP.
+    /// The kernel has sent one of its processes SIGSTOP, and the rest of it is not slowed.
     Stopped,
     /// It is paused, and cannot be slowed.
     Frozen,

@@ -115,7 +115,9 @@ impl Job {
         match (&self.life, &self.paused) {
             (Life::Condemned(_) | Life::Saving(_), _) => JobState::Condemned,
             (_, Some(paused)) if paused.hold == Hold::FrozenInstead => JobState::Frozen,
-            (_, Some(paused)) if !paused.is_stopped => JobState::Slowed,
+            (_, Some(paused)) if paused.hold == Hold::Slowed || !paused.is_stopped => {
+                JobState::Slowed
+            }
             (_, Some(_)) => JobState::Stopped,
             (_, None) => JobState::Running,
         }

@@ -184,6 +184,8 @@ fn until_event(stage: &mut Stage, kind: &str) -> Result<()> {
 }
 
 fn provoke_each_kind_of_event(stage: &mut Stage, interface: &mut Interface) -> Result<()> {
+    // Only then does a pause show the state `frozen`.
+    super::slowing::take_the_cpu_controller_away()?;
     let paused = waits_at_the_gate(stage)?;
     interface.add_command("status", "")?;
     fs::remove_file(BALLAST)?;
