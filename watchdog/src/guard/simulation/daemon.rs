@@ -112,7 +112,10 @@ impl Daemon<'_> {
             self.tell(Input::LineCrossed)?;
         }
         if let Some((began, survey)) = self.scheduler.answer(&self.world) {
-            self.promises.survey(&self.world, &survey);
+            // The guard trusts no survey while it cannot read the node.
+            if self.guard.as_ref().is_some_and(|guard| guard.node().read_error.is_none()) {
+                self.promises.survey(&self.world, &survey);
+            }
             self.tell(Input::Survey { began, outcome: Ok(survey) })?;
         }
         for (job, id, report) in self.walker.reports(&self.world) {
