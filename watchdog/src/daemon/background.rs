@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
@@ -24,6 +24,9 @@ use crate::model::{
 use crate::probes::MadeFiles;
 use crate::report::server;
 use crate::scheduler::Survey;
+
+/// tokio ends a thread that has been idle for 10 s.
+const USE_A_THREAD_EVERY: Duration = Duration::from_secs(6);
 
 pub enum Finished {
     Input(Input),
@@ -48,8 +51,17 @@ fn describe(error: anyhow::Error) -> String {
     format!("{error:#}")
 }
 
+/// tokio panics if it cannot start a thread and has none left. While it has one, the work only waits.
+async fn keep_one_thread() {
+    loop {
+        spawn_blocking(|| ());
+        tokio::time::sleep(USE_A_THREAD_EVERY).await;
+    }
+}
+
 impl Background {
     pub fn new(results: Sender<Finished>, made_files: Arc<MadeFiles>) -> Self {
+        tokio::spawn(keep_one_thread());
         Self { results, made_files, walks: BTreeMap::new(), forcing: BTreeMap::new() }
     }
 
@@ -100,9 +112,13 @@ impl Background {
     }
 
     pub fn end_payload(&self, job: JobKey, cgroup: Cgroup) {
-        self.beside_the_loop(move || {
-            let result = enforce::oom_kill(&cgroup).map_err(describe);
-            Input::PayloadEnded { job, cgroup: cgroup.id, result }
+        let results = self.results.clone();
+        spawn_blocking(move || {
+            enforce::oom_kill(&cgroup, |result| {
+                let (cgroup, result) = (cgroup.id, result.map_err(describe));
+                let input = Input::PayloadEnded { job, cgroup, result };
+                let _ = results.blocking_send(Finished::Input(input));
+            });
         });
     }
 

@@ -99,9 +99,7 @@ impl Enforcer {
         if !std::mem::replace(&mut self.has_taken_over, true) {
             (self.braked, self.listings) = (BTreeMap::new(), Listings::default());
         }
-        release::take_over(|cgroup| {
-            self.restraints.has(cgroup) || self.braked.contains_key(&cgroup)
-        })
+        release::take_over(|cgroup| self.braked.contains_key(&cgroup))
     }
 
     /// Set on the jobs' common parent, a ban covers a new job from its first page. A container

@@ -4,24 +4,43 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tracing::warn;
 
-use super::changes::{
-    Changes, FREEZE, MEMORY_MAX, OOM_GROUP, SWAP_MAX, unless_gone, warn_unless_done,
-};
+use super::changes::{Changes, FREEZE, MEMORY_MAX, OOM_GROUP, SWAP_MAX, unless_gone};
 use crate::measure::cgroup::CgroupFiles;
 use crate::model::Cgroup;
 
 const DIES_WITHIN: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_millis(5);
+const RESTORE_EVERY: Duration = Duration::from_secs(1);
 
-/// Blocks until the cgroup is empty. The kill spreads no higher than the cgroup whose limit is hit.
-pub fn oom_kill(payload: &Cgroup) -> Result<()> {
-    let changes = Changes::default();
-    let killed = take_all_memory_away(&changes, payload);
-    for setting in [MEMORY_MAX, SWAP_MAX, OOM_GROUP, FREEZE] {
-        warn_unless_done(payload, "restore a setting of", changes.restore(payload, setting));
+/// Calls `report` once the cgroup is empty, or the kill has failed. The kill spreads no higher than
+/// the cgroup whose limit is hit.
+///
+/// Blocks until every setting is back, as a payload that has survived would otherwise stay frozen.
+pub fn oom_kill(payload: &Cgroup, report: impl FnOnce(Result<()>)) {
+    kill_and_restore(&Changes::default(), payload, report);
+}
+
+pub(super) fn kill_and_restore(
+    changes: &Changes,
+    payload: &Cgroup,
+    report: impl FnOnce(Result<()>),
+) {
+    let killed = take_all_memory_away(changes, payload);
+    let restore = || {
+        let outcomes =
+            [MEMORY_MAX, SWAP_MAX, OOM_GROUP, FREEZE].map(|it| changes.restore(payload, it));
+        outcomes.into_iter().collect::<Result<()>>()
+    };
+    let restored = restore();
+    report(killed);
+    if let Err(error) = restored {
+        warn!("restoring the settings of {:?} is tried again: {error:#}", payload.path);
+        while restore().is_err() {
+            thread::sleep(RESTORE_EVERY);
+        }
     }
-    killed
 }
 
 fn take_all_memory_away(changes: &Changes, payload: &Cgroup) -> Result<()> {

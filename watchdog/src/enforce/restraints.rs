@@ -40,10 +40,6 @@ impl Restraints {
         })
     }
 
-    pub fn has(&self, cgroup: CgroupId) -> bool {
-        self.in_force.contains_key(&cgroup)
-    }
-
     /// To be called again and again during a pause, so what fails is tried anew.
     pub fn apply(&mut self, cgroup: &Cgroup, wanted: Restraint, now: Instant) -> Option<Shortfall> {
         let changes = &self.changes;

@@ -244,3 +244,20 @@ fn running_out_of_descriptors_is_neither_damage_nor_a_resume() {
     assert_eq!((bench.lift(), bench.settings()[0].as_str()), (Ok(()), SITES_OWN));
     assert!(signals::resume(key, stop, &mut Parents::default()).unwrap());
 }
+
+#[test]
+fn a_payload_that_outlives_its_kill_is_thawed_however_long_that_fails() {
+    let mut bench = Bench::new();
+    let (changes, payload) = (bench.changes.clone(), bench.cgroup.clone());
+    changes.set(&payload, FREEZE, "1").unwrap();
+    let (report, reports) = std::sync::mpsc::channel();
+    let kill = bench.while_broken(FREEZE, |_| {
+        let kill = std::thread::spawn(move || {
+            oom_kill::kill_and_restore(&changes, &payload, |it| report.send(it).unwrap());
+        });
+        assert!(reports.recv().unwrap().is_err());
+        kill
+    });
+    kill.join().unwrap();
+    assert_eq!((bench.settings()[1].as_str(), bench.notes()), ("0", 0));
+}

@@ -16,7 +16,7 @@ use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::update_ad;
 use crate::model::{Account, JobKey, Statement};
@@ -33,7 +33,7 @@ enum News {
 
 /// Its threads start with the first account.
 #[derive(Default)]
-pub struct JobAds(OnceLock<Option<SyncSender<News>>>);
+pub struct JobAds(OnceLock<SyncSender<News>>);
 
 struct Followed {
     path: PathBuf,
@@ -46,11 +46,13 @@ impl JobAds {
         if changes.is_empty() {
             return;
         }
-        let start =
-            || start().inspect_err(|error| warn!("no account reaches a job's ad: {error}")).ok();
-        if let Some(sender) = self.0.get_or_init(start)
-            && sender.try_send(News::Accounts(changes)).is_err()
-        {
+        if self.0.get().is_none() {
+            match start() {
+                Ok(sender) => _ = self.0.set(sender),
+                Err(error) => return debug!("the next account tries again: {error}"),
+            }
+        }
+        if self.0.get().is_some_and(|sender| sender.try_send(News::Accounts(changes)).is_err()) {
             debug!("some accounts do not reach the jobs' ads");
         }
     }
@@ -60,8 +62,8 @@ fn start() -> io::Result<SyncSender<News>> {
     let inotify = Arc::new(Inotify::init(InitFlags::IN_CLOEXEC)?);
     let (sender, receiver) = mpsc::sync_channel(MOST_NEWS_WAITING);
     let (watcher, replacements) = (inotify.clone(), sender.clone());
-    thread::spawn(move || pass_on_replacements(&watcher, &replacements));
-    thread::spawn(move || keep_up(&receiver, &inotify));
+    thread::Builder::new().spawn(move || keep_up(&receiver, &inotify))?;
+    thread::Builder::new().spawn(move || pass_on_replacements(&watcher, &replacements))?;
     Ok(sender)
 }
 

@@ -18,6 +18,7 @@ use crate::stage::watchdog::{self, has_event, has_problem};
 pub const ALL: &[Scenario] = &[
     ("resume_outlasts_a_lack_of_descriptors", NO_HARM, |it| without_descriptors(it, false)),
     ("resume_outlasts_a_daemon_that_ends_without_any", NO_HARM, |it| without_descriptors(it, true)),
+    ("resume_outlasts_a_want_of_threads", NO_HARM, without_threads),
     ("resume_of_a_slowed_job_is_tried_again", NO_HARM, |it| {
         is_tried_again(it, "cpu.max", "slowed")
     }),
@@ -45,6 +46,23 @@ fn without_descriptors(machine: &mut Machine, is_restarted: bool) -> Result<()> 
     stage.until_guarding()?;
     let set_aside = sh("find /run/condor-watchdog /var/lib/condor-watchdog -name '*.damaged'")?;
     ensure!(set_aside.is_empty() && !has_event("alarm", "damaged")?, "it passed for damage");
+    stage.finishes(&job)?;
+    canary_is_caught(&mut stage)
+}
+
+/// To the daemon, `pids.max` looks the same as a node with no memory left for a stack.
+fn without_threads(machine: &mut Machine) -> Result<()> {
+    const CAGE: &str = "/sys/fs/cgroup/no-threads";
+    let mut stage = Stage::plain(machine, "")?;
+    let daemon = stage.watchdog.as_ref().context("no daemon")?.pid();
+    sh(&format!(
+        "echo +pids > /sys/fs/cgroup/cgroup.subtree_control; mkdir -p {CAGE}
+         echo 0 > {CAGE}/pids.max; echo {daemon} > {CAGE}/cgroup.procs"
+    ))?;
+    // By then its idle threads have ended.
+    stage.pass(Duration::from_secs(15))?;
+    let job = waits_at_the_gate(&mut stage)?;
+    fs::remove_file(BALLAST)?;
     stage.finishes(&job)?;
     canary_is_caught(&mut stage)
 }

@@ -46,14 +46,21 @@ pub fn take_the_cpu_controller_away() -> Result<()> {
     Ok(fs::write(format!("{PARENT}/cgroup.subtree_control"), "-cpu")?)
 }
 
-/// Starts a job whose one process waits at the gate until `BALLAST` goes, while another runs `steps`.
-fn busy_and_waiting(stage: &mut Stage, steps: &str) -> Result<Job> {
+/// Starts a job whose one process waits at the gate until `BALLAST` goes, while the threads of
+/// another repeat `step`.
+fn busy_and_waiting(stage: &mut Stage, threads: usize, step: &str) -> Result<Job> {
     let line = format!(
-        "PATH=/usr/local/bin; workload {steps} & workload wait fallocate:300 work; wait $!"
+        "PATH=/usr/local/bin; workload threads:{threads}:{step} &
+         workload wait fallocate:300 work; wait $!"
     );
     let job = stage.start(&Spec::shell("job", &line).memory(1400).disk(450))?;
     job.go();
     stage.while_running(&job, "is at work", || job.is_waiting() && job.rounds() > 0)?;
+    // Beside busy threads, the start of each further one takes long, and makes them all queue.
+    let listed = job.cgroup()?.join("cgroup.threads");
+    let has_them_all =
+        || fs::read_to_string(&listed).is_ok_and(|it| it.lines().count() > threads + 2);
+    stage.while_running(&job, "has all its threads", has_them_all)?;
     leave_free(stage, 200)?;
     stage.pass(Duration::from_secs(2))?;
     job.go();
@@ -62,14 +69,14 @@ fn busy_and_waiting(stage: &mut Stage, steps: &str) -> Result<Job> {
 
 /// The job's threads are nearly always inside the filesystem, or changing their memory map.
 fn stalls_nobody(mut stage: Stage) -> Result<()> {
-    let job = busy_and_waiting(&mut stage, "threads:8:take-locks")?;
+    let job = busy_and_waiting(&mut stage, 8, "take-locks")?;
     measure_the_stalls(stage, &job)
 }
 
 /// Each call has the memory map locked for all of its length, and the other thread waits for that.
 fn inside_a_long_call(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, "")?;
-    let job = busy_and_waiting(&mut stage, "threads:2:populate-and-free:48")?;
+    let job = busy_and_waiting(&mut stage, 2, "populate-and-free:48")?;
     measure_the_stalls(stage, &job)
 }
 
@@ -140,7 +147,7 @@ fn longest_stall_of_a_daemon(stage: &mut Stage, job: &Job) -> Result<Duration> {
 fn holds_32_threads(machine: &mut Machine, step: &str, most_percent: f64) -> Result<()> {
     const WATCHED_FOR: Duration = Duration::from_secs(10);
     let mut stage = Stage::plain(machine, "")?;
-    let job = busy_and_waiting(&mut stage, &format!("threads:32:{step}"))?;
+    let job = busy_and_waiting(&mut stage, 32, step)?;
     let file = job.cgroup()?.join("cpu.stat");
     let microseconds = || figure(&file, "usage_usec").context("no cpu.stat");
     let (time_before, mib_before) = (microseconds()?, job.rounds());
