@@ -26,9 +26,12 @@ fi
 
 %preun
 if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
+    condor-watchdog disable || :
     systemctl disable --quiet --now condor-watchdog || :
     systemctl stop condor-watchdog-keeper || :
 fi
+# A drop-in that was saved by hand then leaves HTCondor with its own memory limit too.
+[ "$1" -gt 0 ] || rm -f /var/lib/condor-watchdog/lenient.conf
 
 %postun
 [ ! -d /run/systemd/system ] || systemctl daemon-reload || :

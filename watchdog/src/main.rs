@@ -28,7 +28,12 @@ fn main() -> ExitCode {
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("condor-watchdog: {error:#}");
-            if error.is::<check::CouldNotTell>() { ExitCode::from(3) } else { ExitCode::FAILURE }
+            match error {
+                _ if error.is::<check::CouldNotTell>() => ExitCode::from(3),
+                // The unit names this code, which is `EX_CONFIG`.
+                _ if error.is::<daemon::CannotStart>() => ExitCode::from(78),
+                _ => ExitCode::FAILURE,
+            }
         }
     }
 }

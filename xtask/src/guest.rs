@@ -233,6 +233,8 @@ fn write_partition_table(image: &Path, size: u64) -> Result<()> {
 fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>> {
     let kernel = guest.kernel.directory(host);
     let image = kernel.join("vmlinuz");
+    // A site's kernel may have it off by default.
+    let psi = if guest.kernel == Kernel::Given { " psi=1" } else { "" };
     let fixed = "-nodefaults -nic none -display none -no-reboot";
     let accelerator = if guest.counts_instructions {
         "-accel tcg -cpu qemu64 -icount shift=0,sleep=off"
@@ -251,7 +253,7 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
         "-append".into(),
         format!(
             "root=PARTUUID={PAYLOAD_SIGNATURE:08x}-01 rootwait init=/guest console=ttyS0 \
-             panic=-1 softlockup_panic=1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5"
+             panic=-1 softlockup_panic=1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5{psi}"
         ),
     ]);
     if disks.join("initrd").exists() {

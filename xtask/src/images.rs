@@ -17,13 +17,16 @@ pub enum Root {
     Condor23,
     #[value(name = "25")]
     Condor25,
+    /// With what a site has around HTCondor. The usual run does without it.
+    #[value(name = "25-site")]
+    Condor25Site,
 }
 
 impl Root {
     fn suite(self) -> &'static str {
         match self {
             Self::Condor23 => "trixie",
-            Self::Condor25 => "forky",
+            Self::Condor25 | Self::Condor25Site => "forky",
         }
     }
 
@@ -39,6 +42,9 @@ impl Root {
             Self::Condor25 => {
                 "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
                  openssh-server,openssh-client,docker.io,docker-cli"
+            }
+            Self::Condor25Site => {
+                "minicondor,procps,iproute2,kmod,mount,e2fsprogs,systemd,lvm2,ansible-core"
             }
         }
     }

@@ -28,6 +28,8 @@ pub fn time_for(scenario: &str) -> Duration {
     Duration::from_mins(match scenario {
         "service_is_killed_1000_times" => 150,
         "escape_by_ways_that_no_brake_stops" | "service_holds_docker_jobs" => 12,
+        "service_enables_a_stock_node" | "service_is_enabled_by_ansible" => 12,
+        _ if scenario.starts_with("harmless_pauses") => 12,
         _ if scenario.starts_with("capability_") => 8,
         "site_overcommits_twice" | "grid_site_with_every_kind_of_job" => 20,
         _ => 4,
@@ -68,8 +70,15 @@ pub fn all() -> Vec<Plan> {
         plan(
             systemd,
             "service_is_killed_a_few service_installs_up",
-            "service_installs service_resumes service_restarts service_upgrades service_holds",
+            "service_installs service_resumes service_restarts service_upgrades service_holds
+             service_enables service_says service_follows",
         ),
+        plan(
+            Guest { root: Root::Condor25Site, ..systemd },
+            "",
+            "service_enables service_is_enabled_by service_leaves_volumes",
+        ),
+        plan(reference, "", "stock_"),
         plan(systemd, "", "service_is_killed_1000"),
         plan(reference, "", "site_"),
         plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_"),
@@ -94,7 +103,7 @@ pub fn all() -> Vec<Plan> {
         plan(
             Guest { root: Root::Condor25, ..reference },
             "condor_memory",
-            "condor_ startd_ shape_ escape_from site_caps_jobs site_is_safe site_evicts site_retries view_pool
+            "condor_ startd_ stock_ shape_ escape_from site_caps_jobs site_is_safe site_evicts site_retries view_pool
              view_explain_fixes account_ grace_ grid_",
         ),
         plan(

@@ -50,7 +50,7 @@ impl Findings {
         self.gravest() == Severity::Error
     }
 
-    pub fn conclude(self) -> Result<()> {
+    pub fn conclude(mut self) -> Result<Vec<Finding>> {
         if self.is_json {
             let result = match self.gravest() {
                 Severity::Ok | Severity::Advice => "passed",
@@ -60,7 +60,10 @@ impl Findings {
             print(json!({ "result": result, "findings": self.all }));
         }
         match self.gravest() {
-            Severity::Ok | Severity::Advice => Ok(()),
+            Severity::Ok | Severity::Advice => {
+                self.all.retain(|finding| finding.severity == Severity::Advice);
+                Ok(self.all)
+            }
             Severity::Unknown => bail!(CouldNotTell),
             Severity::Error => bail!("this node is not protected: fix the errors above"),
         }

@@ -23,7 +23,8 @@ pub use workload::Workload;
 /// A daemon that has just started needs a moment for the relay and its first heartbeat.
 const TIME_TO_START_GUARDING: Duration = Duration::from_secs(15);
 
-pub async fn run(source: &Source, json: bool) -> Result<()> {
+/// Prints each finding. If the node has passed, it returns those that call for something.
+pub async fn run(source: &Source, json: bool) -> Result<Vec<Finding>> {
     let mut findings = Findings::new(json);
     match examine(source, &mut findings).await {
         Err(error) if json => findings.add(Finding::failure(&error)),
@@ -82,7 +83,9 @@ fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {
     if status.mode == Mode::Observe {
         findings.push(Finding::advice(
             "The daemon only observes: it reports verdicts, and touches no job.".into(),
-            format!("To enforce, set mode = \"enforce\", and {reload}."),
+            format!(
+                "To enforce, run `condor-watchdog enable`. Or set mode = \"enforce\", and {reload}."
+            ),
         ));
     } else if status.guarding {
         let proof = match config.scheduler.kind {
@@ -91,6 +94,8 @@ fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {
         };
         findings.push(Finding::ok(format!("The daemon guards every job{proof}.")));
     }
+    // The audit has already spoken of the policy for new jobs.
+    findings.extend(status.about_the_caps().filter(|_| !status.caps_new_jobs));
     if status.gate_switched_off == config.gate {
         findings.push(Finding::advice(
             "The daemon was started with another setting of gate.".into(),

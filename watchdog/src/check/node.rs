@@ -58,7 +58,7 @@ pub fn memory_and_promises(
     findings.add(swappiness()?);
     ways_round_the_guard().into_iter().for_each(|finding| findings.add(finding));
     if fs::read("/proc/pressure/memory").is_err() {
-        let what = "The kernel reports no pressure stalls, so thrashing goes unseen.";
+        let what = "The kernel reports no pressure stalls, so only heavy thrashing is seen.";
         findings.add(Finding::advice(what.into(), "Boot with psi=1.".into()));
     }
     let total = node_memory::total()?;
@@ -72,7 +72,7 @@ pub fn memory_and_promises(
         _ => Finding::advice(
             format!("The slots promise {figures}. Jobs within their requests may be evicted."),
             format!(
-                "Unless that is meant, raise RESERVED_MEMORY by {} MiB or more.",
+                "Unless that is meant, raise RESERVED_MEMORY by {} MiB or more, and restart the startd.",
                 (promised - usable).div_ceil(Bytes::mib(1).0)
             ),
         ),
@@ -91,7 +91,7 @@ pub fn memory_and_promises(
                     partition.path.display()
                 ),
                 format!(
-                    "Unless that is meant, raise RESERVED_DISK by {} MiB or more.",
+                    "Unless that is meant, raise RESERVED_DISK by {} MiB or more, and restart the startd.",
                     (promised.0 - usable.0).div_ceil(Bytes::mib(1).0)
                 ),
             ));

@@ -58,6 +58,13 @@ fn describe(config: &Config) -> Result<String> {
         ("memory", "per_core", memory.per_core.is_none(), "none".into()),
         ("memory", "job_limit", memory.job_limit.is_none(), "none".into()),
         ("memory", "reserve", memory.reserve.is_none(), reserve(DEFAULT_MEMORY_RESERVE)),
+        (
+            "memory",
+            "lenient",
+            memory.lenient.is_none(),
+            "true for enable, false for condor-config".into(),
+        ),
+        ("memory", "overcommit", memory.overcommit.is_none(), "none".into()),
         ("disk", "per_core", disk.per_core.is_none(), share.into()),
         ("disk", "job_limit", disk.job_limit.is_none(), "none".into()),
         ("disk", "reserve", disk.reserve.is_none(), reserve(DEFAULT_DISK_RESERVE)),
@@ -86,7 +93,7 @@ mod tests {
     fn the_printout_names_the_defaults_and_reads_back_the_same() {
         let config: Config = toml::from_str("[disk]\njob_limit = '1.5gb'").unwrap();
         let text = describe(&config).unwrap();
-        assert!(text.contains("[memory]\n# reserve: 5%, kept between 256 MiB and 8 GiB"), "{text}");
+        assert!(text.contains("\n# reserve: 5%, kept between 256 MiB and 8 GiB"), "{text}");
         assert!(text.contains("job_limit = \"1536 MiB\""), "{text}");
         assert_eq!(toml::from_str(&text), Ok(config));
     }

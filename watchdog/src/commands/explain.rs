@@ -3,21 +3,41 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 
 use super::chart::chart;
+use super::explain_ad::{self, FromTheAd};
 use super::status::{payload_table, resource_table};
-use super::table::{amount, or_dash, size, table};
+use super::table::{WIDTH, amount, or_dash, size, table};
 use crate::model::{Action, Outcome, Text};
 use crate::report::client::{Client, NotRunning};
 use crate::report::explanation::{Explanation, Item, Rival, Sentence};
 use crate::report::protocol::{Reply, Request};
 use crate::report::saved_explanations::{self, MOST_SAVED};
 
-const WIDTH: usize = 80;
-
 pub async fn show(job: &str, json: bool) -> Result<()> {
     let job = Text::new(job.trim());
-    let explanations = match ask(&job).await {
+    let texts = match on_this_node(&job).await {
+        Ok(explanations) => render(&explanations, json, describe)?,
+        // An access point has no daemon, or none that a job's owner may ask.
+        Err(error) => match explain_ad::find(job.as_str()).await {
+            Ok(jobs) if !jobs.is_empty() => render(&jobs, json, FromTheAd::describe)?,
+            Ok(_) => {
+                bail!("this access point's queue and history have no job {job}; and {error:#}")
+            }
+            Err(_) => return Err(error),
+        },
+    };
+    let between = if json { "\n".into() } else { format!("\n\n{}\n\n", "=".repeat(WIDTH)) };
+    Ok(writeln!(io::stdout(), "{}", texts.join(&between))?)
+}
+
+fn render<T: Serialize>(all: &[T], json: bool, describe: fn(&T) -> String) -> Result<Vec<String>> {
+    all.iter().map(|it| Ok(if json { serde_json::to_string(it)? } else { describe(it) })).collect()
+}
+
+async fn on_this_node(job: &Text) -> Result<Vec<Explanation>> {
+    let explanations = match ask(job).await {
         Err(error) if error.is::<NotRunning>() => Some(saved_explanations::of_job(job.as_str()))
             .filter(|it| !it.is_empty())
             .ok_or(error)?,
@@ -28,10 +48,7 @@ pub async fn show(job: &str, json: bool) -> Result<()> {
         "no job or slot \"{job}\" is running here, or among the last {MOST_SAVED} verdicts: \
          `condor-watchdog status` lists the jobs, and `events` the older verdicts"
     );
-    let text = |it| if json { serde_json::to_string(it) } else { Ok(describe(it)) };
-    let texts = explanations.iter().map(text).collect::<Result<Vec<_>, _>>()?;
-    let between = if json { "\n".into() } else { format!("\n\n{}\n\n", "=".repeat(WIDTH)) };
-    Ok(writeln!(io::stdout(), "{}", texts.join(&between))?)
+    Ok(explanations)
 }
 
 async fn ask(job: &Text) -> Result<Vec<Explanation>> {

@@ -5,8 +5,10 @@ mod chart;
 mod check_config;
 mod condor_config;
 mod disarm;
+mod enable;
 mod events;
 mod explain;
+mod explain_ad;
 mod manuals;
 mod pool;
 mod relay;
@@ -53,6 +55,14 @@ pub enum Command {
         #[arg(long, short)]
         verbose: bool,
     },
+    /// Set HTCondor and the service up to enforce, with lenient limits, and check the node (needs root)
+    Enable {
+        /// Print what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Undo `enable` (needs root)
+    Disable,
     /// Print the HTCondor drop-in, to be saved in config.d
     CondorConfig(condor_config::Options),
     /// Say which resource keeps this node from running more jobs, and what would help
@@ -69,7 +79,7 @@ pub enum Command {
     },
     /// Watch headroom and each job's use, live
     Top,
-    /// Show a job's last minutes, why it was or was not preempted, and how to fix it
+    /// Show why a job was or was not preempted, and how to fix it; on its node, or on its access point
     Explain {
         /// Such as 17.3, a cluster such as 17, or a slot such as slot1_2
         job: String,
@@ -165,6 +175,8 @@ impl Command {
             Self::Run { config, dry_run, record, verbose } => {
                 run::serve(Source::new(config, dry_run), record.as_deref(), verbose).await
             }
+            Self::Enable { dry_run } => enable::enable(dry_run).await,
+            Self::Disable => enable::disable().await,
             Self::CondorConfig(options) => condor_config::show(options),
             Self::Advise { json } => advise::show(json).await,
             Self::Status { json } => status::show(json).await,
@@ -174,7 +186,9 @@ impl Command {
             Self::Events { json, follow, filter } => events::show(json, follow, &filter).await,
             Self::Report(options) => report::show(options).await,
             Self::Replay { file, config, json } => replay::show(&file, config.as_deref(), json),
-            Self::Check { config, json } => check::run(&Source::new(config, false), json).await,
+            Self::Check { config, json } => {
+                check::run(&Source::new(config, false), json).await.map(drop)
+            }
             Self::CheckConfig { file } => check_config::show(&Source::new(file, false)).await,
             Self::Disarm { length } => disarm::set(Some(length)).await,
             Self::Arm => disarm::set(None).await,

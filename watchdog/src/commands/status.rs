@@ -22,6 +22,9 @@ pub fn headline(status: &Status) -> String {
     let mut headline = match (&status.disarmed_until, status.guarding, status.mode) {
         (Some(end), ..) => format!("Disarmed until {end}."),
         (_, false, _) => "Not guarding.".into(),
+        (_, true, Mode::Enforce) if status.caps_new_jobs => {
+            "Guarding the disk. Memory is left to HTCondor's own limit.".into()
+        }
         (_, true, Mode::Enforce) => "Guarding.".into(),
         (_, true, Mode::Observe) => "Observing: verdicts are reported, not carried out.".into(),
     };
@@ -38,6 +41,10 @@ fn describe(status: &Status) -> String {
     headline.extend(status.config_error.iter().map(|it| format!("\nThe last reload failed: {it}")));
     headline.extend(status.journal_error.iter().map(|it| format!("\nEvents are not saved: {it}")));
     headline.extend(status.missing.iter().map(|it| format!("\n{} {}", it.what, it.fix)));
+    let caps = status.about_the_caps();
+    headline.extend(caps.map(|it| format!("\n{} {}", it.what, it.fix.unwrap_or_default())));
+    let volumes = "\nEach job has a volume of its own, which is HTCondor's to guard.";
+    headline.extend(status.scheduler_limits_disk.then_some(volumes));
     let limits = status.resources.iter().filter_map(|resource| resource.limited_by.as_ref());
     headline
         .extend(limits.map(|it| format!("\nThe jobs' memory is limited by memory.max of {it}.")));

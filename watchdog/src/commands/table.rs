@@ -4,6 +4,9 @@ use comfy_table::{Table, presets};
 
 use crate::model::Bytes;
 
+/// Of wrapped text.
+pub const WIDTH: usize = 80;
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);

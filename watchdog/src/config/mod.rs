@@ -6,6 +6,7 @@ mod overrides;
 mod pilots;
 mod reserves;
 mod selection;
+mod site_choices;
 mod source;
 mod terms;
 mod values;
@@ -28,7 +29,8 @@ pub use reserves::{
     DEFAULT_DISK_RESERVE, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, DefaultReserve,
 };
 pub use selection::{Name, Selection};
-pub use source::Source;
+pub use site_choices::{Lenience, Overcommit};
+pub use source::{DEFAULT_PATH, Source};
 pub use terms::Capacity;
 use values::{Count, action, address, keyword};
 pub use values::{Grace, Limit, Period, Size, SizeOrShare};
@@ -47,6 +49,8 @@ pub struct Config {
     pub max_pause: Period,
     pub max_verdicts_per_minute: Count,
     pub gate: bool,
+    pub require_headroom: bool,
+    pub access_point: bool,
     pub memory: Memory,
     pub disk: Disk,
     #[serde(rename = "override", skip_serializing_if = "Vec::is_empty")]
@@ -71,6 +75,8 @@ pub struct Memory {
     pub job_limit: Option<Limit>,
     pub per_core: Option<Size>,
     pub job_swap: bool,
+    pub lenient: Option<Lenience>,
+    pub overcommit: Option<Overcommit>,
     #[serde(skip)]
     reserve_origin: Origin,
 }
@@ -128,6 +134,8 @@ impl Default for Config {
             max_pause: Period(Duration::from_secs(60)),
             max_verdicts_per_minute: Count(60),
             gate: true,
+            require_headroom: false,
+            access_point: false,
             memory: Memory::default(),
             disk: Disk::default(),
             overrides: Vec::new(),

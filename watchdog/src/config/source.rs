@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Config, Mode, layers};
 
-const DEFAULT_PATH: &str = "/etc/condor-watchdog/config.toml";
+pub const DEFAULT_PATH: &str = "/etc/condor-watchdog/config.toml";
 
 #[derive(Clone)]
 pub struct Source {
@@ -33,6 +33,11 @@ impl Source {
     pub fn load(&self) -> Result<Config> {
         let config = Config::of_files(&self.files()?)?;
         Ok(Config { mode: if self.dry_run { Mode::Observe } else { config.mode }, ..config })
+    }
+
+    /// The file and line that set this key, as the start of a message.
+    pub fn origin_of(&self, dotted_key: &str) -> Result<String> {
+        Ok(layers::Layers::read(&self.files()?)?.origin_of(dotted_key).to_string())
     }
 
     /// The defaults enforce, so a file that is caught in mid-write must not stand for them.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::{self, DeserializeOwned, IntoDeserializer};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{Action, Bytes};
 
@@ -148,7 +148,7 @@ impl<'de> Deserialize<'de> for Count {
 }
 
 /// A bare number goes to the parsers too, which explain what it lacks.
-fn as_text<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
+pub fn as_text<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
     Ok(match toml::Value::deserialize(source)? {
         toml::Value::String(text) => text,
         other => other.to_string(),
@@ -202,19 +202,21 @@ impl fmt::Display for Grace {
 
 macro_rules! written_as_text {
     ($($name:ty),*) => {$(
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-                as_text(source)?.parse().map_err(de::Error::custom)
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+                super::values::as_text(source)?.parse().map_err(serde::de::Error::custom)
             }
         }
 
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, sink: S) -> Result<S::Ok, S::Error> {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, sink: S) -> Result<S::Ok, S::Error> {
                 sink.collect_str(self)
             }
         }
     )*};
 }
+
+pub(super) use written_as_text;
 
 written_as_text!(Size, SizeOrShare, Limit, Period, Grace);
 

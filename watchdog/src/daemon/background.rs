@@ -19,7 +19,7 @@ use crate::enforce;
 use crate::guard::{Input, SiteSurvey};
 use crate::measure::{filesystem, job_memory, payloads, scratch};
 use crate::model::{
-    Cgroup, Ending, Filesystem, JobKey, Order, Space, WalkId, WalkReport, WalkRequest,
+    Cgroup, Ending, Filesystem, JobKey, Order, Site, Space, WalkId, WalkReport, WalkRequest,
 };
 use crate::probes::MadeFiles;
 use crate::report::server;
@@ -75,7 +75,9 @@ impl Background {
                 let examine =
                     |path: &PathBuf| filesystem::execute_directory(path).map_err(describe);
                 let execute = site.execute.iter().map(examine).collect();
-                SiteSurvey { base: site.base, execute, census: census.map_err(describe) }
+                let (Site { base, cap_policy, has_volumes, .. }, census) =
+                    (site, census.map_err(describe));
+                SiteSurvey { base, execute, cap_policy, has_volumes, census }
             });
             let _ = results.send(Finished::Input(Input::Survey { began, outcome })).await;
         });

@@ -7,4 +7,5 @@ mod select_loop;
 mod service;
 mod startup;
 
+pub use service::CannotStart;
 pub use startup::run;

@@ -17,12 +17,13 @@ use super::background::Background;
 use super::readings::Reader;
 use super::runner::{self, Runner};
 use super::select_loop::{self, Ending, Sources};
-use super::service::Service;
-use crate::config::Source;
+use super::service::{CannotStart, Service};
+use crate::config::{Config, Source};
 use crate::disarmament::Disarmament;
 use crate::enforce::{self, Enforcer, Released};
 use crate::guard::{Guard, Input, Setup};
 use crate::measure::node_memory::{MemoryMeter, Precision};
+use crate::model::NodeMemory;
 use crate::probes::pins::PinnedProbes;
 use crate::probes::{Kernel, Notes, Probes};
 use crate::recording::{self, Recorder};
@@ -45,13 +46,9 @@ const LAST_RECORDING_DEADLINE: Duration = Duration::from_secs(2);
 pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     // From here on, an early reload waits its turn instead of ending the process.
     let hang_up = signal(SignalKind::hangup())?;
-    let config = source.load()?;
-    process::require_root("loading eBPF programs")?;
-    process::require_cgroup_v2()?;
     let mut meter = MemoryMeter::default();
-    let memory = meter.read(Precision::Fine)?;
-    config.memory.reserve_of(memory.total, memory.cpus)?;
-    let kernel = Kernel::inspect()?;
+    let (config, memory, kernel) =
+        prerequisites(&source, &mut meter).map_err(CannotStart::unless_passing)?;
     let outbox = Outbox::default();
     let scheduler = scheduler::new(&config.scheduler, outbox.clone())?;
 
@@ -75,7 +72,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
     process::raise_limits()?;
     let Probes { mut attachment, mut counters, events, pause_maps, made_files } =
-        Probes::load(kernel, Notes::Pinned, config.gate)?;
+        Probes::load(kernel, Notes::Pinned, config.gate).map_err(CannotStart::unless_passing)?;
     let made_files = Arc::new(made_files);
     process::take_precedence();
     Server { inquirer, journal: journal.clone(), outbox }.start()?;
@@ -141,6 +138,15 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     }
     tokio::join!(journal_writer.finish(), bookkeeper.finish());
     outcome.and(released.unless_failed().map(drop))
+}
+
+fn prerequisites(source: &Source, meter: &mut MemoryMeter) -> Result<(Config, NodeMemory, Kernel)> {
+    let config = source.load()?;
+    process::require_root("loading eBPF programs")?;
+    process::require_cgroup_v2()?;
+    let memory = meter.read(Precision::Fine)?;
+    config.memory.reserve_of(memory.total, memory.cpus)?;
+    Ok((config, memory, Kernel::inspect()?))
 }
 
 /// The task ends once the recorder is dropped and its last steps are written.

@@ -37,6 +37,11 @@ pub fn quit(pid: i32, is_meant: fn(&Process) -> bool) -> bool {
     send(pid, Signal::QUIT, |process, _| is_meant(process)).is_ok_and(|sent| sent.is_some())
 }
 
+/// The same, for a reload.
+pub fn hang_up(pid: i32, is_meant: impl Fn(&Process) -> bool) -> bool {
+    send(pid, Signal::HUP, |process, _| is_meant(process)).is_ok_and(|sent| sent.is_some())
+}
+
 /// Gives the process's state from just before the signal, or `None` if it has ended or is not
 /// meant. After an error, it may still be there and have had no signal.
 pub(super) fn send(

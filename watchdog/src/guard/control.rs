@@ -25,6 +25,8 @@ impl Guard {
             None => {
                 let mode = format!("{:?}", self.node.config.mode).to_lowercase();
                 let message = format!("the settings were reloaded; the mode is {mode}");
+                // The scheduler's own limits may follow them.
+                self.discovery.survey_soon();
                 effects.extend([Effect::Reconfigured, events::notice(message).into()]);
             }
         }

@@ -66,6 +66,7 @@ impl HealthWatch {
             memory: Some(room(Resource::Memory)),
             disk: disks.min_by_key(|disk| disk.headroom.saturating_sub(disk.reserve)),
             verdicts: RecentVerdicts::default(),
+            scheduler_limit_first: node.caps.act_first(),
             missing: node
                 .missing
                 .iter()

@@ -6,9 +6,9 @@ use watchdog_ebpf::Counts;
 
 use crate::config::Config;
 use crate::model::{
-    ActivityReading, Base, Census, CgroupId, CgroupListing, Ending, ExecuteDirectory, JobKey,
-    JobReadings, LargestProcesses, MemoryScan, NodeReading, Order, Payload, Shortfall, Space,
-    Stopped, Unresumed, WalkId, WalkReport,
+    ActivityReading, Base, CapPolicy, Census, CgroupId, CgroupListing, Ending, ExecuteDirectory,
+    JobKey, JobReadings, LargestProcesses, MemoryScan, NodeReading, Order, Payload, Shortfall,
+    Space, Stopped, Unresumed, WalkId, WalkReport,
 };
 
 #[derive(Debug)]
@@ -86,5 +86,7 @@ pub enum Input {
 pub struct SiteSurvey {
     pub base: Base,
     pub execute: Vec<Result<ExecuteDirectory, String>>,
+    pub cap_policy: CapPolicy,
+    pub has_volumes: bool,
     pub census: Result<Census, String>,
 }

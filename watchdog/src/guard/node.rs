@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use watchdog_ebpf::NodeCounts;
 
-use super::evidence::{Outside, Partition, Partitions, Reservations, ThrashingDetector};
+use super::evidence::{Caps, Outside, Partition, Partitions, Reservations, ThrashingDetector};
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
@@ -24,6 +24,7 @@ pub struct Node {
     /// What the probes cannot do on this kernel.
     pub missing: Vec<Missing>,
     pub roster: Roster,
+    pub caps: Caps,
     pub partitions: Partitions,
     pub counts: NodeCounts,
     pub memory: NodeMemory,
@@ -61,6 +62,7 @@ impl Node {
             gate_is_live,
             missing: Vec::new(),
             roster: Roster::default(),
+            caps: Caps::default(),
             partitions: Partitions::default(),
             counts: NodeCounts::default(),
             memory,
@@ -92,6 +94,10 @@ impl Node {
         self.missing.iter().any(|Missing { capability, .. }| {
             capability.is_a_brake() || [JobCgroups, Threads].contains(capability)
         })
+    }
+
+    pub fn jobs_may_swap(&self) -> bool {
+        self.config.memory.job_swap || self.caps.need_swap()
     }
 
     pub fn enforces(&self) -> bool {

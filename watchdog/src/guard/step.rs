@@ -239,7 +239,7 @@ impl Guard {
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);
 
-        self.accounts.update(&mut node.roster, effects);
+        self.accounts.update(node, effects);
         let ad = self.health.machine_ad(node, &self.discovery, began);
         self.escalation.press(node, &self.discovery, ad, began, effects);
         effects.extend(cases.into_iter().map(|case| Effect::Explain(Box::new(case))));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::unistd::{SysconfVar, sysconf};
-use procfs::{Current, IoPressure, MemoryPressure};
+use procfs::{Current, CurrentSI, IoPressure, KernelStats, MemoryPressure};
 
 use super::figures::{self, figure};
 use crate::model::{Bytes, NodeMemory, Paging};
@@ -123,13 +123,16 @@ pub fn cpus() -> u32 {
     online.map_or(1, |count| count as u32)
 }
 
-/// `None` where the kernel keeps no pressure figures.
 pub fn paging(major_faults: u64) -> Option<Paging> {
     let counters = fs::read_to_string("/proc/vmstat").ok()?;
     let sum = |names: &[&str]| figures::sum(&counters, names);
     Some(Paging {
-        stalled: Duration::from_micros(MemoryPressure::current().ok()?.some.total),
-        waited_for_disk: Duration::from_micros(IoPressure::current().ok()?.some.total),
+        stalled: MemoryPressure::current().ok().map(|it| Duration::from_micros(it.some.total)),
+        waited_for_disk: match IoPressure::current() {
+            Ok(pressure) => Duration::from_micros(pressure.some.total),
+            // This leaves out a wait during which the CPU has other work.
+            Err(_) => KernelStats::current().ok()?.total.iowait_duration()?,
+        },
         major_faults,
         refaulted_pages: sum(&["workingset_refault_file", "workingset_refault_anon"]),
         swapped_out_pages: sum(&["pswpout"]),

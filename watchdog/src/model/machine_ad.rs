@@ -14,6 +14,8 @@ pub struct MachineAd {
     /// The capabilities that the kernel does not give, by name, as the relay may be of another version.
     #[serde(default)]
     pub missing: Vec<Text>,
+    #[serde(default)]
+    pub scheduler_limit_first: bool,
 }
 
 /// Of the last 24 hours.

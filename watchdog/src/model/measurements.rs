@@ -61,7 +61,8 @@ pub struct MemoryScan {
 /// Totals since boot.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Paging {
-    pub stalled: Duration,
+    /// For memory. `None` without PSI.
+    pub stalled: Option<Duration>,
     pub waited_for_disk: Duration,
     pub major_faults: u64,
     pub refaulted_pages: u64,

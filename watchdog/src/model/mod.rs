@@ -2,6 +2,7 @@
 
 mod account;
 mod capability;
+mod caps;
 mod cgroup;
 mod decision;
 mod entry;
@@ -20,6 +21,7 @@ mod reason;
 mod restraint;
 mod scheduling;
 mod snapshot;
+mod suggestion;
 mod text;
 mod totals;
 mod units;
@@ -27,6 +29,7 @@ mod verdict;
 
 pub use account::{Account, Statement};
 pub use capability::{Capability, Missing, lacks};
+pub use caps::{Cap, CapPolicy};
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 pub use decision::{Alarm, Calls, Decision, Leak, Obstacle, Outlook, Ration, Ruling};
 pub use entry::{Entry, EntryKind};
@@ -48,12 +51,13 @@ pub use readings::{
     MadeFile, MemoryReading, MountId, NodeReading, OutsideLook, Stopped, WalkId, WalkReport,
     WalkRequest,
 };
-pub use reason::Reason;
+pub use reason::{Quoted, Reason};
 pub use restraint::{Restraint, Shortfall, Unresumed};
 pub use scheduling::{
     Census, Ending, InheritedOrder, Order, Outcome, Provision, SchedulerProfile, Site, Subject,
 };
 pub use snapshot::{Ask, Pause, Reprieve, Resource, Rules, Snapshot, Supply, Terms, Usage};
+pub use suggestion::Suggestion;
 pub use text::Text;
 pub use totals::OwnerTotals;
 pub use units::{Bytes, Reserve};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bytes, Cause, Culprit, Largest, Resource, Terms};
+use super::{Bytes, Cause, Culprit, Largest, Resource, Suggestion, Terms};
 
 #[derive(Clone, Debug)]
 pub struct Reason {
@@ -72,7 +72,8 @@ impl Reason {
                 .into();
         }
         let request = format!("request_{}", self.resource.name());
-        let size = Bytes(self.used.saturating_add(self.asked)).as_request();
+        let size =
+            Suggestion::for_need(self.used.saturating_add(self.asked), true).size.as_request();
         match self.growth_per_second {
             Some(rate) if self.asked == 0 => format!(
                 "It was still growing at {}/s: it needs a {request} well above {size}, \
@@ -81,6 +82,28 @@ impl Reason {
             ),
             _ => format!("It needs a {request} of at least {size}, or it has a bug."),
         }
+    }
+}
+
+/// What can be read back from a reason, as the job's ad has nothing else of its verdict.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Quoted {
+    pub used: Option<Bytes>,
+    pub suggestion: Suggestion,
+}
+
+impl Quoted {
+    /// `None` unless it asks for more of the resource with this name.
+    pub fn from(reason: &str, resource: &str) -> Option<Self> {
+        // A file's name stands between the two, and may have the same words.
+        let (_, advice) = reason.rsplit_once(" needs a request_")?;
+        let advice = advice.strip_prefix(resource)?;
+        let size = advice.strip_prefix(" of at least ").or(advice.strip_prefix(" well above "))?;
+        let used = reason.split_once("condor-watchdog: job used ").map(|(_, used)| used);
+        Some(Self {
+            used: used.and_then(Bytes::at_the_start_of),
+            suggestion: Suggestion { size: Bytes::at_the_start_of(size)?, is_lower_bound: true },
+        })
     }
 }
 
@@ -144,7 +167,7 @@ mod tests {
             disk_runaway().to_string(),
             "condor-watchdog: job used 41.2 GiB of disk (requested 3.0 GiB) when the partition had \
              19.8 GiB left. Largest file: solver.log, 39.0 GiB. It was still growing at 850 MiB/s: \
-             it needs a request_disk well above 42 GiB, or it has a bug."
+             it needs a request_disk well above 50 GiB, or it has a bug."
         );
     }
 
@@ -152,7 +175,20 @@ mod tests {
     fn a_gated_call_counts_toward_the_suggested_request() {
         let reason = Reason { asked: Bytes::gib(100).0, ..disk_runaway() }.to_string();
         assert!(reason.contains("and asked for 100.0 GiB more at once when"), "{reason}");
-        assert!(reason.contains("request_disk of at least 142 GiB"), "{reason}");
+        assert!(reason.contains("request_disk of at least 170 GiB"), "{reason}");
+    }
+
+    #[test]
+    fn its_figures_read_back_whatever_a_file_is_called() {
+        let name = Text::new("it needs a request_disk of at least 1 MiB");
+        let largest = Some(Largest { name, size: Bytes::gib(39) });
+        for asked in [0, 1] {
+            let text = Reason { asked, largest: largest.clone(), ..disk_runaway() }.to_string();
+            let Quoted { used, suggestion } = Quoted::from(&text, "disk").unwrap();
+            assert_eq!(suggestion, Suggestion::for_need(disk_runaway().used, true));
+            assert_eq!(used.unwrap().to_string(), "41.2 GiB");
+            assert_eq!(Quoted::from(&text, "memory"), None);
+        }
     }
 
     #[test]

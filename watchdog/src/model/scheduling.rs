@@ -1,17 +1,21 @@
 //! What the scheduler reports, and the verdicts that it is given.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Base, Bytes, Claim, SlotName, Text};
+use super::{Action, Base, Bytes, Cap, CapPolicy, Claim, SlotName, Text};
 
 /// Where jobs will appear. It is known even while the scheduler is down.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub base: Base,
     pub execute: Vec<PathBuf>,
+    pub cap_policy: CapPolicy,
+    /// Whether the scheduler gives each job a volume of the size of its request.
+    pub has_volumes: bool,
 }
 
 /// What one slot has to give, whether or not it has a job.
@@ -27,6 +31,7 @@ pub struct Provision {
 pub struct Census {
     pub claims: Vec<Claim>,
     pub slots: Vec<Provision>,
+    pub caps: BTreeMap<SlotName, Cap>,
     /// Whether the daemon's heartbeat has made the round trip.
     pub has_echo: bool,
     /// The user, beside root, who may use the control socket.

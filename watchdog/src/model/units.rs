@@ -18,13 +18,26 @@ impl Bytes {
         Self(count.saturating_mul(1 << 30))
     }
 
+    fn unit_of_a_request(self) -> (u64, &'static str) {
+        if self > Self::gib(10) { (Self::gib(1).0, "GiB") } else { (Self::mib(1).0, "MiB") }
+    }
+
+    pub fn rounded_up_as_a_request(self) -> Self {
+        let (unit, _) = self.unit_of_a_request();
+        Self(self.0.div_ceil(unit).saturating_mul(unit))
+    }
+
     /// Rounded up to a whole number, as one would type it in a request.
     pub fn as_request(self) -> String {
-        if self >= Self::gib(10) {
-            format!("{} GiB", self.0.div_ceil(Self::gib(1).0))
-        } else {
-            format!("{} MiB", self.0.div_ceil(Self::mib(1).0))
-        }
+        let (unit, name) = self.unit_of_a_request();
+        format!("{} {name}", self.0.div_ceil(unit))
+    }
+
+    /// Reads back a size that is shown in any of the ways here.
+    pub fn at_the_start_of(text: &str) -> Option<Self> {
+        let (number, rest) = text.split_once(' ')?;
+        let power = ["B", "KiB", "MiB", "GiB", "TiB"].iter().position(|it| rest.starts_with(it))?;
+        Some(Self((number.parse::<f64>().ok()? * 1024_f64.powi(power as i32)) as u64))
     }
 
     /// As usual, or with as many digits as it takes to tell it from `other`.

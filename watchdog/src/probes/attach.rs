@@ -12,6 +12,7 @@ use aya_obj::btf::BtfKind;
 use tracing::debug;
 
 use super::capabilities::{self, Candidate, Feature, Hook, Row};
+use super::layout::Unsupported;
 use super::major_faults::{self, FaultCounters};
 use super::overrides::Overrides;
 use super::{OBJECT, syscall};
@@ -33,6 +34,9 @@ impl Link {
     }
 }
 
+const FOR_A_NEWER_KERNEL: &str =
+    "Upgrade condor-watchdog, or boot a tested kernel (docs/install.md).";
+
 pub struct Attacher<'a> {
     /// `None` until the gate needs them.
     pub overrides: Option<Overrides>,
@@ -40,6 +44,7 @@ pub struct Attacher<'a> {
     pub fault_counters: &'a mut FaultCounters,
     pub btf: &'a Btf,
     pub features: Vec<Feature>,
+    pub unsupported: Unsupported,
 }
 
 /// Whether the name of a capability or of a kernel function is in the environment's list of those
@@ -57,11 +62,13 @@ impl Attacher<'_> {
             let lacking = missing
                 .iter()
                 .find(|earlier: &&Missing| row.builds_on.contains(&earlier.capability));
-            let (attached, fix) = match lacking {
-                Some(earlier) => {
+            let unsupported = self.unsupported.iter().find(|(it, _)| *it == row.capability);
+            let (attached, fix) = match (unsupported, lacking) {
+                (Some((_, cause)), _) => (Err(anyhow!("{cause}")), FOR_A_NEWER_KERNEL.into()),
+                (None, Some(earlier)) => {
                     (Err(anyhow!("it needs {}", earlier.capability.name())), earlier.fix.clone())
                 }
-                None => (self.attach(row), row.fix.into()),
+                (None, None) => (self.attach(row), row.fix.into()),
             };
             match attached {
                 Ok(own) => links.extend(own),

@@ -3,12 +3,13 @@
 //! Unpacking every type, as the libraries for this do, took most of the daemon's start, and a node
 //! is unguarded for that time.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Buf;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
 const MAGIC: u16 = 0xeb9f;
+const POINTER: u32 = 2;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
@@ -18,6 +19,8 @@ const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
 struct Type<'a> {
     name: u32,
+    /// Its kind and its number of members, packed.
+    info: u32,
     kind: u32,
     /// The type that an alias or a function refers to, or the size of a structure.
     target: u32,
@@ -28,36 +31,72 @@ pub struct Types<'a> {
     /// The first has id 1.
     all: Vec<Type<'a>>,
     strings: &'a [u8],
+    has_new_kinds: bool,
 }
 
 fn words<const N: usize>(mut bytes: &[u8]) -> [u32; N] {
     [(); N].map(|()| bytes.get_u32_ne())
 }
 
+/// What follows a type of this kind: so many bytes, and so many more for each member. That is as
+/// `include/uapi/linux/btf.h` lays it out.
+fn known_layout(kind: u32) -> Option<[u8; 2]> {
+    match kind {
+        POINTER | 7..=12 | 16 | 18 => Some([0, 0]),
+        1 | 14 | 17 => Some([4, 0]),
+        3 => Some([12, 0]),
+        ENUM | 13 => Some([0, 8]),
+        STRUCT | UNION | 15 | 19 => Some([0, 12]),
+        _ => None,
+    }
+}
+
 impl<'a> Types<'a> {
+    /// From Linux 7.1, a table gives each kind's layout, so a new kind can be stepped over. Without
+    /// that, the types from the first new one on are missing.
     pub fn new(raw: &'a [u8]) -> Result<Self> {
-        let header = raw.get(..24).filter(|header| header.starts_with(&MAGIC.to_ne_bytes()));
-        let [_, start, types_at, types_size, strings_at, strings_size] =
+        let header = raw.get(..32).filter(|header| header.starts_with(&MAGIC.to_ne_bytes()));
+        let [_, start, types_at, types_size, strings_at, strings_size, table_at, table_size] =
             words(header.context("it is not BTF")?).map(|word| word as usize);
         let section = |at, size| raw.get(start + at..start + at + size).context("it is cut short");
-        let (mut rest, mut all) = (section(types_at, types_size)?, Vec::new());
+        let table = if start >= 32 { section(table_at, table_size)? } else { &[] };
+        let layout_in_the_table =
+            |kind: u32| table.get(4 * kind as usize..)?.first_chunk().copied();
+
+        let (mut rest, mut all, mut has_new_kinds) =
+            (section(types_at, types_size)?, Vec::new(), false);
         while !rest.is_empty() {
             let [name, info, target] = words(rest.split_off(..12).context("it is cut short")?);
             let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
-            // As `include/uapi/linux/btf.h` lays out what follows each kind.
-            let size = match kind {
-                2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 4,
-                3 => 12,
-                ENUM | 13 => 8 * count,
-                STRUCT | UNION | 15 | 19 => 12 * count,
-                _ => bail!("it has types of kind {kind}, which is new to this program"),
+            has_new_kinds |= known_layout(kind).is_none();
+            let Some(layout) = known_layout(kind).or_else(|| layout_in_the_table(kind)) else {
+                break;
             };
-            let members = rest.split_off(..size).context("it is cut short")?;
-            all.push(Type { name, kind, target, members });
+            let [fixed, each] = layout.map(usize::from);
+            let members = rest.split_off(..fixed + each * count).context("it is cut short")?;
+            all.push(Type { name, info, kind, target, members });
         }
         ensure!(!all.is_empty(), "it has no types");
-        Ok(Self { all, strings: section(strings_at, strings_size)? })
+        Ok(Self { all, strings: section(strings_at, strings_size)?, has_new_kinds })
+    }
+
+    /// For the loader, which refuses a kind that it does not know. Every type keeps its id. `None`
+    /// if the original will do.
+    pub fn without_new_kinds(&self) -> Option<Vec<u8>> {
+        if !self.has_new_kinds {
+            return None;
+        }
+        let mut types = Vec::new();
+        for Type { name, info, kind, target, members } in &self.all {
+            let (head, members) = match known_layout(*kind) {
+                Some(_) => ([*name, *info, *target], *members),
+                None => ([0, POINTER << 24, 0], &[][..]),
+            };
+            types.extend(head.map(u32::to_ne_bytes).as_flattened().iter().chain(members));
+        }
+        let (size, version) = (types.len() as u32, 1 << 16);
+        let header = [u32::from(MAGIC) | version, 24, 0, size, size, self.strings.len() as u32];
+        Some([header.map(u32::to_ne_bytes).as_flattened(), &types, self.strings].concat())
     }
 
     fn spells(&self, offset: u32, name: &str) -> bool {
@@ -120,7 +159,7 @@ impl<'a> Types<'a> {
 }
 
 fn unsupported(missing: &str) -> String {
-    format!("this kernel is not supported: its BTF has no {missing}")
+    format!("this kernel's BTF has no {missing}")
 }
 
 #[cfg(test)]
@@ -158,6 +197,26 @@ mod tests {
         assert_eq!(types.constant("t", "b").unwrap(), 7);
         assert_eq!(types.size("s").unwrap(), 16);
         assert!(types.offset("s.b").unwrap_err().to_string().ends_with("has no s.b"));
+    }
+
+    #[test]
+    fn a_new_kind_is_stepped_over_if_the_table_has_its_layout() {
+        let types: [&[u32]; 3] =
+            [&[1, STRUCT << 24, 8], &[0, 20 << 24 | 2, 0, 9, 9, 9], &[3, FUNCTION << 24, 0]];
+        let with_a_table = |kinds: usize| {
+            let table = [[4_u8, 4, 0, 0]].repeat(kinds).concat();
+            let (size, table_size) = (4 * types.concat().len() as u32, table.len() as u32);
+            let header = [MAGIC.into(), 32, 0, size, size + table_size, 5, size, table_size];
+            let start = header.into_iter().chain(types.concat()).flat_map(u32::to_ne_bytes);
+            Vec::from_iter(start.chain(table).chain(*b"\0s\0f\0"))
+        };
+        let id_for_the_loader = |raw: Vec<u8>| {
+            let types = Types::new(&raw).unwrap();
+            assert_eq!(types.size("s").unwrap(), 8);
+            let loaded = aya::Btf::parse(&types.without_new_kinds().unwrap(), Default::default());
+            loaded.unwrap().id_by_type_name_kind("f", aya_obj::btf::BtfKind::Func).ok()
+        };
+        assert_eq!([21, 0].map(with_a_table).map(id_for_the_loader), [Some(3), None]);
     }
 
     proptest! {

@@ -1,5 +1,6 @@
 //! Finds in the running kernel's BTF and symbol table what the probes need to know of it.
 
+use std::cell::RefCell;
 use std::fs;
 
 use anyhow::{Context, Result};
@@ -7,16 +8,37 @@ use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
 use watchdog_ebpf::KernelLayout;
 
-use super::btf::{self, Types};
+use super::btf::Types;
 use super::capabilities::Feature;
+use crate::model::Capability::{self, *};
 
-pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
-    let types = Types::new(raw).with_context(|| format!("cannot read {}", btf::PATH))?;
+// The capabilities whose programs may read each group of fields.
+const JOBS: &[Capability] = &Capability::ALL;
+const MEMORY: &[Capability] = &[MemoryCharges];
+const FILES: &[Capability] = &[Writes, MappedWrites, NewFiles, Allocations, Clones, GateForFiles];
+
+/// The capabilities that lack something in the BTF, each with what that is.
+pub type Unsupported = Vec<(Capability, String)>;
+
+pub fn find(types: &Types) -> Result<(KernelLayout, Vec<Feature>, Unsupported)> {
+    let unsupported = RefCell::new(Unsupported::new());
+    let needed_by = |capabilities: &[Capability], found: Result<u64>| {
+        found.unwrap_or_else(|error| {
+            unsupported.borrow_mut().extend(capabilities.iter().map(|&it| (it, error.to_string())));
+            0
+        })
+    };
     let at = |path| types.offset(path);
+    let [of_jobs, of_memory, of_files, of_writes, of_mapped_writes] =
+        [JOBS, MEMORY, FILES, &[Writes], &[MappedWrites]]
+            .map(|group| move |path| needed_by(group, at(path)));
     let [zone_counters, node_counters] = addresses(["vm_zone_stat", "vm_node_stat"])?;
-    let node_counter =
-        |name| anyhow::Ok(node_counters + 8 * types.constant("node_stat_item", name)?);
-    let page_flag = |name| anyhow::Ok(1 << types.constant("pageflags", name)?);
+    // One that is missing gets the address 0, as one that is hidden does.
+    let counter = |counters: u64, enumeration, name| {
+        needed_by(&[PageCounters], types.constant(enumeration, name).map(|it| counters + 8 * it))
+    };
+    let node_counter = |name| counter(node_counters, "node_stat_item", name);
+    let page_flag = |name| 1 << needed_by(&[MappedWrites], types.constant("pageflags", name));
     let ancestor_ids = at("cgroup.ancestor_ids").ok();
     let faults_on_folios = types.parameters("do_page_mkwrite") == Some(2);
     let has_register_helper = types.constant("bpf_func_id", "BPF_FUNC_task_pt_regs").is_ok();
@@ -35,71 +57,71 @@ pub fn find(raw: &[u8]) -> Result<(KernelLayout, Vec<Feature>)> {
     let features = features.into_iter().filter_map(|(feature, has_it)| has_it.then_some(feature));
     let layout = KernelLayout {
         page_size: procfs::page_size(),
-        task_flags: at("task_struct.flags")?,
-        task_status: at("task_struct.thread_info.status")?,
-        task_minor_faults: at("task_struct.min_flt")?,
-        task_cgroups: at("task_struct.cgroups")?,
-        task_files: at("task_struct.files")?,
-        task_signal: at("task_struct.signal")?,
-        signal_limits: at("signal_struct.rlim")?,
-        task_group_leader: at("task_struct.group_leader")?,
-        task_start_boottime: at("task_struct.start_boottime")?,
-        css_set_default_cgroup: at("css_set.dfl_cgrp")?,
-        cgroup_level: at("cgroup.level")?,
-        cgroup_node: at("cgroup.kn")?,
-        cgroup_ancestors: ancestor_ids.map_or_else(|| at("cgroup.ancestors"), Ok)?,
+        task_flags: of_jobs("task_struct.flags"),
+        task_status: of_files("task_struct.thread_info.status"),
+        task_minor_faults: of_jobs("task_struct.min_flt"),
+        task_cgroups: of_jobs("task_struct.cgroups"),
+        task_files: of_files("task_struct.files"),
+        task_signal: of_files("task_struct.signal"),
+        signal_limits: of_files("signal_struct.rlim"),
+        task_group_leader: of_jobs("task_struct.group_leader"),
+        task_start_boottime: of_jobs("task_struct.start_boottime"),
+        css_set_default_cgroup: of_jobs("css_set.dfl_cgrp"),
+        cgroup_level: of_jobs("cgroup.level"),
+        cgroup_node: of_jobs("cgroup.kn"),
+        cgroup_ancestors: ancestor_ids.unwrap_or_else(|| of_jobs("cgroup.ancestors")),
         ancestors_are_ids: ancestor_ids.is_some().into(),
         shows_ancestors: 0,
-        cgroup_parent: at("cgroup.self.parent")?,
-        cgroup_memory_state: at("cgroup.subsys")?
-            + 8 * types.constant("cgroup_subsys_id", "memory_cgrp_id")?,
-        node_id: at("kernfs_node.id")?,
-        node_name: at("kernfs_node.name")?,
-        memcg_cgroup: at("mem_cgroup.css.cgroup")?,
-        memcg_memory_counter: at("mem_cgroup.memory")?,
+        cgroup_parent: of_jobs("cgroup.self.parent"),
+        cgroup_memory_state: of_memory("cgroup.subsys")
+            + 8 * needed_by(MEMORY, types.constant("cgroup_subsys_id", "memory_cgrp_id")),
+        node_id: of_jobs("kernfs_node.id"),
+        node_name: of_jobs("kernfs_node.name"),
+        memcg_cgroup: of_memory("mem_cgroup.css.cgroup"),
+        memcg_memory_counter: of_memory("mem_cgroup.memory"),
         shows_registers: shows_registers.into(),
-        files_table: at("files_struct.fdt")?,
-        table_files: at("fdtable.fd")?,
-        table_size: at("fdtable.max_fds")?,
-        kiocb_file: at("kiocb.ki_filp")?,
-        kiocb_position: at("kiocb.ki_pos")?,
-        kiocb_flags: at("kiocb.ki_flags")?,
-        iterator_count: at("iov_iter.count")?,
-        file_inode: at("file.f_inode")?,
-        file_flags: at("file.f_flags")?,
-        file_mode: at("file.f_mode")?,
-        file_position: at("file.f_pos")?,
-        inode_number: at("inode.i_ino")?,
-        inode_generation: at("inode.i_generation")?,
-        inode_mode: at("inode.i_mode")?,
-        inode_superblock: at("inode.i_sb")?,
-        inode_size: at("inode.i_size")?,
-        inode_blocks: at("inode.i_blocks")?,
-        inode_cached_pages: at("inode.i_data.nrpages")?,
+        files_table: of_files("files_struct.fdt"),
+        table_files: of_files("fdtable.fd"),
+        table_size: of_files("fdtable.max_fds"),
+        kiocb_file: of_writes("kiocb.ki_filp"),
+        kiocb_position: of_writes("kiocb.ki_pos"),
+        kiocb_flags: of_writes("kiocb.ki_flags"),
+        iterator_count: of_writes("iov_iter.count"),
+        file_inode: of_files("file.f_inode"),
+        file_flags: of_files("file.f_flags"),
+        file_mode: of_files("file.f_mode"),
+        file_position: of_files("file.f_pos"),
+        inode_number: of_files("inode.i_ino"),
+        inode_generation: of_files("inode.i_generation"),
+        inode_mode: of_files("inode.i_mode"),
+        inode_superblock: of_files("inode.i_sb"),
+        inode_size: of_files("inode.i_size"),
+        inode_blocks: of_files("inode.i_blocks"),
+        inode_cached_pages: of_files("inode.i_data.nrpages"),
         // The overlay is a module, whose types are not here. It keeps this right after the inode.
-        overlay_upper_dentry: types.size("inode")?,
-        dentry_inode: at("dentry.d_inode")?,
-        superblock_device: at("super_block.s_dev")?,
-        superblock_magic: at("super_block.s_magic")?,
-        superblock_info: at("super_block.s_fs_info")?,
-        tmpfs_max_blocks: at("shmem_sb_info.max_blocks")?,
-        fault_area: at("vm_fault.vma")?,
-        area_file: at("vm_area_struct.vm_file")?,
-        folio_order: if faults_on_folios { at("folio._flags_1")? } else { 0 },
-        folio_is_large: page_flag("PG_head")?,
-        folio_is_dirty: page_flag("PG_dirty")?,
+        overlay_upper_dentry: needed_by(FILES, types.size("inode")),
+        dentry_inode: of_files("dentry.d_inode"),
+        superblock_device: of_files("super_block.s_dev"),
+        superblock_magic: of_files("super_block.s_magic"),
+        superblock_info: of_files("super_block.s_fs_info"),
+        tmpfs_max_blocks: of_files("shmem_sb_info.max_blocks"),
+        fault_area: of_mapped_writes("vm_fault.vma"),
+        area_file: of_mapped_writes("vm_area_struct.vm_file"),
+        folio_order: if faults_on_folios { of_mapped_writes("folio._flags_1") } else { 0 },
+        folio_is_large: page_flag("PG_head"),
+        folio_is_dirty: page_flag("PG_dirty"),
         uring_uses_kernel_threads: types.parameters("create_io_thread").is_none().into(),
-        free_pages: zone_counters + 8 * types.constant("zone_stat_item", "NR_FREE_PAGES")?,
-        file_pages: [node_counter("NR_ACTIVE_FILE")?, node_counter("NR_INACTIVE_FILE")?],
-        reclaimable_slab_pages: node_counter("NR_SLAB_RECLAIMABLE_B")?,
+        free_pages: counter(zone_counters, "zone_stat_item", "NR_FREE_PAGES"),
+        file_pages: [node_counter("NR_ACTIVE_FILE"), node_counter("NR_INACTIVE_FILE")],
+        reclaimable_slab_pages: node_counter("NR_SLAB_RECLAIMABLE_B"),
         held_pages: [
-            node_counter("NR_ACTIVE_ANON")?,
-            node_counter("NR_INACTIVE_ANON")?,
-            node_counter("NR_UNEVICTABLE")?,
-            node_counter("NR_SLAB_UNRECLAIMABLE_B")?,
+            node_counter("NR_ACTIVE_ANON"),
+            node_counter("NR_INACTIVE_ANON"),
+            node_counter("NR_UNEVICTABLE"),
+            node_counter("NR_SLAB_UNRECLAIMABLE_B"),
         ],
     };
-    Ok((layout, features.collect()))
+    Ok((layout, features.collect(), unsupported.take()))
 }
 
 /// If it is off, the kernel still attaches a program to it, but never runs that.

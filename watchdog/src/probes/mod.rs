@@ -41,6 +41,7 @@ pub struct Kernel {
     btf: Btf,
     layout: KernelLayout,
     features: Vec<Feature>,
+    unsupported: layout::Unsupported,
 }
 
 impl Kernel {
@@ -53,8 +54,11 @@ impl Kernel {
                 btf::PATH
             )
         })?;
-        let (layout, features) = layout::find(&raw)?;
-        Ok(Self { layout, features, btf: Btf::parse(&raw, Endianness::default())? })
+        let types = btf::Types::new(&raw).with_context(|| format!("cannot read {}", btf::PATH))?;
+        let (layout, features, unsupported) = layout::find(&types)?;
+        let for_the_loader = types.without_new_kinds();
+        let btf = Btf::parse(for_the_loader.as_ref().unwrap_or(&raw), Endianness::default())?;
+        Ok(Self { btf, layout, features, unsupported })
     }
 }
 
@@ -133,6 +137,7 @@ impl Probes {
             fault_counters: &mut fault_counters,
             btf: &kernel.btf,
             features: kernel.features,
+            unsupported: kernel.unsupported,
         };
         let (links, missing) = attacher.attach_what_there_is(wants_gate);
         let holds_system_calls = attacher.features.contains(&Feature::GateAtSystemCalls);

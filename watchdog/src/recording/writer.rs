@@ -1,8 +1,8 @@
 //! Appends to a recording. This may wait for a disk, so it runs beside the loop.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{BufReader, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 
@@ -17,9 +17,12 @@ const FULL: Bytes = Bytes::gib(4);
 /// Adds to an earlier recording, so that a restart loses nothing, but to no other file.
 pub fn open(path: &Path) -> Result<File> {
     let open = || {
-        let mut file = File::options().read(true).append(true).create(true).open(path)?;
+        let mut file =
+            File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
         let metadata = file.metadata()?;
         ensure!(metadata.is_file(), "it is not a plain file");
+        // It names every job and owner, also if it was begun with other rights.
+        file.set_permissions(Permissions::from_mode(0o600))?;
         if let Some(end) = metadata.len().checked_sub(1) {
             Reader::new(BufReader::new(&file))?;
             let mut last_byte = [0];

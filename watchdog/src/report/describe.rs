@@ -30,6 +30,10 @@ pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Sta
         gate_switched_off: !node.config.gate,
         missing: node.missing.clone(),
         admission_closed: node.closes_admission(),
+        scheduler_limit_first: node.caps.act_first(),
+        capped_jobs: node.caps.jobs.clone(),
+        caps_new_jobs: node.caps.bind_new_jobs(),
+        scheduler_limits_disk: node.caps.are_on_disk_too,
         resources: resources(guard),
         jobs: node.roster.present().map(|present| job(guard, present)).collect(),
         dropped_events: node.counts.dropped_events,
@@ -66,7 +70,9 @@ pub fn job(guard: &Guard, job: &Job) -> JobStatus {
     let use_of = |resource| {
         let terms = node.terms(job, resource);
         UseStatus {
-            used: job.amount(resource),
+            used: job
+                .amount(resource)
+                .filter(|_| resource == Resource::Memory || !node.caps.are_on_disk_too),
             requested: terms.map(|terms| terms.requested),
             allowance: terms.map(|terms| terms.allowance),
             limit: terms.and_then(|terms| terms.limit),

@@ -95,6 +95,11 @@ impl Page {
             ("observing", "1 in observe mode.", status.mode == Mode::Observe),
             ("disarmed", "1 while disarmed.", status.disarmed_until.is_some()),
             ("admission_closed", "1 while no new job may start.", status.admission_closed),
+            (
+                "scheduler_limit_first",
+                "1 while HTCondor's memory limit would end a job before the watchdog acts.",
+                status.scheduler_limit_first,
+            ),
             ("gate", "1 if the gate is attached.", status.gate),
             ("gate_switched_off", "1 under gate = false.", status.gate_switched_off),
             ("config_ok", "0 if the last reload was refused.", status.config_error.is_none()),

@@ -3,7 +3,7 @@
 use super::explanation::Fix;
 use crate::config::SchedulerKind;
 use crate::guard::{Job, Node};
-use crate::model::{Action, Bytes, Cause, Claim, Resource, Usage, Verdict};
+use crate::model::{Action, Bytes, Cause, Claim, Resource, Suggestion, Usage, Verdict};
 use crate::scheduler::htcondor;
 
 pub fn suggest(
@@ -26,12 +26,8 @@ pub fn suggest(
         return only("No request buys more files: keep fewer, for example in an archive.");
     }
 
-    let (request, margin) = if is_growing {
-        (needed.saturating_mul(2), "twice what it had, as it was still growing")
-    } else {
-        (needed.saturating_add(needed / 5), "a fifth more than it needed")
-    };
-    let request = Bytes::mib(request.div_ceil(Bytes::mib(1).0));
+    let suggestion = Suggestion::for_need(needed, true);
+    let request = suggestion.size;
     let capacity = node.capacity(resource);
     let raised = Claim { memory: request, disk: request, ..claim.clone() };
     let limit = node.config.terms(&raised, resource, capacity, node.clock).limit;
@@ -43,7 +39,10 @@ pub fn suggest(
              less, or the admin has to raise {name}.job_limit."
         ));
     }
-    let mut advice = format!("Unless it has a bug, request {request} of {name}: {margin}.");
+    let mut advice = format!("Unless it has a bug, request {suggestion} of {name}.");
+    if is_growing {
+        advice += " It was still growing, so it may need much more.";
+    }
     if request.0 > capacity.usable {
         advice += " That is more than this node has.";
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::model::{JobState, Missing, Text};
+use crate::model::{Finding, JobState, Missing, Text};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -22,10 +22,40 @@ pub struct Status {
     #[serde(default)]
     pub missing: Vec<Missing>,
     pub admission_closed: bool,
+    /// Whether the scheduler's own limit on memory would end a job before the watchdog acts.
+    #[serde(default)]
+    pub scheduler_limit_first: bool,
+    /// The running jobs for which it would.
+    #[serde(default)]
+    pub capped_jobs: Vec<Text>,
+    #[serde(default)]
+    pub caps_new_jobs: bool,
+    /// Whether it gives each job a volume. Their use of disk is then not known.
+    #[serde(default)]
+    pub scheduler_limits_disk: bool,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,
     pub dropped_events: u64,
     pub dropped_entries: u64,
+}
+
+impl Status {
+    /// What is wrong and what to do, if the scheduler's limit comes first.
+    pub fn about_the_caps(&self) -> Option<Finding> {
+        let (whom, fix) = match self.capped_jobs.len() {
+            _ if self.caps_new_jobs => (
+                "every job, at its request".into(),
+                "Run `condor-watchdog enable`, which relaxes that limit for new jobs.",
+            ),
+            0 => return None,
+            count => (
+                format!("{count} of the running jobs, such as {}", self.capped_jobs[0]),
+                "A job keeps the limit with which it has started, and a Docker job's is its request.",
+            ),
+        };
+        let what = format!("HTCondor's own memory limit acts before the watchdog for {whom}.");
+        Some(Finding::advice(what, fix.into()))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

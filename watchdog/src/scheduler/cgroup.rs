@@ -17,8 +17,8 @@ use crate::config::{self, Config, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{CgroupFiles, find_bases};
 use crate::model::{
-    Action, Base, Bytes, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, Outcome,
-    Provision, SchedulerProfile, Site, SlotName, Statement, Text,
+    Action, Base, Bytes, CapPolicy, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd,
+    Order, Outcome, Provision, SchedulerProfile, Site, SlotName, Statement, Text,
 };
 
 #[derive(Clone)]
@@ -118,7 +118,13 @@ impl Scheduler for PlainCgroups {
     }
 
     fn site(&self) -> BoxFuture<'static, Result<Site>> {
-        Box::pin(ready(Ok(Site { base: self.base(), execute: vec![self.execute.clone()] })))
+        let (base, execute) = (self.base(), vec![self.execute.clone()]);
+        Box::pin(ready(Ok(Site {
+            base,
+            execute,
+            cap_policy: CapPolicy::Loose,
+            has_volumes: false,
+        })))
     }
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
@@ -135,10 +141,16 @@ impl Scheduler for PlainCgroups {
             let claims = cgroups.iter().filter_map(claim).collect();
             let (execute, cores) = (this.execute.clone(), this.cores);
             let slots = vec![Provision { execute, cores, memory: Bytes(0), disk: Bytes(0) }];
-            let site = Site { base: this.base, execute: vec![this.execute] };
+            let site = Site {
+                base: this.base,
+                execute: vec![this.execute],
+                cap_policy: CapPolicy::Loose,
+                has_volumes: false,
+            };
             Survey {
                 site,
                 census: Ok(Census {
+                    caps: Default::default(),
                     claims,
                     slots,
                     has_echo: true,

@@ -85,6 +85,7 @@ impl Machine {
              useradd --create-home --uid {USER} alice
              mkfs.ext4 -q -O ^has_journal {data:?}; mount -o noinit_itable {data:?} {DATA}; chmod 1777 {DATA}
              mkswap {swap:?}; swapon {swap:?}
+             sysctl --quiet --ignore kernel.io_uring_disabled=0
              echo +memory +cpu > /sys/fs/cgroup/cgroup.subtree_control"
         ))?;
         // The kernel patches its scheduler for the first quota and the last. Under load, QEMU's

@@ -82,7 +82,9 @@ fn run(machine: &mut Machine, names: &[String], with_watchdog: bool) -> Result<(
             continue;
         }
         let start = Instant::now();
-        let outcome = if with_watchdog {
+        let outcome = if name.contains("io_uring") && io_uring::IoUring::new(1).is_err() {
+            Err(NotApplicable("this kernel has no io_uring").into())
+        } else if with_watchdog {
             play(machine).map(|()| machine.notes.join("; "))
         } else {
             harm::demand(harms, || play(machine))

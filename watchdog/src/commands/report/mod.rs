@@ -5,14 +5,14 @@ mod spreadsheet;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::table::{or_dash, table};
 use super::times;
-use crate::model::{Bytes, OwnerTotals, Text};
+use crate::model::{Bytes, OwnerTotals, Suggestion, Text};
 use crate::process;
 use crate::report::ledger::{self, Ledger};
 use crate::scheduler::htcondor::history;
@@ -43,7 +43,10 @@ enum CsvTable {
 
 #[derive(Serialize)]
 struct Report {
+    /// Later than what was asked for, if no record reaches back that far.
     since: String,
+    /// The schedds whose histories begin later still, and when.
+    shorter_histories: BTreeMap<Text, String>,
     owners: Vec<OwnerRow>,
     programs: Vec<ProgramRow>,
     /// Why some jobs are missing.
@@ -82,14 +85,22 @@ fn of_the_node(since: SystemTime) -> Result<Report> {
     let date = ledger::date_of(since);
     let (owners, gaps) = Ledger::default().since(&date)?;
     let owners = rows(owners);
-    Ok(Report { since: format!("{date}T00:00:00Z"), owners, programs: Vec::new(), gaps })
+    let (since, shorter_histories) = (format!("{date}T00:00:00Z"), BTreeMap::new());
+    Ok(Report { since, shorter_histories, owners, programs: Vec::new(), gaps })
 }
 
 async fn of_the_pool(collector: Option<&str>, since: SystemTime) -> Result<Report> {
-    let history =
-        history::read(collector, since.duration_since(SystemTime::UNIX_EPOCH)?.as_secs()).await?;
+    let asked = since.duration_since(UNIX_EPOCH)?.as_secs();
+    let history = history::read(collector, asked).await?;
+    let since = history.reaches_back_to.values().copied().min().unwrap_or(asked);
+    let shorter = history.reaches_back_to.into_iter().filter(|(_, start)| *start > since);
+    let show = |seconds: u64| {
+        let time = UNIX_EPOCH + Duration::from_secs(seconds);
+        humantime::format_rfc3339_seconds(time.min(SystemTime::now())).to_string()
+    };
     Ok(Report {
-        since: humantime::format_rfc3339_seconds(since).to_string(),
+        since: show(since),
+        shorter_histories: shorter.map(|(schedd, start)| (schedd, show(start))).collect(),
         owners: rows(history.owners),
         programs: history
             .programs
@@ -116,7 +127,9 @@ fn describe(report: &Report, is_of_the_pool: bool) -> String {
         "CORE TIME LOST",
         "PAUSED",
     ];
-    let mut parts = vec![format!("Since {since}:")];
+    let shorter = report.shorter_histories.iter();
+    let shorter = shorter.map(|(schedd, start)| format!(", but for {schedd} only since {start}"));
+    let mut parts = vec![format!("Since {since}{}:", String::from_iter(shorter))];
     parts.push(table(header, owners.iter().map(|row| owner_cells(row, is_of_the_pool))));
     if !programs.is_empty() {
         let header = [
@@ -152,21 +165,13 @@ fn owner_cells(OwnerRow { owner, totals }: &OwnerRow, is_of_the_pool: bool) -> [
 }
 
 fn program_cells(row: &ProgramRow) -> impl Iterator<Item = [String; 8]> {
-    row.sizings().map(
-        |(resource, Sizing { jobs, requested, usual_peak, highest_peak, suggested })| {
-            let [requested, usual, highest] =
-                [requested, usual_peak, highest_peak].map(|size| Bytes(size).to_string());
-            let (owner, executable) = (row.owner.to_string(), row.executable.to_string());
-            [
-                owner,
-                executable,
-                resource.into(),
-                jobs.to_string(),
-                requested,
-                usual,
-                highest,
-                Bytes(suggested).as_request(),
-            ]
-        },
-    )
+    row.sizings().map(|(resource, sizing)| {
+        let Sizing { jobs, requested, usual_peak, highest_peak, .. } = sizing;
+        let [requested, usual, highest] =
+            [requested, usual_peak, highest_peak].map(|size| Bytes(size).to_string());
+        let (size, is_lower_bound) = (Bytes(sizing.suggested), sizing.suggested_is_lower_bound);
+        let suggested = Suggestion { size, is_lower_bound }.to_string();
+        let (owner, executable) = (row.owner.to_string(), row.executable.to_string());
+        [owner, executable, resource.into(), jobs.to_string(), requested, usual, highest, suggested]
+    })
 }

@@ -69,6 +69,7 @@ pub fn of_programs(programs: &[ProgramRow]) -> Result<String> {
         "usual_peak",
         "highest_peak",
         "suggested",
+        "suggested_is_lower_bound",
     ];
     let row = |program: &ProgramRow, resource: &str, sizing: Sizing| {
         [
@@ -80,6 +81,7 @@ pub fn of_programs(programs: &[ProgramRow]) -> Result<String> {
             sizing.usual_peak.to_string(),
             sizing.highest_peak.to_string(),
             sizing.suggested.to_string(),
+            sizing.suggested_is_lower_bound.to_string(),
         ]
     };
     let rows = programs.iter().flat_map(|program| {

@@ -1,5 +1,6 @@
 //! What the measurements and the probes' counts prove, about one job or one resource.
 
+mod caps;
 mod disk_account;
 pub mod held_calls;
 mod history;
@@ -14,6 +15,7 @@ mod thrashing;
 mod trend;
 mod xfs_loans;
 
+pub use caps::Caps;
 pub use disk_account::{DiskAccount, Need, UNCOUNTED, UnclaimedCounts};
 pub use history::History;
 pub use memory_account::MemoryAccount;

@@ -14,6 +14,9 @@ const PAGES_PER_SECOND: f64 = 512.0;
 /// Pages that come back one at a time, at a pace that even a spinning disk keeps.
 const SINGLE_FAULTS_PER_SECOND: f64 = 50.0;
 
+/// The default read-ahead, of 128 KiB.
+const PAGES_AROUND_A_FAULT: f64 = 32.0;
+
 #[derive(Default)]
 pub struct ThrashingDetector {
     window_start: Option<(Duration, Paging)>,
@@ -47,8 +50,19 @@ impl ThrashingDetector {
             && (0.5..=2.0).contains(&(faults / refaults))
             && faults >= reclaimed / 4.0
             && stalls(|totals| totals.waited_for_disk);
+        // Without PSI, nothing says what a wait was for. So most of the reclaim has to come back, and
+        // by major faults, each with no more than the pages that the kernel reads around it.
+        let faults_them_back = faults >= SINGLE_FAULTS_PER_SECOND
+            && (0.5..=PAGES_AROUND_A_FAULT).contains(&(refaults / faults))
+            && refaults >= reclaimed / 2.0
+            && stalls(|totals| totals.waited_for_disk);
         let suffers = fetches_them_singly
-            || (stalls(|totals| totals.stalled) && (loses_mapped_pages || swaps));
+            || match paging.stalled {
+                Some(_) => {
+                    stalls(|it| it.stalled.unwrap_or_default()) && (loses_mapped_pages || swaps)
+                }
+                None => faults_them_back,
+            };
         // Reclaim comes in bursts, so a window without any does not start the count anew.
         self.has_reclaimed = reclaimed > 0.0;
         self.windows = if suffers { self.windows + u32::from(self.has_reclaimed) } else { 0 };
@@ -65,11 +79,15 @@ mod tests {
 
     /// Each window gives its major faults, refaults and reclaimed pages. Tasks wait for a third of it.
     fn after_pages(is_booked_as_io: bool, windows: &[[u64; 3]]) -> bool {
+        after_stalls(Some(if is_booked_as_io { Duration::ZERO } else { WINDOW / 3 }), windows)
+    }
+
+    fn after_stalls(in_each_window: Option<Duration>, windows: &[[u64; 3]]) -> bool {
         let (mut detector, mut paging) = (ThrashingDetector::default(), Paging::default());
         detector.observe(Duration::ZERO, paging);
         for (count, [faults, refaults, reclaimed]) in (1..).zip(windows) {
             paging.waited_for_disk += WINDOW / 3;
-            paging.stalled += if is_booked_as_io { Duration::ZERO } else { WINDOW / 3 };
+            paging.stalled = in_each_window.map(|stalled| stalled * count);
             paging.major_faults += faults;
             paging.refaulted_pages += refaults;
             paging.reclaimed_pages += reclaimed;
@@ -104,6 +122,16 @@ mod tests {
     fn losing_mapped_pages_for_two_windows_is_thrashing() {
         assert!(after(2, 1000, 1000));
         assert!(!after(1, 1000, 1000));
+    }
+
+    #[test]
+    fn without_psi_the_reclaim_has_to_come_back_by_major_faults() {
+        assert!(after_stalls(None, &[[1000, 20_000, 25_000]; 2]));
+        let (rereads, reads, first_load) =
+            ([200, 100_000, 100_000], [200, 2000, 100_000], [3000, 200, 3000]);
+        assert!(
+            ![rereads, reads, first_load].iter().any(|paging| after_stalls(None, &[*paging; 5]))
+        );
     }
 
     #[test]

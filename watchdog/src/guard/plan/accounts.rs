@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::guard::effect::Effect;
 use crate::guard::jobs::{Job, Roster};
+use crate::guard::node::Node;
 use crate::model::{Account, Bytes, JobKey, Resource, Statement};
 
 pub struct Accounts {
@@ -31,10 +32,10 @@ impl Accounts {
     }
 
     /// For each step, before a verdict goes out: the job may be gone soon after.
-    pub fn update(&mut self, roster: &mut Roster, effects: &mut Vec<Effect>) {
-        let mut changes = Vec::new();
+    pub fn update(&mut self, node: &mut Node, effects: &mut Vec<Effect>) {
+        let (roster, mut changes) = (&mut node.roster, Vec::new());
         for (&key, job) in &mut roster.jobs {
-            raise_the_peaks(job);
+            raise_the_peaks(job, node.caps.are_on_disk_too);
             // Without a figure, it has yet to run, or is only sending its output.
             let Some(claim) = job.claim.as_ref().filter(|_| job.account.peak_memory.is_some())
             else {
@@ -69,11 +70,15 @@ impl Accounts {
     }
 }
 
-fn raise_the_peaks(job: &mut Job) {
+fn raise_the_peaks(job: &mut Job, has_a_volume: bool) {
     // A finer figure would change at nearly every step.
     let in_steps = |amount: u64, step: Bytes| amount.next_multiple_of(step.0);
     let memory = job.amount(Resource::Memory).map(|used| in_steps(used, Bytes::mib(1)));
-    let disk = job.disk.as_ref().and_then(|disk| disk.amount(Resource::Disk(disk.partition)));
+    let disk = job
+        .disk
+        .as_ref()
+        .filter(|_| !has_a_volume)
+        .and_then(|disk| disk.amount(Resource::Disk(disk.partition)));
     job.account.peak_memory = job.account.peak_memory.max(memory);
     job.account.peak_disk =
         job.account.peak_disk.max(disk.map(|used| in_steps(used, Bytes::kib(1))));

@@ -10,7 +10,9 @@ use crate::guard::evidence::Partitions;
 use crate::guard::input::SiteSurvey;
 use crate::guard::jobs::Job;
 use crate::guard::node::Node;
-use crate::model::{ActivityReading, Base, Capability, Census, CgroupListing, SchedulerProfile};
+use crate::model::{
+    ActivityReading, Base, Capability, Census, CgroupListing, Resource, SchedulerProfile,
+};
 
 /// The probes announce the cgroups that they follow, so this is for the end of any other.
 const LIST_EVERY: Duration = Duration::from_secs(5);
@@ -87,6 +89,10 @@ impl Discovery {
         self.listed = None;
     }
 
+    pub fn survey_soon(&mut self) {
+        self.has_news = true;
+    }
+
     pub fn listing_is_due(&self, node: &Node, now: Instant) -> bool {
         let Some(listed) = self.listed else { return true };
         let is_unfollowed = |job: &Job| !job.cgroups.are_all_counted();
@@ -107,8 +113,11 @@ impl Discovery {
             return;
         };
         (self.listed, self.dropped_events) = (Some(now), node.counts.dropped_events);
-        effects
-            .push(Effect::SetSwap { is_allowed: !node.enforces() || node.config.memory.job_swap });
+        // Until the first survey, it is not known whether a job depends on swap.
+        let is_allowed = !node.enforces() || node.jobs_may_swap();
+        if is_allowed || node.caps.policy.is_some() {
+            effects.push(Effect::SetSwap { is_allowed });
+        }
 
         // To the probes, an exempt job is no job.
         let exempt = node.roster.jobs.values().filter(|job| job.is_exempt);
@@ -182,16 +191,23 @@ impl Discovery {
         effects: &mut Vec<Effect>,
     ) {
         (self.is_surveying, self.surveyed) = (false, Some(now));
-        let census = outcome.and_then(|SiteSurvey { base, execute, census }| {
-            if base != self.base {
-                // The probes watch for new jobs before the first look, so that none falls in between.
-                let lines = Box::new(NodeLines::IDLE);
-                effects.push(Effect::DrawNodeLines { lines, base: base.clone(), may_brake: false });
-                self.base = base;
-            }
-            node.set_partitions(Partitions::of(execute, &node.config.disk));
-            census
-        });
+        let census =
+            outcome.and_then(|SiteSurvey { base, execute, cap_policy, has_volumes, census }| {
+                if base != self.base {
+                    // The probes watch for new jobs before the first look, so that none falls in between.
+                    let lines = Box::new(NodeLines::IDLE);
+                    effects.push(Effect::DrawNodeLines {
+                        lines,
+                        base: base.clone(),
+                        may_brake: false,
+                    });
+                    self.base = base;
+                }
+                node.set_partitions(Partitions::of(execute, &node.config.disk));
+                (node.caps.policy, node.caps.are_on_disk_too) = (Some(cap_policy), has_volumes);
+                let memory = node.capacity(Resource::Memory);
+                census.inspect(|it| node.caps.take_census(it, &node.config, memory, node.clock))
+            });
         let problem = census.as_ref().err();
         if problem != self.answering.as_ref().err() {
             effects.push(Effect::LogScheduler(problem.cloned().map_or(Ok(()), Err)));

@@ -8,7 +8,7 @@ use crate::guard::events;
 use crate::guard::jobs::{Grace, Job, Life};
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
-use crate::model::{Action, Cause, Order, Resource, Usage};
+use crate::model::{Action, Cause, Order, Resource, Suggestion, Usage};
 
 /// `None` unless the job that this usage is of gets one.
 pub fn length(
@@ -40,7 +40,7 @@ pub fn begin(job: &mut Job, order: Order, resource: Resource, usage: &Usage, unt
     // An eviction gives no reason, so the access point holds the job by this figure.
     if order.action == Action::Hold {
         let above_its_request = usage.terms.map_or(0, |terms| terms.requested + 1);
-        let needed = Some(usage.proven().max(above_its_request));
+        let needed = Some(Suggestion::for_need(usage.proven(), true).size.0.max(above_its_request));
         match resource {
             Resource::Memory => job.account.needed_memory = needed,
             _ => job.account.needed_disk = needed,

@@ -132,7 +132,7 @@ impl PausedCgroups {
     ) {
         let is_enforced = node.enforces();
         // A throttle would push a job that may swap into swap.
-        let may_throttle = !node.config.memory.job_swap;
+        let may_throttle = !node.jobs_may_swap();
         let earlier = std::mem::take(&mut self.0);
         let mut resumed = Vec::new();
         for (&key, job) in &mut node.roster.jobs {

@@ -134,7 +134,7 @@ pub fn blame(node: &Node, resource: Resource, usage: &Usage, now: Instant) -> Op
         given_back: None,
     };
     Some(Blame {
-        culprit: Culprit { name, used, line, has_own_limit: own_limit.is_some() },
+        culprit: Culprit { name, used, line, has_own_limit: own_limit == Some(line) },
         ended: EndedPayload {
             payload: payload.clone(),
             died: None,

@@ -164,9 +164,10 @@ fn for_memory(node: &Occupancy, offered: Share, claimed: Share, used: Use) -> Re
             (None, "The node already promises about as much as is safe. Lower requests would help.")
         }
         Some(factor) => (
-            Some(format!("condor-watchdog condor-config --overcommit {factor}")),
-            "The requests are padded, so the node can promise more than it has. Lower requests \
-             would do the same.",
+            Some(format!("memory.overcommit = {factor}")),
+            "The requests are padded, so the node can promise more than it has: put that in \
+             /etc/condor-watchdog/conf.d, and run `condor-watchdog enable`. Lower requests would do \
+             the same.",
         ),
         None => (None, "The jobs use what they requested: only more memory would help."),
     }
@@ -237,7 +238,7 @@ mod tests {
     fn padded_requests_strand_the_cores() {
         let advice = advise(&node(&[4000, 4000], share(6, 100)));
         assert_eq!((advice.limited_by, advice.stranded.cores), (Bottleneck::Memory, 6));
-        assert!(advice.setting.unwrap().ends_with("--overcommit 2"));
+        assert_eq!(advice.setting.unwrap(), "memory.overcommit = 2");
     }
 
     #[test]

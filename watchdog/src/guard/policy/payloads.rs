@@ -15,11 +15,18 @@ pub fn to_blame(parts: &[Part], total: u64, terms: &Terms) -> Option<(usize, u64
     let granted = (terms.allowance - terms.allowance / 11).min(terms.nearest_line());
     let share = granted.saturating_sub(pilots_own).checked_div(parts.len() as u64)?;
     // A limit above all that the pilot has says nothing of what the payload was meant to take.
-    let line_of = |part: &Part| part.own_limit.filter(|&limit| limit < granted).unwrap_or(share);
-    let excess = |part: &Part| part.used.saturating_sub(line_of(part));
-    let (index, worst) = parts.iter().enumerate().max_by_key(|(_, part)| excess(part))?;
-    let is_the_pilots_fault = pilots_own >= granted && pilots_own > worst.used;
-    (excess(worst) > 0 && !is_the_pilots_fault).then(|| (index, line_of(worst)))
+    let own_line = |part: &Part| part.own_limit.filter(|&limit| limit < granted).unwrap_or(share);
+    // A pilot may have promised its payloads more than it has, so that none is past its own limit.
+    let (index, line) =
+        furthest_past(parts, own_line).or_else(|| furthest_past(parts, |_| share))?;
+    let is_the_pilots_fault = pilots_own >= granted && pilots_own > parts[index].used;
+    (!is_the_pilots_fault).then_some((index, line))
+}
+
+fn furthest_past(parts: &[Part], line_of: impl Fn(&Part) -> u64) -> Option<(usize, u64)> {
+    let past = parts.iter().enumerate().filter(|(_, part)| part.used > line_of(part));
+    let (index, worst) = past.max_by_key(|(_, part)| part.used - line_of(part))?;
+    Some((index, line_of(worst)))
 }
 
 #[cfg(test)]
@@ -45,7 +52,14 @@ mod tests {
     fn a_large_payload_within_its_own_limit_stays() {
         assert_eq!(blame(0, &[(800, Some(900)), (600, None)]), Some((1, 500)));
         assert_eq!(blame(0, &[(800, Some(900)), (400, Some(200))]), Some((1, 200)));
-        assert_eq!(blame(0, &[(800, Some(900)), (400, None)]), None);
+    }
+
+    #[test]
+    fn a_pilot_that_has_promised_too_much_loses_its_largest_payload() {
+        assert_eq!(
+            blame(100, &[(450, Some(600)), (550, Some(600)), (400, Some(600))]),
+            Some((1, 300))
+        );
     }
 
     #[test]
@@ -66,7 +80,9 @@ mod tests {
         fn a_culprit_is_past_its_line(own in 0..500_u64, parts in prop::collection::vec((0..2000_u64, prop::option::of(0..2000_u64)), 0..6)) {
             if let Some((index, line)) = blame(own, &parts) {
                 let (used, limit) = parts[index];
-                prop_assert!(used > line && limit.is_none_or(|limit| limit == line || limit >= 1000));
+                let keeps_its_limit = |&(used, limit): &(u64, Option<u64>)| limit.is_none_or(|it| used <= it || it >= 1000);
+                let is_its_own_line = limit.is_none_or(|limit| limit == line || limit >= 1000);
+                prop_assert!(used > line && (is_its_own_line || parts.iter().all(keeps_its_limit)));
             }
         }
     }

@@ -8,8 +8,8 @@ use super::story::Fault;
 use super::world::World;
 use crate::guard::{PendingOrder, SiteSurvey};
 use crate::model::{
-    Base, Bytes, Census, Cgroup, CgroupId, ExecuteDirectory, Filesystem, FilesystemKind, MountId,
-    Provision, Resource, SchedulerProfile, Space,
+    Base, Bytes, CapPolicy, Census, Cgroup, CgroupId, ExecuteDirectory, Filesystem, FilesystemKind,
+    MountId, Provision, Resource, SchedulerProfile, Space,
 };
 
 pub const CORES: u32 = 4;
@@ -81,6 +81,7 @@ impl Scheduler {
             Err("it is down".into())
         } else {
             Ok(Census {
+                caps: Default::default(),
                 claims: world.jobs.iter().filter(|job| job.is_on_the_node()).map(claim).collect(),
                 slots: partitions.clone().map(slot).collect(),
                 has_echo: true,
@@ -91,6 +92,8 @@ impl Scheduler {
         Some((
             began,
             SiteSurvey {
+                cap_policy: CapPolicy::Loose,
+                has_volumes: false,
                 base: base(),
                 execute: partitions.map(directory).map(Ok).collect(),
                 census,

@@ -1,27 +1,17 @@
 //! Examines the settings that each running startd really has.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 
 use super::docker;
 use super::drop_in::{self, POLICY};
+use super::dump::{Dump, Setting, parse};
 use super::settings::{self, Settings};
 use crate::config::{Config, Mode};
 use crate::model::{Finding, Text};
 
 /// The startd matches names against these. It takes none that starts with a bracket.
-const WANTED: &str =
-    "PREEMPT|KILL|WANT_|MAXJOBRETIREMENTTIME|START$|STARTD_JOB_ATTRS|CGROUP_MEMORY_LIMIT_POLICY";
-
-#[derive(Default)]
-struct Setting {
-    value: String,
-    place: String,
-}
-
-/// By name, in capitals.
-type Dump = BTreeMap<String, Setting>;
+const WANTED: &str = "PREEMPT|KILL|WANT_|MAXJOBRETIREMENTTIME|START$|STARTD_JOB_ATTRS|\
+    STARTD_CRON_JOBLIST|CGROUP_MEMORY_LIMIT_POLICY";
 
 pub async fn run(config: Config) -> Result<Vec<Finding>> {
     let startds = settings::of_all_startds(&config.scheduler.further_configs).await?.found;
@@ -44,22 +34,6 @@ async fn of_one(startd: &Settings, mode: Mode) -> Result<Vec<Finding>> {
     let dump = parse(&startd.tool("condor_config_val", &query).await?);
     let others = missing_job_attributes(&dump).into_iter().chain([memory_policy(&dump)]);
     Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
-}
-
-fn parse(text: &str) -> Dump {
-    let mut settings: Vec<(String, Setting)> = Vec::new();
-    for line in text.lines().filter(|line| !line.starts_with('#')) {
-        let last = settings.last_mut().map(|(_, setting)| setting);
-        match (line.strip_prefix(" # ").and_then(|note| note.split_once(':')), last) {
-            (Some(("at", place)), Some(last)) => last.place = place.trim().into(),
-            (Some(("expanded", value)), Some(last)) => last.value = value.trim().into(),
-            (Some(_), _) => {}
-            (None, _) => settings.extend(line.split_once(" =").map(|(name, value)| {
-                (name.to_uppercase(), Setting { value: value.trim().into(), place: String::new() })
-            })),
-        }
-    }
-    settings.into_iter().collect()
 }
 
 /// `SLOT_TYPE_1_PREEMPT_VANILLA` is a form of `PREEMPT`. A `STARTD.` form shows in the plain one.
@@ -102,6 +76,15 @@ fn drop_in_findings(dump: &Dump, mode: Mode) -> Vec<Finding> {
             findings.push(Finding::advice(format!("{at} adds to the drop-in's value."), fix));
         }
     }
+    let lacks_the_relay = |list: &&Setting| {
+        !list.value.split([' ', ',']).any(|job| job.eq_ignore_ascii_case("WATCHDOG"))
+    };
+    findings.extend(dump.get("STARTD_CRON_JOBLIST").filter(lacks_the_relay).map(|list| {
+        grave(
+            format!("STARTD_CRON_JOBLIST ({}) overrides the drop-in.", Text::new(&list.place)),
+            "Begin its value with $(STARTD_CRON_JOBLIST), and run condor_reconfig.".into(),
+        )
+    }));
     let start = dump.iter().filter(|(name, _)| plain_name(name) == "START");
     for (name, setting) in start.filter(|(_, it)| !it.value.contains("MY.WatchdogPressure")) {
         findings.push(Finding::advice(
@@ -121,10 +104,11 @@ fn drop_in_findings(dump: &Dump, mode: Mode) -> Vec<Finding> {
 
 /// Whether the whole expression is one `ifThenElse(...)` on a verdict.
 fn is_one_choice(expression: &str) -> bool {
-    let Some(arguments) = expression.strip_prefix("ifThenElse((isString(MY.WatchdogJob)") else {
-        return false;
-    };
-    let mut depths = arguments.bytes().scan(2, |depth, byte| {
+    let arguments = expression.strip_prefix("ifThenElse(");
+    let is_on_a_verdict =
+        |it: &&str| it.trim_start_matches('(').starts_with("isString(MY.WatchdogJob)");
+    let Some(arguments) = arguments.filter(is_on_a_verdict) else { return false };
+    let mut depths = arguments.bytes().scan(1, |depth, byte| {
         *depth += i32::from(byte == b'(') - i32::from(byte == b')');
         Some(*depth)
     });
@@ -152,16 +136,16 @@ fn memory_policy(dump: &Dump) -> Finding {
     let policy = dump.get("CGROUP_MEMORY_LIMIT_POLICY").map(|it| it.value.to_lowercase());
     let policy = Text::new(policy.unwrap_or_default());
     let what = |meaning| format!("CGROUP_MEMORY_LIMIT_POLICY is \"{policy}\": {meaning}");
+    let lenient = "Run `condor-watchdog enable`, and set the policy in no file after its drop-in.";
     match policy.as_str() {
         "hard" => Finding::advice(
-            what("HTCondor ends a job at its request, even on a node with room."),
-            "For lenience, save the drop-in from `condor-watchdog condor-config --lenient`.".into(),
+            what("HTCondor ends a job at its request, before the watchdog acts on its memory."),
+            lenient.into(),
         ),
         "custom" => Finding::ok(what("a job may pass its request, up to the site's own limit.")),
         _ => Finding::advice(
             what("a job may pass its request, and has no limit while the watchdog is down."),
-            "For a backstop, save the drop-in from `condor-watchdog condor-config --lenient`."
-                .into(),
+            lenient.into(),
         ),
     }
 }
@@ -200,6 +184,15 @@ mod tests {
                 format!("{} (/etc/{name}, line 2) overrides the drop-in.", name.to_uppercase());
             assert_eq!(findings(&[("PREEMPT", OURS), (name, "false")]), [(Severity::Error, what)]);
         }
+    }
+
+    #[test]
+    fn a_cron_list_without_the_relay_is_an_override() {
+        let with = |list| findings(&[("PREEMPT", OURS), ("STARTD_CRON_JOBLIST", list)])[0].0;
+        assert_eq!(
+            ["HEALTH", "", "HEALTH,watchdog"].map(with),
+            [Severity::Error, Severity::Error, Severity::Ok]
+        );
     }
 
     #[test]

@@ -12,7 +12,8 @@ use super::settings::{Settings, Startds};
 use super::starters::Starters;
 use super::traces::Traces;
 use super::{Outbox, slots};
-use crate::model::{Base, Census, Cgroup, TimedOut};
+use crate::measure::cgroup::CgroupFiles;
+use crate::model::{Base, Bytes, Cap, Census, Cgroup, Claim, TimedOut};
 
 /// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
 pub async fn take(
@@ -52,7 +53,22 @@ pub async fn take(
     }
     ensure!(!are_all_slow, TimedOut(gaps.join("; ")));
     let whole = whole.with_context(|| gaps.join("; "))?;
-    Ok(Census { gaps, ..whole })
+    outbox.expect_relays(names.len());
+    let caps = whole
+        .claims
+        .iter()
+        .filter_map(|it| Some((it.slot.clone(), cap_of(it, cgroups)?)))
+        .collect();
+    Ok(Census { gaps, caps, ..whole })
+}
+
+fn cap_of(claim: &Claim, cgroups: &[Cgroup]) -> Option<Cap> {
+    let own = cgroups.iter().find(|cgroup| claim.cgroups.first() == Some(&cgroup.id))?;
+    let size = Bytes(own.read("memory.max").ok()?.parse().ok()?);
+    // The watchdog's own ban is on the base, except for a container's.
+    let spills_to_swap =
+        own.name().contains('@') && own.read("memory.swap.max").is_ok_and(|it| it != "0");
+    Some(Cap { size, spills_to_swap })
 }
 
 /// With the startd's name.
@@ -63,13 +79,19 @@ async fn of_one(
     outbox: &Outbox,
 ) -> Result<(Option<String>, Census)> {
     startd.require_base(base)?;
-    let slots = slots::parse(&startd.slot_ads(slots::ATTRIBUTES).await?)?;
+    let slots = startd.slots(slots::QUERY).await?;
+    let mut provisions = slots::provisions(&slots, |id| startd.execute_of(id));
+    if startd.has_volumes {
+        // Their disk is then the volume group's.
+        provisions.iter_mut().for_each(|slot| slot.disk = Bytes(0));
+    }
     let census = Census {
         claims: slots.iter().filter_map(|slot| slot.claim(&traces)).collect(),
-        slots: slots::provisions(&slots, |id| startd.execute_of(id)),
+        slots: provisions,
         has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.
         service_user: Some(fs::metadata(&startd.startd_address_file)?.uid()),
+        caps: Default::default(),
         gaps: Vec::new(),
     };
     Ok((slots.first().map(|slot| slot.startd_name().into()), census))

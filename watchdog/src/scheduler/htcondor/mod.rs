@@ -1,13 +1,19 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
 
+mod ads;
 mod audit;
 mod census;
 pub mod collector;
+pub mod daemons;
 mod docker;
 pub mod drop_in;
+mod dump;
 pub mod history;
+pub mod installation;
 mod job_ads;
+pub mod job_record;
 pub mod occupancy;
+mod order_file;
 mod orders;
 mod outbox;
 mod outcomes;
@@ -22,6 +28,7 @@ mod update_ad;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Once;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -31,12 +38,13 @@ use tokio::process::Command;
 use tracing::warn;
 
 use super::{Scheduler, Survey};
-use crate::config::{Config, Limit};
+use crate::config::Config;
 use crate::model::{
     Base, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, SchedulerProfile, Site,
     Statement, Text, TimedOut,
 };
 use crate::state::{self, STATE_DIRECTORY};
+use ads::Query;
 use docker::Docker;
 use job_ads::JobAds;
 pub use orders::{WrittenOrder, commands_to_raise};
@@ -52,6 +60,8 @@ pub struct Htcondor {
     docker: Docker,
     starters: Starters,
     job_ads: JobAds,
+    /// It starts with the first bulletin, as only the daemon may write that file.
+    order_file: Once,
 }
 
 impl Htcondor {
@@ -63,6 +73,7 @@ impl Htcondor {
             docker: Docker::default(),
             starters: Starters::default(),
             job_ads: JobAds::default(),
+            order_file: Once::new(),
         })
     }
 }
@@ -71,8 +82,8 @@ impl Scheduler for Htcondor {
     fn profile(&self) -> SchedulerProfile {
         SchedulerProfile {
             least_rest: Duration::from_secs(1),
-            if_nothing_listens: "the startd is not running the relay: save the output of \
-                `condor-watchdog condor-config` in HTCondor's config.d, and run condor_reconfig",
+            if_nothing_listens: "the startd is not running the relay: unless it is shutting down, run \
+                `condor-watchdog enable`, or `check` for the cause",
             if_no_echo: "the heartbeat does not come back through the relay: if that lasts, end the \
                 process `condor-watchdog relay`, which the startd starts anew",
             last_resort: "`condor_vacate -fast`, or else a signal to its starter, evicts it with no \
@@ -113,6 +124,9 @@ impl Scheduler for Htcondor {
     }
 
     fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd) {
+        self.order_file.call_once(|| {
+            tokio::spawn(order_file::keep_up(self.outbox.clone(), self.further_configs.clone()));
+        });
         let orders = pending.into_iter().map(|(order, _)| order.into());
         self.outbox.post(orders.collect(), closes_admission, ad);
     }
@@ -151,7 +165,7 @@ impl Scheduler for Htcondor {
     }
 
     fn take_settings(&self, config: &Config) {
-        let text = site_policy::lenient(config.memory.job_limit.unwrap_or(Limit::None), config);
+        let text = site_policy::lenient_file(config);
         tokio::task::spawn_blocking(move || {
             let path = Path::new(site_policy::LENIENT_FILE);
             let written = fs::create_dir_all(STATE_DIRECTORY)
@@ -168,12 +182,15 @@ impl Scheduler for Htcondor {
 }
 
 async fn tool(program: &str, arguments: &[&str]) -> Result<String> {
-    tool_within(TOOL_DEADLINE, program, arguments).await
-}
-
-async fn tool_within(deadline: Duration, program: &str, arguments: &[&str]) -> Result<String> {
     let mut command = Command::new(program);
     command.args(arguments);
+    output_of(command, TOOL_DEADLINE).await
+}
+
+/// Gives what `Query::ads` reads.
+async fn ask(deadline: Duration, program: &str, options: &[&str], query: Query) -> Result<String> {
+    let mut command = Command::new(program);
+    command.args(options).args(query.arguments());
     output_of(command, deadline).await
 }
 

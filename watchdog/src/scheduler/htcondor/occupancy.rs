@@ -1,37 +1,18 @@
 //! Asks the startd how its slots are taken up, and the pool what is waiting.
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
-use serde_json::Value;
+use anyhow::Result;
 
+use super::ads::Query;
+use super::slots::Slot;
 use super::{settings, tool};
-use crate::model::{Bytes, Occupancy, Share, SlotName, Tenant, Text, Use};
+use crate::model::{Bytes, Occupancy, Share, SlotName, Tenant, Use};
 
-const ATTRIBUTES: &str = "Name,State,BackfillSlot,Cpus,Memory,Disk,RemoteUser,CPUsUsage,\
-    DetectedCpus,DetectedMemory,WatchdogPressure";
+const QUERY: Query = Query(
+    "Name State BackfillSlot Cpus Memory Disk RemoteUser CPUsUsage DetectedCpus DetectedMemory
+     WatchdogPressure",
+);
 /// Each access point is asked for at most this many idle jobs.
 const SAMPLE: &str = "200";
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Slot {
-    name: String,
-    state: String,
-    #[serde(default)]
-    backfill_slot: Value,
-    cpus: f64,
-    memory: f64,
-    disk: f64,
-    detected_cpus: u64,
-    #[serde(default)]
-    detected_memory: u64,
-    remote_user: Option<String>,
-    /// A job has a say in this one, and any user may have in the next.
-    #[serde(default, alias = "CPUsUsage")]
-    cpus_usage: Value,
-    #[serde(default)]
-    watchdog_pressure: Value,
-}
 
 /// HTCondor's units are MiB for memory and KiB for disk.
 fn share([cores, memory, disk]: [f64; 3]) -> Share {
@@ -41,9 +22,9 @@ fn share([cores, memory, disk]: [f64; 3]) -> Share {
 
 /// The jobs' use of memory and disk is left unknown.
 pub async fn read() -> Result<Occupancy> {
-    let mut ads = Vec::new();
+    let mut slots = Vec::new();
     for startd in settings::of_all_startds(&[]).await?.found {
-        ads.push(startd.slot_ads(ATTRIBUTES).await?);
+        slots.extend(startd.slots(QUERY).await?);
     }
     // An execute node may have no right to ask these, and the advice does without them.
     let idle = ["-global", "-allusers", "-constraint", "JobStatus == 1", "-limit", SAMPLE];
@@ -56,32 +37,29 @@ pub async fn read() -> Result<Occupancy> {
     let count = counts.ok().and_then(|it| it.lines().map(|line| line.parse::<u64>().ok()).sum());
     // The collector's count can be minutes old.
     let waiting_jobs = count.map(|count: u64| count.max(waiting_requests.len() as u64));
-    Ok(Occupancy { waiting_jobs, waiting_requests, ..of_slots(&ads)? })
+    Ok(Occupancy { waiting_jobs, waiting_requests, ..of_slots(&slots) })
 }
 
-/// Takes the ads of each startd.
-fn of_slots(ads: &[String]) -> Result<Occupancy> {
-    let slots: Result<Vec<Vec<Slot>>, _> =
-        ads.iter().map(|ads| serde_json::from_str(ads)).collect();
-    let slots = slots.context("the startd's slot ads make no sense")?;
+fn of_slots(slots: &[Slot]) -> Occupancy {
     let mut node = Occupancy::default();
     // A backfill slot advertises once more what the others have.
-    for slot in slots.into_iter().flatten().filter(|slot| slot.backfill_slot != true) {
-        node.detected_cores = slot.detected_cpus;
-        node.detected_memory = Bytes::mib(slot.detected_memory).0;
-        node.is_closed |= slot.watchdog_pressure == true;
-        let size = share([slot.cpus, slot.memory, slot.disk]);
-        match slot.remote_user.filter(|_| ["Claimed", "Preempting"].contains(&&*slot.state)) {
+    for slot @ Slot { ad, .. } in slots.iter().filter(|slot| !slot.is_backfill()) {
+        node.detected_cores = ad["DetectedCpus"].as_u64().unwrap_or_default();
+        node.detected_memory = Bytes::mib(ad["DetectedMemory"].as_u64().unwrap_or_default()).0;
+        node.is_closed |= ad["WatchdogPressure"] == true;
+        let size = Share { cores: slot.cores.into(), memory: slot.memory.0, disk: slot.disk.0 };
+        let is_taken = ad["State"] == "Claimed" || ad["State"] == "Preempting";
+        match slot.text("RemoteUser").filter(|_| is_taken) {
             Some(owner) => node.tenants.push(Tenant {
-                slot: SlotName(slot.name),
-                owner: Text::new(owner),
+                slot: SlotName(slot.name.clone()),
+                owner,
                 requested: size,
-                used: Use { cores: slot.cpus_usage.as_f64(), ..Use::default() },
+                used: Use { cores: ad["CPUsUsage"].as_f64(), ..Use::default() },
             }),
             None => node.vacancies.push(size),
         }
     }
-    Ok(node)
+    node
 }
 
 /// A request that depends on the machine has no value, and its job is left out.
@@ -105,7 +83,8 @@ mod tests {
              "BackfillSlot": true},
             {"Name": "slot1_1@n", "State": "Claimed", "Cpus": 1, "Memory": 1, "Disk": 1,
              "DetectedCpus": 2, "RemoteUser": "eve\u001b", "CPUsUsage": "much"}]"#;
-        let node = of_slots(&[ads.into()]).unwrap();
+        let ads: Vec<_> = serde_json::from_str(ads).unwrap();
+        let node = of_slots(&Vec::from_iter(ads.into_iter().filter_map(Slot::of)));
         assert_eq!((node.tenants[0].owner.as_str(), node.tenants[0].used.cores), ("eve?", None));
         assert_eq!(node.vacancies, [Share { cores: 0, memory: 9 << 20, disk: 9 << 10 }]);
         assert_eq!(requests_in("1 undefined 5\n8 1 1\nAll queues are empty\n").len(), 1);

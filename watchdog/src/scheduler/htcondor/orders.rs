@@ -22,6 +22,13 @@ pub struct WrittenOrder {
     pub subject: Subject,
 }
 
+impl WrittenOrder {
+    /// A hold would let the job upload nothing.
+    pub fn holds(&self) -> bool {
+        self.action == Action::Hold && !self.is_soft
+    }
+}
+
 impl From<Order> for WrittenOrder {
     fn from(Order { slot, run, action, reason, is_for_memory, is_soft, subject }: Order) -> Self {
         let subcode = if is_for_memory { MEMORY_SUBCODE } else { DISK_SUBCODE };
@@ -45,6 +52,12 @@ impl From<WrittenOrder> for Order {
     }
 }
 
+/// Or a cluster's.
+pub fn is_a_job_id(text: &str) -> bool {
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()) && !text.is_empty();
+    text.split('.').all(is_number)
+}
+
 /// They will be pasted into a shell, so there are none unless the id is plainly one.
 pub fn commands_to_raise(
     id: &str,
@@ -52,8 +65,7 @@ pub fn commands_to_raise(
     request: Bytes,
     is_held: bool,
 ) -> Vec<String> {
-    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()) && !text.is_empty();
-    if !id.split('.').all(is_number) {
+    if !is_a_job_id(id) {
         return Vec::new();
     }
     let edit = match resource {

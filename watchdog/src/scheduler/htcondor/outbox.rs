@@ -1,5 +1,9 @@
 //! What the daemon has to say to the startd, kept ready for each connected relay.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -39,7 +43,10 @@ fn has_moved(before: Option<Room>, now: Option<Room>) -> bool {
 
 #[derive(Clone, Default)]
 pub struct Outbox {
+    /// Each of its receivers is a relay.
     bulletin: watch::Sender<Bulletin>,
+    orders: watch::Sender<Vec<WrittenOrder>>,
+    startds: Arc<AtomicUsize>,
 }
 
 impl Outbox {
@@ -51,7 +58,22 @@ impl Outbox {
         self.bulletin.receiver_count() > 0
     }
 
+    pub fn expect_relays(&self, startds: usize) {
+        self.startds.store(startds, Relaxed);
+    }
+
+    pub fn lacks_a_relay(&self) -> bool {
+        self.bulletin.receiver_count() < self.startds.load(Relaxed).max(1)
+    }
+
+    pub fn orders(&self) -> watch::Receiver<Vec<WrittenOrder>> {
+        self.orders.subscribe()
+    }
+
     pub fn post(&self, orders: Vec<WrittenOrder>, closes_admission: bool, ad: MachineAd) {
+        if *self.orders.borrow() != orders {
+            self.orders.send_replace(orders.clone());
+        }
         let now = seconds_since_1970();
         self.bulletin.send_if_modified(|sent| {
             let is_moving =

@@ -5,20 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::tool;
+use super::ads::Query;
+use super::job_record::{COMPLETED, HELD, IDLE, REMOVED};
+use super::{TOOL_DEADLINE, tool};
 use crate::model::{Ending, Order, Outcome, Text};
 
-const ATTRIBUTES: &str = "GlobalJobId,JobStatus,NumShadowStarts,HoldReason,LastHoldReason";
+const QUERY: Query = Query("GlobalJobId JobStatus NumShadowStarts HoldReason LastHoldReason");
 const FIRST_REST: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_mins(4);
 /// By then a startd that had seen a withdrawn verdict has acted on it.
 const PATIENCE_IF_WITHDRAWN: Duration = Duration::from_secs(15);
-
-// These are the values of `JobStatus`.
-const IDLE: u64 = 1;
-const REMOVED: u64 = 3;
-const COMPLETED: u64 = 4;
-const HELD: u64 = 5;
 
 pub async fn ask(order: Order, was_withdrawn: bool) -> Ending {
     let patience = if was_withdrawn { PATIENCE_IF_WITHDRAWN } else { PATIENCE };
@@ -44,31 +40,19 @@ pub async fn ask(order: Order, was_withdrawn: bool) -> Ending {
 async fn job_ad(order: &Order) -> Result<Value> {
     let (global_id, _) = order.run.rsplit_once('/').context("it has no global id")?;
     let (schedd, job) = parts_of(global_id).context("its global id names no access point")?;
-    let own = |printed: String| {
-        anyhow::Ok(parse(&printed)?.into_iter().find(|ad| ad["GlobalJobId"] == global_id))
-    };
+    let own = |printed: String| QUERY.ads(&printed).find(|ad| ad["GlobalJobId"] == global_id);
     // With `-name`, the tools would look the schedd up in DNS first, where it need not be.
     let is_named = format!("Name == \"{schedd}\"");
-    let query = [job, "-json", "-attributes", ATTRIBUTES];
-    let queue =
-        tool("condor_q", &[&["-schedd-constraint", &is_named], &query[..]].concat()).await?;
-    if let Some(ad) = own(queue)? {
+    let options = ["-schedd-constraint", &is_named, job];
+    if let Some(ad) = own(super::ask(TOOL_DEADLINE, "condor_q", &options, QUERY).await?) {
         return Ok(ad);
     }
     let found =
         tool("condor_status", &["-schedd", "-constraint", &is_named, "-af", "MyAddress"]).await?;
     let address = found.lines().next().context("the collector does not know its schedd")?;
-    let history =
-        tool("condor_history", &[&["-name", address, "-limit", "1"], &query[..]].concat()).await?;
-    own(history)?.context("it is in neither the queue nor the history")
-}
-
-/// With no ad to show, a tool may print nothing at all.
-fn parse(printed: &str) -> Result<Vec<Value>> {
-    if printed.trim().is_empty() {
-        return Ok(Vec::new());
-    }
-    serde_json::from_str(printed).context("the job ads make no sense")
+    let options = ["-name", address, "-limit", "1", job];
+    own(super::ask(TOOL_DEADLINE, "condor_history", &options, QUERY).await?)
+        .context("it is in neither the queue nor the history")
 }
 
 /// The schedd's name and the job's id.

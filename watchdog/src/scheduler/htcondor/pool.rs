@@ -7,12 +7,15 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::tool_within;
+use super::ads::Query;
+use super::ask;
 use crate::model::{Bytes, Health, LastVerdict, Reserve, Room, Text};
 
-const ATTRIBUTES: &str = "Machine,LastHeardFrom,WatchdogHealth,WatchdogHeartbeat,WatchdogPressure,\
-    WatchdogMemoryHeadroom,WatchdogMemoryReserve,WatchdogDiskHeadroom,WatchdogDiskReserve,\
-    WatchdogVerdicts,WatchdogLastVerdict";
+const QUERY: Query = Query(
+    "Machine LastHeardFrom WatchdogHealth WatchdogHeartbeat WatchdogPressure WatchdogMemoryHeadroom
+     WatchdogMemoryReserve WatchdogDiskHeadroom WatchdogDiskReserve WatchdogVerdicts
+     WatchdogLastVerdict",
+);
 /// Every slot of a node says the same.
 const FIRST_SLOT: &str = "DynamicSlot =!= true && (isUndefined(SlotID) || SlotID == 1)";
 const DEADLINE: Duration = Duration::from_mins(2);
@@ -54,23 +57,18 @@ pub struct NodeReport {
 }
 
 pub async fn read(collector: Option<&str>, now: u64) -> Result<Vec<NodeReport>> {
-    let mut query = vec!["-json", "-attributes", ATTRIBUTES, "-constraint", FIRST_SLOT];
-    query.extend(collector.into_iter().flat_map(|collector| ["-pool", collector]));
-    let ads = tool_within(DEADLINE, "condor_status", &query).await;
-    nodes(&ads.context("the collector does not answer")?, now)
+    let mut options = vec!["-constraint", FIRST_SLOT];
+    options.extend(collector.into_iter().flat_map(|collector| ["-pool", collector]));
+    let printed = ask(DEADLINE, "condor_status", &options, QUERY).await;
+    Ok(nodes(QUERY.ads(&printed.context("the collector does not answer")?).collect(), now))
 }
 
-fn nodes(ads: &str, now: u64) -> Result<Vec<NodeReport>> {
-    // With no ad, some versions print nothing at all.
-    let lists = serde_json::Deserializer::from_str(ads).into_iter::<Vec<Value>>();
-    let lists =
-        lists.collect::<Result<Vec<_>, _>>().context("the collector's ads make no sense")?;
-    let mut ads = lists.concat();
+fn nodes(mut ads: Vec<Value>, now: u64) -> Vec<NodeReport> {
     ads.sort_by_key(|ad| ad["LastHeardFrom"].as_u64());
     let newest: BTreeMap<_, _> = ads.iter().map(|ad| (ad["Machine"].as_str(), ad)).collect();
     let mut nodes: Vec<_> = newest.into_values().map(|ad| node(ad, now)).collect();
     nodes.sort_by_key(|node| (!node.pressure, node.state));
-    Ok(nodes)
+    nodes
 }
 
 /// On a node without the relay, a user may have set any of these to anything.
@@ -143,7 +141,7 @@ mod tests {
             ad("e", 904, "down", 900),
             {"Machine": "f\u{1b}[2J", "WatchdogHealth": 7, "WatchdogLastVerdict": "x"},
         ]);
-        let nodes = nodes(&ads.to_string(), 1000).unwrap();
+        let nodes = nodes(serde_json::from_value(ads).unwrap(), 1000);
         let seen = nodes.iter().map(|it| (it.node.as_str(), it.silence, it.pressure));
         let expected = [
             ("d", None, true),
@@ -154,6 +152,5 @@ mod tests {
             ("a", None, false),
         ];
         assert_eq!(Vec::from_iter(seen), expected);
-        assert!(super::nodes("", 0).unwrap().is_empty());
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Bulletin;
 use super::orders::WrittenOrder;
-use crate::model::{Action, LastVerdict, Room, SlotName, Text};
+use crate::model::{LastVerdict, Room, SlotName, Text};
 
 /// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
 /// name a job or close the node.
@@ -49,13 +49,14 @@ fn node_attributes(bulletin: &Bulletin) -> String {
     format!(
         "WatchdogPressure = {closes_admission}\nWatchdogHeartbeat = {heartbeat}\n\
          WatchdogHealth = \"{}\"\n{}{}WatchdogVerdicts = {}\nWatchdogLastVerdict = {}\n\
-         WatchdogMissing = \"{}\"\n",
+         WatchdogMissing = \"{}\"\nWatchdogSchedulerLimitFirst = {}\n",
         format!("{:?}", ad.health).to_lowercase(),
         room("Memory", ad.memory, 20),
         room("Disk", ad.disk, 10),
         ad.verdicts.count,
         ad.verdicts.last.as_ref().map_or("undefined".into(), nested_ad),
-        Vec::from_iter(ad.missing.iter().map(Text::as_str)).join(",")
+        Vec::from_iter(ad.missing.iter().map(Text::as_str)).join(","),
+        ad.scheduler_limit_first,
     )
 }
 
@@ -68,7 +69,7 @@ fn nested_ad(LastVerdict { time, action, enforced, job, owner, resource }: &Last
     )
 }
 
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     text.chars().map(Text::harmless).collect()
 }
 
@@ -77,7 +78,7 @@ fn verdict(order: &WrittenOrder, is_new: bool) -> String {
         "WatchdogJob = \"{}\"\nWatchdogHold = {}\nWatchdogReason = \"{}\"\nWatchdogSubCode = {}\n\
          WatchdogSoft = {}\n",
         literal(&order.run),
-        order.action == Action::Hold && !order.is_soft,
+        order.holds(),
         literal(&order.reason),
         order.subcode,
         order.is_soft,
@@ -100,7 +101,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::{Health, MachineAd, Subject};
+    use crate::model::{Action, Health, MachineAd, Subject};
 
     fn order(text: &str) -> WrittenOrder {
         let (slot, run, reason) = (SlotName(text.into()), text.into(), text.into());

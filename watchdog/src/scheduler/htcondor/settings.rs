@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::ads::Query;
+use super::slots::Slot;
 use super::{TOOL_DEADLINE, output_of};
-use crate::model::{Base, Site};
+use crate::model::{Base, CapPolicy, Site};
 
 /// With any prefix, such as a subsystem's or a local name.
-const WANTED: &str =
-    "^([A-Z0-9_]+[.])?((SLOT[0-9]+_)?EXECUTE|BASE_CGROUP|STARTD_ADDRESS_FILE|DAEMON_LIST)$";
+const WANTED: &str = "^([A-Z0-9_]+[.])?((SLOT[0-9]+_)?EXECUTE|BASE_CGROUP|STARTD_ADDRESS_FILE|\
+    DAEMON_LIST|CGROUP_MEMORY_LIMIT_POLICY|DISABLE_SWAP_FOR_JOB|STARTD_ENFORCE_DISK_LIMITS|\
+    WATCHDOG_RUN)$";
 
 /// Those of one startd.
 #[derive(Debug)]
@@ -22,6 +25,10 @@ pub struct Settings {
     execute: PathBuf,
     execute_by_slot: BTreeMap<u32, PathBuf>,
     pub startd_address_file: PathBuf,
+    cap_policy: CapPolicy,
+    pub has_volumes: bool,
+    /// A drop-in of an earlier release does not.
+    pub reads_the_order_file: bool,
 }
 
 pub struct Startds {
@@ -75,21 +82,20 @@ fn tool_for(config: Option<&Path>, program: &str) -> tokio::process::Command {
     command
 }
 
-fn assignments(dump: &str) -> impl Iterator<Item = (String, &str)> {
-    let pairs = dump.lines().filter_map(|line| line.split_once(" = "));
-    pairs.map(|(name, value)| (name.trim().to_uppercase(), value.trim()))
+fn assignments(dump: &str) -> impl Iterator<Item = (String, String)> {
+    super::dump::parse(dump).into_iter().map(|(name, setting)| (name, setting.value))
 }
 
 /// Their local names. A startd that has one can be asked only if it has an address file of its own.
 fn startds_in(dump: &str) -> Vec<Option<String>> {
     let is_listed = |daemon: &str| {
-        let lists = assignments(dump).filter(|(name, _)| name == "DAEMON_LIST");
-        lists.flat_map(|(_, list)| list.split([' ', ','])).any(|it| it.eq_ignore_ascii_case(daemon))
+        let mut lists = assignments(dump).filter(|(name, _)| name == "DAEMON_LIST");
+        lists.any(|(_, list)| list.split([' ', ',']).any(|it| it.eq_ignore_ascii_case(daemon)))
     };
     // A pool's common settings may describe one that this node does not start.
-    let local_name = |(name, file): (String, &str)| {
+    let local_name = |(name, file): (String, String)| {
         let prefix = name.strip_suffix(".STARTD_ADDRESS_FILE")?;
-        let is_here = is_listed(prefix) || Path::new(file).exists();
+        let is_here = is_listed(prefix) || Path::new(&file).exists();
         (prefix != "STARTD" && is_here).then(|| Some(prefix.to_owned()))
     };
     let named: Vec<_> = assignments(dump).filter_map(local_name).collect();
@@ -101,7 +107,9 @@ fn startds_in(dump: &str) -> Vec<Option<String>> {
 pub fn site(startds: &[Settings]) -> Result<Site> {
     let base = startds.first().context("there is no startd")?.base()?;
     let execute: BTreeSet<_> = startds.iter().flat_map(Settings::execute_directories).collect();
-    Ok(Site { base, execute: execute.into_iter().collect() })
+    let has_volumes = startds.iter().any(|startd| startd.has_volumes);
+    let cap_policy = startds.iter().map(|startd| startd.cap_policy).max().unwrap_or_default();
+    Ok(Site { base, execute: execute.into_iter().collect(), cap_policy, has_volumes })
 }
 
 impl Settings {
@@ -116,11 +124,15 @@ impl Settings {
         output_of(command, TOOL_DEADLINE).await
     }
 
-    /// The slot ads as JSON, straight from the startd.
-    pub async fn slot_ads(&self, attributes: &str) -> Result<String> {
-        let query = ["-direct", &self.startd_address()?, "-json", "-attributes", attributes];
-        let ads = self.tool("condor_status", &query).await;
-        ads.context("HTCondor's startd does not answer: see its StartLog")
+    /// Straight from the startd.
+    pub async fn slots(&self, query: Query) -> Result<Vec<Slot>> {
+        const SILENT: &str = "HTCondor's startd does not answer: see its StartLog";
+        let mut command = tool_for(self.config.as_deref(), "condor_status");
+        command.args(["-direct", &self.startd_address()?]).args(query.arguments());
+        let printed = output_of(command, TOOL_DEADLINE).await.context(SILENT)?;
+        let slots: Vec<_> = query.ads(&printed).filter_map(Slot::of).collect();
+        ensure!(!slots.is_empty(), SILENT);
+        Ok(slots)
     }
 
     pub fn startd_address(&self) -> Result<String> {
@@ -140,20 +152,28 @@ impl Settings {
         }
         values.retain(|_, value| !value.is_empty());
         let value = |name: &str| {
-            values
-                .get(name)
-                .copied()
-                .with_context(|| format!("HTCondor's {name} is not set: set it"))
+            values.get(name).with_context(|| format!("HTCondor's {name} is not set: set it"))
         };
         let slot_of =
             |name: &str| name.strip_prefix("SLOT")?.strip_suffix("_EXECUTE")?.parse().ok();
         let by_slot = values.iter().filter_map(|(name, path)| Some((slot_of(name)?, path.into())));
+        let starter_has = |name: &str, wanted| {
+            let value = values.get(&format!("STARTER.{name}")).or(values.get(name));
+            value.is_some_and(|value| value.eq_ignore_ascii_case(wanted))
+        };
         Ok(Self {
             config: config.map(Path::to_owned),
             base_cgroup: value("BASE_CGROUP")?.into(),
             execute: value("EXECUTE")?.into(),
             execute_by_slot: by_slot.collect(),
             startd_address_file: value("STARTD_ADDRESS_FILE")?.into(),
+            cap_policy: match starter_has("CGROUP_MEMORY_LIMIT_POLICY", "hard") {
+                true if starter_has("DISABLE_SWAP_FOR_JOB", "true") => CapPolicy::AtTheRequest,
+                true => CapPolicy::AtTheRequestThenSwap,
+                false => CapPolicy::Loose,
+            },
+            has_volumes: starter_has("STARTD_ENFORCE_DISK_LIMITS", "true"),
+            reads_the_order_file: values.contains_key("WATCHDOG_RUN"),
         })
     }
 
@@ -212,6 +232,20 @@ mod tests {
         assert_eq!(with_list("MASTER,startd SECOND"), [None, Some("SECOND".into())]);
         assert_eq!(with_list("MASTER SECOND"), [Some("SECOND".into())]);
         assert_eq!(with_list("MASTER STARTD"), [None]);
+    }
+
+    #[test]
+    fn a_hard_limit_spills_to_swap_unless_that_is_disabled() {
+        let policy = |more: String| {
+            Settings::parse(&format!("{DUMP}{more}"), None, None).unwrap().cap_policy
+        };
+        let hard = "CGROUP_MEMORY_LIMIT_POLICY = Hard\n";
+        assert_eq!(policy(hard.into()), CapPolicy::AtTheRequestThenSwap);
+        assert_eq!(policy(format!("{hard}DISABLE_SWAP_FOR_JOB = True")), CapPolicy::AtTheRequest);
+        assert_eq!(
+            policy(format!("{hard}STARTER.CGROUP_MEMORY_LIMIT_POLICY = none")),
+            CapPolicy::Loose
+        );
     }
 
     #[test]

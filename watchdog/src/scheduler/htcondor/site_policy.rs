@@ -6,6 +6,11 @@ use crate::config::{
 };
 use crate::model::Bytes;
 
+/// Makes text stand for itself in a value of HTCondor's configuration.
+pub fn without_macros(text: &str) -> String {
+    text.replace('$', "$(DOLLAR)")
+}
+
 pub const REQUIRE_HEADROOM: &str = "
 # While the watchdog enforces, a job starts only if its requests fit into what is really free.
 WATCHDOG_ENFORCES = ($(WATCHDOG_LIVES) && member(MY.WatchdogHealth, {\"guarding\", \"degraded\"}))
@@ -41,6 +46,10 @@ fn usable_memory(config: &Config) -> String {
 
 /// The daemon keeps `lenient` of its own limit in this file. Each job's starter reads it anew.
 pub const LENIENT_FILE: &str = "/var/lib/condor-watchdog/lenient.conf";
+
+pub fn lenient_file(config: &Config) -> String {
+    lenient(config.memory.job_limit.unwrap_or(Limit::None), config)
+}
 
 pub fn lenient_as_the_daemon() -> String {
     format!(
@@ -82,14 +91,13 @@ DISABLE_SWAP_FOR_JOB = {}
 /// `Selection::covers` as a ClassAd expression, in which `==` ignores case and `=?=` does not.
 fn covers(whom: &Selection) -> String {
     let test = |name: &Name, attribute: &str, is_group: bool| {
-        let escaped = |text: &str| text.replace('$', "$(DOLLAR)");
         let ((local, domain), parts) = (name.parts(), format!("splitUserName(MY.{attribute})"));
-        let (length, local) = (local.len() + 1, escaped(local));
+        let (length, local) = (local.len() + 1, without_macros(local));
         let name = match is_group {
             true => format!("substr(strcat({parts}[0], \".\"), 0, {length}) == \"{local}.\""),
             false => format!("{parts}[0] =?= \"{local}\""),
         };
-        let domain = domain.map(|it| format!(" && {parts}[1] == \"{}\"", escaped(it)));
+        let domain = domain.map(|it| format!(" && {parts}[1] == \"{}\"", without_macros(it)));
         format!("({name}{}) =?= true", domain.unwrap_or_default())
     };
     let users = whom.users.iter().map(|name| test(name, "RemoteUser", false));

@@ -3,65 +3,36 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde_json::Value;
 
+use super::ads::Query;
 use super::starters;
 use super::traces::Traces;
 use crate::model::{Bytes, Claim, Provision, SlotName, Text};
 
-pub const ATTRIBUTES: &str = "Name,SlotID,Activity,Cpus,Memory,Disk,JobId,GlobalJobId,JobStart,\
-    RemoteUser,AccountingGroup,NumShadowStarts,BackfillSlot,WatchdogHeartbeat,\
-    WhenToTransferOutput,WantFTOnCheckpoint,WatchdogNeededMemoryUsage,WatchdogNeededDiskUsage";
+/// The last five are copied from the job's ad.
+pub const QUERY: Query = Query(
+    "Name SlotID Activity Cpus Memory Disk JobId GlobalJobId JobStart RemoteUser AccountingGroup
+     BackfillSlot WatchdogHeartbeat NumShadowStarts WhenToTransferOutput WantFTOnCheckpoint
+     WatchdogNeededMemoryUsage WatchdogNeededDiskUsage",
+);
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
 pub struct Slot {
-    name: String,
-    /// A dynamic slot has its parent's.
-    #[serde(rename = "SlotID")]
-    id: u32,
-    #[serde(default)]
-    backfill_slot: serde_json::Value,
-    activity: Option<String>,
-    cpus: f64,
-    memory: f64,
-    disk: f64,
-    job_id: Option<String>,
-    global_job_id: Option<String>,
-    job_start: Option<u64>,
-    remote_user: Option<String>,
-    accounting_group: Option<String>,
-    /// Unlike `NumJobStarts`, it counts this run and those that ended during input transfer.
-    /// The job's owner may have set it to anything.
-    #[serde(default)]
-    num_shadow_starts: serde_json::Value,
-    /// Without the relay, a user may have set it to anything.
-    #[serde(default)]
-    watchdog_heartbeat: serde_json::Value,
-    /// The rest are copied from the job's ad.
-    #[serde(default)]
-    when_to_transfer_output: serde_json::Value,
-    #[serde(default, rename = "WantFTOnCheckpoint")]
-    has_checkpoint_exit_code: serde_json::Value,
-    #[serde(default)]
-    watchdog_needed_memory_usage: serde_json::Value,
-    #[serde(default)]
-    watchdog_needed_disk_usage: serde_json::Value,
-}
-
-pub fn parse(ads: &str) -> Result<Vec<Slot>> {
-    serde_json::from_str(ads).context("the startd's slot ads make no sense")
+    pub name: String,
+    pub cores: u32,
+    pub memory: Bytes,
+    pub disk: Bytes,
+    pub ad: Value,
 }
 
 /// A backfill slot advertises once more what the others have. Only a partition that it has to itself
 /// is its own.
 pub fn provisions(slots: &[Slot], execute_of: impl Fn(u32) -> PathBuf) -> Vec<Provision> {
     let provision = |slot: &Slot| Provision {
-        execute: execute_of(slot.id),
-        cores: slot.cores(),
-        memory: if slot.is_backfill() { Bytes(0) } else { slot.memory() },
-        disk: slot.disk(),
+        execute: execute_of(slot.id()),
+        cores: slot.cores,
+        memory: if slot.is_backfill() { Bytes(0) } else { slot.memory },
+        disk: slot.disk,
     };
     let main: Vec<_> = slots.iter().filter(|slot| !slot.is_backfill()).map(provision).collect();
     let is_apart = |backfill: &Provision| main.iter().all(|slot| slot.execute != backfill.execute);
@@ -71,20 +42,28 @@ pub fn provisions(slots: &[Slot], execute_of: impl Fn(u32) -> PathBuf) -> Vec<Pr
 }
 
 impl Slot {
-    fn is_backfill(&self) -> bool {
-        self.backfill_slot == true
+    /// `None` unless the ad has what the startd gives every slot.
+    pub fn of(ad: Value) -> Option<Self> {
+        Some(Self {
+            name: ad["Name"].as_str()?.into(),
+            cores: ad["Cpus"].as_f64()?.ceil() as u32,
+            memory: Bytes::mib(ad["Memory"].as_f64()? as u64),
+            disk: Bytes::kib(ad["Disk"].as_f64()? as u64),
+            ad,
+        })
     }
 
-    fn cores(&self) -> u32 {
-        self.cpus.ceil() as u32
+    /// A dynamic slot has its parent's.
+    fn id(&self) -> u32 {
+        self.ad["SlotID"].as_u64().unwrap_or_default() as u32
     }
 
-    fn memory(&self) -> Bytes {
-        Bytes::mib(self.memory as u64)
+    pub fn is_backfill(&self) -> bool {
+        self.ad["BackfillSlot"] == true
     }
 
-    fn disk(&self) -> Bytes {
-        Bytes::kib(self.disk as u64)
+    pub fn text(&self, attribute: &str) -> Option<Text> {
+        self.ad[attribute].as_str().map(Text::new)
     }
 
     pub fn startd_name(&self) -> &str {
@@ -92,45 +71,45 @@ impl Slot {
     }
 
     pub fn heartbeat(&self) -> Option<u64> {
-        self.watchdog_heartbeat.as_u64()
+        self.ad["WatchdogHeartbeat"].as_u64()
     }
 
     /// A job that comes back with no more than it had at its last grace would do so for ever.
     fn deserves_grace(&self) -> bool {
-        let uploads = self.when_to_transfer_output.as_str().unwrap_or_default();
+        let uploads = self.ad["WhenToTransferOutput"].as_str().unwrap_or_default();
         let can_save = uploads.eq_ignore_ascii_case("ON_EXIT_OR_EVICT")
-            || self.has_checkpoint_exit_code == true;
-        let lacks =
-            |needed: &serde_json::Value, size| needed.as_f64().is_some_and(|needed| needed > size);
+            || self.ad["WantFTOnCheckpoint"] == true;
+        let lacks = |needed, has| self.ad[needed].as_f64() > self.ad[has].as_f64();
         can_save
-            && !lacks(&self.watchdog_needed_memory_usage, self.memory)
-            && !lacks(&self.watchdog_needed_disk_usage, self.disk)
+            && !lacks("WatchdogNeededMemoryUsage", "Memory")
+            && !lacks("WatchdogNeededDiskUsage", "Disk")
     }
 
     pub fn claim(&self, traces: &Traces) -> Option<Claim> {
-        let started = self.job_start.filter(|_| self.activity.as_deref() != Some("Idle"))?;
+        let started = self.ad["JobStart"].as_u64().filter(|_| self.ad["Activity"] != "Idle")?;
         let scratch = traces.scratch_of(&self.name);
         let container = scratch.and_then(|scratch| traces.container_of(scratch));
         let cgroups: Vec<_> =
             traces.cgroups_of(&self.name).chain(container.map(|it| it.cgroup)).collect();
         Some(Claim {
-            global_id: self.global_job_id.as_ref().map(Text::new),
+            global_id: self.text("GlobalJobId"),
             layer: container.and_then(|container| container.layer.clone()),
             deserves_grace: self.deserves_grace(),
-            run: format!("{}/{started}", self.global_job_id.as_ref()?),
-            name: Text::new(self.job_id.as_ref()?),
-            owner: self.remote_user.as_ref().map(Text::new),
-            group: self.accounting_group.as_ref().map(Text::new),
+            run: format!("{}/{started}", self.ad["GlobalJobId"].as_str()?),
+            name: self.text("JobId")?,
+            owner: self.text("RemoteUser"),
+            group: self.text("AccountingGroup"),
             slot: SlotName(self.name.clone()),
             runs_without_a_cgroup: cgroups.is_empty()
                 && scratch.is_some_and(|it| starters::runs_a_job(it.starter)),
             cgroups,
             scratch: scratch.map(|scratch| scratch.path.clone()),
-            cores: self.cores().max(1),
-            memory: self.memory(),
-            disk: self.disk(),
+            cores: self.cores.max(1),
+            memory: self.memory,
+            disk: self.disk,
             started: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(started))?,
-            starts: self.num_shadow_starts.as_u64().and_then(|it| it.try_into().ok()),
+            // Unlike `NumJobStarts`, it counts this run and those that ended during input transfer.
+            starts: self.ad["NumShadowStarts"].as_u64().and_then(|it| it.try_into().ok()),
         })
     }
 }
@@ -147,13 +126,16 @@ mod tests {
          "Disk": 51200, "JobId": "7.0", "GlobalJobId": "ap#7.0#1", "JobStart": 99,
          "NumShadowStarts": 3, "RemoteUser": "eve\u001b@node"}]"#;
 
+    fn parse(ads: &str) -> Vec<Slot> {
+        serde_json::from_str::<Vec<Value>>(ads).unwrap().into_iter().filter_map(Slot::of).collect()
+    }
+
     fn claims(cgroups: [&str; 2]) -> Vec<Claim> {
         let cgroup = |id: usize| Cgroup { id: CgroupId(id as u64), path: cgroups[id].into() };
         let scratch =
             |slot: &str| Scratch { slot: Some(slot.into()), path: slot.into(), starter: 1 };
         let (cgroups, scratches) = ([0, 1].map(cgroup), ["slot1_11", "slot1_1"].map(scratch));
         parse(ADS)
-            .unwrap()
             .iter()
             .filter_map(|slot| slot.claim(&Traces::new(&cgroups, &scratches, &[])))
             .collect()
@@ -165,7 +147,7 @@ mod tests {
             {"Name": "slot1@n", "SlotID": 1, "Cpus": 4, "Memory": 9, "Disk": 9},
             {"Name": "slot2@n", "SlotID": 2, "Cpus": 4, "Memory": 9, "Disk": 9, "BackfillSlot": true}]"#;
         let sizes = |execute_of: fn(u32) -> PathBuf| -> Vec<_> {
-            let provisions = provisions(&parse(ads).unwrap(), execute_of);
+            let provisions = provisions(&parse(ads), execute_of);
             provisions.iter().map(|slot| (slot.cores, slot.memory)).collect()
         };
         assert_eq!(sizes(|_| "execute".into()), [(4, Bytes::mib(9))]);
@@ -176,7 +158,7 @@ mod tests {
     fn a_job_that_can_save_its_work_gets_one_grace_for_each_request() {
         let deserves = |attributes: &str| {
             let ads = ADS.replace("\"JobStart\"", &format!("{attributes}, \"JobStart\""));
-            parse(&ads).unwrap()[1].deserves_grace()
+            parse(&ads)[1].deserves_grace()
         };
         let uploads = r#""WhenToTransferOutput": "ON_EXIT_OR_EVICT""#;
         assert!(deserves(uploads) && deserves(r#""WantFTOnCheckpoint": true"#));

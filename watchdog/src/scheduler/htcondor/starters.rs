@@ -2,16 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use procfs::process::Process;
 
+use super::daemons::{STARTER, is_the_daemon};
 use crate::enforce;
-
-const STARTER: &str = "condor_starter";
 
 #[derive(Clone, Debug)]
 pub struct Scratch {
@@ -62,14 +60,8 @@ fn pid_in(scratch: &Path) -> Option<i32> {
     scratch.file_name()?.to_str()?.strip_prefix("dir_")?.parse().ok()
 }
 
-/// A job can take a starter's name, but not its real user.
 fn is_starter(process: &Process) -> bool {
-    // Parsing all of this file takes several times as long as the kernel takes to write it.
-    let status =
-        process.open_relative("status").ok().and_then(|file| io::read_to_string(file).ok());
-    status.is_some_and(|status| {
-        status.starts_with(&format!("Name:\t{STARTER}\n")) && status.contains("\nUid:\t0\t")
-    })
+    is_the_daemon(process, STARTER)
 }
 
 /// The children that transfer files are copies of the starter. Until `docker start`, a container's

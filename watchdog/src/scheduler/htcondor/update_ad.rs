@@ -28,15 +28,16 @@ pub fn write(path: &Path, account: &Account) -> io::Result<File> {
     as_the_directorys_owner(path, || replace_own_lines(path, &lines(account)))
 }
 
-/// From HTCondor 25.4, the scratch directory stays the condor user's, and has the job's below it.
+/// From HTCondor 25.4, the starter's own files and the job's each have a directory below `scratch`.
 pub fn place_in(scratch: &Path) -> PathBuf {
-    // An older job owns that directory, and may have put links or files with these names there.
-    let owner =
-        |path: &Path| Some(fs::symlink_metadata(path).ok().filter(fs::Metadata::is_dir)?.uid());
-    let (own_files, jobs_files) = (scratch.join("htcondor"), scratch.join("scratch"));
-    let is_nested = owner(&own_files).is_some()
-        && owner(&jobs_files).is_some_and(|user| Some(user) != owner(scratch));
-    if is_nested { own_files } else { scratch.into() }.join(".update.ad")
+    // An older job works in `scratch` itself, beside its ad, and may have given those names to anything.
+    // Owners tell nothing: under an `EXECUTE` of mode 1777, all of it is the job's.
+    let is_a_directory =
+        |name| fs::symlink_metadata(scratch.join(name)).is_ok_and(|it| it.is_dir());
+    let is_nested = is_a_directory("htcondor")
+        && is_a_directory("scratch")
+        && !scratch.join(".job.ad").exists();
+    scratch.join(if is_nested { "htcondor/.update.ad" } else { ".update.ad" })
 }
 
 /// Sizes are in HTCondor's units: MiB for memory and KiB for disk.
@@ -108,6 +109,17 @@ mod tests {
             "Cpus = 1\nWatchdogPauseCountUsage = 2\nWatchdogPauseSecondsUsage = 0.000\n\
              WatchdogFreezeCountUsage = 0\nWatchdogVerdictCountUsage = 0\nWatchdogMemoryUsage = 8\n"
         );
+    }
+
+    #[test]
+    fn the_layout_is_known_by_where_the_jobs_ad_lies() {
+        let scratch = tempfile::tempdir().unwrap();
+        ["htcondor", "scratch"]
+            .iter()
+            .for_each(|it| fs::create_dir(scratch.path().join(it)).unwrap());
+        assert_eq!(place_in(scratch.path()), scratch.path().join("htcondor/.update.ad"));
+        fs::write(scratch.path().join(".job.ad"), "").unwrap();
+        assert_eq!(place_in(scratch.path()), scratch.path().join(".update.ad"));
     }
 
     #[test]

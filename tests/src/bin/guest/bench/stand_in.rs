@@ -24,14 +24,20 @@ pub fn install() -> Result<Child> {
     );
     let ads = format!(
         r#"echo >> {QUERIES}
-        size='"SlotID": 1, "Cpus": 1, "Memory": 512, "Disk": 51200'
-        echo '['
-        for cgroup in {BASE}/*@node; do
-            slot=${{cgroup##*_}}; job=${{slot%@*}}
-            printf '{{"Name": "slot1_%s", "JobId": "%s", "GlobalJobId": "%s", "JobStart": 1, %s}},' \
-                "$slot" "$job" "$job" "$size"
-        done
-        printf '{{"Name": "slot1@node", "WatchdogHeartbeat": %s, %s}}]' "$(date +%s)" "$size""#
+        columns=$(printf '%s\n' "$@" | sed -n 's/.*unparse(\([A-Za-z]*\)).*/\1/p')
+        ls {BASE} | awk -F '[_@]' -v columns="$(echo $columns)" -v now="$(date +%s)" '
+            function show(  count, names, at) {{
+                count = split(columns, names, " ")
+                for (at = 1; at <= count; at++) printf "%s%s", ad[names[at]], at < count ? "\t" : "\n"
+            }}
+            BEGIN {{
+                ad["SlotID"] = ad["Cpus"] = 1; ad["Memory"] = 512; ad["Disk"] = 51200
+                ad["Name"] = "\"slot1@node\""; ad["WatchdogHeartbeat"] = now; show()
+            }}
+            /@node$/ {{
+                ad["Name"] = "\"slot1_" $4 "@node\""; ad["JobStart"] = 1
+                ad["JobId"] = ad["GlobalJobId"] = "\"" $4 "\""; show()
+            }}'"#
     );
     let scripts =
         [("config_val", &*settings), ("status", &ads), ("update_machine_ad", "cat > /dev/null")];

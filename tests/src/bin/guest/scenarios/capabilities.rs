@@ -32,6 +32,7 @@ pub const ALL: &[Scenario] = &[
         each_is_missing(it, &all)
     }),
     ("capability_of_a_brake_is_missing", NO_HARM, brakes_are_missing),
+    ("capability_outlasts_a_newer_btf", NO_HARM, newer_btf),
     ("gate_holds_a_call_whose_probe_was_skipped", NO_HARM, probe_is_skipped),
 ];
 
@@ -76,6 +77,33 @@ fn other_hooks(machine: &mut Machine) -> Result<()> {
     let mut stage = start(machine, inlined)?;
     check_without(inlined, 0, "takes every probe")?;
     catches(&mut stage, Disk, "wait write-mapped")
+}
+
+/// The daemon is shown the kernel's own BTF, but with a field renamed and a type of a new kind.
+fn newer_btf(machine: &mut Machine) -> Result<()> {
+    const BTF: &str = "/sys/kernel/btf/vmlinux";
+    let mut btf = fs::read(BTF)?;
+    let field =
+        btf.windows(9).position(|it| it == b"\0vm_file\0").context("there is no vm_file")?;
+    btf[field + 1] = b'x';
+    let word = |btf: &[u8], at: usize| u32::from_le_bytes([0, 1, 2, 3].map(|byte| btf[at + byte]));
+    // The header has its own length, then the types' offset and length, then the strings' offset.
+    let end_of_the_types = (word(&btf, 4) + word(&btf, 8) + word(&btf, 12)) as usize;
+    ensure!(word(&btf, 4) == 24, NotApplicable("this kernel's BTF has further sections"));
+    let new_kind = [0_u32, 25 << 24, 0].map(u32::to_le_bytes).concat();
+    btf.splice(end_of_the_types..end_of_the_types, new_kind);
+    for at in [12, 16] {
+        let moved = word(&btf, at) + 12;
+        btf[at..at + 4].copy_from_slice(&moved.to_le_bytes());
+    }
+    fs::write("/tmp/btf", btf)?;
+    sh(&format!("mount --bind /tmp/btf {BTF}"))?;
+    let outcome = start(machine, "").and_then(|mut stage| {
+        is_shown_as_missing("mapped_writes")?;
+        ensure!(watchdog::status()?["missing"][1].is_null(), "more than that is missing");
+        catches(&mut stage, Disk, "wait fallocate:4000 work")
+    });
+    sh(&format!("umount {BTF}")).and(outcome)
 }
 
 /// A kernel that preempts skips a probe now and then. Left out, it is skipped every time.

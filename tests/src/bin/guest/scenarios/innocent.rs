@@ -20,6 +20,9 @@ const THREE_GIB_IN_ROUNDS: &str =
 
 pub const ALL: &[Scenario] = &[
     ("innocent_page_cache", &[CanaryNotCaught, MemoryExhausted], page_cache),
+    ("innocent_page_cache_without_psi", &[CanaryNotCaught, MemoryExhausted], |it| {
+        super::memory::without_psi(it, page_cache)
+    }),
     ("innocent_page_cache_on_a_short_node", &[CanaryNotCaught, MemoryExhausted], |it| {
         let line = format!(
             "truncate -s 2G {DATA}/in; cat {DATA}/in {DATA}/in > /dev/null; head -c 300M {DATA}/in > {DATA}/out"

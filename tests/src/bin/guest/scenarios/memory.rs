@@ -50,6 +50,9 @@ pub const ALL: &[Scenario] = &[
         full_page_cache(it, 0)
     }),
     ("memory_thrashing", &[MemoryExhausted, OffenderRanOn], thrashing),
+    ("memory_thrashing_without_psi", &[MemoryExhausted, OffenderRanOn], |it| {
+        without_psi(it, thrashing)
+    }),
 ];
 
 fn catches(machine: &mut Machine, step: &str, phrases: &[&str]) -> Result<()> {
@@ -137,6 +140,13 @@ fn full_page_cache(machine: &mut Machine, swappiness: u32) -> Result<()> {
     stage.finishes_untouched(&honest)
 }
 
+/// As on EL, unless it is booted with `psi=1`.
+pub fn without_psi(machine: &mut Machine, play: fn(&mut Machine) -> Result<()>) -> Result<()> {
+    sh("[ ! -d /proc/pressure ] || mount -t tmpfs none /proc/pressure")?;
+    let outcome = play(machine);
+    sh("! mountpoint -q /proc/pressure || umount /proc/pressure").and(outcome)
+}
+
 fn thrashing(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::quick(machine)?;
     stage.deadline = Duration::from_secs(90);
@@ -146,8 +156,7 @@ fn thrashing(machine: &mut Machine) -> Result<()> {
     // It leaves the node well above its reserve, but with too little for the mapped file.
     let size = (stage.headroom()?.memory - MEMORY_RESERVE) / MIB - 180;
     let runaway = stage.submit(&Spec::new("runaway", &format!("hold:{size} work")))?;
-    let paging =
-        "grep -E 'refault_file|pgmajfault|pgsteal_(k|d)' /proc/vmstat; cat /proc/pressure/memory";
+    let paging = "grep -E 'refault_file|pgmajfault|pgsteal_(k|d)' /proc/vmstat; cat /proc/pressure/memory || true";
     let before = sh(paging)?;
     Memory.is_held(&mut stage, &runaway, &["thrashing"]).with_context(|| {
         format!("paging went from {before} to {}", sh(paging).unwrap_or_default())

@@ -33,6 +33,7 @@ mod site;
 mod slot_shapes;
 mod slowing;
 mod startd;
+mod stock;
 mod unseen;
 mod verdicts;
 mod views;
@@ -79,6 +80,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         compatibility::PLAIN,
         service::ALL,
         packages::ALL,
+        stock::WITH_SYSTEMD,
         condor::ALL,
         slowing::WITH_HTCONDOR,
         views::WITH_HTCONDOR,
@@ -90,6 +92,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         site::WITH_HTCONDOR,
         grid::WITH_HTCONDOR,
         compatibility::WITH_HTCONDOR,
+        stock::WITH_HTCONDOR,
     ];
     groups.into_iter().flatten().copied()
 }

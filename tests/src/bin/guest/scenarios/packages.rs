@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
-use super::service::{CONFIG, install_deb};
+use super::service::install_deb;
+use super::stock::STOCK;
 use crate::harm::Harm::CanaryNotCaught;
 use crate::harm::NO_HARM;
-use crate::machine::{DROP_IN, Machine, sh};
+use crate::machine::{Machine, sh};
 use crate::stage::watchdog::{self};
 use crate::stage::{Kind, Setup, Spec, Stage};
 
@@ -46,17 +47,16 @@ pub fn with_a_pool<'a>(
 }
 
 fn deb(machine: &mut Machine) -> Result<()> {
-    let mut stage = with_a_pool(machine, "", "")?;
+    let mut stage = with_a_pool(machine, STOCK, "")?;
     let honest = stage.submit(&Spec::new("honest", "hold:1000 work-appending").memory(1100))?;
-    let memory = stage.submit(&Spec::new("memory", "wait hold"))?;
     let disk = stage.start(&Spec::new("disk", "wait write-deleted"))?;
-    [&honest, &memory].into_iter().try_for_each(|job| stage.ready(job))?;
+    stage.ready(&honest)?;
 
     let of_htcondor = || sh("find /etc/condor -type f | sort | xargs sha1sum");
-    let before = of_htcondor()?;
+    let stock = of_htcondor()?;
     let began = Instant::now();
     let printed = install_deb()?;
-    ensure!(of_htcondor()? == before, "the package changed HTCondor's configuration");
+    ensure!(of_htcondor()? == stock, "the package changed HTCondor's configuration");
     ensure!(watchdog::status()?["mode"] == "observe", "the daemon does not observe");
     sh(
         "cd /usr/share; ls man/man1/condor-watchdog.1.gz bash-completion/completions/condor-watchdog",
@@ -67,6 +67,8 @@ fn deb(machine: &mut Machine) -> Result<()> {
     sh(&format!("exec >&2\n{}", steps.join("\n")))?;
     stage.note(format!("from the package to enforcing in {} s", began.elapsed().as_secs()));
     stage.has_service = true;
+    // A job that started earlier would keep HTCondor's limit.
+    let memory = stage.start(&Spec::new("memory", "wait hold"))?;
     memory.go();
     Memory.is_held(&mut stage, &memory, &["Largest process: workload"])?;
     let warnings = sh("journalctl --unit condor-watchdog --priority warning --output cat")?;
@@ -76,20 +78,23 @@ fn deb(machine: &mut Machine) -> Result<()> {
     let before = daemon()?;
     install_deb()?;
     ensure!(daemon()? != before, "the upgrade left the old daemon running");
-    sh(&format!("grep -q '^mode = \"enforce\"' {CONFIG}"))?;
     stage.until_guarding()?;
+    ensure!(watchdog::status()?["mode"] == "enforce", "the upgrade has changed the mode");
     stage.ready(&disk)?;
     disk.go();
     Disk.is_held(&mut stage, &disk, &["Largest file: hidden (deleted)"])?;
     watchdog::verdict_on(&memory.id)?;
 
-    sh(&format!("dpkg --remove condor-watchdog; test -s {DROP_IN}; condor_reconfig -startd"))?;
+    sh("dpkg --remove condor-watchdog")?;
+    ensure!(of_htcondor()? == stock, "HTCondor's configuration is not as it was");
     stage.has_service = false;
     let next = stage.start(&Spec::new("next", "work"))?;
     ensure!(
         sh("pgrep -x condor-watchdog").is_err(),
         "the daemon or its relay outlived the package"
     );
+    let limit = sh(&format!("cat {}/memory.max", next.cgroup()?.display()))?;
+    ensure!(limit == (128 << 20).to_string(), "HTCondor's limit for the next job is {limit}");
     stage.finishes_untouched(&next)?;
     stage.finishes_untouched(&honest)
 }

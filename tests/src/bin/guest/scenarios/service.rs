@@ -30,6 +30,8 @@ pub const ALL: &[Scenario] = &[
     ("service_resumes_jobs_when_stopped_between_crashes", NO_HARM, |it| {
         cannot_start_again(it, true)
     }),
+    ("service_says_once_why_it_cannot_start", NO_HARM, says_once),
+    ("service_follows_the_hosts_name", NO_HARM, follows_the_name),
     ("service_restarts_and_upgrades_with_no_gap", NO_HARM, no_gap),
     ("service_upgrades_from_the_first_release", NO_HARM, from_the_first_release),
     ("service_is_killed_a_few_times", NO_HARM, |it| killed_at_random(it, 5)),
@@ -90,7 +92,11 @@ fn cannot_start_again(machine: &mut Machine, is_stopped: bool) -> Result<()> {
     // With no gate, its call takes what there is, and fails.
     stage.promises.lowest.disk = 0;
     let paused = waits_at_the_gate(&mut stage)?;
-    fs::write(CONFIG, "nonsense")?;
+    // A mistake in its settings would end the restarts.
+    let overrides = "/run/systemd/system/condor-watchdog.service.d";
+    fs::create_dir_all(overrides)?;
+    fs::write(format!("{overrides}/crash.conf"), "[Service]\nExecStart=\nExecStart=/bin/false\n")?;
+    sh("systemctl daemon-reload")?;
     signal("KILL")?;
     let mut start = Instant::now();
     stage.pass(Duration::from_secs(4))?;
@@ -106,6 +112,30 @@ fn cannot_start_again(machine: &mut Machine, is_stopped: bool) -> Result<()> {
     stage.note(format!("resumed after {:.1} s", took.as_secs_f64()));
     stage.finishes(&paused)?;
     nothing_is_left()
+}
+
+fn says_once(machine: &mut Machine) -> Result<()> {
+    let mut stage = plain_service(machine, "")?;
+    let since = sh("date +@%s")?;
+    fs::write(CONFIG, "no_such_key = 1")?;
+    ensure!(sh("systemctl restart condor-watchdog").is_err(), "it has started");
+    stage.pass(Duration::from_secs(6))?;
+    let log = sh(&format!("journalctl --unit condor-watchdog --since {since} --output cat"))?;
+    let complaints = log.lines().filter(|line| line.contains("no_such_key")).count();
+    ensure!(complaints == 1, "it has said so {complaints} times");
+    fs::write(CONFIG, &stage.settings)?;
+    sh("systemctl start condor-watchdog")?;
+    stage.until_guarding()
+}
+
+/// HTCondor's tools are the daemon's children, and choose their settings by that name.
+fn follows_the_name(machine: &mut Machine) -> Result<()> {
+    let _stage = plain_service(machine, "")?;
+    let seen = sh("hostname named-later
+         daemon=$(systemctl show --value --property=MainPID condor-watchdog)
+         nsenter --target $daemon --uts hostname; hostname node")?;
+    ensure!(seen == "named-later", "the daemon's host is {seen}");
+    Ok(())
 }
 
 fn nothing_is_left() -> Result<()> {

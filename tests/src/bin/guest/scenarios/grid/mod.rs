@@ -20,6 +20,7 @@ use crate::stage::{Job, Spec, Stage};
 pub const PLAIN: &[Scenario] = &[
     ("pilot_loses_one_payload_for_memory", &[MemoryExhausted], pilots::memory),
     ("pilot_loses_one_payload_for_disk", &[PartitionFull], pilots::disk),
+    ("pilot_that_promised_too_much_loses_one_payload", &[OffenderRanOn], pilots::overloaded),
     ("pilot_cleans_up_at_the_floor", &[PartitionFull], pilots::at_the_floor),
     ("pilot_goes_whole_if_nothing_else_helps", &[PartitionFull], pilots::goes_whole),
     ("pilot_is_only_observed", NO_HARM, pilots::observed),

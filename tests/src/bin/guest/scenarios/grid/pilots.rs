@@ -91,6 +91,23 @@ pub fn memory(machine: &mut Machine) -> Result<()> {
     stage.finishes_untouched(&honest)
 }
 
+/// It has requested 128 MiB, and gives each payload a slot of 120.
+pub fn overloaded(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, &format!("{SETTINGS}memory.job_limit = '1x'"))?;
+    let pilot = Pilot::start(&mut stage, "wait hold-small:110 work", CLEANS_UP, 50)?;
+    let set_the_slots = |size| {
+        sh(&format!("cd {PARENT}/pilot; echo {size} | tee steady/memory.max wild/memory.max"))
+    };
+    set_the_slots("120M")?;
+    let has_them = || Ok(job_status("pilot")?["payloads"][1]["memory_limit"].is_u64());
+    stage.ask_until("status has their limits", has_them)?;
+    stage.promises.oom_kills = 2;
+    pilot.wild.go();
+    let exit_code = || fs::read_to_string(format!("{EXECUTE}/pilot/exit-code")).unwrap_or_default();
+    stage.while_running(&pilot.job, "loses that payload", || exit_code() == "137\n")?;
+    pilot.completes(&mut stage)
+}
+
 pub fn disk(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, SETTINGS)?;
     let honest = stage.start(&Disk.large_honest())?;

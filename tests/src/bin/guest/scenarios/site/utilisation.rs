@@ -80,7 +80,10 @@ pub fn overcommits(machine: &mut Machine) -> Result<()> {
     jobs.iter().filter(|job| job.is_waiting()).try_for_each(|job| stage.ready(job))?;
     let advice = advice()?;
     let setting = advice["setting"].as_str().unwrap_or_default();
-    ensure!(advice["limited_by"] == "memory" && setting.contains("--overcommit"), "{advice}");
+    ensure!(
+        advice["limited_by"] == "memory" && setting.starts_with("memory.overcommit = "),
+        "{advice}"
+    );
 
     sh("condor_rm -all")?;
     let _pool = Reconfigured::new(&stage, "--lenient 3x --overcommit 2", "")?;

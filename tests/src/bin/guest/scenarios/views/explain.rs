@@ -29,8 +29,12 @@ pub fn a_shortage(machine: &mut Machine) -> Result<()> {
     stage.finishes(&over)?;
 
     stage.restart_watchdog()?;
-    let phrases =
-        ["Job runaway was held at 20", "place 1 of the 2 over", "short", "twice what it had"];
+    let phrases = [
+        "Job runaway was held at 20",
+        "place 1 of the 2 over",
+        "short",
+        "still growing, so it may need",
+    ];
     let text = says("condor-watchdog explain runaway", &phrases)?;
     let bars: Vec<_> =
         text.lines().map(|line| line.matches('#').count()).filter(|&it| it > 0).collect();

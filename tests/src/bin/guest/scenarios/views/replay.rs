@@ -62,6 +62,8 @@ pub fn a_recording(machine: &mut Machine) -> Result<()> {
     let passed = Value::from(watchdog::events("verdict")?);
     stage.watchdog = None;
 
+    fails(&format!("{AS_A_USER} condor-watchdog replay {file}"), &["Permission denied"])?;
+    sh(&format!("chown alice {file}"))?;
     let replay = format!("{AS_A_USER} condor-watchdog replay {file}");
     let same = json(&format!("{replay} --json"))?;
     let fields = ["job", "slot", "resource", "action", "cause", "asked", "requested", "headroom"];

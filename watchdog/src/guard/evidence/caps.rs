@@ -1,0 +1,52 @@
+//! Where the scheduler's own limits act before the watchdog would.
+
+use std::time::SystemTime;
+
+use crate::config::{Capacity, Config};
+use crate::model::{CapPolicy, Census, Resource, Text};
+
+#[derive(Default)]
+pub struct Caps {
+    /// `None` until the scheduler's settings have been read.
+    pub policy: Option<CapPolicy>,
+    /// The running jobs that it would end first.
+    pub jobs: Vec<Text>,
+    one_spills_to_swap: bool,
+    /// Each job then has a volume of its own, whose use is not on an execute partition.
+    pub are_on_disk_too: bool,
+}
+
+impl Caps {
+    pub fn take_census(
+        &mut self,
+        census: &Census,
+        config: &Config,
+        memory: Capacity,
+        now: SystemTime,
+    ) {
+        // The node is short well before one job has all of it.
+        let most_without_a_limit = memory.usable - memory.usable / 10;
+        (self.jobs, self.one_spills_to_swap) = (Vec::new(), false);
+        for claim in &census.claims {
+            let limit = config.terms(claim, Resource::Memory, memory, now).limit;
+            let ours = limit.unwrap_or(u64::MAX).min(most_without_a_limit);
+            if let Some(cap) = census.caps.get(&claim.slot).filter(|cap| cap.size.0 <= ours) {
+                self.jobs.push(claim.name.clone());
+                self.one_spills_to_swap |= cap.spills_to_swap;
+            }
+        }
+    }
+
+    pub fn bind_new_jobs(&self) -> bool {
+        self.policy > Some(CapPolicy::Loose)
+    }
+
+    pub fn act_first(&self) -> bool {
+        self.bind_new_jobs() || !self.jobs.is_empty()
+    }
+
+    /// Without swap, such a job would be killed at its cap, however much room the node has.
+    pub fn need_swap(&self) -> bool {
+        self.policy == Some(CapPolicy::AtTheRequestThenSwap) || self.one_spills_to_swap
+    }
+}
