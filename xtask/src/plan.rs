@@ -90,7 +90,7 @@ pub fn all() -> Vec<Plan> {
             "lossless_ slowing_ resume_ ration_",
         ),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
-        plan(reference, "real_sort crowd_hides", "real_ crowd_"),
+        plan(reference, "crowd_hides", "real_ crowd_"),
         plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(
             reference,
