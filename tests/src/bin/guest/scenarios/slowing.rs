@@ -50,7 +50,7 @@ pub fn take_the_cpu_controller_away() -> Result<()> {
 /// another repeat `step`.
 fn busy_and_waiting(stage: &mut Stage, threads: usize, step: &str) -> Result<Job> {
     let line = format!(
-        "PATH=/usr/local/bin; workload threads:{threads}:{step} &
+        "PATH=/usr/local/bin; workload threads:{threads}:{step} & \
          workload wait fallocate:300 work; wait $!"
     );
     let job = stage.start(&Spec::shell("job", &line).memory(1400).disk(450))?;
