@@ -9,6 +9,8 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 use watchdog_ebpf::Target;
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use super::changes::{CPU_MAX, FREEZE, MEMORY_HIGH, Restored};
 use super::slowing::{LEAST_TIME, RENEW_EVERY};
 use super::*;
@@ -67,10 +69,14 @@ impl Bench {
     /// Meanwhile the setting can be neither read nor written, even by root.
     fn while_broken<T>(&mut self, setting: &str, act: impl FnOnce(&mut Self) -> T) -> T {
         let file = self.cgroup.path.join(setting);
-        let aside = file.with_added_extension("aside");
-        fs::rename(&file, &aside).and_then(|()| fs::create_dir(&file)).unwrap();
+        let directory = file.with_added_extension("broken");
+        // In one step: to another thread, a missing file would mean that the cgroup has gone.
+        let swap = || renameat_with(CWD, &file, CWD, &directory, RenameFlags::EXCHANGE).unwrap();
+        fs::create_dir(&directory).unwrap();
+        swap();
         let outcome = act(self);
-        fs::remove_dir(&file).and_then(|()| fs::rename(&aside, &file)).unwrap();
+        swap();
+        fs::remove_dir(&directory).unwrap();
         outcome
     }
 }
