@@ -1,6 +1,7 @@
 //! Checks that the daemon can run here, then prepares its process.
 
 use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -94,4 +95,9 @@ fn tolerate(action: &str, result: Result<(), impl std::fmt::Display>) {
     if let Err(error) = result {
         warn!("the daemon cannot {action}: {error}");
     }
+}
+
+/// For a command that has to go on, and to exit with the right code, even if nobody reads on.
+pub fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -1,12 +1,12 @@
 //! Gathers the findings of `check`, and says what they come to.
 
 use std::fmt;
-use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
 use crate::model::{Finding, Severity};
+use crate::process::say;
 
 pub struct Findings {
     all: Vec<Finding>,
@@ -33,7 +33,7 @@ impl Findings {
         if !self.is_json {
             let label = format!("{:?}", finding.severity).to_lowercase();
             let fix = finding.fix.as_ref().map(|fix| format!("\n        Fix: {fix}"));
-            print(format_args!("{label:<8}{}{}", finding.what, fix.unwrap_or_default()));
+            say(format_args!("{label:<8}{}{}", finding.what, fix.unwrap_or_default()));
         }
         self.all.push(finding);
     }
@@ -57,7 +57,7 @@ impl Findings {
                 Severity::Unknown => "could_not_tell",
                 Severity::Error => "failed",
             };
-            print(json!({ "result": result, "findings": self.all }));
+            say(json!({ "result": result, "findings": self.all }));
         }
         match self.gravest() {
             Severity::Ok | Severity::Advice => {
@@ -68,9 +68,4 @@ impl Findings {
             Severity::Error => bail!("this node is not protected: fix the errors above"),
         }
     }
-}
-
-/// The exit code has to be right even if nobody reads on.
-fn print(line: impl fmt::Display) {
-    let _ = writeln!(io::stdout(), "{line}");
 }

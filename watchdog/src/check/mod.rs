@@ -6,7 +6,7 @@ mod node;
 mod rig;
 mod workload;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -57,21 +57,12 @@ async fn examine(source: &Source, findings: &mut Findings) -> Result<()> {
             "Have the schedds assign groups, as `use FEATURE : AssignAccountingGroup` does.".into(),
         ));
     }
-    if let Some(status) = findings.unless_failed(settled_status(!findings.has_errors()).await) {
+    let patience = if findings.has_errors() { Duration::ZERO } else { TIME_TO_START_GUARDING };
+    let status = Client::status_once(|status| status.guarding, patience).await;
+    if let Some(status) = findings.unless_failed(status) {
         about_the_daemon(&status, &config).into_iter().for_each(|finding| findings.add(finding));
     }
     Ok(())
-}
-
-async fn settled_status(is_worth_waiting: bool) -> Result<Status> {
-    let start = Instant::now();
-    loop {
-        let status = Client::status().await?;
-        if status.guarding || !is_worth_waiting || start.elapsed() > TIME_TO_START_GUARDING {
-            return Ok(status);
-        }
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
 }
 
 fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {

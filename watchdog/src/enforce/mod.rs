@@ -33,7 +33,7 @@ use parents::Parents;
 pub use release::{Released, release};
 use reservations::CallsUnderWay;
 use restraints::Restraints;
-pub use signals::{hang_up, kill, quit};
+pub use signals::{kill, signal};
 
 /// What the probes have done in one cgroup, as last collected.
 #[derive(Default)]

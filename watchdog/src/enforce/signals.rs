@@ -32,14 +32,9 @@ pub fn kill(job: &Cgroup) {
     }
 }
 
-/// Returns whether the signal was sent.
-pub fn quit(pid: i32, is_meant: fn(&Process) -> bool) -> bool {
-    send(pid, Signal::QUIT, |process, _| is_meant(process)).is_ok_and(|sent| sent.is_some())
-}
-
-/// The same, for a reload.
-pub fn hang_up(pid: i32, is_meant: impl Fn(&Process) -> bool) -> bool {
-    send(pid, Signal::HUP, |process, _| is_meant(process)).is_ok_and(|sent| sent.is_some())
+/// For a scheduler's own processes. Returns whether the signal was sent.
+pub fn signal(pid: i32, signal: Signal, is_meant: impl Fn(&Process) -> bool) -> bool {
+    send(pid, signal, |process, _| is_meant(process)).is_ok_and(|sent| sent.is_some())
 }
 
 /// Gives the process's state from just before the signal, or `None` if it has ended or is not

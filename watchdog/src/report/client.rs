@@ -30,6 +30,21 @@ impl fmt::Display for NotRunning {
 }
 
 impl Client {
+    /// Gives the first status that `is_awaited`, or else the one at the end of that time.
+    pub async fn status_once(
+        is_awaited: fn(&Status) -> bool,
+        patience: Duration,
+    ) -> Result<Status> {
+        let start = std::time::Instant::now();
+        loop {
+            let status = Self::status().await?;
+            if is_awaited(&status) || start.elapsed() >= patience {
+                return Ok(status);
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
     pub async fn status() -> Result<Status> {
         match Self::ask(Request::Status).await?.answer().await? {
             Reply::Status(status) => Ok(*status),

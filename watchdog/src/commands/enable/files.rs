@@ -23,10 +23,6 @@ pub fn as_it_is(path: &Path) -> Result<FileState> {
     })
 }
 
-pub fn as_they_are(files: &[FileState]) -> Result<Vec<FileState>> {
-    files.iter().map(|file| as_it_is(&file.path)).collect()
-}
-
 impl FileState {
     pub fn with(path: impl Into<PathBuf>, text: String) -> Self {
         Self { path: path.into(), text: Some(text) }

@@ -1,6 +1,6 @@
 //! Asks each of the node's startds who runs where.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
@@ -54,16 +54,14 @@ pub async fn take(
     ensure!(!are_all_slow, TimedOut(gaps.join("; ")));
     let whole = whole.with_context(|| gaps.join("; "))?;
     outbox.expect_relays(names.len());
-    let caps = whole
-        .claims
-        .iter()
-        .filter_map(|it| Some((it.slot.clone(), cap_of(it, cgroups)?)))
-        .collect();
+    let by_id: BTreeMap<_, _> = cgroups.iter().map(|cgroup| (cgroup.id, cgroup)).collect();
+    let cap =
+        |claim: &Claim| Some((claim.slot.clone(), cap_of(by_id.get(claim.cgroups.first()?)?)?));
+    let caps = whole.claims.iter().filter_map(cap).collect();
     Ok(Census { gaps, caps, ..whole })
 }
 
-fn cap_of(claim: &Claim, cgroups: &[Cgroup]) -> Option<Cap> {
-    let own = cgroups.iter().find(|cgroup| claim.cgroups.first() == Some(&cgroup.id))?;
+fn cap_of(own: &Cgroup) -> Option<Cap> {
     let size = Bytes(own.read("memory.max").ok()?.parse().ok()?);
     // The watchdog's own ban is on the base, except for a container's.
     let spills_to_swap =

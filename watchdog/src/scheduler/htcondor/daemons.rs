@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use procfs::process::Process;
+use rustix::process::Signal;
 use tokio::task::spawn_blocking;
 
 use super::settings;
@@ -37,7 +38,9 @@ pub async fn reconfigure(
         let mistakes = settings::of_all_startds(further_configs).await?.gaps;
         ensure!(mistakes.is_empty(), mistakes.join("; "));
     }
-    let is_told = |&(pid, name): &(i32, &str)| enforce::hang_up(pid, |it| is_the_daemon(it, name));
+    let is_told = |&(pid, name): &(i32, &str)| {
+        enforce::signal(pid, Signal::HUP, |it| is_the_daemon(it, name))
+    };
     Ok(running.into_iter().filter(is_told).map(|(_, name)| name).collect())
 }
 

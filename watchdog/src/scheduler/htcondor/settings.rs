@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::ads::Query;
+use super::dump::{self, Dump, Setting};
 use super::slots::Slot;
 use super::{TOOL_DEADLINE, output_of};
 use crate::model::{Base, CapPolicy, Site};
@@ -58,7 +59,7 @@ pub async fn of_all_startds(further_configs: &[PathBuf]) -> Result<Startds> {
 }
 
 async fn of_one_master(config: Option<&Path>) -> Result<Vec<Result<Settings>>> {
-    let plain = dump(config, None).await?;
+    let plain = read_dump(config, None).await?;
     let mut startds = Vec::new();
     for local_name in startds_in(&plain) {
         startds.push(match local_name {
@@ -69,11 +70,11 @@ async fn of_one_master(config: Option<&Path>) -> Result<Vec<Result<Settings>>> {
     Ok(startds)
 }
 
-async fn dump(config: Option<&Path>, local_name: Option<&str>) -> Result<String> {
+async fn read_dump(config: Option<&Path>, local_name: Option<&str>) -> Result<Dump> {
     let mut command = tool_for(config, "condor_config_val");
     command.args(local_name.into_iter().flat_map(|name| ["-local-name", name]));
     command.args(["-subsystem", "STARTD", "-expand", "-dump", WANTED]);
-    output_of(command, TOOL_DEADLINE).await
+    Ok(dump::parse(&output_of(command, TOOL_DEADLINE).await?))
 }
 
 fn tool_for(config: Option<&Path>, program: &str) -> tokio::process::Command {
@@ -82,23 +83,17 @@ fn tool_for(config: Option<&Path>, program: &str) -> tokio::process::Command {
     command
 }
 
-fn assignments(dump: &str) -> impl Iterator<Item = (String, String)> {
-    super::dump::parse(dump).into_iter().map(|(name, setting)| (name, setting.value))
-}
-
 /// Their local names. A startd that has one can be asked only if it has an address file of its own.
-fn startds_in(dump: &str) -> Vec<Option<String>> {
-    let is_listed = |daemon: &str| {
-        let mut lists = assignments(dump).filter(|(name, _)| name == "DAEMON_LIST");
-        lists.any(|(_, list)| list.split([' ', ',']).any(|it| it.eq_ignore_ascii_case(daemon)))
-    };
+fn startds_in(dump: &Dump) -> Vec<Option<String>> {
+    let list = dump.get("DAEMON_LIST").map_or("", |list| &list.value);
+    let is_listed = |daemon: &str| list.split([' ', ',']).any(|it| it.eq_ignore_ascii_case(daemon));
     // A pool's common settings may describe one that this node does not start.
-    let local_name = |(name, file): (String, String)| {
+    let local_name = |(name, file): (&String, &Setting)| {
         let prefix = name.strip_suffix(".STARTD_ADDRESS_FILE")?;
-        let is_here = is_listed(prefix) || Path::new(&file).exists();
+        let is_here = is_listed(prefix) || Path::new(&file.value).exists();
         (prefix != "STARTD" && is_here).then(|| Some(prefix.to_owned()))
     };
-    let named: Vec<_> = assignments(dump).filter_map(local_name).collect();
+    let named: Vec<_> = dump.iter().filter_map(local_name).collect();
     let plain = (is_listed("STARTD") || named.is_empty()).then_some(None);
     plain.into_iter().chain(named).collect()
 }
@@ -114,7 +109,7 @@ pub fn site(startds: &[Settings]) -> Result<Site> {
 
 impl Settings {
     pub async fn read(config: Option<&Path>, local_name: &str) -> Result<Self> {
-        Self::parse(&dump(config, Some(local_name)).await?, config, Some(local_name))
+        Self::parse(&read_dump(config, Some(local_name)).await?, config, Some(local_name))
     }
 
     /// Runs one of HTCondor's tools under this startd's configuration.
@@ -141,24 +136,27 @@ impl Settings {
         Ok(fs::read_to_string(file).with_context(down)?.lines().next().with_context(down)?.into())
     }
 
-    fn parse(dump: &str, config: Option<&Path>, local_name: Option<&str>) -> Result<Self> {
+    fn parse(dump: &Dump, config: Option<&Path>, local_name: Option<&str>) -> Result<Self> {
         let mut values = BTreeMap::new();
         // Each prefix overrides those before it.
         let own_prefix = local_name.map(|name| format!("{}.", name.to_uppercase()));
         for prefix in ["".into(), "STARTD.".into()].into_iter().chain(own_prefix) {
-            for (name, value) in assignments(dump) {
-                values.extend(name.strip_prefix(&prefix).map(|name| (name.to_owned(), value)));
+            for (name, Setting { value, .. }) in dump {
+                values.extend(name.strip_prefix(&prefix).map(|name| (name, value.as_str())));
             }
         }
         values.retain(|_, value| !value.is_empty());
         let value = |name: &str| {
-            values.get(name).with_context(|| format!("HTCondor's {name} is not set: set it"))
+            values
+                .get(name)
+                .copied()
+                .with_context(|| format!("HTCondor's {name} is not set: set it"))
         };
         let slot_of =
             |name: &str| name.strip_prefix("SLOT")?.strip_suffix("_EXECUTE")?.parse().ok();
         let by_slot = values.iter().filter_map(|(name, path)| Some((slot_of(name)?, path.into())));
         let starter_has = |name: &str, wanted| {
-            let value = values.get(&format!("STARTER.{name}")).or(values.get(name));
+            let value = values.get(&*format!("STARTER.{name}")).or(values.get(name));
             value.is_some_and(|value| value.eq_ignore_ascii_case(wanted))
         };
         Ok(Self {
@@ -211,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_slot_has_its_own_directory_or_the_startds() {
-        let settings = Settings::parse(DUMP, None, None).unwrap();
+        let settings = Settings::parse(&dump::parse(DUMP), None, None).unwrap();
         assert_eq!(
             [1, 2].map(|slot| settings.execute_of(slot)),
             ["/scratch", "/big disk"].map(PathBuf::from)
@@ -223,12 +221,12 @@ mod tests {
     #[test]
     fn a_startd_with_a_local_name_has_its_own_settings_and_may_be_the_only_one() {
         let dump = format!("{DUMP}Second.EXECUTE = /other\nSECOND.STARTD_ADDRESS_FILE = /log/2\n");
-        let second = Settings::parse(&dump, None, Some("second")).unwrap();
+        let second = Settings::parse(&dump::parse(&dump), None, Some("second")).unwrap();
         assert_eq!(
             [second.execute_of(1), second.startd_address_file],
             ["/other", "/log/2"].map(PathBuf::from)
         );
-        let with_list = |list| startds_in(&format!("{dump}DAEMON_LIST = {list}\n"));
+        let with_list = |list| startds_in(&dump::parse(&format!("{dump}DAEMON_LIST = {list}\n")));
         assert_eq!(with_list("MASTER,startd SECOND"), [None, Some("SECOND".into())]);
         assert_eq!(with_list("MASTER SECOND"), [Some("SECOND".into())]);
         assert_eq!(with_list("MASTER STARTD"), [None]);
@@ -237,7 +235,7 @@ mod tests {
     #[test]
     fn a_hard_limit_spills_to_swap_unless_that_is_disabled() {
         let policy = |more: String| {
-            Settings::parse(&format!("{DUMP}{more}"), None, None).unwrap().cap_policy
+            Settings::parse(&dump::parse(&format!("{DUMP}{more}")), None, None).unwrap().cap_policy
         };
         let hard = "CGROUP_MEMORY_LIMIT_POLICY = Hard\n";
         assert_eq!(policy(hard.into()), CapPolicy::AtTheRequestThenSwap);
@@ -250,7 +248,8 @@ mod tests {
 
     #[test]
     fn a_pool_without_cgroups_is_named_as_such() {
-        let error = Settings::parse(&DUMP.replace("site/htcondor", ""), None, None).unwrap_err();
+        let error = Settings::parse(&dump::parse(&DUMP.replace("site/htcondor", "")), None, None)
+            .unwrap_err();
         assert!(error.to_string().contains("BASE_CGROUP is not set"));
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use procfs::process::Process;
+use rustix::process::Signal;
 
 use super::daemons::{STARTER, is_the_daemon};
 use crate::enforce;
@@ -53,7 +54,8 @@ impl Starters {
 
 /// The starter then evicts its job at once, as for a fast vacate. Returns whether it was told.
 pub fn shut_down(scratch: &Path) -> bool {
-    scratch.exists() && pid_in(scratch).is_some_and(|pid| enforce::quit(pid, is_starter))
+    scratch.exists()
+        && pid_in(scratch).is_some_and(|pid| enforce::signal(pid, Signal::QUIT, is_starter))
 }
 
 fn pid_in(scratch: &Path) -> Option<i32> {
