@@ -1,5 +1,8 @@
 //! Preempts a runaway HTCondor job before the node swaps or the execute partition fills.
 
+// The fuzzer brings its own `main`.
+#![cfg_attr(feature = "fuzz", no_main, allow(unused))]
+
 mod check;
 mod commands;
 mod config;

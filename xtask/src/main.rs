@@ -4,6 +4,7 @@ mod apptainer;
 mod bench;
 mod build;
 mod debian;
+mod fuzz;
 mod guest;
 mod host;
 mod images;
@@ -37,6 +38,11 @@ enum Task {
     Test(test::Options),
     /// Run the benchmarks, and rewrite the figures in docs/performance.md
     Bench(bench::Options),
+    /// Fuzz the readers of ads, settings and history
+    Fuzz {
+        #[arg(long, default_value_t = 300)]
+        seconds: u32,
+    },
     /// Run rustfmt, clippy, cargo check and shellcheck
     Lint,
     /// Build the static binary, the .deb and the .rpm in target/dist
@@ -64,6 +70,7 @@ fn main() -> Result<()> {
     match task {
         Task::Setup => Ok(()),
         Task::Lint => build::lint(&host),
+        Task::Fuzz { seconds } => fuzz::run(&host, seconds),
         Task::Dist => {
             let binary = build::dist(&host)?;
             let packages = packages::build(&host, &binary, &binary.with_file_name(""))?;
@@ -97,7 +104,7 @@ fn prepare(host: &Host, guest: Guest, binary: Option<PathBuf>) -> Result<guest::
 }
 
 fn demo(host: &Host) -> Result<()> {
-    let guest = Guest::REFERENCE;
+    let guest = Guest { root: Root::Condor25, has_systemd: true, ..Guest::REFERENCE };
     let payload = prepare(host, guest, None)?;
     host::announce(format!("Booting {guest}"));
     let logs = host.target().join("logs/demo");

@@ -76,7 +76,7 @@ impl History {
         Ok(())
     }
 
-    fn add(&mut self, job: &JobRecord) {
+    pub(super) fn add(&mut self, job: &JobRecord) {
         let (memory, disk) = (job.run(Resource::Memory), job.run(Resource::Disk(0)));
         // The ad has only its last run's figures, but keeps the reason of an earlier hold.
         let held = u64::from(job.our_reason().is_some());

@@ -8,6 +8,8 @@ pub mod daemons;
 mod docker;
 pub mod drop_in;
 mod dump;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
 pub mod history;
 pub mod installation;
 mod job_ads;
