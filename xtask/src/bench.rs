@@ -8,6 +8,7 @@ use clap::ValueEnum;
 
 use crate::guest::{self, Guest};
 use crate::host::{Host, announce};
+use crate::images::Root;
 use crate::kernels::Kernel;
 use crate::prepare;
 
@@ -36,6 +37,8 @@ enum Benchmark {
     Busy,
     /// The daemon with 100 job starts and exits a second
     Churn,
+    /// A real startd with 256 slots, with and without the watchdog
+    Startd,
     /// The pause of a job that is cleared
     Pauses,
     /// The time that a job loses if it works just below its limit
@@ -54,12 +57,19 @@ impl Benchmark {
     fn guest(self) -> Guest {
         let counts_instructions = matches!(
             self,
-            Self::Cost | Self::CostElLike | Self::Scale | Self::Busy | Self::Churn | Self::Pauses
+            Self::Cost
+                | Self::CostElLike
+                | Self::Scale
+                | Self::Busy
+                | Self::Churn
+                | Self::Startd
+                | Self::Pauses
         );
         let kernel =
             if let Self::CostElLike = self { Kernel::ElLike } else { Guest::REFERENCE.kernel };
         Guest {
             kernel,
+            root: if let Self::Startd = self { Root::Condor25 } else { Guest::REFERENCE.root },
             cpus: if counts_instructions { 1 } else { Guest::REFERENCE.cpus },
             // With less, 2,560 jobs and their files would leave the node no room.
             memory_gib: if let Self::Busy = self { 4 } else { Guest::REFERENCE.memory_gib },

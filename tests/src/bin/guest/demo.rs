@@ -3,16 +3,20 @@
 use anyhow::Result;
 
 use crate::machine::{Machine, sh};
+use crate::scenarios::packages::with_a_pool;
 use crate::scenarios::runaway::Resource::{Disk, Memory};
-use crate::stage::{Spec, Stage, as_owner};
+use crate::stage::{Spec, as_owner};
 
 pub fn show(machine: &mut Machine) -> Result<()> {
     println!(
-        "Starting a one-node HTCondor pool: 2 GiB of memory, swap on, a 1 GiB execute partition."
+        "Starting a stock HTCondor node: 2 GiB of memory, swap on, a 1 GiB execute partition."
     );
-    let mut stage = Stage::condor(machine)?;
+    let mut stage = with_a_pool(machine, "", "")?;
+    admin("dpkg -i /mnt/*.deb")?;
+    admin("condor-watchdog enable")?;
+    stage.has_service = true;
     stage.promises.no_swap_at_all = true;
-    println!("Submitting an honest job, a memory runaway and a disk runaway.");
+    println!("\nSubmitting an honest job, a memory runaway and a disk runaway.");
     let honest = stage.submit(&Spec::new("honest", "hold:1000 work-appending").memory(1100))?;
     let memory = stage.submit(&Spec::new("memory", "wait hold-small"))?;
     let disk = stage.submit(&Spec::new("disk", "wait append"))?;

@@ -20,12 +20,14 @@ pub const DATA: &str = "/data";
 /// The present scenario's logs.
 pub const LOGS: &str = "/var/log/scenario";
 pub const DROP_IN: &str = "/etc/condor/config.d/99-watchdog.conf";
+/// With this, `condor-config` prints the drop-in that `enable` would write, which needs systemd.
+pub const AS_ENABLED: &str = "--lenient";
+pub const NO_MEMORY_LIMIT: &str = "CGROUP_MEMORY_LIMIT_POLICY = none";
 pub const USER: u32 = 1000;
 
 const POOL_SETTINGS: &str = "
 EXECUTE = /scratch/execute
 NUM_CPUS = 4
-CGROUP_MEMORY_LIMIT_POLICY = none
 RUNBENCHMARKS = false
 # A site that lets jobs retire for an hour, which a verdict has to override.
 MAXJOBRETIREMENTTIME = 3600
@@ -151,10 +153,17 @@ impl Machine {
     }
 
     pub fn configure_pool(&self, extra: &str) -> Result<()> {
-        fs::write("/etc/condor/config.d/50-site.conf", format!("{POOL_SETTINGS}{extra}\n"))?;
-        // Under systemd, the binary comes later, in a package.
-        let command = if self.has_systemd { "rm -f" } else { "condor-watchdog condor-config >" };
-        sh(&format!("{command} {DROP_IN}")).map(drop)
+        // A harm to the node shows only if HTCondor lets a job pass its request.
+        let limit = if self.with_watchdog { "" } else { NO_MEMORY_LIMIT };
+        fs::write(
+            "/etc/condor/config.d/50-site.conf",
+            format!("{POOL_SETTINGS}{limit}\n{extra}\n"),
+        )?;
+        // Under systemd, a package brings the binary later, and `enable` writes the drop-in.
+        if self.has_systemd {
+            return sh(&format!("rm -f {DROP_IN}")).map(drop);
+        }
+        sh(&format!("condor-watchdog condor-config {AS_ENABLED} > {DROP_IN}")).map(drop)
     }
 
     /// Leaves a pool alone that already runs with these settings.

@@ -12,6 +12,7 @@ mod pauses;
 mod race;
 mod scale;
 mod stand_in;
+mod startd;
 
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ pub enum Benchmark {
     Scale,
     Busy,
     Churn,
+    Startd,
     Pauses,
     NearLimit,
     Overshoot,
@@ -47,6 +49,7 @@ pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
         Benchmark::Latency => latency::run(machine),
         Benchmark::Scale => scale::run(machine),
         Benchmark::Churn => churn::run(machine),
+        Benchmark::Startd => startd::run(machine),
         Benchmark::Pauses => pauses::run(machine),
         Benchmark::NearLimit => near_limit::run(machine),
         Benchmark::Overshoot => overshoot::run(machine),

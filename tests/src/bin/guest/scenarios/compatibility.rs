@@ -16,7 +16,7 @@ use super::pausing::{BALLAST, waits_at_the_gate};
 use super::runaway::Resource::{Disk, Memory};
 use crate::harm::Harm::PartitionFull;
 use crate::harm::NO_HARM;
-use crate::machine::{DROP_IN, LOGS, Machine, sh};
+use crate::machine::{DROP_IN, LOGS, Machine, NO_MEMORY_LIMIT, sh};
 use crate::stage::watchdog::{self, STATE};
 use crate::stage::{DISK_RESERVE, Kind, Setup, Spec, Stage};
 
@@ -222,7 +222,12 @@ fn provoke_each_kind_of_event(stage: &mut Stage, interface: &mut Interface) -> R
 fn drop_in_and_attributes(machine: &mut Machine) -> Result<()> {
     // The drop-in names the program where the packages put it.
     sh("ln -sf /mnt/condor-watchdog /usr/bin/condor-watchdog")?;
-    let setup = Setup { kind: Kind::Condor, drop_in: Some(SAVED_DROP_IN), ..Setup::default() };
+    let setup = Setup {
+        kind: Kind::Condor,
+        pool_settings: NO_MEMORY_LIMIT,
+        drop_in: Some(SAVED_DROP_IN),
+        ..Setup::default()
+    };
     let mut stage = Stage::new(machine, &setup)?;
     ensure!(fs::read_to_string(DROP_IN)? == SAVED_DROP_IN, "the pool has another drop-in");
     let honest = stage.submit(&Disk.honest())?;

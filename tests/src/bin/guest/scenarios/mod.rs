@@ -21,7 +21,7 @@ mod lossless;
 mod many_cpus;
 mod memory;
 mod memory_use;
-mod packages;
+pub mod packages;
 pub mod pausing;
 mod rations;
 mod real_programs;

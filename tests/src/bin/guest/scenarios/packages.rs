@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
 use super::service::install_deb;
-use super::stock::STOCK;
 use crate::harm::Harm::CanaryNotCaught;
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
@@ -47,7 +46,7 @@ pub fn with_a_pool<'a>(
 }
 
 fn deb(machine: &mut Machine) -> Result<()> {
-    let mut stage = with_a_pool(machine, STOCK, "")?;
+    let mut stage = with_a_pool(machine, "", "")?;
     let honest = stage.submit(&Spec::new("honest", "hold:1000 work-appending").memory(1100))?;
     let disk = stage.start(&Spec::new("disk", "wait write-deleted"))?;
     stage.ready(&honest)?;

@@ -61,7 +61,7 @@ fn is_checked(machine: &mut Machine) -> Result<()> {
     let _stage = Stage::condor(machine)?;
     let sound = [
         "ok      The drop-in is in effect",
-        "CGROUP_MEMORY_LIMIT_POLICY is \"none\"",
+        "CGROUP_MEMORY_LIMIT_POLICY is \"custom\"",
         "Fix: Unless that is meant, raise RESERVED_MEMORY by 256 MiB",
         "the startd hears it through the relay",
     ];

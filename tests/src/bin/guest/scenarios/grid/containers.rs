@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
 use crate::boot::disk;
-use crate::machine::{DROP_IN, Machine, sh};
+use crate::machine::{AS_ENABLED, DROP_IN, Machine, sh};
 use crate::scenarios::packages::with_a_pool;
 use crate::scenarios::pausing::{BALLAST, large_caller, leave_free};
 use crate::scenarios::runaway::Resource::{Disk, Memory};
@@ -118,7 +118,7 @@ fn is_only_slowed(stage: &mut Stage) -> Result<()> {
 pub fn docker(machine: &mut Machine) -> Result<()> {
     let mut stage = with_a_pool(machine, WITH_DOCKER, "disk.per_core = '1M'")?;
     install_service(&mut stage)?;
-    sh(&format!("condor-watchdog condor-config > {DROP_IN}"))?;
+    sh(&format!("condor-watchdog condor-config {AS_ENABLED} > {DROP_IN}"))?;
     let _docker = Docker::start(&stage)?;
     stage.until_guarding()?;
     says("condor-watchdog check", &["inside its container counts as its disk use"])?;

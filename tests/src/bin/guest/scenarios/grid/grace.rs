@@ -25,7 +25,7 @@ pub fn checkpointing(name: &str, exit_code: &str, submit: &str) -> Result<Spec> 
 
 pub fn with_the_access_points_rule(stage: &Stage) -> Result<Reconfigured> {
     let rule = sh("condor-watchdog condor-config --access-point")?;
-    Reconfigured::new(stage, "", &format!("{rule}\nPERIODIC_EXPR_INTERVAL = 10"))
+    Reconfigured::new(stage, &format!("{rule}\nPERIODIC_EXPR_INTERVAL = 10"))
 }
 
 /// The owner follows the hold reason.

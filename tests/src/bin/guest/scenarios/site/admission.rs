@@ -35,7 +35,7 @@ fn has_real_headroom(stage: &mut Stage) -> Result<()> {
 
 pub fn machine_ad(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor(machine)?;
-    let _pool = Reconfigured::new(&stage, "", "UPDATE_INTERVAL = 3600")?;
+    let _pool = Reconfigured::new(&stage, "UPDATE_INTERVAL = 3600")?;
     stage.deadline = Duration::from_secs(90);
     collector_hears(&mut stage, "guarding false")?;
     // The reconfiguration has updates of its own.
@@ -58,7 +58,7 @@ pub fn machine_ad(machine: &mut Machine) -> Result<()> {
 
 pub fn requires_headroom(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor(machine)?;
-    let _pool = Reconfigured::new(&stage, "--require-headroom", "")?;
+    let _pool = Reconfigured::with_options(&stage, "--lenient --require-headroom", "")?;
     let over = stage.start(&Spec::new("over", "hold:800 work"))?;
     stage.deadline = Duration::from_secs(90);
     has_real_headroom(&mut stage)?;

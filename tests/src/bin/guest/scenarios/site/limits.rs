@@ -32,7 +32,6 @@ fn hard_limit_mib(job: &Job) -> Result<u64> {
 
 pub fn caps(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor_with(machine, "", CAPS)?;
-    let _pool = Reconfigured::new(&stage, "--lenient", "")?;
     stage.promises.no_swap_at_all = true;
     let big = Spec::new("big", "hold:500 append:60 work-appending");
     let big = stage.submit(&big.submit("accounting_group = group_big.sub"))?;
@@ -66,7 +65,7 @@ pub fn caps(machine: &mut Machine) -> Result<()> {
 pub fn dead_daemon(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor_with(machine, "", "memory.job_limit = '3x'")?;
     let options = if stage.watchdog.is_some() { "--lenient 3x" } else { "" };
-    let _pool = Reconfigured::new(&stage, options, "")?;
+    let _pool = Reconfigured::with_options(&stage, options, "")?;
     if let Some(daemon) = stage.watchdog.take() {
         daemon.crash()?;
     }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use super::Scenario;
 use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, TooMuchAdmitted};
 use crate::harm::NO_HARM;
-use crate::machine::{DROP_IN, LOGS, Machine, sh};
+use crate::machine::{AS_ENABLED, DROP_IN, LOGS, Machine, sh};
 use crate::stage::Stage;
 
 const RECIPES: &str = include_str!("../../../../../../docs/recipes.md");
@@ -58,8 +58,12 @@ fn recipe(machine: &Machine, title: &str) -> Result<&'static str> {
 pub struct Reconfigured;
 
 impl Reconfigured {
+    pub fn new(stage: &Stage, settings: &str) -> Result<Self> {
+        Self::with_options(stage, AS_ENABLED, settings)
+    }
+
     /// `options` go to `condor-config`.
-    pub fn new(stage: &Stage, options: &str, settings: &str) -> Result<Self> {
+    pub fn with_options(stage: &Stage, options: &str, settings: &str) -> Result<Self> {
         let config = format!("{LOGS}/config.toml");
         fs::write(&config, &stage.settings)?;
         fs::write(RECIPE_FILE, format!("{settings}\nHAS_RECIPE = yes\n"))?;
@@ -71,7 +75,7 @@ impl Reconfigured {
 
 impl Drop for Reconfigured {
     fn drop(&mut self) {
-        let _ = (fs::remove_file(RECIPE_FILE), reconfigure("", "while"));
+        let _ = (fs::remove_file(RECIPE_FILE), reconfigure(AS_ENABLED, "while"));
     }
 }
 

@@ -48,7 +48,7 @@ pub fn by_hand(machine: &mut Machine) -> Result<()> {
 fn with_lines(machine: &mut Machine, title: &str, request_mib: u64) -> Result<()> {
     let lines = recipe(machine, title)?.replace("1500", "128").replace("6000", "512");
     let mut stage = Stage::condor_with(machine, "", CAP)?;
-    let _pool = Reconfigured::new(&stage, "", "PERIODIC_EXPR_INTERVAL = 3")?;
+    let _pool = Reconfigured::new(&stage, "PERIODIC_EXPR_INTERVAL = 3")?;
     let job = stage.submit(&hungry_job().submit(&lines))?;
     stage.until_caught(&job, "is taken off", |_| event_log(&job).contains("condor-watchdog: "))?;
     completes(&mut stage, &job, request_mib)

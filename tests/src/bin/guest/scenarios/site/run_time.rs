@@ -36,7 +36,7 @@ pub fn strict(machine: &mut Machine) -> Result<()> {
         "PERIODIC_EXPR_INTERVAL = 3",
     ];
     let mut stage = Stage::condor(machine)?;
-    let _pool = Reconfigured::new(&stage, "", &settings.concat())?;
+    let _pool = Reconfigured::new(&stage, &settings.concat())?;
     let Err(refusal) = stage.submit(&asking_for("too_long", WEEK + 1)) else {
         bail!(TooMuchAdmitted.seen("a job that asks for more than a week was accepted"));
     };

@@ -86,7 +86,7 @@ pub fn overcommits(machine: &mut Machine) -> Result<()> {
     );
 
     sh("condor_rm -all")?;
-    let _pool = Reconfigured::new(&stage, "--lenient 3x --overcommit 2", "")?;
+    let _pool = Reconfigured::with_options(&stage, "--lenient 3x --overcommit 2", "")?;
     sh("condor_restart -fast -startd")?;
     stage.ask_until("the startd is back", || Ok(offered_mib().ok() == Some(2 * FOR_JOBS_MIB)))?;
     sh("condor-watchdog disarm")?;

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::STOCK;
 use super::ads::{LATER_FILE, LaterFile};
-use crate::machine::{DROP_IN, Machine, sh};
+use crate::machine::{AS_ENABLED, DROP_IN, Machine, sh};
 use crate::scenarios::health::check_says;
 use crate::scenarios::packages::with_a_pool;
 use crate::scenarios::runaway::Resource::Memory;
@@ -25,7 +24,7 @@ fn settings() -> Result<String> {
 }
 
 pub fn by_hand(machine: &mut Machine) -> Result<()> {
-    let mut stage = with_a_pool(machine, STOCK, "")?;
+    let mut stage = with_a_pool(machine, "", "")?;
     let earlier = stage.start(&Spec::new("earlier", "work"))?;
     install_deb()?;
     // That is how the rpm leaves it.
@@ -48,6 +47,8 @@ pub fn by_hand(machine: &mut Machine) -> Result<()> {
     says("condor-watchdog enable", &told)?;
     stage.note(format!("enabled in {} s", start.elapsed().as_secs()));
     stage.has_service = true;
+    let in_other_scenarios = sh(&format!("condor-watchdog condor-config {AS_ENABLED}"))?;
+    ensure!(sh(&format!("tail -n +2 {DROP_IN}"))? == in_other_scenarios, "the drop-ins differ");
     let enabled = settings()?;
     says("condor-watchdog enable", &["Nothing to change."])?;
     ensure!(settings()? == enabled, "the second run has changed something");
@@ -73,7 +74,7 @@ pub fn by_hand(machine: &mut Machine) -> Result<()> {
 }
 
 pub fn by_ansible(machine: &mut Machine) -> Result<()> {
-    let mut stage = with_a_pool(machine, STOCK, "")?;
+    let mut stage = with_a_pool(machine, "", "")?;
     let playbook = MANUAL.split_once("```yaml\n").and_then(|(_, rest)| rest.split_once("```"));
     fs::write("/tmp/playbook.yml", playbook.context("the manual has no playbook")?.0)?;
     fs::write(

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::STOCK;
 use super::owners::accounts_arrive;
 use crate::machine::{DATA, Machine, sh};
 use crate::scenarios::health::{self, ADDRESS};
@@ -12,12 +11,18 @@ use crate::scenarios::packages::with_a_pool;
 use crate::scenarios::service::install_deb;
 use crate::scenarios::views::says;
 use crate::stage::condor::slot_ads;
-use crate::stage::{Spec, Stage, watchdog};
+use crate::stage::{Kind, Setup, Spec, Stage, watchdog};
 
 /// That is stock until 24.7.
 pub fn hard_limit_with_swap(machine: &mut Machine) -> Result<()> {
-    let pool = format!("{STOCK}\nDISABLE_SWAP_FOR_JOB = false");
-    let mut stage = Stage::condor_with(machine, &pool, &format!("metrics.listen = '{ADDRESS}'"))?;
+    let setup = Setup {
+        kind: Kind::Condor,
+        pool_settings: "DISABLE_SWAP_FOR_JOB = false",
+        drop_in: Some(&sh("condor-watchdog condor-config")?),
+        settings: &format!("metrics.listen = '{ADDRESS}'"),
+        ..Setup::default()
+    };
+    let mut stage = Stage::new(machine, &setup)?;
     stage.promises.jobs_may_swap = true;
     let job = stage.start(&Spec::new("job", "wait hold-small:200 work"))?;
     job.go();

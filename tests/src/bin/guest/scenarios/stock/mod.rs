@@ -10,9 +10,6 @@ use super::Scenario;
 use crate::harm::Harm::{MemoryExhausted, PartitionFull};
 use crate::harm::NO_HARM;
 
-/// Takes back the test pool's own choice.
-pub const STOCK: &str = "CGROUP_MEMORY_LIMIT_POLICY = hard";
-
 pub const WITH_SYSTEMD: &[Scenario] = &[
     ("service_enables_a_stock_node", NO_HARM, enabling::by_hand),
     ("service_is_enabled_by_ansible", NO_HARM, enabling::by_ansible),
