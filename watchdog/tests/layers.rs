@@ -7,8 +7,22 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each part of the guard may import only those before it.
-const GUARD_LAYERS: [&str; 10] = [
-    "input", "effect", "policy", "evidence", "jobs", "node", "events", "snapshot", "plan", "health",
+const GUARD_LAYERS: [&str; 15] = [
+    "tuning",
+    "budget",
+    "input",
+    "effect",
+    "policy",
+    "evidence",
+    "jobs",
+    "node",
+    "events",
+    "snapshot",
+    "discovery",
+    "act",
+    "attention",
+    "schedule",
+    "health",
 ];
 
 /// The Rust files at or below `path`, relative to the sources, each without its unit tests.

@@ -7,16 +7,11 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::enforce::{self, Released};
+use crate::guard::tuning::{ABOUT_TO_LAPSE, KEEPER_PATIENCE, STEADY_AFTER};
 use crate::probes::pins::PinnedProbes;
 use crate::process;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// With two looks and the release itself, that makes less than 30 s.
-const PATIENCE: Duration = Duration::from_secs(26);
-/// The lines last for 30 s after a step.
-const ABOUT_TO_LAPSE: Duration = Duration::from_secs(3);
-/// A daemon that has guarded for this long is no longer taken to be crashing.
-const STEADY_AFTER: Duration = Duration::from_secs(10);
 
 pub fn now() -> Result<()> {
     process::require_root("resuming jobs")?;
@@ -84,7 +79,7 @@ impl<Daemon: PartialEq> Watch<Daemon> {
             }
             (None, _) => _ = self.unsteady_since.get_or_insert(now),
         }
-        self.unsteady_since.is_some_and(|since| now - since >= PATIENCE)
+        self.unsteady_since.is_some_and(|since| now - since >= KEEPER_PATIENCE)
     }
 }
 

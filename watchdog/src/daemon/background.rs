@@ -51,6 +51,16 @@ fn describe(error: anyhow::Error) -> String {
     format!("{error:#}")
 }
 
+fn with_its_partitions(Survey { site, census }: Survey) -> SiteSurvey {
+    if let Some(user) = census.as_ref().ok().and_then(|census| census.service_user) {
+        server::admit(user);
+    }
+    let Site { base, execute, cap_policy, has_volumes } = site;
+    let examine = |path: &PathBuf| filesystem::execute_directory(path).map_err(describe);
+    let execute = execute.iter().map(examine).collect();
+    SiteSurvey { base, execute, cap_policy, has_volumes, census: census.map_err(describe) }
+}
+
 /// tokio panics if it cannot start a thread and has none left. While it has one, the work only waits.
 async fn keep_one_thread() {
     loop {
@@ -68,18 +78,12 @@ impl Background {
     pub fn survey(&self, survey: BoxFuture<'static, Result<Survey>>, began: Instant) {
         let results = self.results.clone();
         tokio::spawn(async move {
-            let outcome = survey.await.map_err(describe).map(|Survey { site, census }| {
-                if let Some(user) = census.as_ref().ok().and_then(|census| census.service_user) {
-                    server::admit(user);
-                }
-                let examine =
-                    |path: &PathBuf| filesystem::execute_directory(path).map_err(describe);
-                let execute = site.execute.iter().map(examine).collect();
-                let (Site { base, cap_policy, has_volumes, .. }, census) =
-                    (site, census.map_err(describe));
-                SiteSurvey { base, execute, cap_policy, has_volumes, census }
+            let survey = survey.await.map_err(describe);
+            // A partition that hangs must not take the loop with it.
+            spawn_blocking(move || {
+                let outcome = survey.map(with_its_partitions);
+                let _ = results.blocking_send(Finished::Input(Input::Survey { began, outcome }));
             });
-            let _ = results.send(Finished::Input(Input::Survey { began, outcome })).await;
         });
     }
 

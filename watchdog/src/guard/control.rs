@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::effect::Effect;
+use super::schedule::Call;
 use super::{Guard, events};
 use crate::config::Config;
 
@@ -26,7 +27,7 @@ impl Guard {
                 let mode = format!("{:?}", self.node.config.mode).to_lowercase();
                 let message = format!("the settings were reloaded; the mode is {mode}");
                 // The scheduler's own limits may follow them.
-                self.discovery.survey_soon();
+                self.discovery.has_news = true;
                 effects.extend([Effect::Reconfigured, events::notice(message).into()]);
             }
         }
@@ -71,7 +72,7 @@ impl Guard {
     /// The next step resumes the jobs, and changes or restores the swap limit.
     fn follow_the_mode(&mut self, enforced_before: bool) {
         self.discovery.expect_changes();
-        self.cadence.step_at_once();
+        self.steps.call(Call::AtOnce);
         if !self.node.enforces() {
             self.escalation.drop_inherited();
         }

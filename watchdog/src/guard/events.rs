@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::effect::Effect;
-use super::jobs::{Job, OVERDUE_AFTER, Paused};
+use super::jobs::{Job, Paused};
 use super::node::Node;
+use super::tuning::OVERDUE_AFTER;
 use crate::model::{
     Alarm, Decision, Ending, Entry, EntryKind, Largest, Leak, Order, Outcome, Payload, Reason,
     Resource, SchedulerProfile, Subject, Supply, Text, Verdict,

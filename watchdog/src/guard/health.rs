@@ -1,14 +1,12 @@
 //! Whether the node is really guarded, and what the machine ad says of it.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::discovery::Discovery;
 use super::node::Node;
-use super::plan::discovery::Discovery;
+use super::tuning::DEGRADED_AFTER;
 use crate::config::Mode;
 use crate::model::{Health, MachineAd, RecentVerdicts, Resource, Room, Text};
-
-/// A job's start or end leaves a gap in the guard for a moment, which the pool need not hear of.
-const DEGRADED_AFTER: Duration = Duration::from_secs(30);
 
 /// Those that concern more than one job.
 pub fn node_problems(node: &Node, discovery: &Discovery, now: Instant) -> Vec<String> {

@@ -2,7 +2,11 @@
 //!
 //! Nothing below this module does I/O or reads a clock, so a simulated node can drive all of it.
 
+mod act;
+mod attention;
+mod budget;
 mod control;
+mod discovery;
 mod effect;
 mod events;
 mod evidence;
@@ -10,10 +14,11 @@ mod health;
 mod input;
 mod jobs;
 mod node;
-mod plan;
 pub mod policy;
+mod schedule;
 mod snapshot;
 mod step;
+pub mod tuning;
 
 #[cfg(test)]
 mod simulation;
@@ -27,25 +32,23 @@ use crate::model::{
     Base, InheritedOrder, JobKey, JobState, Missing, NodeMemory, Resource, SchedulerProfile,
     Snapshot, Statement, Stopped,
 };
+use act::accounts::Accounts;
+use act::escalation::Escalation;
+pub use act::lines::counting_only;
+use act::pauses::{self, PausedCgroups};
+use act::pilots;
+use act::resumes::Resumes;
+use act::succession::Succession;
+use attention::Attention;
+use discovery::Discovery;
 pub use effect::{Case, Effect, PendingOrder, Read};
 use events::RaisedAlarms;
-use evidence::Need;
 use health::HealthWatch;
 pub use input::{Input, SiteSurvey};
 pub use jobs::Job;
 pub use node::Node;
-use plan::accounts::Accounts;
-use plan::cadence::Cadence;
-use plan::discovery::Discovery;
-use plan::escalation::Escalation;
-pub use plan::lines::counting_only;
-use plan::pauses::{self, PausedCgroups};
-use plan::pilots;
-use plan::resumes::Resumes;
-use plan::succession::Succession;
-use plan::turns::Rounds;
-use plan::walks::Walks;
 use policy::Policy;
+use schedule::{Call, Steps, Walks};
 use snapshot::Judgement;
 
 /// What a guard starts from.
@@ -73,13 +76,13 @@ pub struct Guard {
     node: Node,
     policy: Policy,
     discovery: Discovery,
-    rounds: Rounds,
+    attention: Attention,
     walks: Walks,
     paused_cgroups: PausedCgroups,
     resumes: Resumes,
     escalation: Escalation,
     accounts: Accounts,
-    cadence: Cadence,
+    steps: Steps,
     alarms: RaisedAlarms,
     health: HealthWatch,
     step: Step,
@@ -97,23 +100,15 @@ struct Step {
     /// Kept until the cgroups have been listed, as a new job may be among them.
     stopped: Option<Stopped>,
     newly_paused: Vec<JobKey>,
-    /// When more scans and walks fall due.
-    deadlines: [Option<Instant>; 2],
-    next_survey: Option<Instant>,
+    /// When more work falls due.
+    deadline: Option<Instant>,
     /// Kept until the processes that its reasons name have been read.
     judgement: Option<Judgement>,
 }
 
 impl Step {
     fn new(began: Instant) -> Self {
-        Self {
-            began,
-            stopped: None,
-            newly_paused: Vec::new(),
-            deadlines: [None; 2],
-            next_survey: None,
-            judgement: None,
-        }
+        Self { began, stopped: None, newly_paused: Vec::new(), deadline: None, judgement: None }
     }
 }
 
@@ -127,13 +122,13 @@ impl Guard {
             policy,
             node,
             discovery: Discovery::new(setup.scheduler, setup.base),
-            rounds: Rounds::default(),
+            attention: Attention::new(now),
             walks: Walks::default(),
             paused_cgroups: PausedCgroups::default(),
             resumes: Resumes::new(setup.takeover_error, now),
             escalation: Escalation::new(setup.inherited),
             accounts: Accounts::new(setup.accounts),
-            cadence: Cadence::new(now),
+            steps: Steps::new(now),
             alarms: RaisedAlarms::default(),
             health: HealthWatch::default(),
             step: Step::new(now),
@@ -150,10 +145,10 @@ impl Guard {
             Input::Timer => self.wake(now, effects),
             Input::JobsChanged => {
                 self.discovery.expect_changes();
-                self.cadence.step_soon();
+                self.steps.call(Call::Soon);
             }
-            Input::LineCrossed => self.cadence.step_at_once(),
-            Input::Question => self.cadence.step_if_behind(now),
+            Input::LineCrossed => self.steps.call(Call::AtOnce),
+            Input::Question => self.steps.step_if_behind(now),
 
             Input::Glance(reading) => self.take_glance(&reading, now, effects),
             Input::Stops(stopped) => self.begin_step(stopped, now, effects),
@@ -191,18 +186,14 @@ impl Guard {
 
             Input::Survey { began, outcome } => self.take_survey(began, outcome, now, effects),
             Input::Walk(id, report) => {
-                match self.walks.take_report(&mut self.node, id, report, now, effects) {
-                    None => self.cadence.keep_for_the_next_step(),
-                    Some(Need::Routine) => self.cadence.step_soon(),
-                    Some(_) => self.cadence.step_at_once(),
-                }
+                self.steps.call(self.walks.take_report(&mut self.node, id, report, now, effects));
             }
             Input::Counts(job, counts) => {
                 self.walks.start_waiting(&mut self.node, job, counts, now, effects)
             }
             Input::Scan { job, found } => {
                 self.node.take_scan(job, found, now);
-                self.cadence.step_soon();
+                self.steps.call(Call::Soon);
             }
             Input::Payloads(job, payloads) => {
                 pilots::take_listing(&mut self.node, job, payloads, now)
@@ -211,26 +202,27 @@ impl Guard {
                 if let Some(job) = self.node.roster.jobs.get_mut(&job) {
                     pilots::take_kill(job, cgroup, result, now, effects);
                 }
-                self.cadence.step_at_once();
+                self.steps.call(Call::AtOnce);
             }
             Input::Outcome(order, ending) => {
                 self.escalation.outcomes.take_answer(&order, ending, effects);
-                self.cadence.step_soon();
+                self.steps.call(Call::Soon);
             }
             Input::Settled { partition, space, written } => {
                 if let Some(partition) = self.node.partitions.list.get_mut(partition) {
                     partition.take_settling(space, written, now);
                 }
-                self.cadence.step_at_once();
+                self.steps.call(Call::AtOnce);
             }
 
             Input::Reload(config) => self.reload(config, effects),
             Input::Disarm(length) => self.disarm(length, now, effects),
         }
         if let Some(retry) = self.resumes.retry_at(now) {
-            self.cadence.step_by(retry);
+            self.steps.step_by(retry);
         }
-        let (step_or_glance, parents) = (self.cadence.wake_at(), self.resumes.parents_due_at());
+        let (step_or_glance, parents) =
+            (self.steps.step_at.min(self.steps.glance_at), self.resumes.parents_due_at());
         effects.push(Effect::WakeAt(parents.map_or(step_or_glance, |at| at.min(step_or_glance))));
         all_effects
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use watchdog_ebpf::NodeCounts;
 
+use super::budget::Budget;
 use super::evidence::{Caps, Outside, Partition, Partitions, Reservations, ThrashingDetector};
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
@@ -13,9 +14,6 @@ use crate::model::{
     ActivityReading, Capability, Confinement, Decision, JobKey, JobReadings, Level, MemoryScan,
     Missing, NodeMemory, NodeReading, Reserve, Resource, Ruling, Terms, lacks,
 };
-
-/// With no more jobs than this, measuring each whenever it has changed costs little.
-const FEW_JOBS: usize = 16;
 
 pub struct Node {
     pub config: Config,
@@ -164,30 +162,21 @@ impl Node {
         reserve.is_near(level.free)
     }
 
-    /// Whether any resource is tight, or would be after the calls that are held.
-    pub fn is_tight_with_the_held_calls(&self) -> bool {
-        let pauses: Vec<_> =
-            self.roster.jobs.values().filter_map(|job| job.paused.as_ref()).collect();
-        self.resources().into_iter().any(|resource| {
-            let (level, reserve) = self.level(resource);
-            let asks = pauses.iter().map(|paused| paused.ask(resource).at_most);
-            reserve.is_near(asks.fold(level.free, u64::saturating_sub))
-        })
+    pub fn is_any_tight(&self) -> bool {
+        self.resources().into_iter().any(|resource| self.is_tight(resource))
     }
 
-    pub fn is_crowded(&self) -> bool {
-        self.roster.jobs.len() > FEW_JOBS
+    pub fn has_a_paused_job(&self) -> bool {
+        self.roster.jobs.values().any(|job| job.paused.is_some())
     }
 
-    /// A headroom that has moved by less needs no closer look. That of a crowded node never rests.
+    pub fn budget(&self) -> Budget {
+        Budget { jobs: self.roster.jobs.len() as u32 }
+    }
+
     pub fn notable_change(&self, resource: Resource) -> u64 {
         let (level, reserve) = self.level(resource);
-        let room = level.free.saturating_sub(reserve.near_at());
-        if self.is_crowded() {
-            (room / 8).max(reserve.floor() / 2)
-        } else {
-            (room / 32).max(reserve.0 / 64)
-        }
+        self.budget().notable_change(level.free, reserve)
     }
 
     /// Memory is not shared out by cores.
@@ -202,13 +191,12 @@ impl Node {
 
     /// `None` unless the job's request is known, and there is a way to measure it.
     pub fn terms(&self, job: &Job, resource: Resource) -> Option<Terms> {
-        let can_be_measured = match resource {
-            Resource::Memory => job.memory.amount().is_some(),
-            _ => job.disk_on(resource).is_some(),
-        };
-        let claim = job.claim.as_ref().filter(|_| can_be_measured)?;
-        let usual = self.config.terms(claim, resource, self.capacity(resource), self.clock);
-        Some(job.widen(usual, resource))
+        if resource == Resource::Memory && job.memory.amount().is_none() {
+            return None;
+        }
+        job.terms(resource, |claim| {
+            self.config.terms(claim, resource, self.capacity(resource), self.clock)
+        })
     }
 
     /// Changes nothing if one of the new reserves does not fit.
@@ -277,12 +265,13 @@ impl Node {
         let mut counts = activity.counts.into_iter();
         for job in self.roster.jobs.values_mut() {
             job.take_counts(&mut counts, now);
+            job.forget_its_terms();
         }
     }
 
     pub fn take_scan(&mut self, job: JobKey, found: Option<MemoryScan>, now: Instant) {
         if let Some(job) = self.roster.jobs.get_mut(&job) {
-            job.memory.take_scan(found, now);
+            job.memory.lazy_pages.take_scan(found, now);
         }
     }
 
@@ -322,7 +311,7 @@ impl Node {
         let level = self.level(resource);
         let has_unexplained_growth =
             self.outside.account(resource, level, measured, counted_since, now);
-        if has_unexplained_growth {
+        if has_unexplained_growth || self.lacks(Capability::Writes) {
             let disks = self.roster.jobs.values_mut().filter_map(|job| job.disk.as_mut());
             for disk in disks.filter(|disk| Some(disk.partition) == resource.partition()) {
                 disk.is_suspect = true;

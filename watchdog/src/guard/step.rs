@@ -5,11 +5,12 @@
 
 use std::time::Instant;
 
+use super::act::verdicts::Charge;
+use super::act::{grace, leeway, leftovers, lines, pilots, verdicts};
 use super::effect::{Effect, Read};
 use super::evidence::Reservations;
 use super::input::SiteSurvey;
-use super::plan::verdicts::Charge;
-use super::plan::{grace, leeway, leftovers, lines, measurements, pilots, scans, verdicts};
+use super::schedule::{self, Call, readings};
 use super::snapshot::{self, Judgement};
 use super::{Guard, Step, events};
 use crate::model::{
@@ -19,9 +20,9 @@ use crate::model::{
 impl Guard {
     pub(super) fn wake(&mut self, now: Instant, effects: &mut Vec<Effect>) {
         self.resumes.wake_parents_if_due(now, effects);
-        if self.cadence.step_is_due(now) {
+        if now >= self.steps.step_at {
             effects.push(Effect::Read(Read::Stops));
-        } else if self.cadence.glance_is_due(now) {
+        } else if now >= self.steps.glance_at {
             effects.push(Effect::Read(Read::Glance(self.node.partitions.filesystems())));
         }
     }
@@ -33,7 +34,7 @@ impl Guard {
         effects: &mut Vec<Effect>,
     ) {
         self.node.take_reading(reading, now);
-        self.cadence.take_glance(&self.node, now);
+        self.steps.take_glance(&self.node, !self.attention.moved(&self.node).is_empty(), now);
         self.report_alive(effects);
     }
 
@@ -70,7 +71,7 @@ impl Guard {
         }
         self.node.read_error = Some(error);
         (self.step.stopped, self.step.judgement) = (None, None);
-        self.cadence.take_busy_step(now);
+        self.steps.take_busy_step(now);
     }
 
     /// A survey ends outside any step, and has the cgroups listed too.
@@ -85,9 +86,9 @@ impl Guard {
         let outcome = self.node.read_error.clone().map_or(outcome, Err);
         if self.discovery.problem().is_some() {
             // After a start or an outage, the probes are waiting to be told the partitions.
-            self.cadence.step_at_once();
+            self.steps.call(Call::AtOnce);
         } else {
-            self.cadence.step_soon();
+            self.steps.call(Call::Soon);
         }
         self.discovery.take_survey(&mut self.node, began, outcome, now, effects);
     }
@@ -115,7 +116,7 @@ impl Guard {
         let newly_paused = self.paused_cgroups.take_stops(&mut self.node.roster, &stopped, now);
         self.step.newly_paused.extend(newly_paused);
         self.paused_cgroups.slow_the_alerted(&mut self.node, &stopped, now, effects);
-        effects.push(Effect::Read(measurements::of_the_node(&self.node, now)));
+        effects.push(Effect::Read(readings::of_the_node(&self.node, now)));
     }
 
     pub(super) fn take_node(
@@ -128,31 +129,30 @@ impl Guard {
         self.node.take_reading(reading, now);
         self.discovery.take_activity(&mut self.node, &activity);
         self.node.take_activity(activity, now);
-        self.rounds.give_turns(&mut self.node, &self.policy.shortages, now);
-        effects.push(Effect::Read(measurements::of_the_jobs(&self.node, now)));
+        self.attention.rank_memory(&mut self.node, &self.policy, now);
+        effects.push(Effect::Read(readings::of_the_jobs(&self.node, now)));
     }
 
     pub(super) fn take_jobs(
         &mut self,
-        readings: JobReadings,
+        found: JobReadings,
         now: Instant,
         effects: &mut Vec<Effect>,
     ) {
         let began = self.step.began;
         self.node.read_error = None;
-        self.node.take_job_readings(readings, began);
+        self.node.take_job_readings(found, began);
         for resource in self.node.resources() {
             let (level, reserve) = self.node.level(resource);
             self.policy.shortages.observe(resource, level.free, reserve, self.node.uptime(began));
         }
         grace::end_those_due(&mut self.node, &self.policy.shortages, began, effects);
         pilots::follow(&mut self.node, began, effects);
-        let memory_short_since = self.memory_short_since();
-        self.step.next_survey = self.discovery.survey_if_due(&self.node, began, effects);
-        self.step.deadlines = [
-            scans::start_those_due(&mut self.node, memory_short_since, began, effects),
-            self.walks.start_those_due(&mut self.node, &self.policy, began, effects),
-        ];
+        self.attention.rank_disks(&mut self.node, &self.policy, began);
+        let short_since = self.memory_short_since();
+        let Self { node, discovery, walks, .. } = self;
+        self.step.deadline =
+            schedule::start_what_is_due(node, discovery, walks, short_since, began, effects);
 
         if self.succession.is_some_and(|it| !it.is_due(&self.node, &self.discovery, began)) {
             return self.end_step_as_an_heir(effects);
@@ -185,7 +185,7 @@ impl Guard {
             base: self.discovery.base.clone(),
             may_brake: false,
         });
-        self.cadence.take_busy_step(self.step.began);
+        self.steps.take_busy_step(self.step.began);
     }
 
     fn judge(&mut self, effects: &mut Vec<Effect>) -> Judgement {
@@ -235,7 +235,10 @@ impl Guard {
             }
         }
         self.paused_cgroups.pause_and_resume(node, &mut self.resumes, &judgement, now, effects);
-        let is_space_on_its_way = judgement.is_space_on_its_way();
+        // The space of a victim that is only reported never arrives.
+        let is_moving = (judgement.is_space_on_its_way() && node.enforces())
+            || node.reservations.are_any_under_way()
+            || self.attention.saw_a_move_at(began);
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);
 
@@ -244,19 +247,14 @@ impl Guard {
         self.escalation.press(node, &self.discovery, ad, began, effects);
         effects.extend(cases.into_iter().map(|case| Effect::Explain(Box::new(case))));
 
-        let is_troubled = self.health.is_troubled();
-        self.cadence.take_step(node, is_troubled, is_space_on_its_way, began, now);
-        for deadline in self.step.deadlines.into_iter().flatten() {
-            self.cadence.start_work_by(deadline);
-        }
-        // Until then, new jobs have no allowance.
-        self.step.next_survey.into_iter().for_each(|deadline| self.cadence.step_by(deadline));
+        self.steps.take_step(node, is_moving, self.health.is_troubled(), began);
+        self.step.deadline.into_iter().for_each(|deadline| self.steps.step_by(deadline));
         self.report_alive(effects);
     }
 
     /// Whatever starts after this service must find the partitions guarded, if they can be known.
     fn report_alive(&self, effects: &mut Vec<Effect>) {
-        if self.discovery.has_surveyed() && self.succession.is_none() {
+        if self.discovery.surveyed.is_some() && self.succession.is_none() {
             effects.push(Effect::ReportAlive);
         }
     }

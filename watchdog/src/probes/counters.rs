@@ -11,10 +11,9 @@ use nix::time::ClockId;
 use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines};
 
 use super::{syscall, take_map};
+use crate::guard::tuning::LINES_LAPSE_AFTER;
 use crate::model::{Base, CgroupId};
 
-/// If the daemon hangs, the brakes let go after this long.
-const LINES_LAPSE_AFTER: Duration = Duration::from_secs(30);
 /// With more jobs, it is quicker to read their whole map.
 const MOST_SINGLE_LOOK_UPS: usize = 100;
 const BPF_NOEXIST: u64 = 1;

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::explanation::{Explanation, Fix, Histories, Item, Point, Rival, Sentence, is_meant};
+use super::grounds::{self, Ranked};
 use super::{describe, remedy};
-use crate::guard::policy::grounds::{self, Ranked};
 use crate::guard::{Case, Guard, Job, Node};
 use crate::measure::job_memory;
 use crate::model::{JobKey, LargestFew, Resource, Ruling, Supply};

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::grounds::Standing;
 use super::status::{JobStatus, ResourceStatus};
-use crate::guard::policy::grounds::Standing;
 use crate::model::{Action, Cause, LargestFew, Outcome, Text};
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ pub mod describe;
 pub mod explain;
 pub mod explanation;
 pub mod exporter;
+pub mod grounds;
 pub mod inquirer;
 pub mod journal;
 pub mod journal_files;

@@ -1,64 +1,41 @@
-//! What is known of one job's scratch directory, and when it is worth walking again.
+//! What is known of one job's scratch directory.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
 use super::rates::count_of;
 use super::trend::Trend;
-use crate::model::{Bytes, CgroupId, DiskUse, Figure, Resource, WalkId, WalkReport};
-
-/// A walk's result may convict for this long.
-const FRESH_FOR: Duration = Duration::from_secs(2);
-/// Other jobs' verdicts wait no longer than this for a walk.
-const PATIENCE: Duration = Duration::from_secs(2);
-const URGENT_REST: Duration = Duration::from_millis(20);
-const ROUTINE_REST: Duration = Duration::from_secs(2);
-/// Routine walks of one job take at most this fraction of a core.
-const ROUTINE_DUTY: u32 = 50;
-/// A walk that a verdict cannot use is given up once it has run for this long.
-const WORTH_FINISHING: Duration = Duration::from_secs(1);
-const REST_AFTER_FAILURE: Duration = Duration::from_millis(200);
-/// A scratch directory vanishes a moment before its job is known to have ended.
-const FAILURE_IS_NEWS_AFTER: Duration = Duration::from_secs(10);
-const TRIFLE: Bytes = Bytes::mib(4);
-const FEW_FILES: u64 = 256;
-/// Small writes can be this far ahead of their count, in the probes' batches.
-pub const UNCOUNTED: Bytes = Bytes::mib(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
-    Routine,
-    /// A line is near, so walk as soon as the job has written.
-    Urgent,
-    /// A verdict may hang on it, so walk even if the job has only deleted.
-    Verdict,
-}
+use crate::guard::tuning::{
+    FAILED_WALK_IS_NEWS_AFTER, FEW_INODES, FRESH_FOR, MEASUREMENT_PATIENCE, ROUTINE_WALK, TRIFLE,
+    UNCOUNTED,
+};
+use crate::model::{CgroupId, DiskUse, Figure, Resource, WalkId, WalkReport};
 
 /// The counts of the cgroups that are not yet known to be any claim's.
 pub type UnclaimedCounts = Rc<BTreeMap<CgroupId, Counts>>;
 
 #[derive(Clone)]
-struct Walk {
-    id: WalkId,
-    begun: Instant,
+pub struct Walk {
+    pub id: WalkId,
+    pub begun: Instant,
     /// If it looks outside: the counts up to which it will find what was made there.
-    looks_outside: Option<Counts>,
+    pub looks_outside: Option<Counts>,
     /// These two are as of that time.
-    counts: Counts,
-    unclaimed: UnclaimedCounts,
+    pub counts: Counts,
+    pub unclaimed: UnclaimedCounts,
 }
 
 /// How the present figure came about.
-struct Origin {
-    walk: Walk,
-    arrived: Instant,
+pub struct Origin {
+    pub walk: Walk,
+    pub arrived: Instant,
     /// A write is counted at its start, so a walk can come before most of its bytes. This is the
     /// last sign of one, which may since have ended or only stalled.
-    long_write_seen: Option<Instant>,
+    pub long_write_seen: Option<Instant>,
 }
 
 /// The last walk that was complete, and what it found.
@@ -70,25 +47,23 @@ struct Basis {
 
 /// Every walk since `since` has failed, or was cut short.
 #[derive(Clone, Copy)]
-struct Failures {
+pub struct Failures {
     since: Instant,
-    last_ended: Instant,
-    last_took: Duration,
+    pub last_ended: Instant,
+    pub last_begun: Instant,
 }
 
 pub struct DiskAccount {
     pub path: PathBuf,
     pub partition: usize,
     figure: Figure<DiskUse>,
-    origin: Option<Origin>,
+    pub origin: Option<Origin>,
     basis: Option<Basis>,
-    running: Option<Walk>,
-    failures: Option<Failures>,
+    pub running: Option<Walk>,
+    pub failures: Option<Failures>,
     /// The probes' counts when a walk last looked outside the scratch directory in vain. `None` if
     /// there may be something to find.
     nothing_outside_at: Option<Counts>,
-    /// As of the last step.
-    pub need: Need,
     /// The partition has grown by more than the probes counted for its jobs.
     pub is_suspect: bool,
     /// When the present trouble began. The job may have deleted files since any earlier walk.
@@ -112,7 +87,6 @@ impl DiskAccount {
             running: None,
             failures: None,
             nothing_outside_at: None,
-            need: Need::Routine,
             is_suspect: false,
             trouble_since: None,
             bytes: trend(),
@@ -141,6 +115,11 @@ impl DiskAccount {
         let origin = self.origin.iter_mut().map(|origin| &mut origin.walk);
         let basis = self.basis.iter_mut().map(|basis| &mut basis.walk);
         origin.chain(basis).chain(&mut self.running)
+    }
+
+    /// The blocks of its partition.
+    pub fn bytes_on(&self) -> Resource {
+        Resource::Disk(self.partition)
     }
 
     pub fn figure(&self) -> &Figure<DiskUse> {
@@ -201,7 +180,7 @@ impl DiskAccount {
         let Some((origin, amount)) = self.origin.as_ref().zip(self.amount(resource)) else {
             return false;
         };
-        let least_trifle = if let Resource::Inodes(_) = resource { 16 } else { TRIFLE.0 };
+        let least_trifle = if let Resource::Inodes(_) = resource { FEW_INODES } else { TRIFLE.0 };
         // A lower bound stays one, however much the job adds.
         let is_overtaken = self.figure.is_complete()
             && self.added_since(resource, counts) > least_trifle.max(amount / 32);
@@ -210,57 +189,16 @@ impl DiskAccount {
             && !is_overtaken
     }
 
-    fn predates_the_trouble(&self, walk: &Walk) -> bool {
+    pub fn predates_the_trouble(&self, walk: &Walk) -> bool {
         self.trouble_since.is_some_and(|since| walk.begun < since)
     }
 
     pub fn is_awaited(&self, now: Instant) -> bool {
-        self.running.as_ref().is_some_and(|walk| now - walk.begun < PATIENCE)
-    }
-
-    pub fn running_walk(&self) -> Option<WalkId> {
-        self.running.as_ref().map(|walk| walk.id)
+        self.running.as_ref().is_some_and(|walk| now - walk.begun < MEASUREMENT_PATIENCE)
     }
 
     pub fn keeps_failing(&self, now: Instant) -> bool {
-        self.failures.is_some_and(|failures| now - failures.since >= FAILURE_IS_NEWS_AFTER)
-    }
-
-    /// When the next walk should start, if one is called for. It replaces any that is running.
-    pub fn next_walk(&self, counts: &Counts, now: Instant) -> Option<Instant> {
-        if let Some(running) = &self.running {
-            let is_useless = self.need == Need::Verdict && self.predates_the_trouble(running);
-            return is_useless.then(|| running.begun + WORTH_FINISHING);
-        }
-        if let Some(Failures { last_ended, last_took, .. }) = self.failures {
-            let rest = if self.need == Need::Routine {
-                routine_rest(last_took)
-            } else {
-                REST_AFTER_FAILURE
-            };
-            return Some(last_ended + rest);
-        }
-        let Some(origin) = &self.origin else { return Some(now) };
-        Some(origin.arrived + self.rest_after(origin, counts)?)
-    }
-
-    fn rest_after(&self, origin: &Origin, counts: &Counts) -> Option<Duration> {
-        let Origin { walk, arrived, long_write_seen } = origin;
-        let took = *arrived - walk.begun;
-        let has_written =
-            (walk.counts.written, walk.counts.files) != (counts.written, counts.files);
-        let has_changed = has_written || self.is_suspect;
-        // The longer a long write has stalled, the less often it is looked for.
-        let following = long_write_seen
-            .filter(|_| !has_written)
-            .map(|seen| (*arrived - seen).max(took).max(URGENT_REST));
-        match self.need {
-            Need::Verdict if has_changed || self.predates_the_trouble(walk) => Some(Duration::ZERO),
-            Need::Verdict => Some(following.unwrap_or(FRESH_FOR).min(FRESH_FOR / 2)),
-            Need::Urgent if has_changed => Some(URGENT_REST),
-            Need::Urgent => following,
-            Need::Routine => following.or(has_changed.then(|| routine_rest(took))),
-        }
+        self.failures.is_some_and(|failures| now - failures.since >= FAILED_WALK_IS_NEWS_AFTER)
     }
 
     /// For a job that the probes have followed from its start.
@@ -268,12 +206,9 @@ impl DiskAccount {
         self.nothing_outside_at = Some(Counts::ZERO);
     }
 
-    /// Looking reads the probes' whole record of files, so it waits until the job has written
-    /// enough to matter against `line`.
-    pub fn should_look_outside(&self, counts: &Counts, line: u64) -> bool {
+    /// Whether it has made more than this since a walk last looked outside its scratch directory in vain.
+    pub fn may_have_made_outside(&self, counts: &Counts, bytes: u64, files: u64) -> bool {
         let Some(then) = self.nothing_outside_at else { return true };
-        let (bytes, files) =
-            if self.need == Need::Verdict { (0, 0) } else { (line / 16, FEW_FILES) };
         counts.written > then.written + bytes || counts.files > then.files + files
     }
 
@@ -282,16 +217,8 @@ impl DiskAccount {
         if let Resource::Inodes(_) = resource { stays.count } else { stays.bytes }
     }
 
-    pub fn start_walk(
-        &mut self,
-        id: WalkId,
-        counts: Counts,
-        unclaimed: UnclaimedCounts,
-        looks_outside: Option<Counts>,
-        now: Instant,
-    ) {
-        self.running = Some(Walk { id, begun: now, looks_outside, counts, unclaimed });
-        self.is_suspect = false;
+    pub fn start_walk(&mut self, walk: Walk) {
+        (self.running, self.is_suspect) = (Some(walk), false);
     }
 
     /// A failed walk leaves the last figure as it is, to grow stale.
@@ -300,7 +227,7 @@ impl DiskAccount {
         if report.is_last() {
             self.running = None;
             let since = self.failures.map_or(now, |failures| failures.since);
-            let failures = Failures { since, last_ended: now, last_took: now - walk.begun };
+            let failures = Failures { since, last_ended: now, last_begun: walk.begun };
             self.failures = (!matches!(report, WalkReport::Complete(_))).then_some(failures);
         }
         let begun = walk.begun;
@@ -356,7 +283,7 @@ impl DiskAccount {
     }
 
     fn long_write_seen(&self, counts: &Counts, found: &DiskUse, now: Instant) -> Option<Instant> {
-        let counted = self.added_since(Resource::Disk(self.partition), counts);
+        let counted = self.added_since(self.bytes_on(), counts);
         let grown = match self.figure.found() {
             Some(known) => found.bytes.saturating_sub(known.bytes),
             None => found.bytes,
@@ -366,13 +293,9 @@ impl DiskAccount {
         if goes_on || counted > grown + TRIFLE.0 {
             return Some(now);
         }
-        earlier.filter(|&seen| now - seen < ROUTINE_REST)
+        earlier.filter(|&seen| now - seen < ROUTINE_WALK.0)
     }
 }
 
-fn routine_rest(walk_took: Duration) -> Duration {
-    ROUTINE_REST.max(walk_took * ROUTINE_DUTY)
-}
-
 #[cfg(test)]
-mod tests;
+pub mod tests;

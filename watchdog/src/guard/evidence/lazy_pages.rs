@@ -1,41 +1,31 @@
-//! What a job's page tables last said of its memory, and when to look at them again.
+//! What a job's page tables last said of its memory.
 //!
 //! A page that is given up with `MADV_FREE` is the kernel's to take. If the job writes it again, it
 //! is not, but only the page tables show that until reclaim comes upon the page.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::model::{Bytes, MemoryScan, MemoryUse};
-
-/// Less doubt than this is the lag of the kernel's own lists.
-const TRIFLE: Bytes = Bytes::mib(4);
-/// A scan's result may convict for this long, and a scan is waited for no longer.
-const FRESH_FOR: Duration = Duration::from_secs(2);
-
-/// The least rest between two scans, and how many times the length of a scan it is at least.
-type Rest = (Duration, u32);
-const AFTER_A_CHANGE: Rest = (Duration::from_millis(50), 2);
-const NEAR_A_VERDICT: Rest = (Duration::from_secs(1), 4);
-const ROUTINE: Rest = (Duration::from_secs(5), 50);
+use crate::guard::tuning::{FRESH_FOR, TRIFLE};
+use crate::model::{MemoryScan, MemoryUse};
 
 #[derive(Clone, Copy)]
-struct Scan {
-    begun: Instant,
-    ended: Instant,
+pub struct Scan {
+    pub begun: Instant,
+    pub ended: Instant,
     /// `None` if the scan failed.
     found: Option<MemoryScan>,
     /// How much was in doubt when it began.
-    doubt: u64,
+    pub doubt: u64,
 }
 
 #[derive(Default)]
 pub struct LazyPages {
-    last: Option<Scan>,
+    pub last: Option<Scan>,
     /// When it began, and how much was in doubt.
-    running: Option<(Instant, u64)>,
+    pub running: Option<(Instant, u64)>,
 }
 
-fn doubt_in(bounds: MemoryUse) -> Option<u64> {
+pub fn doubt_in(bounds: MemoryUse) -> Option<u64> {
     Some(bounds.in_doubt()).filter(|&doubt| doubt > TRIFLE.0)
 }
 
@@ -71,26 +61,6 @@ impl LazyPages {
             && self.last.is_some_and(|last| last.begun < short_since)
     }
 
-    pub fn next_scan(
-        &self,
-        bounds: MemoryUse,
-        is_near_a_verdict: bool,
-        short_since: Option<Instant>,
-        now: Instant,
-    ) -> Option<Instant> {
-        let doubt = doubt_in(bounds).filter(|_| self.running.is_none())?;
-        let Some(last) = self.last else { return Some(now) };
-        let has_grown = doubt > last.doubt + TRIFLE.0.max(last.doubt / 16);
-        let (least, lengths) = if has_grown || Some(last.begun) < short_since {
-            AFTER_A_CHANGE
-        } else if is_near_a_verdict {
-            NEAR_A_VERDICT
-        } else {
-            ROUTINE
-        };
-        Some(last.ended + least.max((last.ended - last.begun) * lengths))
-    }
-
     pub fn start_scan(&mut self, bounds: MemoryUse, now: Instant) {
         self.running = Some((now, bounds.in_doubt()));
     }
@@ -112,6 +82,8 @@ impl LazyPages {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const BOUNDS: MemoryUse = MemoryUse { at_least: 100 << 20, at_most: 700 << 20 };
@@ -147,27 +119,13 @@ mod tests {
     }
 
     #[test]
-    fn a_scan_from_before_the_shortage_convicts_nobody_and_is_repeated() {
+    fn a_scan_from_before_the_shortage_convicts_nobody() {
         let now = Instant::now();
         let (pages, short_since) = (scanned(Some(400), now), now + SECOND);
         assert_eq!(pages.proven(BOUNDS, Some(short_since), short_since), BOUNDS);
         assert_eq!(pages.proven(BOUNDS, None, now + FRESH_FOR), BOUNDS);
         assert!(pages.may_overstate(BOUNDS, short_since));
         assert!(!scanned(Some(100), now).may_overstate(BOUNDS, short_since));
-        assert!(pages.next_scan(BOUNDS, true, Some(short_since), short_since) < Some(short_since));
-    }
-
-    #[test]
-    fn only_a_job_with_freed_pages_is_scanned_and_soon_if_there_are_more() {
-        let now = Instant::now();
-        let pages = scanned(Some(100), now);
-        let next = |at_most: u64| {
-            pages.next_scan(MemoryUse { at_most: at_most << 20, ..BOUNDS }, false, None, now)
-        };
-        assert_eq!(
-            [103, 700, 800].map(next),
-            [None, Some(now + ROUTINE.0), Some(now + AFTER_A_CHANGE.0)]
-        );
     }
 
     #[test]

@@ -1,17 +1,13 @@
-//! What is known of one job's memory, and when it is worth reading again.
+//! What is known of one job's memory.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
-use super::lazy_pages::LazyPages;
+use super::lazy_pages::{LazyPages, doubt_in};
 use super::trend::Trend;
-use crate::model::{Bytes, Figure, MemoryReading, MemoryScan, MemoryUse};
-
-/// No probe sees memory being freed. So a job with no new charges is measured this often, once
-/// the memory held on the node has moved by `NOTABLE_CHANGE`.
-const QUIET_MEASURE_EVERY: Duration = Duration::from_secs(5);
-const NOTABLE_CHANGE: Bytes = Bytes::mib(4);
+use crate::guard::tuning::TRIFLE;
+use crate::model::{Figure, MemoryReading, MemoryUse};
 
 pub struct MemoryAccount {
     /// It is partial if only some of the job's cgroups could be read.
@@ -22,7 +18,7 @@ pub struct MemoryAccount {
     /// `None` if the job had just changed, as the kernel's figures can lag by a moment.
     held_on_node_then: Option<u64>,
     was_found_empty: bool,
-    lazy_pages: LazyPages,
+    pub lazy_pages: LazyPages,
     pub trend: Trend,
 }
 
@@ -63,23 +59,15 @@ impl MemoryAccount {
             .is_some_and(|&bounds| self.lazy_pages.may_overstate(bounds, short_since))
     }
 
-    pub fn next_scan(
-        &self,
-        is_near_a_verdict: bool,
-        short_since: Option<Instant>,
-        now: Instant,
-    ) -> Option<Instant> {
-        self.lazy_pages.next_scan(*self.figure.found()?, is_near_a_verdict, short_since, now)
+    /// How much of it may have been freed lazily, if that is more than a trifle.
+    pub fn doubt(&self) -> Option<u64> {
+        doubt_in(*self.figure.found()?)
     }
 
     pub fn start_scan(&mut self, now: Instant) {
         if let Some(&bounds) = self.figure.found() {
             self.lazy_pages.start_scan(bounds, now);
         }
-    }
-
-    pub fn take_scan(&mut self, found: Option<MemoryScan>, now: Instant) {
-        self.lazy_pages.take_scan(found, now);
     }
 
     pub fn charged_then(&self) -> u64 {
@@ -92,17 +80,12 @@ impl MemoryAccount {
 
     /// Whether the job may have freed memory since it was measured.
     pub fn is_in_doubt(&self, is_counted: bool, held_on_node: u64) -> bool {
-        let is_calm = |then: u64| then.abs_diff(held_on_node) < NOTABLE_CHANGE.0;
+        let is_calm = |then: u64| then.abs_diff(held_on_node) < TRIFLE.0;
         self.amount().is_some() && !(is_counted && self.held_on_node_then.is_some_and(is_calm))
     }
 
-    /// Whether the last figure should still hold.
-    pub fn is_current(&self, counts: &Counts, is_in_doubt: bool, now: Instant) -> bool {
-        let is_recent = self.figure.begun().is_some_and(|begun| now - begun < QUIET_MEASURE_EVERY);
-        self.has_rested(counts) && (is_recent || !is_in_doubt)
-    }
-
-    fn has_rested(&self, counts: &Counts) -> bool {
+    /// Whether it has neither been charged nor lost a thread since it was measured.
+    pub fn has_rested(&self, counts: &Counts) -> bool {
         self.amount().is_some()
             && (self.charged_then, self.ended_threads_then)
                 == (counts.charged, counts.ended_threads)

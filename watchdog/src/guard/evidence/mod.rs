@@ -1,7 +1,7 @@
 //! What the measurements and the probes' counts prove, about one job or one resource.
 
 mod caps;
-mod disk_account;
+pub mod disk_account;
 pub mod held_calls;
 mod history;
 mod lazy_pages;
@@ -16,7 +16,7 @@ mod trend;
 mod xfs_loans;
 
 pub use caps::Caps;
-pub use disk_account::{DiskAccount, Need, UNCOUNTED, UnclaimedCounts};
+pub use disk_account::{DiskAccount, UnclaimedCounts, Walk};
 pub use history::History;
 pub use memory_account::MemoryAccount;
 pub use outside::{Holding, Outside};

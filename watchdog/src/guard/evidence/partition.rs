@@ -1,20 +1,18 @@
 //! The execute partitions, and the best current figure for the room on each.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use watchdog_ebpf::{MAX_PARTITIONS, PartitionCounts};
 
 use super::xfs_loans::FreeByCount;
 use crate::config;
+use crate::guard::tuning::FRESH_FOR;
 use crate::model::{
     Bytes, ExecuteDirectory, Filesystem, FilesystemKind, Level, MountId, Provision, Reserve,
     Resource, Space,
 };
-
-const SETTLED_FOR: Duration = Duration::from_secs(2);
-const REST_BETWEEN_SETTLING: Duration = Duration::from_millis(200);
 
 pub struct Partition {
     pub filesystem: Filesystem,
@@ -27,9 +25,9 @@ pub struct Partition {
     /// `space`, plus what XFS has only lent.
     headroom: u64,
     by_count: FreeByCount,
-    settled: Option<Settled>,
+    pub settled: Option<Settled>,
     /// The count of bytes written when the running settling began.
-    settling: Option<u64>,
+    pub settling: Option<u64>,
     huge_calls: HugeCalls,
 }
 
@@ -48,10 +46,10 @@ struct Directory {
 }
 
 #[derive(Clone, Copy)]
-struct Settled {
-    at: Instant,
-    written: u64,
-    headroom: u64,
+pub struct Settled {
+    pub at: Instant,
+    pub written: u64,
+    pub headroom: u64,
 }
 
 #[derive(Default)]
@@ -216,30 +214,20 @@ impl Partition {
 
     pub fn is_settled(&self, now: Instant) -> bool {
         self.filesystem.kind == FilesystemKind::Plain
-            || self.settled.is_some_and(|last| now - last.at < SETTLED_FOR)
+            || self.settled.is_some_and(|last| now - last.at < FRESH_FOR)
     }
 
-    /// Returns whether the caller should now have the filesystem settle.
-    pub fn start_settling(&mut self, is_wanted: bool, now: Instant) -> bool {
-        let is_near = self.reserve.is_near(self.space.bytes.free);
-        let is_due = match (&self.filesystem.kind, self.settled) {
-            (FilesystemKind::Plain, _) => false,
-            (_, None) => true,
-            (_, Some(last)) if last.written == self.counts.written => {
-                (is_wanted || is_near) && now - last.at > SETTLED_FOR / 2
-            }
-            // A sync takes time, so btrfs starts well before the reserve.
-            (FilesystemKind::Btrfs(_), Some(last)) if self.headroom < last.headroom / 2 => true,
-            (_, Some(last)) => (is_wanted || is_near) && now - last.at > REST_BETWEEN_SETTLING,
-        };
-        let starts = is_due && self.settling.is_none();
-        if starts {
-            self.settling = Some(self.counts.written);
-            let calls = &mut self.huge_calls;
-            calls.before_the_running_settling =
-                std::mem::replace(&mut calls.since_settling_began, calls.now);
-        }
-        starts
+    /// By the filesystem's own figure, in which XFS's loans count as used.
+    pub fn looks_tight(&self) -> bool {
+        self.reserve.is_near(self.space.bytes.free)
+    }
+
+    pub fn start_settling(&mut self) -> Filesystem {
+        self.settling = Some(self.counts.written);
+        let calls = &mut self.huge_calls;
+        calls.before_the_running_settling =
+            std::mem::replace(&mut calls.since_settling_began, calls.now);
+        self.filesystem.clone()
     }
 
     /// `written` is the count as of now.

@@ -1,22 +1,17 @@
 //! Tells steady growth from a step, a sawtooth or a plateau.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// The finest sees a leak after 15 s. The others see one that comes in chunks.
-const SPACINGS: [Duration; 3] =
-    [Duration::from_secs(5), Duration::from_secs(30), Duration::from_secs(180)];
-const INTERVALS: usize = 3;
-/// Growth is steady if its fastest interval is at most this many times its slowest.
-const SPREAD: f64 = 3.0;
+use crate::guard::tuning::{LEAK_INTERVALS, LEAK_SPACINGS, LEAK_SPREAD};
 
 type Samples = VecDeque<(Instant, i64)>;
 
 #[derive(Default)]
 pub struct Slope {
-    views: [Samples; SPACINGS.len()],
+    views: [Samples; LEAK_SPACINGS.len()],
     /// Of each view, if it is steady.
-    rates: [Option<f64>; SPACINGS.len()],
+    rates: [Option<f64>; LEAK_SPACINGS.len()],
     /// When a view next takes a sample.
     due: Option<Instant>,
 }
@@ -27,7 +22,9 @@ impl Slope {
             return;
         }
         let mut has_levelled_off = false;
-        for ((samples, rate), spacing) in self.views.iter_mut().zip(&mut self.rates).zip(SPACINGS) {
+        for ((samples, rate), spacing) in
+            self.views.iter_mut().zip(&mut self.rates).zip(LEAK_SPACINGS)
+        {
             // What a finer view has seen to end, a coarser one would take minutes to forget.
             if has_levelled_off {
                 samples.clear();
@@ -36,14 +33,14 @@ impl Slope {
             if samples.back().is_some_and(|(then, _)| at - *then < spacing) {
                 continue;
             }
-            if samples.len() > INTERVALS {
+            if samples.len() > LEAK_INTERVALS {
                 samples.pop_front();
             }
             samples.push_back((at, amount));
             has_levelled_off |=
                 std::mem::replace(rate, steady_rate(samples)).is_some() && rate.is_none();
         }
-        let views = self.views.iter().zip(SPACINGS);
+        let views = self.views.iter().zip(LEAK_SPACINGS);
         self.due = views.filter_map(|(samples, spacing)| Some(samples.back()?.0 + spacing)).min();
     }
 
@@ -59,18 +56,20 @@ impl Slope {
 }
 
 fn steady_rate(samples: &Samples) -> Option<f64> {
-    samples.get(INTERVALS)?;
-    let mut rates: [f64; INTERVALS] = std::array::from_fn(|index| {
+    samples.get(LEAK_INTERVALS)?;
+    let mut rates: [f64; LEAK_INTERVALS] = std::array::from_fn(|index| {
         let ((start, before), (end, after)) = (samples[index], samples[index + 1]);
         (after - before) as f64 / (end - start).as_secs_f64()
     });
     rates.sort_by(f64::total_cmp);
     let [slowest, median, fastest] = rates;
-    (slowest > 0.0 && fastest <= SPREAD * slowest).then_some(median)
+    (slowest > 0.0 && fastest <= LEAK_SPREAD * slowest).then_some(median)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn rate_after(seconds: i64, amount: impl Fn(i64) -> i64) -> f64 {

@@ -2,20 +2,11 @@
 
 use std::time::Duration;
 
+use crate::guard::tuning::{
+    MAJOR_FAULTS_PER_SECOND, PAGES_AROUND_A_FAULT, PAGES_PER_SECOND, SINGLE_FAULTS_PER_SECOND,
+    STALLED_SHARE, THRASHING_WINDOW, THRASHING_WINDOWS,
+};
 use crate::model::Paging;
-
-/// Each judgement covers at least this long.
-const WINDOW: Duration = Duration::from_secs(3);
-const WINDOWS_NEEDED: u32 = 2;
-const STALLED_SHARE: f64 = 0.1;
-const MAJOR_FAULTS_PER_SECOND: f64 = 10.0;
-/// 2 MiB.
-const PAGES_PER_SECOND: f64 = 512.0;
-/// Pages that come back one at a time, at a pace that even a spinning disk keeps.
-const SINGLE_FAULTS_PER_SECOND: f64 = 50.0;
-
-/// The default read-ahead, of 128 KiB.
-const PAGES_AROUND_A_FAULT: f64 = 32.0;
 
 #[derive(Default)]
 pub struct ThrashingDetector {
@@ -26,7 +17,7 @@ pub struct ThrashingDetector {
 
 impl ThrashingDetector {
     pub fn is_due(&self, now: Duration) -> bool {
-        self.window_start.is_none_or(|(start, _)| now - start >= WINDOW)
+        self.window_start.is_none_or(|(start, _)| now - start >= THRASHING_WINDOW)
     }
 
     pub fn observe(&mut self, now: Duration, paging: Paging) {
@@ -69,7 +60,7 @@ impl ThrashingDetector {
     }
 
     pub fn is_thrashing(&self) -> bool {
-        self.has_reclaimed && self.windows >= WINDOWS_NEEDED
+        self.has_reclaimed && self.windows >= THRASHING_WINDOWS
     }
 }
 
@@ -79,19 +70,22 @@ mod tests {
 
     /// Each window gives its major faults, refaults and reclaimed pages. Tasks wait for a third of it.
     fn after_pages(is_booked_as_io: bool, windows: &[[u64; 3]]) -> bool {
-        after_stalls(Some(if is_booked_as_io { Duration::ZERO } else { WINDOW / 3 }), windows)
+        after_stalls(
+            Some(if is_booked_as_io { Duration::ZERO } else { THRASHING_WINDOW / 3 }),
+            windows,
+        )
     }
 
     fn after_stalls(in_each_window: Option<Duration>, windows: &[[u64; 3]]) -> bool {
         let (mut detector, mut paging) = (ThrashingDetector::default(), Paging::default());
         detector.observe(Duration::ZERO, paging);
         for (count, [faults, refaults, reclaimed]) in (1..).zip(windows) {
-            paging.waited_for_disk += WINDOW / 3;
+            paging.waited_for_disk += THRASHING_WINDOW / 3;
             paging.stalled = in_each_window.map(|stalled| stalled * count);
             paging.major_faults += faults;
             paging.refaulted_pages += refaults;
             paging.reclaimed_pages += reclaimed;
-            detector.observe(WINDOW * count, paging);
+            detector.observe(THRASHING_WINDOW * count, paging);
         }
         detector.is_thrashing()
     }

@@ -1,12 +1,9 @@
 //! The last minute of one amount.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-const WINDOW: Duration = Duration::from_secs(60);
-const SPACING: Duration = Duration::from_secs(1);
-/// An amount that last rose longer ago than this has stopped growing.
-const STILL_GROWING_FOR: Duration = Duration::from_secs(15);
+use crate::guard::tuning::{RECENT, STILL_GROWING_FOR, TREND_SPACING};
 
 #[derive(Default)]
 pub struct Trend {
@@ -26,12 +23,12 @@ impl Trend {
     pub fn record(&mut self, now: Instant, amount: i64) {
         // A value that came too soon to be sampled has turned out to last.
         if let Some(then) = self.latest_at.replace(now)
-            && now - then >= SPACING
+            && now - then >= TREND_SPACING
             && self.samples.back().is_some_and(|(sampled, _)| *sampled < then)
         {
             self.samples.push_back((then, self.latest));
         }
-        let base = self.samples.iter().rfind(|(then, _)| now - *then >= SPACING);
+        let base = self.samples.iter().rfind(|(then, _)| now - *then >= TREND_SPACING);
         if let Some(&(then, before)) = base.or(self.samples.front())
             && amount > self.latest.max(before)
             && now > then
@@ -40,14 +37,14 @@ impl Trend {
             self.rise = Some((now, rate as u64));
         }
         self.latest = amount;
-        if self.samples.back().is_none_or(|(then, _)| now - *then >= SPACING) {
+        if self.samples.back().is_none_or(|(then, _)| now - *then >= TREND_SPACING) {
             self.samples.push_back((now, amount));
         }
         // Of an amount that stays, the first sample says since when, and the last two give a rate.
         if self.samples.iter().rev().take_while(|(_, it)| *it == amount).nth(3).is_some() {
             self.samples.remove(self.samples.len() - 3);
         }
-        while self.samples.get(1).is_some_and(|(then, _)| now - *then >= WINDOW) {
+        while self.samples.get(1).is_some_and(|(then, _)| now - *then >= RECENT) {
             self.samples.pop_front();
         }
     }
@@ -55,10 +52,10 @@ impl Trend {
     /// From the lowest point of the last minute.
     pub fn growth(&self, now: Instant) -> u64 {
         let is_at_its_lowest = self.samples.iter().all(|(_, amount)| *amount >= self.latest);
-        if is_at_its_lowest || self.latest_at.is_none_or(|then| now - then >= WINDOW) {
+        if is_at_its_lowest || self.latest_at.is_none_or(|then| now - then >= RECENT) {
             return 0;
         }
-        let first = self.samples.iter().rposition(|(then, _)| now - *then >= WINDOW).unwrap_or(0);
+        let first = self.samples.iter().rposition(|(then, _)| now - *then >= RECENT).unwrap_or(0);
         let lowest = self.samples.iter().skip(first).map(|(_, amount)| *amount).min();
         lowest.map_or(0, |lowest| (self.latest - lowest).max(0) as u64)
     }
@@ -93,7 +90,9 @@ mod tests {
 
     fn trend(start: Instant, samples: &[(u32, i64)]) -> Trend {
         let mut trend = Trend::default();
-        samples.iter().for_each(|&(second, amount)| trend.record(start + SPACING * second, amount));
+        samples
+            .iter()
+            .for_each(|&(second, amount)| trend.record(start + TREND_SPACING * second, amount));
         trend
     }
 
@@ -101,8 +100,11 @@ mod tests {
     fn growth_is_forgotten_after_a_minute() {
         let start = Instant::now();
         let trend = trend(start, &[(0, 10), (5, 110)]);
-        assert_eq!([30, 70].map(|second| trend.growth(start + SPACING * second)), [100, 0]);
-        assert_eq!([6, 30].map(|second| trend.rate(start + SPACING * second)), [Some(20), None]);
+        assert_eq!([30, 70].map(|second| trend.growth(start + TREND_SPACING * second)), [100, 0]);
+        assert_eq!(
+            [6, 30].map(|second| trend.rate(start + TREND_SPACING * second)),
+            [Some(20), None]
+        );
     }
 
     #[test]
@@ -110,7 +112,7 @@ mod tests {
         let start = Instant::now();
         let mut trend = trend(start, &Vec::from_iter((0..=40).map(|second| (second, 10))));
         assert_eq!(trend.samples.len(), 3);
-        let soon = start + SPACING * 40 + SPACING / 4;
+        let soon = start + TREND_SPACING * 40 + TREND_SPACING / 4;
         trend.record(soon, 510);
         assert_eq!((trend.growth(soon), trend.rate(soon)), (500, Some(400)));
     }
@@ -118,8 +120,8 @@ mod tests {
     #[test]
     fn a_burst_between_two_samples_is_forgotten_too() {
         let start = Instant::now();
-        let (mut trend, later) = (Trend::starting_at_zero(start), start + 2 * WINDOW);
-        trend.record(start + SPACING / 2, 900);
+        let (mut trend, later) = (Trend::starting_at_zero(start), start + 2 * RECENT);
+        trend.record(start + TREND_SPACING / 2, 900);
         assert_eq!(trend.growth(later), 0);
         trend.record(later, 910);
         assert_eq!(trend.growth(later), 10);
@@ -130,8 +132,8 @@ mod tests {
         let start = Instant::now();
         let mut outside = trend(start, &[(0, 50), (1, 70)]);
         outside.shift(800);
-        outside.record(start + SPACING * 2, 875);
-        assert_eq!(outside.growth(start + SPACING * 2), 25);
+        outside.record(start + TREND_SPACING * 2, 875);
+        assert_eq!(outside.growth(start + TREND_SPACING * 2), 25);
     }
 
     #[test]
@@ -139,6 +141,6 @@ mod tests {
         let start = Instant::now();
         let mut outside = trend(start, &[(0, 50), (1, 50), (2, -750), (3, 80)]);
         outside.undo_dip(start, 800);
-        assert_eq!(outside.growth(start + SPACING * 3), 30);
+        assert_eq!(outside.growth(start + TREND_SPACING * 3), 30);
     }
 }

@@ -1,8 +1,6 @@
 //! Sees through the space that XFS lends to growing files, by what the probes have counted.
 
-use crate::model::Bytes;
-
-const DELETION: u64 = Bytes::mib(1).0;
+use crate::guard::tuning::XFS_DELETION;
 
 /// A lower bound on the free space that a loan does not lower.
 #[derive(Default)]
@@ -17,7 +15,7 @@ impl FreeByCount {
     /// Takes the reported free space, the bytes counted since the last update, and the size of the
     /// huge calls that are under way. Gives the headroom.
     pub fn update(&mut self, reported: u64, written: u64, under_way: u64) -> u64 {
-        let unseen = if reported > self.reported + DELETION { 0 } else { self.unseen };
+        let unseen = if reported > self.reported + XFS_DELETION { 0 } else { self.unseen };
         self.unseen = (unseen + written).saturating_sub(self.reported.saturating_sub(reported));
         // Between two extents of a `fallocate`, XFS shows the rest of the call's space as free again.
         let surely_free = reported.saturating_sub(self.unseen.max(under_way));

@@ -1,6 +1,7 @@
 //! One job as the guard follows it, from its first trace to its last.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::cell::OnceCell;
+use std::time::{Instant, SystemTime};
 
 use watchdog_ebpf::Counts;
 
@@ -9,20 +10,27 @@ use super::leeway::Leeway;
 use super::life::Life;
 use super::paused::{Hold, Paused};
 use super::pilot::Pilot;
-use super::turn::{Turn, Turns};
 use crate::guard::evidence::{
     DiskAccount, History, Holding, MemoryAccount, Rates, Slope, Trend, count_of,
 };
+use crate::guard::tuning::{CONTAINER_STARTS_WITHIN, REQUEST_PATIENCE};
 use crate::model::{
     Account, Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Payload, Reprieve,
     Resource, Terms, Text,
 };
 
-/// Verdicts on other jobs wait no longer than this for a new job's request.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
-
-/// Until then a container may have no cgroup.
-const CONTAINER_STARTS_WITHIN: Duration = Duration::from_secs(15);
+/// How much depends on a new figure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// It is far from its lines, and waits for its turn.
+    Later,
+    /// It is measured if it has changed.
+    Routine,
+    /// A line is near, so a change is measured at once.
+    Urgent,
+    /// A verdict may hang on it, so it is measured even if no count has moved.
+    Verdict,
+}
 
 /// The large parts are boxed, as the roster's map keeps about half of its places empty.
 pub struct Job {
@@ -44,14 +52,18 @@ pub struct Job {
     /// The sum over its cgroups.
     pub counts: Counts,
     pub rates: Rates,
-    pub turns: Turns,
+    /// These two are as of the last step.
+    pub memory_urgency: Urgency,
+    pub disk_urgency: Urgency,
+    pub last_turn: Instant,
     pub memory: Box<MemoryAccount>,
     /// The shared memory that will outlast it. This is known only of a victim.
     pub memory_that_stays: u64,
     pub disk: Option<Box<DiskAccount>>,
     /// Its scratch directory is on a volume of its own, and cannot fill a partition.
     pub has_own_volume: bool,
-    /// These three are in the order of `resources`.
+    /// These four are in the order of `resources`. The terms are worked out once a step.
+    usual_terms: Box<[OnceCell<Terms>; 3]>,
     leeways: [Leeway; 3],
     slopes: Box<[Slope; 3]>,
     pub histories: [History; 3],
@@ -73,7 +85,10 @@ impl Job {
             account: Account::default(),
             counts: Counts::ZERO,
             rates: Rates::new(now),
-            turns: Turns::default(),
+            memory_urgency: Urgency::Routine,
+            disk_urgency: Urgency::Routine,
+            last_turn: now,
+            usual_terms: Default::default(),
             memory: Box::new(MemoryAccount::new(first_trend(is_adopted, now))),
             memory_that_stays: 0,
             disk: None,
@@ -134,14 +149,20 @@ impl Job {
     }
 
     /// Its usual terms, with room for what a verdict has dealt with already.
-    pub fn widen(&self, terms: Terms, resource: Resource) -> Terms {
+    pub fn terms(&self, resource: Resource, usual: impl FnOnce(&Claim) -> Terms) -> Option<Terms> {
+        let claim = self.claim.as_ref()?;
+        let terms = *self.usual_terms[self.index_of(resource)?].get_or_init(|| usual(claim));
         let excused = self.pilot.as_ref().map_or(0, |pilot| pilot.excused(resource));
         let margin = if self.life.is_saving() { terms.grace_margin() } else { 0 };
-        Terms {
+        Some(Terms {
             allowance: terms.allowance.saturating_add(excused),
             limit: terms.limit.map(|limit| limit.saturating_add(excused + margin)),
             ..terms
-        }
+        })
+    }
+
+    pub fn forget_its_terms(&mut self) {
+        *self.usual_terms = Default::default();
     }
 
     /// What one of its payloads held when it was last measured.
@@ -167,6 +188,7 @@ impl Job {
             self.without_cgroup_since = None;
         }
         (self.claim, self.claim_as_of) = (Some(claim), as_of);
+        self.forget_its_terms();
     }
 
     /// One survey does not prove it: the cgroup may have been made while the question was out.
@@ -286,7 +308,9 @@ impl Job {
     pub fn is_bounded_by_its_counts(&self, resource: Resource) -> bool {
         self.cgroups.are_all_counted()
             && match resource {
-                Resource::Memory => self.memory.figure().is_complete(),
+                Resource::Memory => {
+                    self.memory.figure().is_complete() && self.memory.doubt().is_none()
+                }
                 _ => self.disk_on(resource).is_some_and(DiskAccount::is_bounded_by_the_counts),
             }
     }
@@ -399,7 +423,7 @@ impl Job {
         let Some(reading) = reading else {
             if self.cgroups.is_empty() {
                 self.memory.forget();
-            } else if self.turns.memory != Turn::IsAwaited {
+            } else if self.memory_urgency != Urgency::Later {
                 self.memory.confirm(now);
             }
             return;

@@ -4,11 +4,7 @@
 //! that proves a false alarm, they may run further past it. The job is still measured as it runs, and
 //! still preempted if it is found past the limit itself.
 
-/// A few false alarms cover any rate of work and any length of a walk.
-const WIDENS_BY: u64 = 4;
-/// An alarm was true enough if the job has come one part in this many closer to its limit. A
-/// runaway comes half of the way each time.
-const PARTS_OF_THE_WAY: u64 = 4;
+use crate::guard::tuning::{LEEWAY_WIDENS_BY, PARTS_OF_THE_WAY};
 
 #[derive(Clone, Copy, Default)]
 pub struct Leeway {
@@ -24,7 +20,7 @@ impl Leeway {
     pub fn take_clearance(&mut self, used: u64, limit: u64, least: u64, most: u64) {
         let way = limit.saturating_sub(self.closest);
         if used.saturating_sub(self.closest) <= way / PARTS_OF_THE_WAY {
-            let wider = self.amount.saturating_mul(WIDENS_BY).max(least);
+            let wider = self.amount.saturating_mul(LEEWAY_WIDENS_BY).max(least);
             self.amount = self.amount.max(wider.min(most));
         }
         self.closest = self.closest.max(used);

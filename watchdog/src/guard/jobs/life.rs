@@ -2,15 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::guard::tuning::{CONDEMNED_LEAVES_WITHIN, FINISHED_LEAVES_WITHIN, RELEASE_DELAY};
 use crate::model::{Order, Resource};
-
-/// By then the scheduler should have carried a verdict out.
-pub const OVERDUE_AFTER: Duration = Duration::from_secs(30);
-/// How long the space of a job that is leaving counts as on its way.
-const CONDEMNED_LEAVES_WITHIN: Duration = Duration::from_secs(60);
-const FINISHED_LEAVES_WITHIN: Duration = Duration::from_secs(10);
-/// Freed pages and blocks take a moment to show as free.
-pub const RELEASE_DELAY: Duration = Duration::from_secs(2);
 
 pub enum Life {
     Running,

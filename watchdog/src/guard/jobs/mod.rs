@@ -9,11 +9,9 @@ mod paused;
 pub mod pilot;
 mod roster;
 mod throttle;
-mod turn;
 
-pub use job::Job;
-pub use life::{Grace, Life, OVERDUE_AFTER};
+pub use job::{Job, Urgency};
+pub use life::{Grace, Life};
 pub use paused::{Hold, Paused};
 pub use roster::Roster;
 pub use throttle::Throttle;
-pub use turn::{Turn, Turns};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::life::RELEASE_DELAY;
+use crate::guard::tuning::RELEASE_DELAY;
 use crate::model::{CgroupId, Payload, Resource};
 
 #[derive(Default)]

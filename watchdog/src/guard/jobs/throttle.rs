@@ -1,17 +1,7 @@
 //! Decides when to throttle a job that grows on inside one long call, where no signal or freezer
 //! reaches it.
 
-use crate::model::Bytes;
-
-/// After this much growth, the kernel makes it sleep as it takes memory.
-const MEMORY_AFTER: Bytes = Bytes::mib(8);
-/// Linux 5.10 puts that sleep off until the call's end, so even a frozen job is then slowed too.
-const PROCESSOR_AFTER: Bytes = Bytes::mib(40);
-/// A job whose memory falls by this much is being killed, and freeing the rest takes CPU time.
-const DYING_AFTER: Bytes = Bytes::mib(8);
-
-/// `memory.stat` leaves out up to 64 pages of each CPU.
-const LAG_OF_EACH_CPU: Bytes = Bytes::kib(256);
+use crate::guard::tuning::{LAG_OF_EACH_CPU, SLOW_TOO_AFTER, THROTTLE_AFTER};
 
 #[derive(Default)]
 pub struct Throttle {
@@ -23,11 +13,11 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn is_on(&self) -> bool {
-        self.growth > MEMORY_AFTER.0
+        self.growth > THROTTLE_AFTER.0
     }
 
     pub fn needs_slowing_too(&self) -> bool {
-        self.growth > PROCESSOR_AFTER.0
+        self.growth > SLOW_TOO_AFTER.0
     }
 
     /// Takes the job's latest memory use. That can move by its lag alone, as the kernel catches up.
@@ -35,8 +25,8 @@ impl Throttle {
         let lag = LAG_OF_EACH_CPU.0 * u64::from(cpus);
         let (first, highest) = self.range.get_or_insert((memory, memory));
         *highest = memory.max(*highest);
-        self.growth = (*highest - *first).saturating_sub(lag.saturating_sub(MEMORY_AFTER.0));
-        if memory + DYING_AFTER.0.max(lag) < *highest {
+        self.growth = (*highest - *first).saturating_sub(lag.saturating_sub(THROTTLE_AFTER.0));
+        if memory + THROTTLE_AFTER.0.max(lag) < *highest {
             *self = Self::default();
         }
     }

@@ -4,12 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::victims;
+use crate::guard::tuning::{LEAKS_SHARE, WARNING_STANDS_FOR};
 use crate::model::{JobKey, Leak, Outlook, Resource, Supply, Usage};
-
-/// A leak that falters for a moment is neither named again nor opens the node.
-const WARNING_STANDS_FOR: Duration = Duration::from_secs(20);
-/// Of what is left, leaks must be about to take this much. Less is a trickle beside honest growth.
-const LEAKS_SHARE: f64 = 0.25;
 
 struct Grower {
     /// `None` for all that is outside the jobs.

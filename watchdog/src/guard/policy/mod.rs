@@ -1,9 +1,7 @@
 //! Gives each job its ruling: it runs, waits or is preempted. No I/O and no clock.
 
-pub mod advice;
-mod crowding;
 mod forecast;
-pub mod grounds;
+mod overcommitment;
 mod overstays;
 mod pace;
 pub mod payloads;
@@ -11,7 +9,7 @@ mod rations;
 mod rulings;
 mod shortages;
 mod table;
-mod victims;
+pub mod victims;
 mod waits;
 
 #[cfg(test)]
@@ -30,8 +28,8 @@ use std::time::Duration;
 use crate::model::{
     Action, Alarm, Decision, Grounds, JobKey, Reprieve, Rules, Ruling, Snapshot, Supply, Verdict,
 };
-use crowding::Crowding;
 use forecast::Forecaster;
+use overcommitment::Overcommitment;
 pub use overstays::Overstays;
 use pace::Pace;
 use rations::Rations;
@@ -44,7 +42,7 @@ pub struct Policy {
     pub overstays: Overstays,
     pace: Pace,
     forecaster: Forecaster,
-    crowding: Crowding,
+    overcommitment: Overcommitment,
 }
 
 impl Policy {
@@ -55,7 +53,7 @@ impl Policy {
             overstays: Overstays::default(),
             pace: Pace::default(),
             forecaster: Forecaster::default(),
-            crowding: Crowding::default(),
+            overcommitment: Overcommitment::default(),
         }
     }
 
@@ -95,11 +93,12 @@ impl Policy {
             // One that runs on after its verdict starts afresh.
             shortage.rations.forget(verdict.job);
         }
-        let is_crowded = self.crowding.lasts(supply, &verdicts, time);
+        let is_overcommitted = self.overcommitment.lasts(supply, &verdicts, time);
 
         let supply = &*without(supply, condemned);
         decision.outlook = self.forecaster.look_ahead(supply, time, self.rules.warn_ahead);
-        decision.closes_admission = is_short || is_crowded || decision.outlook.has_leaking_job;
+        decision.closes_admission =
+            is_short || is_overcommitted || decision.outlook.has_leaking_job;
         rulings::give(supply, self.rules.max_pause, &mut shortage.rations, &mut decision);
         decision
     }

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use crate::guard::tuning::RECENT;
 use crate::model::{Alarm, Decision, Grounds, JobKey, Resource, Rules, Supply, Usage, Verdict};
-
-const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Pace {
@@ -24,7 +23,7 @@ impl Pace {
         rules: &Rules,
         decision: &mut Decision,
     ) -> Vec<Verdict> {
-        self.verdicts.retain(|&passed| time - passed < MINUTE);
+        self.verdicts.retain(|&passed| time - passed < RECENT);
         let left = rules.verdicts_per_minute.saturating_sub(self.verdicts.len());
         let too_many = due.split_off(left.min(due.len()));
         self.verdicts.extend(std::iter::repeat_n(time, due.len()));

@@ -7,6 +7,7 @@ use super::stories::{RULES, after, job, nobody, node, past_the_floor, ration_of,
 use super::stories::{verdicts, victims, waiting};
 use super::*;
 use crate::model::{Cause, Obstacle, Usage};
+use crate::report::grounds;
 
 fn filled<const N: usize>(headroom: u64, users: [Usage; N]) -> Supply {
     Supply { outside_growth: 9000, ..node(headroom, users) }

@@ -6,10 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::victims;
+use crate::guard::tuning::CREEP_IN_RATIONS;
 use crate::model::{JobKey, Ration, Reserve, Supply, Usage};
-
-/// A slowed job that is over may creep on by as much again as its ration.
-const CREEP_IN_RATIONS: u64 = 2;
 
 #[derive(Default)]
 pub struct Rations {

@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use super::shortages::Shortage;
 use super::victims;
+use crate::guard::tuning::EVICT_AT_THE_FLOOR_AFTER;
 use crate::model::{Alarm, Grounds, JobKey, Supply, Usage};
-
-/// The brakes hold the floor, so honest jobs need not be evicted for a moment's dip.
-const FLOOR_GRACE: Duration = Duration::from_secs(2);
 
 pub enum Outcome {
     Nothing,
@@ -71,7 +69,10 @@ pub fn first_match(
     match chosen.last() {
         Some(last) if victims::may_yet_be_outranked(supply, last) => Outcome::Nothing,
         Some(_) => Outcome::Preempt(grounds, chosen.iter().map(|user| user.job).collect()),
-        None if shortage.at_floor_since.is_some_and(|since| time - since >= FLOOR_GRACE) => {
+        None if shortage
+            .at_floor_since
+            .is_some_and(|since| time - since >= EVICT_AT_THE_FLOOR_AFTER) =>
+        {
             overcommitted(supply)
         }
         None => Outcome::Nothing,

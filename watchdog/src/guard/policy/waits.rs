@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use super::victims;
+use crate::guard::tuning::PATIENCE_AT_THE_FLOOR;
 use crate::model::{JobKey, Supply, Usage};
-
-/// Two of these, and the time that a verdict takes, keep a wait at the floor within 10 s.
-const PATIENCE_AT_THE_FLOOR: Duration = Duration::from_secs(4);
 
 /// Jobs that are over and have waited for `max_pause`, as far as it takes to end the shortage.
 pub fn run_out(supply: &Supply, max_pause: Duration) -> Vec<JobKey> {

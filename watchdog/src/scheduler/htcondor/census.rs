@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
+use tokio::task::spawn_blocking;
 
 use super::docker::Docker;
 use super::settings::{Settings, Startds};
@@ -13,23 +14,26 @@ use super::starters::Starters;
 use super::traces::Traces;
 use super::{Outbox, slots};
 use crate::measure::cgroup::CgroupFiles;
-use crate::model::{Base, Bytes, Cap, Census, Cgroup, Claim, TimedOut};
+use crate::model::{Base, Bytes, Cap, Census, Cgroup, Claim, SlotName, TimedOut};
 
 /// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
 pub async fn take(
     startds: &Startds,
     base: &Base,
-    cgroups: &[Cgroup],
-    docker: &Docker,
-    starters: &Starters,
+    cgroups: Vec<Cgroup>,
+    docker: Docker,
+    starters: Starters,
     outbox: &Outbox,
 ) -> Result<Census> {
-    let containers = docker.containers_among(cgroups);
     // Two startds use the same short slot names, but each clears out its own execute directories,
     // and so cannot share them.
-    let scratches =
-        starters.scratch_directories(startds.found.iter().map(Settings::execute_directories));
-    let traces = scratches.iter().map(|scratches| Traces::new(cgroups, scratches, &containers));
+    let execute = Vec::from_iter(startds.found.iter().map(Settings::execute_directories));
+    let look = move || {
+        let scratches = starters.scratch_directories(execute.into_iter());
+        (docker.containers_among(&cgroups), scratches, cgroups)
+    };
+    let (containers, scratches, cgroups) = spawn_blocking(look).await?;
+    let traces = scratches.iter().map(|scratches| Traces::new(&cgroups, scratches, &containers));
     let ask = |(startd, traces)| of_one(startd, base, traces, outbox);
     let answers = join_all(startds.found.iter().zip(traces).map(ask)).await;
     let (mut whole, mut names, mut gaps) = (None::<Census>, BTreeSet::new(), startds.gaps.clone());
@@ -54,11 +58,14 @@ pub async fn take(
     ensure!(!are_all_slow, TimedOut(gaps.join("; ")));
     let whole = whole.with_context(|| gaps.join("; "))?;
     outbox.expect_relays(names.len());
+    Ok(spawn_blocking(move || Census { gaps, caps: caps(&whole.claims, &cgroups), ..whole })
+        .await?)
+}
+
+fn caps(claims: &[Claim], cgroups: &[Cgroup]) -> BTreeMap<SlotName, Cap> {
     let by_id: BTreeMap<_, _> = cgroups.iter().map(|cgroup| (cgroup.id, cgroup)).collect();
-    let cap =
-        |claim: &Claim| Some((claim.slot.clone(), cap_of(by_id.get(claim.cgroups.first()?)?)?));
-    let caps = whole.claims.iter().filter_map(cap).collect();
-    Ok(Census { gaps, caps, ..whole })
+    let cap = |claim: &Claim| cap_of(by_id.get(claim.cgroups.first()?)?);
+    claims.iter().filter_map(|claim| Some((claim.slot.clone(), cap(claim)?))).collect()
 }
 
 fn cap_of(own: &Cgroup) -> Option<Cap> {

@@ -120,7 +120,7 @@ impl Scheduler for Htcondor {
             let startds = settings::of_all_startds(&further_configs).await?;
             let site = settings::site(&startds.found)?;
             let census =
-                census::take(&startds, &site.base, &cgroups, &docker, &starters, &outbox).await;
+                census::take(&startds, &site.base, cgroups, docker, starters, &outbox).await;
             Ok(Survey { site, census })
         })
     }

@@ -2,9 +2,9 @@
 
 use watchdog_ebpf::{Counts, JobLines, Lines};
 
-use super::budget::Budget;
-use crate::guard::evidence::{Need, count_of};
-use crate::guard::jobs::{Hold, Job};
+use super::distances::Distances;
+use crate::guard::evidence::count_of;
+use crate::guard::jobs::{Hold, Job, Urgency};
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
 use crate::model::{JobKey, Resource, Ruling};
@@ -48,14 +48,14 @@ pub fn for_cgroup(
             lines.slowed_on |= resource.target().bit();
         }
         let spare = supply.reserve.spare_ration(decision.taken_on_rations);
-        let budget = budget(node, job, resource, ruling, creeps, spare, used_then);
-        let drawn = budget.lines_from(start(resource, count_then));
+        let distances = distances(node, job, resource, ruling, creeps, spare, used_then);
+        let drawn = distances.lines_from(start(resource, count_then));
         match resource {
             Resource::Memory => {
                 lines.charged = drawn;
                 // A job whose turn has yet to come may hold all that it has been charged since.
                 lines.held_on_node =
-                    budget.lines_from(-(job.added_since_measured(resource) as i64));
+                    distances.lines_from(-(job.added_since_measured(resource) as i64));
             }
             // Until its scratch directory is known, the tightest partition counts.
             Resource::Disk(_) => lines.written = tighter(lines.written, drawn),
@@ -74,7 +74,7 @@ fn tighter(earlier: Lines, other: Lines) -> Lines {
 }
 
 /// Counted from the job's last figure, which was `used_then`.
-fn budget(
+fn distances(
     node: &Node,
     job: &Job,
     resource: Resource,
@@ -82,7 +82,7 @@ fn budget(
     creeps: bool,
     spare_ration: u64,
     used_then: u64,
-) -> Budget {
+) -> Distances {
     let terms = node.terms(job, resource).filter(|_| !job.life.is_reported());
     let allowance = terms.map_or(0, |terms| terms.allowance);
     let braked_from = match (ruling, ruling.ration()) {
@@ -94,17 +94,17 @@ fn budget(
         _ => allowance.max(job.presumed(resource)).saturating_add(spare_ration),
     };
     let usual = match terms {
-        Some(terms) => Budget::for_job(resource, used_then, &terms, job.leeway(resource)),
-        None => Budget::UNLIMITED,
+        Some(terms) => Distances::for_job(resource, used_then, &terms, job.leeway(resource)),
+        None => Distances::UNLIMITED,
     };
-    let mut budget = usual.braked_from(resource, used_then, braked_from);
+    let mut distances = usual.braked_from(resource, used_then, braked_from);
     if ruling.ration().is_some() && terms.is_some() {
-        budget = budget.waking_before_the_brake();
+        distances = distances.waking_before_the_brake();
     }
     let disk = job.disk_on(resource);
-    if disk.is_some_and(|disk| disk.running_walk().is_some() && disk.need != Need::Routine) {
+    if disk.is_some_and(|disk| disk.running.is_some() && job.disk_urgency >= Urgency::Urgent) {
         // Nothing more can be learned until the walk ends, and its end wakes the daemon.
-        budget.wake = None;
+        distances.wake = None;
     }
-    budget
+    distances
 }

@@ -1,17 +1,15 @@
-//! Renews every budget in the kernel.
+//! Renews every line in the kernel.
 
 use watchdog_ebpf::{NodeLines, PartitionLines, SupplyLines};
 
-use super::budget::{Budget, lead_within};
+use super::distances::{Distances, lead_within};
 use super::job_lines;
 use crate::guard::effect::Effect;
 use crate::guard::jobs::Hold;
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
-use crate::model::{Base, Bytes, Decision, Filesystem, FilesystemKind, Resource, Supply};
-
-/// A CPU takes free pages in batches of up to this much, so the brake comes one batch early.
-const FREE_MEMORY_STEP: Bytes = Bytes::mib(8);
+use crate::guard::tuning::FREE_MEMORY_STEP;
+use crate::model::{Base, Decision, Filesystem, FilesystemKind, Resource, Supply};
 
 /// Lines that have the probes count on these partitions, and nothing more.
 pub fn counting_only<'a>(
@@ -84,14 +82,14 @@ fn for_memory(node: &Node, supply: &Supply, decision: &Decision) -> SupplyLines 
     let (reserve, available) = (supply.reserve, node.available_memory());
     // The brake never comes so early that the policy would not yet call the node short.
     let early = FREE_MEMORY_STEP.0.min(reserve.0 / 16);
-    let budget = Budget::for_node(supply.headroom, reserve);
-    let soft = budget.soft.map(|left| left - early as i64);
+    let distances = Distances::for_node(supply.headroom, reserve);
+    let soft = distances.soft.map(|left| left - early as i64);
     // Rewritten pages leave the kernel's figure as reclaim meets them. If the floor allowed
     // for them too, that would stop honest jobs above it.
-    let Budget { hard, hard_lead, .. } = Budget::for_node(available, reserve);
+    let Distances { hard, hard_lead, .. } = Distances::for_node(available, reserve);
     let level = -node.memory.gauge;
     SupplyLines {
-        lines: Budget { soft, hard, hard_lead, ..budget }.lines_from(level),
+        lines: Distances { soft, hard, hard_lead, ..distances }.lines_from(level),
         soft_lead: lead_within(reserve.0 / 8 - early),
         last: level + available as i64 - (reserve.floor() / 2) as i64,
         ..common(node, supply, decision, level)
@@ -100,7 +98,7 @@ fn for_memory(node: &Node, supply: &Supply, decision: &Decision) -> SupplyLines 
 
 fn for_partition(node: &Node, supply: &Supply, decision: &Decision, count: u64) -> SupplyLines {
     SupplyLines {
-        lines: Budget::for_node(supply.headroom, supply.reserve).lines_from(count as i64),
+        lines: Distances::for_node(supply.headroom, supply.reserve).lines_from(count as i64),
         soft_lead: lead_within(supply.reserve.0 / 8),
         // A stop is better than the error of a full partition.
         last: count.saturating_add(supply.headroom) as i64 - (supply.reserve.floor() / 8) as i64,

@@ -1,26 +1,19 @@
 //! Finds jobs: their cgroups by looking, and their requests by asking the scheduler.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use watchdog_ebpf::NodeLines;
 
-use crate::guard::effect::{Effect, Read};
-use crate::guard::evidence::Partitions;
-use crate::guard::input::SiteSurvey;
-use crate::guard::jobs::Job;
-use crate::guard::node::Node;
+use super::effect::{Effect, Read};
+use super::evidence::Partitions;
+use super::input::SiteSurvey;
+use super::jobs::Job;
+use super::node::Node;
+use super::tuning::LIST_EVERY;
 use crate::model::{
     ActivityReading, Base, Capability, Census, CgroupListing, Resource, SchedulerProfile,
 };
-
-/// The probes announce the cgroups that they follow, so this is for the end of any other.
-const LIST_EVERY: Duration = Duration::from_secs(5);
-const SURVEY_EVERY: Duration = Duration::from_secs(30);
-const EAGER_SURVEY_EVERY: Duration = Duration::from_secs(1);
-/// Questions would only slow a scheduler that is about to carry out a verdict.
-const LEFT_IN_PEACE: Duration = Duration::from_secs(3);
-const RETRY_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Discovery {
     pub profile: SchedulerProfile,
@@ -30,10 +23,10 @@ pub struct Discovery {
     /// How many events the probes had dropped by then.
     dropped_events: u64,
     /// When the last survey ended.
-    surveyed: Option<Instant>,
-    is_surveying: bool,
+    pub surveyed: Option<Instant>,
+    pub is_surveying: bool,
     /// A job has come or gone since the last survey began.
-    has_news: bool,
+    pub has_news: bool,
     /// Since when surveys have succeeded, or why the last one failed.
     answering: Result<Instant, String>,
     listens: bool,
@@ -62,8 +55,8 @@ impl Discovery {
         }
     }
 
-    pub fn has_surveyed(&self) -> bool {
-        self.surveyed.is_some()
+    pub fn is_partly_answered(&self) -> bool {
+        (self.listens && !self.has_echo) || !self.gaps.is_empty()
     }
 
     pub fn problem(&self) -> Option<&str> {
@@ -87,10 +80,6 @@ impl Discovery {
 
     pub fn expect_changes(&mut self) {
         self.listed = None;
-    }
-
-    pub fn survey_soon(&mut self) {
-        self.has_news = true;
     }
 
     pub fn listing_is_due(&self, node: &Node, now: Instant) -> bool {
@@ -137,49 +126,9 @@ impl Discovery {
         self.has_news |= node.partitions.take_modification_times(&activity.execute_modified);
     }
 
-    /// Starts a survey if one is due, and otherwise returns when one will be.
-    pub fn survey_if_due(
-        &mut self,
-        node: &Node,
-        now: Instant,
-        effects: &mut Vec<Effect>,
-    ) -> Option<Instant> {
-        if self.is_surveying {
-            return None;
-        }
-        if let Some(due) = self.surveyed.map(|then| then + self.rest(node, now))
-            && due > now
-        {
-            return Some(due);
-        }
+    pub fn start_survey(&mut self, node: &Node) -> Effect {
         (self.is_surveying, self.has_news) = (true, false);
-        effects.push(Effect::Survey(
-            node.roster.jobs.values().flat_map(|job| job.cgroups.list()).collect(),
-        ));
-        None
-    }
-
-    fn rest(&self, node: &Node, now: Instant) -> Duration {
-        let raises_questions = |job: &Job| {
-            let waits_since = match job.life.pending_verdict() {
-                Some(verdict) => Some(verdict.passed),
-                None => job.paused.as_ref().map(|paused| paused.since),
-            };
-            waits_since.is_some_and(|since| job.claim.is_none() || now >= since + LEFT_IN_PEACE)
-                || job.awaits_request(now)
-                || job.may_run_outside_any_cgroup()
-        };
-        if self.answering.is_err() || !node.partitions.problems.is_empty() {
-            RETRY_EVERY
-        } else if self.has_news {
-            self.profile.least_rest
-        } else if node.roster.jobs.values().any(raises_questions) {
-            EAGER_SURVEY_EVERY
-        } else if (self.listens && !self.has_echo) || !self.gaps.is_empty() {
-            RETRY_EVERY
-        } else {
-            SURVEY_EVERY
-        }
+        Effect::Survey(node.roster.jobs.values().flat_map(|job| job.cgroups.list()).collect())
     }
 
     pub fn take_survey(

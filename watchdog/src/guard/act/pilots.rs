@@ -10,26 +10,14 @@ use crate::guard::node::Node;
 use crate::guard::policy::payloads::{self, Part};
 use crate::model::{CgroupId, Culprit, JobKey, Outcome, Payload, Resource, Usage};
 
-/// These listings are only for the views. A verdict takes one of its own.
-const LIST_EVERY: Duration = Duration::from_secs(5);
-
 /// For each step, before the policy.
 pub fn follow(node: &mut Node, now: Instant, effects: &mut Vec<Effect>) {
-    for (&key, job) in &mut node.roster.jobs {
+    for job in node.roster.jobs.values_mut() {
         if !job.claim.as_ref().is_some_and(|claim| node.config.pilots.cover(claim)) {
             job.pilot = None;
             continue;
         }
-        let pilot = job.pilot.get_or_insert_default();
-        let is_due = match pilot.listing {
-            Listing::Never => true,
-            Listing::Running => false,
-            Listing::EndedAt(then) => now - then >= LIST_EVERY,
-        };
-        if is_due && !job.cgroups.is_empty() {
-            pilot.listing = Listing::Running;
-            effects.push(Effect::ListPayloads { job: key, cgroups: job.cgroups.list() });
-        }
+        job.pilot.get_or_insert_default();
         follow_the_ended(job, node.config.pilots.deadline.0, now, effects);
     }
 }

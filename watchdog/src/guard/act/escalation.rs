@@ -1,19 +1,14 @@
 //! Sees each verdict through: to the scheduler, past a restart, and by force if need be.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::discovery::Discovery;
 use super::outcomes::Outcomes;
+use crate::guard::discovery::Discovery;
 use crate::guard::effect::{Effect, PendingOrder};
 use crate::guard::events;
-use crate::guard::jobs::OVERDUE_AFTER;
 use crate::guard::node::Node;
+use crate::guard::tuning::{CHANCE_TO_ACT, INHERITED_STANDS_FOR, OVERDUE_AFTER};
 use crate::model::{Claim, InheritedOrder, MachineAd, Order};
-
-/// A scheduler that has just come back gets this long to act first, so the owner gets a reason.
-const CHANCE_TO_ACT: Duration = Duration::from_secs(15);
-/// After this, an earlier daemon's victim has run on for so long that it has to be judged anew.
-const INHERITED_STANDS_FOR: Duration = Duration::from_mins(5);
 
 pub struct Escalation {
     /// From an earlier daemon, and not yet matched to jobs.

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use crate::guard::effect::Read;
-use crate::guard::jobs::{Job, Turn};
+use crate::guard::jobs::{Job, Urgency};
 use crate::guard::node::Node;
+use crate::guard::tuning::QUIET_MEMORY_READ_EVERY;
 use crate::model::Resource;
 
 pub fn of_the_node(node: &Node, now: Instant) -> Read {
@@ -17,17 +18,9 @@ pub fn of_the_node(node: &Node, now: Instant) -> Read {
 }
 
 pub fn of_the_jobs(node: &Node, now: Instant) -> Read {
-    let is_urgent = node.is_tight_with_the_held_calls()
-        || node.thrashing.is_thrashing()
-        || node.needs_polling();
     let (mut memory, mut scratches) = (Vec::new(), Vec::new());
     for (&key, job) in &node.roster.jobs {
-        let is_due = match job.turns.memory {
-            Turn::IsNotTaken => is_urgent || needs_its_memory_read(node, job, now),
-            Turn::HasCome => needs_its_memory_read(node, job, now),
-            Turn::IsAwaited => false,
-        };
-        if is_due && !job.cgroups.is_empty() {
+        if is_memory_due(node, job, now) && !job.cgroups.is_empty() {
             memory.push((key, job.cgroups.list()));
         }
         let scratch = match &job.disk {
@@ -42,16 +35,15 @@ pub fn of_the_jobs(node: &Node, now: Instant) -> Read {
     Read::Jobs { memory, scratches }
 }
 
-fn needs_its_memory_read(node: &Node, job: &Job, now: Instant) -> bool {
-    let is_in_doubt = job.memory_is_in_doubt(node.memory.held);
-    job.paused.is_some()
-        || job.life.is_leaving()
-        || !job.memory.is_current(&job.counts, is_in_doubt, now)
-        || is_past_its_memory_limit(node, job)
-}
-
-/// Only a fresh figure convicts, and the limit may be newer than the last one.
-fn is_past_its_memory_limit(node: &Node, job: &Job) -> bool {
-    let limit = node.terms(job, Resource::Memory).and_then(|terms| terms.limit);
-    !job.is_exempt && !job.life.is_reported() && limit.is_some() && job.memory.amount() > limit
+fn is_memory_due(node: &Node, job: &Job, now: Instant) -> bool {
+    let is_old = |then| now - then >= QUIET_MEMORY_READ_EVERY;
+    match job.memory_urgency {
+        Urgency::Later => false,
+        Urgency::Routine => {
+            !job.memory.has_rested(&job.counts)
+                || (job.memory_is_in_doubt(node.memory.held)
+                    && job.measured_at(Resource::Memory).is_some_and(is_old))
+        }
+        Urgency::Urgent | Urgency::Verdict => true,
+    }
 }

@@ -2,19 +2,15 @@
 //! pauses.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::guard::effect::Effect;
 use crate::guard::events;
 use crate::guard::jobs::{Job, Roster};
+use crate::guard::tuning::{
+    FAILED_RESUME_IS_NEWS_AFTER, PARENTS_WATCHED_FOR, PARENTS_WOKEN_EVERY, RETRY_SOON,
+};
 use crate::model::{CgroupId, JobState, Unresumed};
-
-const RETRY_EVERY: Duration = Duration::from_millis(200);
-/// A failure that passes sooner is no reason for an alarm.
-const ALARM_AFTER: Duration = Duration::from_secs(1);
-/// A parent that has seen its child stop may not have run yet when the child is resumed.
-const PARENTS_WATCHED_FOR: Duration = Duration::from_secs(5);
-const PARENTS_WOKEN_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Resumes {
     failed: BTreeMap<CgroupId, Failure>,
@@ -63,7 +59,7 @@ impl Resumes {
         let earlier = self.failed.remove(&cgroup);
         let Err(unresumed) = result else { return };
         let (since, was_announced) = earlier.map_or((now, false), |it| (it.since, it.is_announced));
-        let is_announced = now - since >= ALARM_AFTER;
+        let is_announced = now - since >= FAILED_RESUME_IS_NEWS_AFTER;
         if is_announced && !was_announced {
             effects.push(events::alarm(describe(roster, cgroup, &unresumed)).into());
         }
@@ -72,7 +68,7 @@ impl Resumes {
 
     /// `None` unless something has to be tried again.
     pub fn retry_at(&self, now: Instant) -> Option<Instant> {
-        (!self.failed.is_empty() || self.takeover_error.is_some()).then(|| now + RETRY_EVERY)
+        (!self.failed.is_empty() || self.takeover_error.is_some()).then(|| now + RETRY_SOON)
     }
 
     pub fn problems(&self, roster: &Roster) -> Vec<String> {

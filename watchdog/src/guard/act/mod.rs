@@ -1,23 +1,17 @@
-//! What to do about the evidence and the policy's decisions, and when.
+//! Turns the policy's decisions into lines, pauses and verdicts, and sees each through.
 
 pub mod accounts;
 mod answers;
-mod budget;
-pub mod cadence;
-pub mod discovery;
+pub mod distances;
 pub mod escalation;
 pub mod grace;
 mod job_lines;
 pub mod leeway;
 pub mod leftovers;
 pub mod lines;
-pub mod measurements;
 mod outcomes;
 pub mod pauses;
 pub mod pilots;
 pub mod resumes;
-pub mod scans;
 pub mod succession;
-pub mod turns;
 pub mod verdicts;
-pub mod walks;

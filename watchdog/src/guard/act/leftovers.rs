@@ -3,11 +3,8 @@
 use crate::guard::effect::Effect;
 use crate::guard::events;
 use crate::guard::node::Node;
-use crate::model::{Bytes, JobKey, Leftovers};
-
-/// Less is no reason for an alarm.
-const TRIFLE: Bytes = Bytes::mib(1);
-const FEW_FILES: u64 = 16;
+use crate::guard::tuning::{FEW_INODES, FEW_LEFTOVER_BYTES};
+use crate::model::{JobKey, Leftovers};
 
 /// For a job that has just had its verdict.
 pub fn note(node: &mut Node, key: JobKey, in_memory: Option<Leftovers>, effects: &mut Vec<Effect>) {
@@ -16,7 +13,7 @@ pub fn note(node: &mut Node, key: JobKey, in_memory: Option<Leftovers>, effects:
     };
     job.memory_that_stays = in_memory.as_ref().map_or(0, |leftovers| leftovers.bytes);
     for leftovers in in_memory.iter().chain(job.files_that_stay()) {
-        if leftovers.bytes >= TRIFLE.0 || leftovers.count > FEW_FILES {
+        if leftovers.bytes >= FEW_LEFTOVER_BYTES.0 || leftovers.count > FEW_INODES {
             effects.push(events::job_alarm(job, leftovers.to_string()).into());
         }
     }

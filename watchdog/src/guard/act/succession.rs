@@ -5,14 +5,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::discovery::Discovery;
+use crate::guard::discovery::Discovery;
 use crate::guard::node::Node;
-
-/// Longer than a survey waits for a scheduler that hangs, and shorter than the keeper's patience.
-const MOST_WAIT: Duration = Duration::from_secs(18);
-/// The keeper releases every job shortly before the old lines lapse, so this comes earlier still.
-const AHEAD_OF_THE_LAPSE: Duration = Duration::from_secs(4);
-const MOST_WAIT_FOR_WALKS: Duration = Duration::from_secs(2);
+use crate::guard::tuning::{MEASUREMENT_PATIENCE, TAKE_OVER_AHEAD_OF_THE_LAPSE, TAKE_OVER_WITHIN};
 
 #[derive(Clone, Copy)]
 pub struct Succession {
@@ -23,7 +18,9 @@ impl Succession {
     pub fn new(old_lines_last_for: Duration, now: Instant) -> Self {
         Self {
             at_the_latest: now
-                + old_lines_last_for.saturating_sub(AHEAD_OF_THE_LAPSE).min(MOST_WAIT),
+                + old_lines_last_for
+                    .saturating_sub(TAKE_OVER_AHEAD_OF_THE_LAPSE)
+                    .min(TAKE_OVER_WITHIN),
         }
     }
 
@@ -31,8 +28,8 @@ impl Succession {
         let mut disks = node.roster.present().filter_map(|job| job.disk.as_ref());
         let is_measured = disks.all(|disk| disk.figure().found().is_some());
         let knows_enough = match discovery.answering_since() {
-            Some(since) => is_measured || now - since >= MOST_WAIT_FOR_WALKS,
-            None => discovery.has_surveyed(),
+            Some(since) => is_measured || now - since >= MEASUREMENT_PATIENCE,
+            None => discovery.surveyed.is_some(),
         };
         knows_enough || !node.enforces() || now >= self.at_the_latest
     }

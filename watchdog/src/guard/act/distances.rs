@@ -6,7 +6,7 @@ use crate::model::{Reserve, Resource, Terms};
 
 /// Distances from the present count. A negative one is already spent; `None` is never reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Budget {
+pub struct Distances {
     pub wake: Option<i64>,
     pub soft: Option<i64>,
     pub hard: Option<i64>,
@@ -14,7 +14,7 @@ pub struct Budget {
     pub hard_lead: i64,
 }
 
-impl Budget {
+impl Distances {
     pub const UNLIMITED: Self = Self { wake: None, soft: None, hard: None, hard_lead: 0 };
 
     pub fn for_node(headroom: u64, reserve: Reserve) -> Self {
@@ -101,20 +101,20 @@ mod tests {
 
     #[test]
     fn a_node_wakes_half_way_to_its_next_line() {
-        let budget = |headroom| Budget::for_node(headroom, Reserve(320));
-        let distances = |Budget { wake, soft, hard, .. }| [wake, soft, hard].map(Option::unwrap);
-        assert_eq!(distances(budget(1320)), [500, 1000, 1240]);
-        assert_eq!(distances(budget(280)), [100, -40, 200]);
-        assert_eq!(budget(0).wake, Some(10));
+        let at = |headroom| Distances::for_node(headroom, Reserve(320));
+        let distances = |Distances { wake, soft, hard, .. }| [wake, soft, hard].map(Option::unwrap);
+        assert_eq!(distances(at(1320)), [500, 1000, 1240]);
+        assert_eq!(distances(at(280)), [100, -40, 200]);
+        assert_eq!(at(0).wake, Some(10));
     }
 
     #[test]
     fn a_job_that_is_over_has_only_its_limit_left() {
         let terms = Terms { requested: 100, allowance: 110, limit: Some(300), ..Terms::default() };
-        let budget = Budget::for_job(Resource::Inodes(0), 200, &terms, 0);
+        let distances = Distances::for_job(Resource::Inodes(0), 200, &terms, 0);
         assert_eq!(
-            budget,
-            Budget { wake: Some(31), soft: Some(i64::MIN), hard: Some(116), hard_lead: 53 }
+            distances,
+            Distances { wake: Some(31), soft: Some(i64::MIN), hard: Some(116), hard_lead: 53 }
         );
     }
 
@@ -122,8 +122,8 @@ mod tests {
     fn leeway_moves_the_alert_and_the_stop_but_not_the_next_measurement() {
         let terms = Terms { limit: Some(8000), ..Terms::default() };
         let distances = |leeway| {
-            let budget = Budget::for_job(Resource::Inodes(0), 4000, &terms, leeway);
-            (budget.wake, budget.hard.map(|hard| (hard - budget.hard_lead, hard)))
+            let distances = Distances::for_job(Resource::Inodes(0), 4000, &terms, leeway);
+            (distances.wake, distances.hard.map(|hard| (hard - distances.hard_lead, hard)))
         };
         assert_eq!(distances(0), (Some(1500), Some((3000, 4016))));
         assert_eq!(distances(500), (Some(1500), Some((3500, 5016))));
@@ -134,8 +134,8 @@ mod tests {
     fn the_alert_for_a_limit_never_comes_before_its_last_eighth_nor_at_once() {
         let terms = Terms { limit: Some(8000), ..Terms::default() };
         for used in 0..=8000 {
-            let budget = Budget::for_job(Resource::Inodes(0), used, &terms, 0);
-            let until_the_alert = budget.hard.unwrap() - budget.hard_lead;
+            let distances = Distances::for_job(Resource::Inodes(0), used, &terms, 0);
+            let until_the_alert = distances.hard.unwrap() - distances.hard_lead;
             assert!(until_the_alert >= 8 && used as i64 + until_the_alert >= 7000, "{used}");
         }
     }

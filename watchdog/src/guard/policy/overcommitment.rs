@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::guard::tuning::CLOSED_AFTER_AN_EVICTION;
 use crate::model::{Grounds, Resource, Supply, Verdict};
-
-const CLOSED_AT_MOST: Duration = Duration::from_mins(5);
 
 /// When a job was last evicted, and how much it would need.
 #[derive(Default)]
-pub struct Crowding(BTreeMap<Resource, (Duration, u64)>);
+pub struct Overcommitment(BTreeMap<Resource, (Duration, u64)>);
 
-impl Crowding {
+impl Overcommitment {
     pub fn lasts(&mut self, supply: &Supply, verdicts: &[Verdict], time: Duration) -> bool {
         let evictions = verdicts.iter().filter(|verdict| verdict.grounds == Grounds::Overcommitted);
         let evicted = evictions
@@ -19,7 +18,7 @@ impl Crowding {
         let needs = evicted.filter_map(|user| Some(user.terms?.requested.max(user.amount)));
         let earlier = self.0.remove(&supply.resource);
         let lasting = needs.min().map(|need| (time, need)).or(earlier).filter(|&(since, need)| {
-            time - since < CLOSED_AT_MOST
+            time - since < CLOSED_AFTER_AN_EVICTION
                 && (!supply.users.is_empty() || supply.arriving > 0)
                 && supply.headroom < supply.reserve.recovered().saturating_add(need)
         });

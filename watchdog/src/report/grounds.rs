@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::victims;
+use crate::guard::policy::victims;
 use crate::model::{Grounds, JobKey, Obstacle, Ration, Ruling, Supply, Usage, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use watchdog_ebpf::{Position, Zone};
 
-use super::budget::crumb;
+use super::distances::crumb;
 use crate::guard::evidence::count_of;
 use crate::guard::jobs::{Job, Roster};
 use crate::guard::snapshot::Judgement;
+use crate::guard::tuning::MEASUREMENTS_TO_SPARE;
 use crate::model::{Resource, Usage};
-
-/// One that is under way when a pause would begin does not count, and the next may be slower.
-const MEASUREMENTS_TO_SPARE: f64 = 4.0;
 
 /// This comes before the step's new lines, as it goes by the old ones.
 pub fn widen(roster: &mut Roster, judgement: &Judgement, max_pause: Duration) {

@@ -1,15 +1,17 @@
 //! `advise`: why this node runs no more jobs, and what would help.
 
+mod reasoning;
+
 use std::io::{self, Write};
 
 use anyhow::Result;
 
 use super::table::{size, table};
-use crate::guard::policy::advice::{self, Advice, Bottleneck, Owner};
 use crate::model::{Occupancy, Share, Text, Use};
 use crate::report::client::Client;
 use crate::report::status::Status;
 use crate::scheduler::htcondor::occupancy;
+use reasoning::{Advice, Bottleneck, Owner};
 
 pub async fn show(json: bool) -> Result<()> {
     let mut node = occupancy::read().await?;
@@ -17,7 +19,7 @@ pub async fn show(json: bool) -> Result<()> {
         Ok(status) => add_use(&mut node, &status),
         Err(error) => eprintln!("condor-watchdog: what the jobs use is not known, as {error:#}"),
     }
-    let advice = advice::advise(&node);
+    let advice = reasoning::advise(&node);
     let text = if json { serde_json::to_string(&advice)? } else { describe(&advice) };
     Ok(writeln!(io::stdout(), "{text}")?)
 }
