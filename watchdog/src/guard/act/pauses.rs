@@ -67,7 +67,9 @@ impl PausedCgroups {
             return;
         }
         for &(cgroup, _) in &stopped.alerts {
-            let is_running = |job: &&mut Job| job.paused.as_ref().is_some_and(|it| !it.is_stopped);
+            let is_running = |job: &&mut Job| {
+                !job.is_exempt && job.paused.as_ref().is_some_and(|it| !it.is_stopped)
+            };
             if let Some(job) = node.roster.owner_of(cgroup).filter(is_running) {
                 self.slow_at_once(job, now, effects);
             }

@@ -42,6 +42,10 @@ fn follow_the_ended(
     let Some(mut pilot) = job.pilot.take() else { return };
     pilot.forget_what_has_arrived(now);
     for EndedPayload { payload, died, debts, deadline, was_deadline_moved } in &mut pilot.ended {
+        // The verdict may have rested on an early part of a walk, and the rest is the payload's too.
+        for debt in debts.iter_mut().filter(|debt| debt.resource != Resource::Memory) {
+            debt.held = debt.held.max(job.amount_of(payload, debt.resource).unwrap_or_default());
+        }
         let Some(died) = *died else { continue };
         for debt in debts.iter_mut().filter(|debt| is_given_back(job, payload, debt, died)) {
             debt.given_back.get_or_insert(now);
@@ -77,7 +81,10 @@ fn is_given_back(job: &Job, payload: &Payload, debt: &Debt, died: Instant) -> bo
         Resource::Memory => {
             job.amount(resource) <= Some(held_by_the_pilot.saturating_sub(held / 2))
         }
-        _ => job.amount_of(payload, resource) <= Some(held / 8),
+        _ => {
+            let is_whole = job.disk.as_ref().is_none_or(|disk| disk.figure().is_complete());
+            is_whole && job.amount_of(payload, resource) <= Some(held / 8)
+        }
     }
 }
 

@@ -1,23 +1,23 @@
 //! Stands in for the real daemon: it hands the guard its inputs, and carries its effects out.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use watchdog_ebpf::{Counts, NodeLines};
 
-use super::job::{Phase, TrueJob};
+use super::TICK;
+use super::admin::Admin;
+use super::job::TrueJob;
 use super::kernel::Kernel;
 use super::promises::{Promises, Seen};
 use super::scheduler::{self, Scheduler};
 use super::story::{Fault, Story};
 use super::walks::Walker;
 use super::world::World;
-use crate::config::Config;
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
-    ActivityReading, Answer, Bytes, CgroupId, CgroupListing, InheritedOrder, JobReadings,
-    LargestProcesses, MemoryReading, MemoryScan, MountId, NodeMemory, NodeReading, Order, Outcome,
-    Resource, Shortfall, Unresumed,
+    Answer, CgroupId, InheritedOrder, MemoryScan, Missing, NodeReading, Order, Outcome, Shortfall,
+    Unresumed,
 };
 
 struct Daemon<'a> {
@@ -25,9 +25,13 @@ struct Daemon<'a> {
     promises: Promises<'a>,
     scheduler: Scheduler,
     walker: Walker,
-    /// The results of the scans that were started at the last tick.
-    scans: Vec<Input>,
-    config: Config,
+    admin: Admin,
+    /// The results of other work beside the loop, which was started at the last tick.
+    results: Vec<Input>,
+    /// It keeps the loop waiting until the next tick.
+    slow_reading: Option<Read>,
+    /// How much of this tick the daemon has used up.
+    busy_for: u64,
     /// `None` while the daemon is down.
     guard: Option<Guard>,
     epoch: Instant,
@@ -37,14 +41,16 @@ struct Daemon<'a> {
 
 /// Returns the first promise that is broken, with its time.
 pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
-    let (world, config, epoch) = (World::new(story), story.config(), Instant::now());
+    let (world, epoch) = (World::new(story), Instant::now());
     let mut daemon = Daemon {
-        promises: Promises::new(&world, &config, seen),
+        promises: Promises::new(&world, seen),
         world,
         scheduler: Scheduler::default(),
         walker: Walker::default(),
-        scans: Vec::new(),
-        config,
+        admin: Admin::default(),
+        results: Vec::new(),
+        slow_reading: None,
+        busy_for: 0,
         guard: None,
         epoch,
         wake_at: epoch,
@@ -58,10 +64,11 @@ pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
 
 impl Daemon<'_> {
     fn now(&self) -> Instant {
-        self.epoch + Duration::from_millis(self.world.time)
+        self.epoch + Duration::from_millis(self.world.time + self.busy_for.min(TICK - 1))
     }
 
     fn tick(&mut self) -> Result<(), String> {
+        self.busy_for = 0;
         match (self.world.has(Fault::DaemonIsDown), self.guard.is_some()) {
             (true, true) => self.crash(),
             (false, false) => self.start(),
@@ -79,15 +86,16 @@ impl Daemon<'_> {
     fn start(&mut self) {
         self.world.kernel.draw(Box::new(NodeLines::IDLE), false);
         let inherit = |order: &Order| InheritedOrder { order: order.clone(), age: Duration::ZERO };
-        let NodeReading { memory, clock, .. } = *self.read_node(0);
+        let NodeReading { memory, clock, .. } = *self.world.read_node(0);
+        let missing = |capability| Missing { capability, what: String::new(), fix: String::new() };
         let setup = Setup {
-            config: self.config.clone(),
+            config: self.admin.config(&self.world),
             memory,
             clock,
             scheduler: scheduler::PROFILE,
             base: scheduler::base(),
             gate_is_live: true,
-            missing: Vec::new(),
+            missing: self.world.story.lacks.map(missing).into_iter().collect(),
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
             accounts: Vec::new(),
             predecessor_guards_for: None,
@@ -98,13 +106,20 @@ impl Daemon<'_> {
     }
 
     fn crash(&mut self) {
-        (self.guard, self.walker, self.world.kernel) = (None, Walker::default(), Kernel::default());
-        self.scans.clear();
+        self.world.kernel = Kernel { lacks: self.world.story.lacks, ..Kernel::default() };
+        (self.guard, self.walker, self.admin, self.results, self.slow_reading) = Default::default();
         self.scheduler.forget_the_question();
         self.promises.daemon_crashed();
     }
 
     fn take_news(&mut self) -> Result<(), String> {
+        if let Some(read) = self.slow_reading.take() {
+            self.tell(self.world.read(read))?;
+        }
+        while let Some(change) = self.admin.next_change(&self.world) {
+            self.promises.take_the_mode(self.admin.has_it_enforce());
+            self.tell(change)?;
+        }
         if std::mem::take(&mut self.world.kernel.jobs_changed) {
             self.tell(Input::JobsChanged)?;
         }
@@ -122,12 +137,12 @@ impl Daemon<'_> {
             self.promises.walk(job, &report);
             self.tell(Input::Walk(id, report))?;
         }
-        for scan in std::mem::take(&mut self.scans) {
-            self.tell(scan)?;
+        for result in std::mem::take(&mut self.results) {
+            self.tell(result)?;
         }
         // A glance can call for a step, and that step for another. More would be a busy loop.
-        for _ in 0..4 {
-            if self.wake_at > self.now() {
+        for _ in 0..6 {
+            if self.wake_at > self.now() || self.slow_reading.is_some() {
                 return Ok(());
             }
             self.tell(Input::Timer)?;
@@ -136,8 +151,9 @@ impl Daemon<'_> {
     }
 
     fn tell(&mut self, input: Input) -> Result<(), String> {
-        let (mut inputs, now) = (VecDeque::from([input]), self.now());
+        let mut inputs = VecDeque::from([input]);
         while let Some(input) = inputs.pop_front() {
+            let now = self.now();
             for effect in self.guard.as_mut().unwrap().handle(input, now) {
                 self.promises.effect(&self.world, &effect)?;
                 inputs.extend(self.carry_out(effect));
@@ -149,13 +165,18 @@ impl Daemon<'_> {
     fn carry_out(&mut self, effect: Effect) -> Option<Input> {
         let is_out_of_descriptors = self.world.has(Fault::DescriptorsRunOut);
         let resumes_fail = is_out_of_descriptors || self.world.has(Fault::ResumesFail);
+        let is_slow = self.world.has(Fault::StepsAreSlow);
         let kernel = &mut self.world.kernel;
         match effect {
             Effect::WakeAt(time) => self.wake_at = time,
             Effect::Read(Read::Glance(_) | Read::Node { .. }) if is_out_of_descriptors => {
                 return Some(Input::ReadFailed("too many open files".into()));
             }
-            Effect::Read(read) => return Some(self.read(read)),
+            Effect::Read(read @ Read::Jobs { .. }) if is_slow => self.slow_reading = Some(read),
+            Effect::Read(read) => {
+                self.busy_for += self.world.story.reading_takes;
+                return Some(self.world.read(read));
+            }
             Effect::Enrol(cgroup) => _ = kernel.job_counts.entry(cgroup).or_insert(Counts::ZERO),
             Effect::Dismiss(cgroup) => {
                 _ = (kernel.job_counts.remove(&cgroup), kernel.job_lines.remove(&cgroup))
@@ -179,6 +200,7 @@ impl Daemon<'_> {
             Effect::Answer(thread, Answer::AskAgain) => {
                 kernel.deny_the_pass(CgroupId(thread.into()))
             }
+            Effect::Answer(thread, Answer::NoSpace) => self.world.refuse(CgroupId(thread.into())),
             Effect::Resume(cgroup) if resumes_fail && kernel.is_paused(cgroup) => {
                 kernel.fail_to_resume(cgroup);
                 let unresumed = Unresumed { state: kernel.state(cgroup), error: "it fails".into() };
@@ -202,91 +224,35 @@ impl Daemon<'_> {
             Effect::Scan { job, cgroups } => {
                 let owner = &self.world.jobs[TrueJob::owner_of(cgroups[0].id)];
                 let used = cgroups.iter().map(|cgroup| owner.memory_in(cgroup.id).at_least).sum();
-                self.scans
+                self.results
                     .push(Input::Scan { job, found: Some(MemoryScan { used, rewritten: 0 }) });
             }
             Effect::StartWalk(request) => self.walker.start(&request, &self.world),
             Effect::AbandonWalk(walk) => self.walker.abandon(walk),
-            // The rest change nothing on the node.
-            _ => {}
+            Effect::ListPayloads { job, cgroups } => {
+                self.results.push(Input::Payloads(job, self.world.payloads_in(&cgroups)));
+            }
+            Effect::EndPayload { job, cgroup } => {
+                self.world.kill_the_payload(TrueJob::owner_of(cgroup.id));
+                self.results.push(Input::PayloadEnded { job, cgroup: cgroup.id, result: Ok(()) });
+            }
+            Effect::TakeOver
+            | Effect::Settle { .. }
+            | Effect::Record(..)
+            | Effect::ForgetDisarmament => {
+                unreachable!("nothing on this node calls for {effect:?}")
+            }
+            // No job here has swap, or a parent that stops itself.
+            Effect::SetSwap { .. } | Effect::WakeParents { .. } => {}
+            // These only tell others. The promises check what they say.
+            Effect::Accounts(_)
+            | Effect::CloseAccounts(_)
+            | Effect::Journal(_)
+            | Effect::Explain(_)
+            | Effect::LogScheduler(_)
+            | Effect::ReportAlive
+            | Effect::Reconfigured => {}
         }
         None
-    }
-
-    fn read(&self, read: Read) -> Input {
-        let World { kernel, jobs, .. } = &self.world;
-        match read {
-            Read::Stops => Input::Stops(kernel.stopped()),
-            Read::Cgroups(_) => {
-                let cgroups =
-                    jobs.iter().filter(|job| job.is_on_the_node()).flat_map(TrueJob::cgroups);
-                Input::Cgroups(Some(CgroupListing {
-                    found: cgroups.map(|cgroup| (cgroup.id, cgroup)).collect(),
-                    enrolled: kernel.job_counts.keys().copied().collect(),
-                }))
-            }
-            Read::Counts(job, cgroups) => Input::Counts(
-                job,
-                cgroups.iter().map(|cgroup| kernel.job_counts.get(cgroup).copied()).collect(),
-            ),
-            Read::Glance(partitions) => Input::Glance(self.read_node(partitions.len())),
-            Read::Node { partitions, cgroups, execute, .. } => {
-                let changes = jobs.iter().map(|job| {
-                    u64::from(job.phase != Phase::Queued) + u64::from(job.phase == Phase::Gone)
-                });
-                let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(changes.sum());
-                let activity = ActivityReading {
-                    counts: cgroups
-                        .iter()
-                        .map(|cgroup| kernel.job_counts.get(cgroup).copied())
-                        .collect(),
-                    execute_modified: vec![Some(modified); execute.len()],
-                    paging: None,
-                    scheduler_listens: !self.world.has(Fault::SchedulerIsDown),
-                };
-                Input::Node(self.read_node(partitions.len()), activity)
-            }
-            Read::Jobs { memory, scratches } => {
-                let mut readings = JobReadings::default();
-                for (key, cgroups) in memory {
-                    let job = &jobs[TrueJob::owner_of(cgroups[0].id)];
-                    let amounts = cgroups
-                        .iter()
-                        .map(|cgroup| job.is_on_the_node().then(|| job.memory_in(cgroup.id)));
-                    let is_populated = job.phase == Phase::Running;
-                    readings
-                        .memory
-                        .insert(key, MemoryReading { amounts: amounts.collect(), is_populated });
-                }
-                for (key, path) in scratches {
-                    let job = &jobs[TrueJob::named(path.to_str().unwrap())];
-                    readings
-                        .scratch_mounts
-                        .insert(key, job.is_on_the_node().then_some(MountId(job.partition as u64)));
-                }
-                Input::Jobs(readings)
-            }
-            Read::Processes { .. } => Input::Processes(LargestProcesses::default()),
-        }
-    }
-
-    fn read_node(&self, partitions: usize) -> Box<NodeReading> {
-        let pages = self.world.pages();
-        Box::new(NodeReading {
-            clock: SystemTime::UNIX_EPOCH + Duration::from_millis(self.world.time),
-            confinements: Vec::new(),
-            counts: self.world.kernel.counts,
-            spaces: (0..partitions)
-                .map(|index| Some(scheduler::space(&self.world, index)))
-                .collect(),
-            memory: NodeMemory {
-                total: Bytes(self.world.total(Resource::Memory)),
-                available: Bytes(self.world.headroom(Resource::Memory)),
-                gauge: pages.available as i64,
-                held: pages.held,
-                low_watermark: Bytes(0),
-                cpus: self.world.story.size.cpus,
-            },
-        })
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::story::{Act, JobPlan, Kind, Story};
-use crate::model::{Bytes, Cgroup, CgroupId, Claim, MemoryUse, Resource, SlotName, Text};
+use super::story::{Act, JobPlan, Kind, Role, Story};
+use crate::model::{Bytes, Cgroup, CgroupId, Claim, MemoryUse, Payload, Resource, SlotName, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -34,6 +34,8 @@ pub struct TrueJob<'a> {
     pub progress: u64,
     /// What its long call has yet to take.
     pub still_to_lock: u64,
+    /// For a pilot.
+    pub payload_died: Option<u64>,
 }
 
 impl<'a> TrueJob<'a> {
@@ -50,6 +52,7 @@ impl<'a> TrueJob<'a> {
             next_act: 0,
             progress: 0,
             still_to_lock: 0,
+            payload_died: None,
         }
     }
 
@@ -128,11 +131,25 @@ impl<'a> TrueJob<'a> {
         }
     }
 
+    /// Its cgroup has the id of its pilot's first one.
+    pub fn payloads(&self) -> Vec<Payload> {
+        let payload = |cgroup: Cgroup| Payload {
+            name: Text::new("payload"),
+            members: vec![cgroup.id],
+            cgroup,
+            threads: self.cgroup_ids().map(|id| id.0 as u32).collect(),
+            memory: self.uses(Resource::Memory),
+            memory_limit: None,
+        };
+        let is_alive = self.phase == Phase::Running && self.payload_died.is_none();
+        self.cgroups().take(is_alive.into()).map(payload).collect()
+    }
+
     pub fn claim(&self, cgroups: Vec<CgroupId>) -> Claim {
         let name = self.index.to_string();
         Claim {
             name: Text::new(&name),
-            owner: None,
+            owner: Some(Text::new(format!("{:?}", self.plan.role))),
             group: None,
             slot: SlotName(name.clone()),
             runs_without_a_cgroup: cgroups.is_empty() && self.phase == Phase::Running,
@@ -146,7 +163,7 @@ impl<'a> TrueJob<'a> {
             starts: None,
             global_id: None,
             layer: None,
-            deserves_grace: false,
+            deserves_grace: self.plan.role == Role::Checkpointer,
         }
     }
 }

@@ -8,7 +8,7 @@ use watchdog_ebpf::{
 };
 
 use crate::guard::evidence::count_of;
-use crate::model::{CgroupId, JobState, Resource, Restraint, Stopped};
+use crate::model::{Capability, CgroupId, JobState, Resource, Restraint, Stopped};
 
 /// What holds one cgroup back.
 #[derive(Default)]
@@ -33,6 +33,7 @@ pub struct Pages {
 /// All of it goes with a daemon, as `release` follows its end.
 #[derive(Default)]
 pub struct Kernel {
+    pub lacks: Option<Capability>,
     pub counts: NodeCounts,
     pub job_counts: BTreeMap<CgroupId, Counts>,
     pub job_lines: BTreeMap<CgroupId, JobLines>,
@@ -58,7 +59,7 @@ impl Kernel {
     }
 
     pub fn make_cgroup(&mut self, cgroup: CgroupId) {
-        if self.lines.is_some() {
+        if self.lines.is_some() && self.lacks != Some(Capability::JobCgroups) {
             self.job_counts.insert(cgroup, Counts::ZERO);
             self.jobs_changed |= self.emit();
         }
@@ -71,13 +72,20 @@ impl Kernel {
     }
 
     pub fn end_threads(&mut self, cgroup: CgroupId) {
-        self.job_counts.entry(cgroup).and_modify(|counts| counts.ended_threads += 1);
+        let seen = u64::from(self.lacks != Some(Capability::Threads));
+        self.job_counts.entry(cgroup).and_modify(|counts| counts.ended_threads += seen);
     }
 
     /// The probes know only the partitions that the daemon has named.
     pub fn follows(&self, resource: Resource) -> bool {
         let Some(lines) = &self.lines else { return false };
-        resource.partition().is_none_or(|index| lines.partitions[index].device != 0)
+        let has_no_probe = matches!(
+            (self.lacks, resource),
+            (Some(Capability::MemoryCharges), Resource::Memory)
+                | (Some(Capability::Writes), Resource::Disk(_))
+        );
+        !has_no_probe
+            && resource.partition().is_none_or(|index| lines.partitions[index].device != 0)
     }
 
     pub fn count(&mut self, cgroup: Option<CgroupId>, resource: Resource, amount: u64) {
@@ -241,7 +249,7 @@ impl Kernel {
         held.is_overdue = held.stopped_for.is_some();
     }
 
-    /// The call goes through the gate anew.
+    /// The call goes through the gate anew, if it is made again.
     pub fn deny_the_pass(&mut self, cgroup: CgroupId) {
         self.restraints.entry(cgroup).and_modify(|held| held.call = None);
     }

@@ -4,10 +4,11 @@ use super::daemon;
 use super::promises::Seen;
 use super::story::Act::{self, Free, Lock, Take, TakeAtOnce};
 use super::story::Kind::{Disk, Inodes, Memory};
-use super::story::{JobPlan, NodeSize, Story};
+use super::story::{JobPlan, NodeSize, Role, Story};
 
 fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
     JobPlan {
+        role: Role::Ordinary,
         starts_at,
         partition: 0,
         has_second_cgroup: false,
@@ -23,6 +24,8 @@ fn node(survey_takes: u64, jobs: Vec<JobPlan>) -> Story {
     Story {
         size: NodeSize::SMALL,
         neighbours: Vec::new(),
+        lacks: None,
+        reading_takes: 0,
         lasts: 8000,
         max_pause: 1500,
         job_limit: None,
@@ -61,6 +64,20 @@ fn a_walk_that_waited_its_turn_counts_nothing_twice() {
         near_its_limit,
     ];
     keeps_the_promises(Story { partitions: 2, job_limit: Some(3), ..node(600, jobs) });
+}
+
+#[test]
+fn a_pilot_does_not_pay_for_what_a_slow_walk_finds_of_its_ended_payload() {
+    let acts =
+        [Take { kind: Disk, size: 448, per_tick: 20 }, Take { kind: Disk, size: 612, per_tick: 8 }];
+    let pilot =
+        JobPlan { role: Role::Pilot, walk_takes: 4700, lingers_for: 200, ..job(2600, 117, &acts) };
+    keeps_the_promises(Story {
+        lasts: 25_000,
+        used_outside: 35,
+        job_limit: Some(3),
+        ..node(500, vec![pilot])
+    });
 }
 
 #[test]

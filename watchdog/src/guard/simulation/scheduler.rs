@@ -77,16 +77,18 @@ impl Scheduler {
         };
         let claim =
             |job: &TrueJob| job.claim(job.cgroup_ids().filter(|id| cgroups.contains(id)).collect());
+        let has_gaps = world.has(Fault::CensusHasGaps);
+        let is_listed = |job: &&TrueJob| job.is_on_the_node() && !(has_gaps && job.index % 2 == 1);
         let census = if world.has(Fault::SchedulerIsDown) {
             Err("it is down".into())
         } else {
             Ok(Census {
                 caps: Default::default(),
-                claims: world.jobs.iter().filter(|job| job.is_on_the_node()).map(claim).collect(),
+                claims: world.jobs.iter().filter(is_listed).map(claim).collect(),
                 slots: partitions.clone().map(slot).collect(),
                 has_echo: true,
                 service_user: None,
-                gaps: Vec::new(),
+                gaps: Vec::from_iter(has_gaps.then(|| "one part is down".into())),
             })
         };
         Some((
@@ -105,6 +107,8 @@ impl Scheduler {
         if world.has(Fault::VerdictsAreLost) || world.has(Fault::SchedulerIsDown) {
             return;
         }
+        self.endings
+            .retain(|job, _| pending.iter().any(|it| TrueJob::named(&it.order.run) == *job));
         for PendingOrder { order, .. } in pending {
             self.endings
                 .entry(TrueJob::named(&order.run))

@@ -7,8 +7,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::TICK;
-use crate::config::{Config, Limit, Period, Size, SizeOrShare};
-use crate::model::{Bytes, Resource};
+use crate::config::{Config, Grace, Limit, Mode, Period, Size, SizeOrShare};
+use crate::model::{Bytes, Capability, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -88,8 +88,21 @@ pub enum Act {
     Exit,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Ordinary,
+    Exempt,
+    /// Its one payload does all that it does.
+    Pilot,
+    /// It can use a grace.
+    Checkpointer,
+}
+
+pub const GRACE: u64 = 4000;
+
 #[derive(Clone, Debug)]
 pub struct JobPlan {
+    pub role: Role,
     pub starts_at: u64,
     pub partition: usize,
     pub has_second_cgroup: bool,
@@ -108,7 +121,16 @@ pub enum Fault {
     WalksAreCutShort,
     EventsAreLost,
     SchedulerIsDown,
+    /// Every second job is missing from it.
+    CensusHasGaps,
     VerdictsAreLost,
+    /// The jobs run on for a tick in the middle of each.
+    StepsAreSlow,
+    /// By a reload, as is its end.
+    ModeIsObserve,
+    IsDisarmed,
+    /// A reload that is refused.
+    SettingsAreBroken,
     DaemonIsDown,
     ResumesFail,
     /// The daemon can then neither read the node, nor pause or resume a job.
@@ -134,23 +156,34 @@ pub struct Story {
     pub partitions: usize,
     /// How much of each resource is in use before the story begins, in percent.
     pub used_outside: u64,
+    pub lacks: Option<Capability>,
+    pub reading_takes: u64,
     pub survey_takes: u64,
     pub verdict_takes: u64,
     pub jobs: Vec<JobPlan>,
-    /// Honest jobs that take and free a little, and make the node crowded.
+    /// Honest jobs that take and free a little.
     pub neighbours: Vec<JobPlan>,
     pub mishaps: Vec<Mishap>,
 }
 
 impl Story {
-    pub fn config(&self) -> Config {
+    pub fn config(&self, mode: Mode) -> Config {
         let limit = self.job_limit.map(|times| Limit::Multiple(times as f64));
         let max_pause = Period(Duration::from_millis(self.max_pause));
-        let mut config = Config { max_pause, ..Config::default() };
+        let grace = Grace(Some(Period(Duration::from_millis(GRACE))));
+        let mut config = Config { mode, max_pause, grace, ..Config::default() };
+        let user = |role: Role| vec![format!("{role:?}").try_into().unwrap()];
+        (config.exempt.users, config.pilots.users) = (user(Role::Exempt), user(Role::Pilot));
         (config.memory.reserve, config.memory.job_limit) = (self.size.reserve, limit);
         (config.disk.reserve, config.disk.job_limit) = (self.size.reserve, limit);
         config.disk.per_core = Some(Size(Bytes::mib(1)));
         config
+    }
+
+    /// How late the daemon can be by the time that its steps take.
+    pub fn lateness(&self) -> u64 {
+        let has_slow_steps = self.mishaps.iter().any(|it| it.fault == Fault::StepsAreSlow);
+        TICK * (u64::from(self.reading_takes > 0) + 2 * u64::from(has_slow_steps))
     }
 
     pub fn faults_at(&self, time: u64) -> impl Iterator<Item = Fault> {
@@ -183,7 +216,14 @@ impl fmt::Debug for Story {
              jobs; max_pause {max_pause}, job_limit {job_limit:?}; a survey takes {survey_takes}, \
              and a verdict {verdict_takes}"
         )?;
-        writeln!(f, "  {:?}, with {} neighbours", self.size, self.neighbours.len())?;
+        writeln!(
+            f,
+            "  {:?}, with {} neighbours; it lacks {:?}, and a reading takes {}",
+            self.size,
+            self.neighbours.len(),
+            self.lacks,
+            self.reading_takes
+        )?;
         for (index, job) in self.jobs.iter().enumerate() {
             writeln!(f, "  job {index}: {job:?}")?;
         }
@@ -205,7 +245,7 @@ fn any_act() -> impl Strategy<Value = Act> {
     prop_oneof![
         2 => time(0, 4000).prop_map(|time| Act::Rest { time }),
         8 => (any_kind(), size(), 2..60_u64).prop_map(|(kind, size, per_tick)| Act::Take { kind, size, per_tick }),
-        1 => (gated_kind, size()).prop_map(|(kind, size)| Act::TakeAtOnce { kind, size }),
+        2 => (gated_kind, size()).prop_map(|(kind, size)| Act::TakeAtOnce { kind, size }),
         1 => (1..300_u64).prop_map(|size| Act::Lock { size }),
         3 => (any_kind(), 50..=100_u64).prop_map(|(kind, percent)| Act::Free { kind, percent }),
         1 => Just(Act::FreeLazily),
@@ -217,8 +257,14 @@ fn any_job() -> impl Strategy<Value = JobPlan> {
     let walk_takes = prop_oneof![2 => time(0, 300), 1 => time(1000, 9000)];
     let partition = prop_oneof![4 => Just(0), 1 => Just(1)];
     let acts = prop::collection::vec(any_act(), 1..6);
+    let role = prop_oneof![
+        11 => Just(Role::Ordinary),
+        1 => Just(Role::Exempt),
+        2 => Just(Role::Pilot),
+        6 => Just(Role::Checkpointer),
+    ];
     (
-        time(0, 4000),
+        (role, time(0, 4000)),
         partition,
         (prop::bool::weighted(0.15), prop::bool::weighted(0.85)),
         20..900_u64,
@@ -226,19 +272,22 @@ fn any_job() -> impl Strategy<Value = JobPlan> {
         time(0, 3000),
         acts,
     )
-        .prop_map(|(starts_at, partition, cgroups, request, walk_takes, lingers_for, acts)| {
-            let (has_second_cgroup, can_be_slowed) = cgroups;
-            JobPlan {
-                starts_at,
-                partition,
-                has_second_cgroup,
-                can_be_slowed,
-                request,
-                walk_takes,
-                lingers_for,
-                acts,
-            }
-        })
+        .prop_map(
+            |((role, starts_at), partition, cgroups, request, walk_takes, lingers_for, acts)| {
+                let (has_second_cgroup, can_be_slowed) = cgroups;
+                JobPlan {
+                    role,
+                    starts_at,
+                    partition,
+                    has_second_cgroup,
+                    can_be_slowed,
+                    request,
+                    walk_takes,
+                    lingers_for,
+                    acts,
+                }
+            },
+        )
 }
 
 /// One job is slow to walk, and has deleted its large temporary files by the time the other grows.
@@ -264,7 +313,15 @@ fn any_mishap() -> impl Strategy<Value = Mishap> {
         Just(Fault::WalksAreCutShort),
         Just(Fault::EventsAreLost),
         Just(Fault::SchedulerIsDown),
+        Just(Fault::CensusHasGaps),
         Just(Fault::VerdictsAreLost),
+        Just(Fault::StepsAreSlow),
+        Just(Fault::ModeIsObserve),
+        Just(Fault::IsDisarmed),
+        Just(Fault::SettingsAreBroken),
+        // A verdict has to be pending just then, so this has thrice the chance.
+        Just(Fault::DaemonIsDown),
+        Just(Fault::DaemonIsDown),
         Just(Fault::DaemonIsDown),
         Just(Fault::ResumesFail),
         Just(Fault::DescriptorsRunOut),
@@ -285,6 +342,7 @@ fn neighbour(number: u64) -> JobPlan {
         [rest, Act::Take { kind, size: 1, per_tick: 1 }, Act::Free { kind, percent: 100 }]
     });
     JobPlan {
+        role: Role::Ordinary,
         starts_at: 0,
         partition: 0,
         has_second_cgroup: false,
@@ -296,20 +354,36 @@ fn neighbour(number: u64) -> JobPlan {
     }
 }
 
-pub fn any(size: NodeSize, neighbours: impl Strategy<Value = u64>) -> impl Strategy<Value = Story> {
+pub fn any(size: NodeSize) -> impl Strategy<Value = Story> {
+    let neighbours = prop_oneof![5 => 0..17_u64, 14 => 17..48_u64, 1 => 48..=256_u64];
+    use Capability::{JobCgroups, MemoryCharges, Threads, Writes};
+    let lacks = prop::option::weighted(
+        0.1,
+        prop::sample::select(&[JobCgroups, Threads, MemoryCharges, Writes]),
+    );
     // Few stories need to be long enough for a verdict to become overdue, and those are slow.
     let lasts = prop_oneof![15 => time(1000, 20_000), 1 => time(60_000, 90_000)];
     let node =
-        (lasts, time(1000, 15_000), prop::option::weighted(0.2, 1..4_u64), 1..=2_usize, 0..70_u64);
+        (lasts, time(1000, 15_000), prop::option::weighted(0.3, 1..4_u64), 1..=2_usize, 0..70_u64);
     let delays = (time(TICK, 1000), prop_oneof![3 => time(TICK, 5000), 1 => time(5000, 100_000)]);
     let jobs =
         prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];
-    let mishaps = prop::collection::vec(any_mishap(), 0..3);
-    (node, delays, jobs, neighbours, mishaps).prop_map(
-        move |(node, (survey_takes, verdict_takes), jobs, neighbours, mishaps)| {
+    let mishaps = prop::collection::vec(any_mishap(), 0..4);
+    (node, delays, jobs, neighbours, mishaps, lacks, prop_oneof![Just(0), 1..20_u64]).prop_map(
+        move |(
+            node,
+            (survey_takes, verdict_takes),
+            jobs,
+            neighbours,
+            mishaps,
+            lacks,
+            reading_takes,
+        )| {
             let (lasts, max_pause, job_limit, partitions, used_outside) = node;
             Story {
                 size,
+                lacks,
+                reading_takes,
                 neighbours: (0..neighbours).map(neighbour).collect(),
                 lasts,
                 max_pause,

@@ -3,13 +3,14 @@
 use super::job::{Phase, TrueJob};
 use super::story::{Fault, Kind};
 use super::world::World;
-use crate::model::{DiskUse, WalkId, WalkReport, WalkRequest};
+use crate::model::{CgroupId, DiskUse, WalkId, WalkReport, WalkRequest};
 
 const REPORT_EVERY: u64 = 1000;
 
 struct Walk {
     id: WalkId,
     job: usize,
+    writer: CgroupId,
     begun: u64,
     used: [u64; 3],
 }
@@ -20,7 +21,13 @@ pub struct Walker(Vec<Walk>);
 impl Walker {
     pub fn start(&mut self, request: &WalkRequest, world: &World) {
         let job = TrueJob::named(request.scratch.to_str().unwrap());
-        self.0.push(Walk { id: request.id, job, begun: world.time, used: world.jobs[job].used });
+        self.0.push(Walk {
+            id: request.id,
+            job,
+            writer: world.jobs[job].first_cgroup(),
+            begun: world.time,
+            used: world.jobs[job].used,
+        });
     }
 
     pub fn abandon(&mut self, id: WalkId) {
@@ -63,6 +70,9 @@ impl Walk {
     fn part(&self, percent: u64) -> DiskUse {
         let [bytes, inodes] =
             [Kind::Disk, Kind::Inodes].map(|kind| self.used[kind as usize] * percent / 100);
-        DiskUse { bytes, inodes, ..DiskUse::default() }
+        let mut found = DiskUse { bytes, inodes, ..DiskUse::default() };
+        let written = found.by_writer.entry(self.writer).or_default();
+        (written.bytes, written.inodes) = (bytes, inodes);
+        found
     }
 }

@@ -6,6 +6,7 @@ use super::TICK;
 use super::job::{Phase, TrueJob};
 use super::kernel::{Kernel, Pages};
 use super::story::{Act, Fault, Kind, Story};
+use crate::config::Mode;
 use crate::model::{Bytes, CgroupId, Level, Reserve, Resource};
 
 /// Sizes are in a story's units.
@@ -49,13 +50,13 @@ impl<'a> World<'a> {
             story,
             time: 0,
             jobs: plans.map(|(index, plan)| TrueJob::new(plan, index, story)).collect(),
-            kernel: Kernel::default(),
+            kernel: Kernel { lacks: story.lacks, ..Kernel::default() },
             outside: [0; 3],
             on_cpu_lists: 0,
             reserves: [Reserve(0); 3],
         };
         let [memory, bytes, inodes] = Kind::ALL.map(|kind| world.total(kind.on(0)));
-        let (config, cpus) = (story.config(), story.size.cpus);
+        let (config, cpus) = (story.config(Mode::Enforce), story.size.cpus);
         let of_bytes = config.disk.reserve_of(Bytes(bytes), cpus).unwrap();
         let of_memory = config.memory.reserve_of(Bytes(memory), cpus).unwrap();
         world.reserves = [of_memory, of_bytes, of_bytes.scaled(bytes, inodes)];
@@ -133,6 +134,23 @@ impl<'a> World<'a> {
         }
     }
 
+    pub fn kill_the_payload(&mut self, index: usize) {
+        let job = &mut self.jobs[index];
+        (job.payload_died, job.next_act) = (Some(self.time), job.plan.acts.len());
+        (job.lazily_freed, job.still_to_lock) = (0, 0);
+        for cgroup in job.cgroup_ids() {
+            self.kernel.end_threads(cgroup);
+            self.kernel.deny_the_pass(cgroup);
+        }
+        self.free(index, Kind::Memory, 100);
+    }
+
+    /// The job's held call fails, and the job goes on.
+    pub fn refuse(&mut self, cgroup: CgroupId) {
+        self.kernel.deny_the_pass(cgroup);
+        self.jobs[TrueJob::owner_of(cgroup)].finish_act();
+    }
+
     pub fn tick(&mut self, witness: &mut Witness) -> Result<(), String> {
         self.time += TICK;
         self.kernel.loses_events = self.has(Fault::EventsAreLost);
@@ -182,6 +200,10 @@ impl<'a> World<'a> {
         }
         let job = &mut self.jobs[index];
         let runs = !self.kernel.stands_still(cgroup) && speed(&self.kernel, cgroup, 1) > 0;
+        if runs && job.payload_died.is_some_and(|died| self.time >= died + job.plan.lingers_for) {
+            // The pilot deletes its payload's files.
+            job.used = [0; 3];
+        }
         let Some(act) = job.act().filter(|_| runs) else { return Ok(()) };
         let is_done = match act {
             Act::Take { kind, size, per_tick } => {

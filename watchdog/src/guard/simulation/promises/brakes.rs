@@ -4,9 +4,9 @@ use watchdog_ebpf::Response;
 
 use super::{Promises, require};
 use crate::guard::evidence::count_of;
-use crate::guard::simulation::story::Kind;
+use crate::guard::simulation::story::{Kind, Role};
 use crate::guard::simulation::world::{Look, World};
-use crate::model::Resource;
+use crate::model::{Capability, Resource};
 
 /// All that the probes have counted of this resource.
 pub fn count(world: &World, resource: Resource) -> u64 {
@@ -30,8 +30,11 @@ impl Promises<'_> {
         let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
         let counted = counted.map(|counts| count_of(look.resource, counts)).sum::<u64>();
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
-        if !self.resources.contains_key(&look.resource) {
-            // No daemon has drawn lines for it yet.
+        let has_lines = world.kernel.may_brake
+            && world.kernel.follows(look.resource)
+            && self.resources.contains_key(&look.resource);
+        let is_counted = job.cgroup_ids().all(|id| world.kernel.job_counts.contains_key(&id));
+        if !has_lines || !is_counted || job.plan.role == Role::Exempt {
             return Ok(());
         }
         let is_slowed = job.cgroup_ids().any(|cgroup| world.kernel.is_slowed(cgroup));
@@ -44,6 +47,11 @@ impl Promises<'_> {
             }
             Response::Stop => self.pause_was_right(world, look, counted),
         }
+    }
+
+    fn is_counted_whole(&self, world: &World, job: usize) -> bool {
+        world.story.lacks != Some(Capability::JobCgroups)
+            && self.counts_disk_since.is_some_and(|since| world.jobs[job].plan.starts_at > since)
     }
 
     fn creep_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
@@ -59,11 +67,10 @@ impl Promises<'_> {
     /// A job that is over takes a ration below the reserve, and creeps by another. A third may have
     /// stood ready before the daemon saw the shortage, and a fourth before the job's first figure.
     fn ration_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
+        let is_counted_whole = self.is_counted_whole(world, look.job);
         let (job, record) = (&world.jobs[look.job], &mut self.jobs[look.job]);
         let (kind, reserve) = (Kind::of(look.resource), world.reserve(look.resource));
         // The use of a job that is older than the counts is known only once it has been measured.
-        let is_counted_whole =
-            self.counts_disk_since.is_some_and(|since| job.plan.starts_at > since);
         let can_be_known =
             kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
         let used = job.uses(look.resource) + look.asked;
@@ -100,9 +107,9 @@ impl Promises<'_> {
         // The counts know nothing of what has been freed since the last step.
         let taken_since = count(world, look.resource) - resource.count_at_step + look.asked;
         let headroom = resource.headroom_at_step.saturating_sub(taken_since);
-        let was_adopted =
-            self.counts_disk_since.is_none_or(|since| world.jobs[look.job].plan.starts_at <= since);
+        let was_adopted = !self.is_counted_whole(world, look.job);
         let most = counted + look.asked + if was_adopted { record.peak[kind] } else { 0 };
+        let most = most + record.view.taken_during_a_step[kind];
         let is_alert = look.response == Response::Alert;
         let margin = if is_alert { terms.margin_of_limit() } else { 0 };
         if terms.limit.is_some_and(|limit| most > limit - margin) {

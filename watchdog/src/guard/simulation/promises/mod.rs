@@ -5,6 +5,7 @@
 
 mod brakes;
 mod pauses;
+mod seen;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,46 +15,10 @@ use super::job::{Phase, TrueJob};
 use super::scheduler::CORES;
 use super::story::{Fault, Kind};
 use super::world::World;
-use crate::config::{Capacity, Config};
+use crate::config::{Capacity, Mode};
 use crate::guard::{Effect, Read, SiteSurvey};
-use crate::model::{CgroupId, Resource, Terms, WalkReport};
-
-/// How often each thing has happened, over all nodes.
-#[derive(Debug, Default)]
-pub struct Seen {
-    /// By `Kind`.
-    holds: [u64; 3],
-    evictions: u64,
-    expired_pauses: u64,
-    throttles: u64,
-    freezes_instead: u64,
-    failed_resumes: u64,
-    creeps: u64,
-    forced_out: u64,
-    inherited_verdicts: u64,
-    abandoned_walks: u64,
-}
-
-impl Seen {
-    pub fn has_holds_of_each_kind(&self) -> bool {
-        !self.holds.contains(&0)
-    }
-
-    pub fn least(&self) -> u64 {
-        let others = [
-            self.evictions,
-            self.expired_pauses,
-            self.throttles,
-            self.freezes_instead,
-            self.failed_resumes,
-            self.creeps,
-            self.forced_out,
-            self.inherited_verdicts,
-            self.abandoned_walks,
-        ];
-        self.holds.into_iter().chain(others).min().unwrap()
-    }
-}
+use crate::model::{Answer, CgroupId, Resource, Statement, Terms, WalkReport};
+pub use seen::Seen;
 
 /// What is remembered of one job. Arrays are by `Kind`.
 #[derive(Default)]
@@ -75,6 +40,8 @@ struct DaemonsView {
     /// These two are as of the last step.
     knew_request: bool,
     used: [u64; 3],
+    /// The most that it has taken between the counts and the measurements, which is then in both.
+    taken_during_a_step: [u64; 3],
     has_complete_walk: bool,
     /// What a walk last reported before its verdict.
     walked: [u64; 3],
@@ -91,6 +58,8 @@ struct DaemonsView {
     /// When a pause of its own last ran out.
     expired_at: Option<u64>,
     is_condemned: bool,
+    grace_ends: Option<u64>,
+    payload_ended_at: Option<u64>,
 }
 
 /// What the present daemon has been told of one resource.
@@ -114,6 +83,9 @@ pub struct Promises<'a> {
     counts_disk_since: Option<u64>,
     /// Whether it has drawn its lines since it last read the probes' stops.
     has_drawn_since_the_stops: bool,
+    is_enforced: bool,
+    /// Each headroom and count, as the present step has read them.
+    readings: Vec<(Resource, u64, u64)>,
 }
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
@@ -121,7 +93,8 @@ fn require(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
 }
 
 impl<'a> Promises<'a> {
-    pub fn new(world: &World, config: &Config, seen: &'a mut Seen) -> Self {
+    pub fn new(world: &World, seen: &'a mut Seen) -> Self {
+        let config = world.story.config(Mode::Enforce);
         let record = |job: &TrueJob| {
             let terms = Kind::ALL.map(|kind| {
                 let resource = kind.on(job.partition);
@@ -139,13 +112,27 @@ impl<'a> Promises<'a> {
             steps: None,
             counts_disk_since: None,
             has_drawn_since_the_stops: false,
+            is_enforced: true,
+            readings: Vec::new(),
         }
     }
 
     pub fn daemon_crashed(&mut self) {
         (self.resources, self.steps, self.counts_disk_since) = (BTreeMap::new(), None, None);
+        self.is_enforced = true;
         for job in &mut self.jobs {
             (job.view, job.paused_since) = (DaemonsView::default(), None);
+        }
+    }
+
+    /// A change withdraws every verdict, and ends every wait.
+    pub fn take_the_mode(&mut self, is_enforced: bool) {
+        if std::mem::replace(&mut self.is_enforced, is_enforced) != is_enforced {
+            for JobRecord { view, paused_since, .. } in &mut self.jobs {
+                (view.is_condemned, view.grace_ends, *paused_since) = (false, None, None);
+                (view.used_at_the_reserve, view.pause_seen_at) = Default::default();
+            }
+            self.resources.values_mut().for_each(|record| record.unjust_wait_since = None);
         }
     }
 
@@ -174,7 +161,7 @@ impl<'a> Promises<'a> {
                 }
             }
             Effect::Read(Read::Stops) => self.has_drawn_since_the_stops = false,
-            Effect::DrawNodeLines { .. } => self.has_drawn_since_the_stops = true,
+            Effect::DrawNodeLines { .. } => self.lines_drawn(world),
             Effect::Journal(entry) => self.entry(world, entry)?,
             Effect::Publish { pending, .. } => self.published(world, pending)?,
             Effect::Restrain(cgroup, restraint) => self.restrained(world, cgroup.id, *restraint)?,
@@ -183,36 +170,69 @@ impl<'a> Promises<'a> {
                 self.forced_out(world, TrueJob::named(&claim.run))?
             }
             Effect::AbandonWalk(_) => self.seen.abandoned_walks += 1,
+            Effect::Answer(thread, Answer::NoSpace) => {
+                self.refused(world, CgroupId((*thread).into()))?
+            }
+            Effect::EndPayload { .. } | Effect::SetSwap { is_allowed: false } => {
+                require(self.is_enforced, || {
+                    format!("P3: {effect:?} came while it does not enforce")
+                })?
+            }
+            Effect::Accounts(changes) => {
+                changes.iter().flat_map(|(_, it)| it).try_for_each(|it| self.account(it))?
+            }
+            // No promise is about the rest.
             _ => {}
         }
         Ok(())
     }
 
+    fn account(&self, statement: &Statement) -> Result<(), String> {
+        let (index, account) = (TrueJob::named(&statement.run), statement.account);
+        let [memory, disk, _] = self.jobs[index].peak.map(|it| Some(it.next_multiple_of(1 << 20)));
+        require(account.peak_memory <= memory && account.peak_disk <= disk, || {
+            format!("P5: job {index} has {account:?}, which is more than it has ever used")
+        })
+    }
+
     fn begin_step(&mut self, world: &World, known_partitions: usize) -> Result<(), String> {
         self.steps = Some((self.steps.map_or(world.time, |(first, _)| first), world.time));
-        if known_partitions > 0 {
-            self.counts_disk_since.get_or_insert(world.time);
-        }
         let is_known =
             |resource: &Resource| resource.partition().is_none_or(|index| index < known_partitions);
-        for resource in world.resources().filter(is_known) {
-            let (record, headroom) =
-                (self.resources.entry(resource).or_default(), world.headroom(resource));
+        let read = |it| (it, world.headroom(it), brakes::count(world, it));
+        self.readings = world.resources().filter(is_known).map(read).collect();
+        self.note_excesses(world);
+        for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
+            view.used = job.used;
+        }
+        self.alerts_are_answered(world)
+    }
+
+    /// Only from now on does the kernel go by what the step has read.
+    fn lines_drawn(&mut self, world: &World) {
+        self.has_drawn_since_the_stops = true;
+        for &(resource, headroom, count) in &self.readings {
+            if resource != Resource::Memory {
+                self.counts_disk_since.get_or_insert(world.time);
+            }
+            let record = self.resources.entry(resource).or_default();
             let is_short = world.reserve(resource).is_short(headroom, record.short_since.is_some());
             if !is_short {
                 self.jobs
                     .iter_mut()
                     .for_each(|job| _ = job.view.used_at_the_reserve.remove(&resource));
             }
-            record.short_since = is_short.then(|| record.short_since.unwrap_or(world.time));
-            (record.headroom_at_step, record.count_at_step) =
-                (headroom, brakes::count(world, resource));
+            let began = self.steps.map_or(world.time, |(_, last)| last);
+            record.short_since = is_short.then(|| record.short_since.unwrap_or(began));
+            (record.headroom_at_step, record.count_at_step) = (headroom, count);
         }
         self.note_excesses(world);
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
-            (view.used, view.knew_request) = (job.used, view.has_request);
+            view.knew_request = view.has_request;
+            for (kind, most) in view.taken_during_a_step.iter_mut().enumerate() {
+                *most = job.used[kind].saturating_sub(view.used[kind]).max(*most);
+            }
         }
-        self.alerts_are_answered(world)
     }
 
     fn note_pauses(&mut self, world: &World) {

@@ -3,7 +3,7 @@
 use super::{Promises, require};
 use crate::guard::simulation::TICK;
 use crate::guard::simulation::job::{Phase, TrueJob};
-use crate::guard::simulation::story::{Fault, Kind};
+use crate::guard::simulation::story::{Fault, Kind, Role};
 use crate::guard::simulation::world::World;
 use crate::model::{CgroupId, Restraint};
 
@@ -40,7 +40,11 @@ impl Promises<'_> {
         world: &World,
     ) -> Result<(), String> {
         let is_smooth = world.story.faults_at(world.time).next().is_none()
-            && world.story.jobs.iter().all(|plan| plan.walk_takes < 1000);
+            && world
+                .story
+                .jobs
+                .iter()
+                .all(|plan| plan.walk_takes < 1000 && plan.role != Role::Exempt);
         for (&resource, record) in &mut self.resources {
             let (mut honest_waits, mut room) = (false, world.headroom(resource));
             let is_at_the_floor = world.reserve(resource).floor_is_reached(room);
@@ -73,30 +77,42 @@ impl Promises<'_> {
     }
 
     pub(super) fn pauses_end(&mut self, world: &World) -> Result<(), String> {
-        let has_room = world.resources().all(|resource| {
-            // A call that has just been given its pass is about to take its room too.
-            let calls = world.kernel.restraints.values().filter_map(|restraints| restraints.call);
-            let asked: u64 =
-                calls.filter(|call| call.target == resource.target()).map(|call| call.length).sum();
-            !world.reserve(resource).is_reached(world.headroom(resource).saturating_sub(asked))
-        });
-        let has_just_stepped = self.steps.is_some_and(|(_, last)| last == world.time);
+        // The room of a payload that this very step has ended is for the next one to see.
+        let has_ended_a_payload =
+            self.jobs.iter().any(|it| it.view.payload_ended_at == Some(world.time));
+        let has_room = !has_ended_a_payload
+            && world.resources().all(|resource| {
+                // A call that has just been given its pass is about to take its room too.
+                let calls =
+                    world.kernel.restraints.values().filter_map(|restraints| restraints.call);
+                let asked: u64 = calls
+                    .filter(|call| call.target == resource.target())
+                    .map(|call| call.length)
+                    .sum();
+                !world.reserve(resource).is_reached(world.headroom(resource).saturating_sub(asked))
+            });
+        let has_just_stepped = self.has_drawn_since_the_stops
+            && self.steps.is_some_and(|(_, last)| last == world.time);
         for (job, record) in world.jobs.iter().zip(&mut self.jobs) {
-            let is_excused = record.view.is_condemned || resumes_have_failed(world);
+            let is_losing_a_payload = record.view.payload_ended_at == Some(world.time);
+            let is_excused =
+                record.view.is_condemned || is_losing_a_payload || resumes_have_failed(world);
             if job.phase != Phase::Running || !world.is_paused(job) || is_excused {
                 record.paused_since = None;
                 continue;
             }
             let (index, since) = (job.index, *record.paused_since.get_or_insert(world.time));
             match record.view.pause_seen_at.values().min() {
-                Some(seen) => require(world.time - seen <= world.story.max_pause, || {
-                    format!("P4: job {index} stays paused past max_pause")
-                })?,
+                Some(seen) => require(
+                    world.time - seen <= world.story.max_pause + world.story.lateness(),
+                    || format!("P4: job {index} stays paused past max_pause"),
+                )?,
                 None => require(world.time - since <= LONGEST_UNSEEN, || {
                     format!("P6: job {index} was left paused")
                 })?,
             }
-            require(!(has_just_stepped && has_room && world.story.job_limit.is_none()), || {
+            let needs_no_pause = !self.is_enforced || (has_room && world.story.job_limit.is_none());
+            require(!(has_just_stepped && needs_no_pause), || {
                 format!("P3: job {index} is kept paused with room to spare")
             })?;
         }
@@ -109,7 +125,11 @@ impl Promises<'_> {
             let job = &world.jobs[TrueJob::owner_of(cgroup)];
             let runs_on =
                 job.phase == Phase::Running && !world.is_paused(job) && !resumes_have_failed(world);
-            require(restraints.alerted_for.is_empty() || !runs_on, || {
+            // The payload needs processor time to die.
+            let is_losing_a_payload = job.payload_died == Some(world.time);
+            let is_its_business =
+                self.is_enforced && !self.is_known_to_be_exempt(job) && !is_losing_a_payload;
+            require(restraints.alerted_for.is_empty() || !runs_on || !is_its_business, || {
                 format!("P4: job {} runs on towards a signal while it is measured", job.index)
             })
         })
@@ -129,6 +149,10 @@ impl Promises<'_> {
         restraint: Restraint,
     ) -> Result<(), String> {
         let job = TrueJob::owner_of(cgroup);
+        let may_be_paused = self.is_enforced && !self.is_known_to_be_exempt(&world.jobs[job]);
+        require(may_be_paused || restraint == Restraint::default(), || {
+            format!("P3: job {job} was paused, though it is exempt or the guard does not enforce")
+        })?;
         if restraint.freezes {
             self.notes_spent()?;
         }
@@ -144,6 +168,19 @@ impl Promises<'_> {
             view.is_condemned || view.was_stopped_for_memory || !restraint.throttles_memory,
             || format!("P4: job {job} was throttled, though it is paused only for a partition"),
         )
+    }
+
+    pub(super) fn is_known_to_be_exempt(&self, job: &TrueJob) -> bool {
+        job.plan.role == Role::Exempt && self.jobs[job.index].view.knew_request
+    }
+
+    pub(super) fn refused(&mut self, world: &World, cgroup: CgroupId) -> Result<(), String> {
+        self.seen.refusals += 1;
+        let call =
+            world.kernel.held_call(cgroup).ok_or("P4: a call that is not held was refused")?;
+        require(call.length > self.resources[&call.target.into()].headroom_at_step, || {
+            format!("P4: a call of job {} was refused, though it fits", TrueJob::owner_of(cgroup))
+        })
     }
 
     pub(super) fn resumed(&mut self, world: &World, cgroup: CgroupId) -> Result<(), String> {
@@ -165,7 +202,8 @@ impl Promises<'_> {
         record.view.waits_for.clear();
         record.view.used_at_the_floor.clear();
         let lasted = record.view.pause_seen_at.remove(&cgroup).map(|seen| world.time - seen);
-        if job.phase != Phase::Running || lasted.is_none_or(|lasted| lasted < world.story.max_pause)
+        if job.phase != Phase::Running
+            || lasted.is_none_or(|lasted| lasted + world.story.lateness() < world.story.max_pause)
         {
             return Ok(());
         }
@@ -176,6 +214,8 @@ impl Promises<'_> {
         // Where nothing is slow or goes wrong, the first pause to run out is never an offender's.
         let story = world.story;
         let is_smooth = story.mishaps.is_empty()
+            && lasted >= Some(story.max_pause)
+            && story.jobs.iter().all(|plan| plan.role != Role::Exempt)
             && story.max_pause >= 6000
             && story.jobs.iter().all(|plan| plan.walk_takes < 1000 && plan.starts_at >= 1500)
             && self.jobs.iter().all(|record| {

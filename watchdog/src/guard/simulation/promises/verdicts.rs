@@ -2,8 +2,9 @@
 
 use super::{Promises, require};
 use crate::guard::PendingOrder;
+use crate::guard::simulation::TICK;
 use crate::guard::simulation::job::{Phase, TrueJob};
-use crate::guard::simulation::story::{Fault, Kind};
+use crate::guard::simulation::story::{Fault, GRACE, Kind, Role};
 use crate::guard::simulation::world::World;
 use crate::model::{Action, Cause, Entry, EntryKind, Resource};
 
@@ -24,6 +25,10 @@ impl Promises<'_> {
             (record.verdict_at, record.view.is_condemned) = (Some(world.time), true);
             self.seen.inherited_verdicts += 1;
         }
+        if entry.message.starts_with("its grace ends") {
+            let record = &mut self.jobs[TrueJob::named(entry.job.as_ref().unwrap().as_str())];
+            (record.verdict_at, record.view.is_condemned) = (Some(world.time), true);
+        }
         if entry.kind != EntryKind::Verdict {
             return Ok(());
         }
@@ -31,8 +36,23 @@ impl Promises<'_> {
         let is_named = |resource: &Resource| entry.resource.as_deref() == Some(resource.name());
         let resource =
             Kind::ALL.map(|kind| kind.on(job.partition)).into_iter().find(is_named).unwrap();
-        require(!self.jobs[job.index].view.is_condemned, || {
-            format!("P5: job {} got a second verdict", job.index)
+        let (index, view) = (job.index, &self.jobs[job.index].view);
+        require(job.plan.role != Role::Exempt, || {
+            format!("P2: job {index} is exempt, and got a verdict")
+        })?;
+        require(entry.enforced == Some(self.is_enforced), || {
+            "P5: the journal has the wrong mode".into()
+        })?;
+        if !self.is_enforced {
+            self.seen.reported_verdicts += 1;
+            return Ok(());
+        }
+        require(!view.is_condemned && view.grace_ends.is_none(), || {
+            format!("P5: job {index} got a second verdict")
+        })?;
+        let is_cleaning_up = view.payload_ended_at.is_some_and(|at| world.time - at < 60_000);
+        require(!is_cleaning_up || entry.cause == Some(Cause::Overcommitted), || {
+            format!("P2: pilot {index} goes for a payload that has been ended already")
         })?;
         match entry.cause.unwrap() {
             Cause::Overcommitted => {
@@ -47,8 +67,17 @@ impl Promises<'_> {
                 self.seen.holds[Kind::of(resource) as usize] += 1;
             }
         }
-        let record = &mut self.jobs[job.index];
-        (record.verdict_at, record.view.is_condemned) = (Some(world.time), true);
+        let record = &mut self.jobs[index];
+        record.verdict_at = Some(world.time);
+        if entry.action == Some(Action::EndPayload) {
+            record.view.payload_ended_at = Some(world.time);
+            self.seen.ended_payloads += 1;
+        } else if entry.grace_seconds.is_some() {
+            record.view.grace_ends = Some(world.time + GRACE);
+            self.seen.graces += 1;
+        } else {
+            record.view.is_condemned = true;
+        }
         Ok(())
     }
 
@@ -62,7 +91,11 @@ impl Promises<'_> {
         let (index, kind) = (job.index, Kind::of(resource));
         let record = &self.jobs[index];
         // Memory is read in the step itself. A walk takes its time.
-        let age = if kind == Kind::Memory { 0 } else { job.plan.walk_takes + FRESH_FOR + 100 };
+        let age = if kind == Kind::Memory {
+            0
+        } else {
+            job.plan.walk_takes + FRESH_FOR + TICK + world.story.lateness()
+        };
         let oldest_figure = world.time.saturating_sub(age);
         if cause == Cause::JobLimit {
             let was_past =
@@ -73,7 +106,8 @@ impl Promises<'_> {
         }
         let short_since = self.resources[&resource].short_since;
         let asked: u64 = world.jobs.iter().map(|job| world.asked(job, resource)).sum();
-        let (headroom, reserve) = (world.headroom(resource), world.reserve(resource));
+        let (headroom, reserve) =
+            (self.resources[&resource].headroom_at_step, world.reserve(resource));
         require(
             short_since.is_some() || reserve.is_reached(headroom.saturating_sub(asked)),
             || format!("P3: job {index} was held on a node with room"),
@@ -112,7 +146,7 @@ impl Promises<'_> {
         resource: Resource,
     ) -> Result<(), String> {
         let (index, reserve) = (job.index, world.reserve(resource));
-        require(reserve.floor_is_reached(world.headroom(resource)), || {
+        require(reserve.floor_is_reached(self.resources[&resource].headroom_at_step), || {
             format!("P2: job {index} was evicted above the floor")
         })?;
         let is_to_blame = |other: &&TrueJob| {
@@ -120,8 +154,10 @@ impl Promises<'_> {
             // A job whose request is not known yet is passed over if it holds a trifle.
             let trifle = if record.view.knew_request { 0 } else { reserve.floor() };
             other.phase == Phase::Running
+                && other.plan.role != Role::Exempt
                 && !record.view.is_condemned
-                && other.uses(resource)
+                && record.view.payload_ended_at.is_none()
+                && other.uses(resource).min(record.view.used[Kind::of(resource) as usize])
                     > record.terms[Kind::of(resource) as usize].allowance.max(trifle)
         };
         match world.jobs.iter().find(is_to_blame) {
@@ -137,8 +173,11 @@ impl Promises<'_> {
             |index| pending.iter().any(|pending| TrueJob::named(&pending.order.run) == index);
         for PendingOrder { order, .. } in pending {
             let index = TrueJob::named(&order.run);
+            let view = &self.jobs[index].view;
+            let is_in_its_grace =
+                view.grace_ends.is_some_and(|end| world.time <= end + world.story.lateness());
             require(
-                self.jobs[index].view.is_condemned
+                if order.is_soft { is_in_its_grace } else { view.is_condemned }
                     && order.reason.starts_with("condor-watchdog: job "),
                 || format!("P5: job {index} is to be preempted, and the journal does not say why"),
             )?;
@@ -160,8 +199,8 @@ impl Promises<'_> {
     }
 
     pub(super) fn verdicts_are_carried_out(&self, world: &World) -> Result<(), String> {
-        let outages =
-            world.story.mishaps.iter().filter(|mishap| mishap.fault == Fault::SchedulerIsDown);
+        let is_an_outage = |fault| matches!(fault, Fault::SchedulerIsDown | Fault::CensusHasGaps);
+        let outages = world.story.mishaps.iter().filter(|mishap| is_an_outage(mishap.fault));
         let back_at = outages.map(|outage| outage.from + outage.lasts).max().unwrap_or_default();
         for (job, record) in world.jobs.iter().zip(&self.jobs) {
             let Some(verdict_at) = record.verdict_at.filter(|_| record.view.is_condemned) else {
