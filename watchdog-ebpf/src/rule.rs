@@ -2,6 +2,9 @@
 //!
 //! A job can notice a stop, but not the loss of its processor time. So ahead of each line at which
 //! the probes stop a job, they alert the daemon, and the signal comes only if that is late.
+//!
+//! The leads are shares of sizes that grow with the node, so they need no estimate of a rate, which a
+//! job's first burst would defeat.
 
 /// Thresholds on one rising value.
 #[repr(C)]

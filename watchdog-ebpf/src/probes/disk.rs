@@ -1,4 +1,7 @@
 //! Counts the bytes and files that are added to the execute partitions.
+//!
+//! Overwrites add nothing, except on btrfs, and in a cloned file on XFS. A write that starts where the
+//! CPU's last append ended, in the same open file, joins that CPU's batch unexamined.
 
 use aya_ebpf::helpers::bpf_get_current_comm;
 use aya_ebpf::macros::fentry;

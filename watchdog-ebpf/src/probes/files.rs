@@ -1,4 +1,7 @@
 //! Notes who made each file, who else has written to it, and whether it shares its blocks.
+//!
+//! Large files have a record of their own, so that a flood of small ones cannot push them out. The
+//! writer is noted only at the end of a batch.
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;

@@ -1,4 +1,9 @@
 //! Holds a write or a `fallocate` at its permission check, which every read passes too.
+//!
+//! A kernel skips a tracing program, `fmod_ret` included, while another task on the same CPU is preempted
+//! inside it. It never skips a program of the LSM. So where the kernel can preempt lazily, as from Linux
+//! 6.13, and the BPF LSM is on, this attaches to the LSM. It then also examines a huge `fallocate` whose
+//! own probe was skipped.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{fentry, fexit, lsm};

@@ -3,6 +3,15 @@
 //! A hook that sees the call's size marks the thread. The same hook or a later one stops the thread,
 //! and has the kernel restart the call afterwards. For files there are two such places, of which the
 //! daemon picks one: `at_system_call` if the kernel allows it, and else `at_permission`.
+//!
+//! A call is held if it would cross a line, and at a partition's floor whatever its size. One within
+//! its job's allowance that cannot fit waits for `max_pause`, and then runs. A `fallocate` for more than
+//! the partition has is refused instead, as it would take all that there is before it failed. Devices
+//! and FIFOs are not gated, nor is a call that the kernel refuses for its size.
+//!
+//! A huge call that is let through makes a reservation, and each such call is checked along with all of
+//! them. A reservation ends when its thread has returned, died or gone to sleep, and leaves the lines
+//! only with the next measurement. It can delay another call, but no verdict rests on it.
 
 mod allocations;
 mod at_permission;

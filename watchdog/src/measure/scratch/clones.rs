@@ -1,4 +1,8 @@
 //! Finds the blocks that a job's files share, and works out how many of them are the job's own.
+//!
+//! Blocks that a file shares only with one outside are not the job's. Those that it shares with another
+//! inside count once, up to as much as the job has written: no filesystem says cheaply whether a file
+//! outside has them too.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

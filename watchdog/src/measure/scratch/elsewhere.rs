@@ -1,4 +1,7 @@
 //! The job's files that no name in its scratch directory leads to.
+//!
+//! A walk opens by its handle each file that the job made, that nobody else has written to, and that it
+//! has not met in the scratch directory. So no mount, name or deletion hides one.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

@@ -1,4 +1,6 @@
 //! Tells whether every name of a file lies inside the scratch directory.
+//!
+//! One that has a name outside too counts only if the job made it.
 
 use std::collections::HashMap;
 

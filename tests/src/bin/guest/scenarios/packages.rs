@@ -61,7 +61,7 @@ fn deb(machine: &mut Machine) -> Result<()> {
         "cd /usr/share; ls man/man1/condor-watchdog.1.gz bash-completion/completions/condor-watchdog",
     )?;
     let steps: Vec<_> = printed.lines().filter_map(|line| line.strip_prefix("    ")).collect();
-    let in_the_manual = sh("cat /usr/share/doc/condor-watchdog/install.md")?;
+    let in_the_manual = sh("cat /usr/share/doc/condor-watchdog/guide.md")?;
     ensure!(in_the_manual.contains(&steps.join("\n   ")), "the manual has other steps: {steps:?}");
     sh(&format!("exec >&2\n{}", steps.join("\n")))?;
     stage.note(format!("from the package to enforcing in {} s", began.elapsed().as_secs()));
