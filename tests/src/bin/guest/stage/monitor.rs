@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{Statvfs, statvfs};
 
 use crate::machine::{EXECUTE, Filesystem};
 
@@ -25,11 +25,13 @@ pub struct Headroom {
 
 impl Headroom {
     pub fn now(filesystem: Filesystem) -> Result<Self> {
-        let figures = statvfs(EXECUTE)?;
-        let free = figures.blocks_available() * figures.fragment_size();
+        let free = |figures: Statvfs| figures.blocks_available() * figures.fragment_size();
+        let (figures, lent) = (statvfs(EXECUTE)?, lent(filesystem));
+        // The daemon may have had XFS take a loan back since, which would then be in neither figure.
+        let after = if filesystem == Filesystem::Xfs { statvfs(EXECUTE)? } else { figures };
         Ok(Self {
             memory: available_memory().context("no MemAvailable")?,
-            disk: (free + lent(filesystem)).saturating_sub(promised(filesystem)),
+            disk: (free(figures).max(free(after)) + lent).saturating_sub(promised(filesystem)),
             inodes: if figures.files() == 0 { u64::MAX } else { figures.files_available() },
         })
     }

@@ -128,7 +128,7 @@ impl Promises<'_> {
             // The payload needs processor time to die.
             let is_losing_a_payload = job.payload_died == Some(world.time);
             let is_its_business =
-                self.is_enforced && !self.is_known_to_be_exempt(job) && !is_losing_a_payload;
+                self.is_enforced && job.plan.role != Role::Exempt && !is_losing_a_payload;
             require(restraints.alerted_for.is_empty() || !runs_on || !is_its_business, || {
                 format!("P4: job {} runs on towards a signal while it is measured", job.index)
             })
@@ -170,8 +170,8 @@ impl Promises<'_> {
         )
     }
 
-    pub(super) fn is_known_to_be_exempt(&self, job: &TrueJob) -> bool {
-        job.plan.role == Role::Exempt && self.jobs[job.index].view.knew_request
+    fn is_known_to_be_exempt(&self, job: &TrueJob) -> bool {
+        job.plan.role == Role::Exempt && self.jobs[job.index].view.has_request
     }
 
     pub(super) fn refused(&mut self, world: &World, cgroup: CgroupId) -> Result<(), String> {
