@@ -11,7 +11,7 @@ use crate::model::{Finding, Text};
 
 /// The startd matches names against these. It takes none that starts with a bracket.
 const WANTED: &str = "PREEMPT|KILL|WANT_|MAXJOBRETIREMENTTIME|START$|STARTD_JOB_ATTRS|\
-    STARTD_CRON_JOBLIST|CGROUP_MEMORY_LIMIT_POLICY";
+    STARTD_CRON_JOBLIST";
 
 pub async fn run(config: Config) -> Result<Vec<Finding>> {
     let startds = settings::of_all_startds(&config.scheduler.further_configs).await?.found;
@@ -32,7 +32,10 @@ async fn of_one(startd: &Settings, mode: Mode) -> Result<Vec<Finding>> {
     let address = startd.startd_address()?;
     let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
     let dump = parse(&startd.tool("condor_config_val", &query).await?);
-    let others = missing_job_attributes(&dump).into_iter().chain([memory_policy(&dump)]);
+    // Each job's starter reads the files anew, whatever the startd has.
+    let query = ["-subsystem", "STARTER", "-expand", "-dump", "CGROUP_MEMORY_LIMIT_POLICY"];
+    let on_file = parse(&startd.tool("condor_config_val", &query).await?);
+    let others = missing_job_attributes(&dump).into_iter().chain([memory_policy(&on_file)]);
     Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
 }
 
