@@ -51,7 +51,7 @@ impl Attention {
         self.give_turns(node, now);
         self.is_a_verdict_near = is_a_verdict_near(node, policy);
         self.paused_for.clear();
-        for paused in node.roster.jobs.values().filter_map(|job| job.paused.as_ref()) {
+        for paused in node.roster.pauses() {
             for &resource in &paused.resources {
                 let latest = self.paused_for.entry(resource).or_insert(paused.changed);
                 *latest = paused.changed.max(*latest);
@@ -177,12 +177,11 @@ fn is_a_verdict_near(node: &Node, policy: &Policy) -> bool {
             node.terms(job, resource).is_some_and(|terms| job.presumed(resource) > terms.allowance)
         };
         let is_short = reserve.is_short(level.free, policy.shortages.since(resource).is_some());
-        let pauses = || jobs().filter_map(|job| job.paused.as_ref());
-        let after_the_calls =
-            pauses().map(|it| it.ask(resource).at_most).fold(level.free, u64::saturating_sub);
+        let asks = node.roster.pauses().map(|paused| paused.ask(resource).at_most);
+        let after_the_calls = asks.fold(level.free, u64::saturating_sub);
         reserve.floor_is_reached(level.free)
             || (is_short && jobs().any(may_be_over))
-            || (reserve.is_near(after_the_calls) && pauses().next().is_some())
+            || (reserve.is_near(after_the_calls) && node.has_a_paused_job())
     };
     let passes_the_floor = |ruling: &Ruling| ruling.ration().is_some_and(|it| it.passes_the_floor);
     node.needs_polling()

@@ -167,7 +167,7 @@ impl Node {
     }
 
     pub fn has_a_paused_job(&self) -> bool {
-        self.roster.jobs.values().any(|job| job.paused.is_some())
+        self.roster.pauses().next().is_some()
     }
 
     pub fn budget(&self) -> Budget {

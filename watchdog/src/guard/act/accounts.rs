@@ -74,11 +74,8 @@ fn raise_the_peaks(job: &mut Job, has_a_volume: bool) {
     // A finer figure would change at nearly every step.
     let in_steps = |amount: u64, step: Bytes| amount.next_multiple_of(step.0);
     let memory = job.amount(Resource::Memory).map(|used| in_steps(used, Bytes::mib(1)));
-    let disk = job
-        .disk
-        .as_ref()
-        .filter(|_| !has_a_volume)
-        .and_then(|disk| disk.amount(Resource::Disk(disk.partition)));
+    let disk =
+        job.disk.as_ref().filter(|_| !has_a_volume).and_then(|disk| disk.amount(disk.bytes_on()));
     job.account.peak_memory = job.account.peak_memory.max(memory);
     job.account.peak_disk =
         job.account.peak_disk.max(disk.map(|used| in_steps(used, Bytes::kib(1))));

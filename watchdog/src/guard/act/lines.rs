@@ -120,6 +120,5 @@ fn common(node: &Node, supply: &Supply, decision: &Decision, level: i64) -> Supp
 
 /// A job that cannot be held would get a new grace at every step.
 fn has_grace(node: &Node) -> bool {
-    let mut pauses = node.roster.jobs.values().filter_map(|job| job.paused.as_ref());
-    !pauses.any(|paused| paused.hold == Hold::Failed)
+    !node.roster.pauses().any(|paused| paused.hold == Hold::Failed)
 }

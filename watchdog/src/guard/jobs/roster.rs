@@ -7,6 +7,7 @@ use watchdog_ebpf::JobLines;
 
 use super::cgroups::Member;
 use super::job::Job;
+use super::paused::Paused;
 use crate::guard::evidence::{Partitions, UnclaimedCounts};
 use crate::model::{Cgroup, CgroupId, Claim, JobKey, MountId};
 
@@ -32,6 +33,10 @@ impl Roster {
     /// Those that still have a process, or have yet to get one.
     pub fn present(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values().filter(|job| !job.life.has_ended())
+    }
+
+    pub fn pauses(&self) -> impl Iterator<Item = &Paused> {
+        self.jobs.values().filter_map(|job| job.paused.as_deref())
     }
 
     pub fn unclaimed_counts(&self) -> UnclaimedCounts {

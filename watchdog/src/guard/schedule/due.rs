@@ -119,10 +119,9 @@ pub fn is_settling_due(node: &Node, index: usize, now: Instant) -> bool {
     }
     let Some(last) = partition.settled else { return true };
     let has_written = last.written != partition.counts.written;
-    let mut pauses = node.roster.jobs.values().filter_map(|job| job.paused.as_ref());
     let is_wanted = partition.looks_tight()
         || node.is_tight(Resource::Inodes(index))
-        || pauses.any(|paused| paused.is_for(index));
+        || node.roster.pauses().any(|paused| paused.is_for(index));
     // A sync takes time, so btrfs starts well before the reserve.
     let has_halved = matches!(partition.filesystem.kind, FilesystemKind::Btrfs(_))
         && node.level(Resource::Disk(index)).0.free < last.headroom / 2;
