@@ -17,6 +17,18 @@ pub struct Counts {
 impl Counts {
     // SAFETY: every field is an integer, for which zero is valid.
     pub const ZERO: Self = unsafe { core::mem::zeroed() };
+
+    /// Combines each counter with the same one of `other`.
+    pub fn zip_with(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            minor_faults: combine(self.minor_faults, other.minor_faults),
+            major_faults: combine(self.major_faults, other.major_faults),
+            charged: combine(self.charged, other.charged),
+            written: combine(self.written, other.written),
+            files: combine(self.files, other.files),
+            ended_threads: combine(self.ended_threads, other.ended_threads),
+        }
+    }
 }
 
 #[repr(C)]

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each part of the guard may import only those before it.
-const GUARD_LAYERS: [&str; 15] = [
+const GUARD_LAYERS: [&str; 14] = [
     "tuning",
     "budget",
     "input",
@@ -22,7 +22,6 @@ const GUARD_LAYERS: [&str; 15] = [
     "act",
     "attention",
     "schedule",
-    "health",
 ];
 
 /// The Rust files at or below `path`, relative to the sources, each without its unit tests.
@@ -63,26 +62,51 @@ fn named_after(prefix: &str, text: &str) -> BTreeSet<String> {
     names
 }
 
-fn imports() -> BTreeMap<String, BTreeSet<String>> {
+/// What each module in `directory` imports of the others, which it names after `prefix`.
+fn imports(directory: &str, prefix: &str) -> BTreeMap<String, BTreeSet<String>> {
     let mut imports = BTreeMap::<_, BTreeSet<_>>::new();
-    for (path, text) in sources(Path::new("")) {
-        let own = module(&path, 0);
-        let others = named_after("crate::", &text).into_iter().filter(|other| *other != own);
+    for (path, text) in sources(Path::new(directory)) {
+        let own = module(path.strip_prefix(directory).unwrap(), 0);
+        let others = named_after(prefix, &text).into_iter().filter(|other| *other != own);
         imports.entry(own.clone()).or_default().extend(others);
     }
     imports
 }
 
-#[test]
-fn no_import_goes_in_a_circle() {
-    let mut left = imports();
-    assert!(left["daemon"].contains("guard"), "the imports were not understood");
+fn assert_no_circle(mut left: BTreeMap<String, BTreeSet<String>>) {
+    assert!(
+        left.values().flatten().any(|name| left.contains_key(name)),
+        "no import was understood"
+    );
     while let Some(leaf) =
         left.keys().find(|name| left[*name].iter().all(|other| !left.contains_key(other))).cloned()
     {
         left.remove(&leaf);
     }
     assert!(left.is_empty(), "there is a circle among {left:#?}");
+}
+
+#[test]
+fn no_import_goes_in_a_circle() {
+    assert_no_circle(imports("", "crate::"));
+    assert_no_circle(imports("enforce", "super::"));
+    assert_no_circle(imports("probes", "super::"));
+    assert_no_circle(imports("report", "super::"));
+    assert_no_circle(imports("../../watchdog-ebpf/src/probes", "crate::"));
+    assert_no_circle(imports("../../xtask/src", "crate::"));
+}
+
+/// `request_memory` is not among these words, as the settings of plain cgroups have it too.
+#[test]
+fn the_daemon_knows_no_word_of_htcondors() {
+    let words =
+        ["htcondor", "classad", "machine ad", "startd", "schedd", "starter", "relay", "docker"];
+    for (path, text) in
+        ["model", "guard", "daemon", "report"].map(Path::new).into_iter().flat_map(sources)
+    {
+        let text = text.to_lowercase();
+        assert_eq!(words.iter().find(|word| text.contains(**word)), None, "in {path:?}");
+    }
 }
 
 #[test]
@@ -101,7 +125,7 @@ fn the_guards_parts_import_only_those_below_them() {
 
 #[test]
 fn the_guard_and_the_model_do_no_io_and_read_no_clock() {
-    let imports = imports();
+    let imports = imports("", "crate::");
     assert_eq!(Vec::from_iter(&imports["guard"]), ["config", "model"]);
     assert!(imports["model"].is_empty());
     let forbidden = [

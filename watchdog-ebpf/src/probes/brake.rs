@@ -2,26 +2,15 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_send_signal_thread};
-use watchdog_ebpf::{
-    Alert, EventKind, Pace, Position, Reservation, Response, Stop, StopKey, SupplyLines, Target,
-};
+use watchdog_ebpf::{Alert, EventKind, Pace, Reservation, Response, Stop, StopKey, Target};
 
+use crate::calls;
 use crate::jobs::NO_JOB;
 use crate::kernel::{LAYOUT, current_task, field};
 use crate::maps::{self, ALERTS, STOPS};
-use crate::{calls, disk, memory};
+use crate::standing::{self, Standing};
 
 const SIGSTOP: u32 = 19;
-
-/// Where the node and one job stand on one resource.
-pub struct Standing {
-    pub supply: &'static mut SupplyLines,
-    /// The value that those lines are on.
-    pub level: i64,
-    /// The sum of all reservations.
-    pub reserved: &'static mut u64,
-    pub own: Position,
-}
 
 /// Whether `job` has to stop before it takes `extra` more. Wakes or alerts the daemon if that is due,
 /// and reserves a huge `extra`.
@@ -30,8 +19,8 @@ pub fn is_due(job: u64, target: Target, extra: u64) -> Option<bool> {
     let is_huge = extra >= Reservation::SMALLEST;
     let mut extra = extra as i64;
     let Standing { supply, level, reserved, own } = match target.kind {
-        Target::MEMORY => memory::standing(job, extra)?,
-        _ => disk::standing(job, target, extra),
+        Target::MEMORY => standing::on_memory(job, extra)?,
+        _ => standing::on_a_partition(job, target, extra),
     };
     // A job's call that is too large by itself will be held, and must not delay the others.
     let may_run = level + extra <= supply.lines.hard || supply.is_modest(level, extra);

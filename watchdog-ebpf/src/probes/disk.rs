@@ -6,13 +6,13 @@
 use aya_ebpf::helpers::bpf_get_current_comm;
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use watchdog_ebpf::{JobLines, MAX_PARTITIONS, Position, Target};
+use watchdog_ebpf::Target;
 
-use crate::brake::{self, Standing};
-use crate::files;
 use crate::jobs::{NO_JOB, current_cgroup, current_job};
 use crate::kernel::{self, LAYOUT, field, loaded, read, typed_field};
 use crate::maps::{self, Batch, Batches, Tail, add};
+use crate::partitions::{has_scratch_on, partition_of, partition_on, slot};
+use crate::{brake, files};
 
 pub const BATCH_BYTES: u64 = 256 << 10;
 const BLOCK_BYTES: u64 = 4096;
@@ -50,7 +50,9 @@ fn examine_write(file: u64, position: u64, length: u64, appends: bool) -> bool {
         let inode = typed_field(file, &LAYOUT.file_inode);
         let partition = partition_on(kernel::typed_device(inode))?;
         // An empty write would start no batch for the next to join.
-        (length != 0).then_some(())?;
+        if length == 0 {
+            return None;
+        }
         // The kernel moves an append to the file's end only after this hook.
         let is_inside = !appends && position < typed_field(inode, &LAYOUT.inode_size);
         if is_inside && !copies_on_write(partition, inode) {
@@ -127,24 +129,6 @@ fn on_create(inode: u64) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn partition_of(inode: u64) -> Option<u32> {
-    partition_on(field(kernel::superblock(inode)?, &LAYOUT.superblock_device)?)
-}
-
-#[inline(always)]
-fn partition_on(device: u32) -> Option<u32> {
-    let mut listed = maps::node_lines().partitions.iter().take_while(|listed| listed.device != 0);
-    listed.find(|listed| listed.device == device).map(|listed| listed.index.into())
-}
-
-/// An index that the verifier can see to be in bounds.
-#[inline(always)]
-fn slot(partition: u32) -> usize {
-    // SAFETY: a reference is valid to read. The volatile read keeps the mask from being elided.
-    (unsafe { core::ptr::read_volatile(&partition) }) as usize % MAX_PARTITIONS
-}
-
-#[inline(always)]
 pub fn copies_on_write(partition: u32, inode: u64) -> bool {
     let lines = &maps::node_lines().partitions[slot(partition)];
     lines.copies_on_write != 0 || (lines.copies_clones_on_write != 0 && files::is_cloned(inode))
@@ -195,39 +179,4 @@ fn flush(batch: &mut Batch) -> Option<()> {
         add(&mut maps::job_counts(batch.job)?.written, bytes);
     }
     None
-}
-
-#[inline(always)]
-fn has_scratch_on(job: u64, partition: u32) -> bool {
-    maps::job_lines(job).is_none_or(|lines| is_own(lines, partition))
-}
-
-#[inline(always)]
-fn is_own(lines: &JobLines, partition: u32) -> bool {
-    lines.partition == u64::from(partition) || lines.partition == JobLines::ANY_PARTITION
-}
-
-/// This goes by the counts.
-#[inline(always)]
-pub fn standing(job: u64, target: Target, extra: i64) -> Standing {
-    let files = target.kind == Target::FILES;
-    let partition = &mut maps::node_lines().partitions[slot(target.partition)];
-    let counts = &mut maps::node_counts().partitions[slot(target.partition)];
-    let (supply, level) = if files {
-        (&mut partition.files, counts.files as i64)
-    } else {
-        (&mut partition.written, counts.written as i64)
-    };
-    if level > supply.lines.hard {
-        maps::node_lines().at_floor = 1;
-    }
-    let own = match (maps::job_lines(job), maps::job_counts(job)) {
-        (Some(own), _) if !is_own(own, target.partition) => Position::CLEAR,
-        (Some(own), Some(counts)) if files => Position::of(counts.files as i64, &own.files),
-        (Some(own), Some(counts)) => Position::of(counts.written as i64 + extra, &own.written),
-        (None, Some(counts)) if files => supply.newcomer(counts.files as i64),
-        (None, Some(counts)) => supply.newcomer(counts.written as i64 + extra),
-        _ => Position::SPENT,
-    };
-    Standing { supply, level, reserved: &mut counts.reserved, own }
 }

@@ -7,10 +7,10 @@ use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
 use watchdog_ebpf::{Extent, FileKey, FileNote, Growth};
 
-use crate::disk;
 use crate::jobs::{NO_JOB, current_cgroup};
 use crate::kernel::{self, LAYOUT, field, typed_field};
 use crate::maps::{self, FILES, LARGE_FILES};
+use crate::partitions;
 
 const LARGE: u64 = 1 << 20;
 
@@ -100,7 +100,7 @@ fn clone_range(ctx: FEntryContext) -> u32 {
 #[inline(always)]
 fn note_clone(file: u64) -> Option<()> {
     let inode = field(file, &LAYOUT.file_inode)?;
-    disk::partition_of(inode)?;
+    partitions::partition_of(inode)?;
     let key = key_of(inode)?;
     if let Some(note) = note_of(key) {
         note.is_cloned = 1;

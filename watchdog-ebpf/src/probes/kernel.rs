@@ -114,7 +114,9 @@ pub fn written_inode(file: u64) -> Option<u64> {
 /// The size of the inode's tmpfs, if it is on one that has a size.
 #[inline(always)]
 pub fn tmpfs_size(inode: u64) -> Option<u64> {
-    is_tmpfs(inode).then_some(())?;
+    if !is_tmpfs(inode) {
+        return None;
+    }
     let tmpfs = field(superblock(inode)?, &LAYOUT.superblock_info)?;
     let pages = field::<u64>(tmpfs, &LAYOUT.tmpfs_max_blocks).filter(|&pages| pages != 0)?;
     Some(pages.wrapping_mul(loaded(&LAYOUT.page_size)))

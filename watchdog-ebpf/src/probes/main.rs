@@ -16,6 +16,8 @@ mod jobs;
 mod kernel;
 mod maps;
 mod memory;
+mod partitions;
+mod standing;
 mod syscall;
 
 #[unsafe(link_section = "license")]

@@ -2,13 +2,12 @@
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;
-use watchdog_ebpf::{Position, Target, available_memory};
+use watchdog_ebpf::Target;
 
-use crate::brake::{self, Standing};
-use crate::faults;
 use crate::jobs::{NO_JOB, current_job, job_of};
-use crate::kernel::{LAYOUT, field, loaded, read};
+use crate::kernel::{LAYOUT, field, loaded};
 use crate::maps::{self, Batch, add};
+use crate::{brake, faults};
 
 const BATCH_BYTES: u64 = 512 << 10;
 
@@ -60,36 +59,4 @@ fn flush(batch: &mut Batch) {
         add(&mut job.charged, batch.bytes);
     }
     batch.bytes = 0;
-}
-
-/// This goes by the kernel's own page counters.
-#[inline(always)]
-pub fn standing(job: u64, extra: i64) -> Option<Standing> {
-    let lines = maps::node_lines();
-    let [active, inactive] = &LAYOUT.file_pages;
-    let available = available_memory(
-        bytes(&LAYOUT.free_pages)?,
-        bytes(active)? + bytes(inactive)?,
-        bytes(&LAYOUT.reclaimable_slab_pages)?,
-        lines.low_watermark,
-    );
-    let [a, b, c, d] = &LAYOUT.held_pages;
-    let held = bytes(a)? + bytes(b)? + bytes(c)? + bytes(d)?;
-    let level = lines.memory_level(available, held);
-    let supply = &mut lines.memory;
-    let reserved = &mut maps::node_counts().memory_reserved;
-    let Some(own) = maps::job_lines(job) else {
-        let charged = maps::job_counts(job).map_or(0, |counts| counts.charged as i64);
-        return Some(Standing { own: supply.newcomer(charged + extra), supply, level, reserved });
-    };
-    let by_node = Position::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
-    let by_count = Position::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
-    Some(Standing { supply, level, reserved, own: by_node.lesser(by_count) })
-}
-
-#[inline(always)]
-fn bytes(page_counter: &'static u64) -> Option<u64> {
-    // Per-CPU drift can take a counter below zero.
-    let pages = read::<i64>(loaded(page_counter))?.max(0);
-    Some(pages as u64 * loaded(&LAYOUT.page_size))
 }

@@ -210,7 +210,9 @@ pub fn allocation_by_ioctl(file: u64, command: u32, request: u64) -> Option<Allo
 /// The verifier may go through the whole loop again for each way that leads to it, so keep those few.
 #[inline(always)]
 pub fn length_of_segments(file: u64, segments: u64, count: u64) -> Option<u64> {
-    is_regular(field(file, &LAYOUT.file_inode)?)?.then_some(())?;
+    if !is_regular(field(file, &LAYOUT.file_inode)?)? {
+        return None;
+    }
     let width = pointer_bytes()?;
     let (mut length, mut signs) = (0_u64, MOST_SEGMENTS.wrapping_sub(count));
     for index in 0..MOST_SEGMENTS {
@@ -248,6 +250,8 @@ fn position_of(file: u64) -> Option<u64> {
 #[inline(always)]
 fn open_file(descriptor: u64) -> Option<u64> {
     let table = field(field(current_task(), &LAYOUT.task_files)?, &LAYOUT.files_table)?;
-    (descriptor < field::<u32>(table, &LAYOUT.table_size)?.into()).then_some(())?;
+    if descriptor >= field::<u32>(table, &LAYOUT.table_size)?.into() {
+        return None;
+    }
     read(field::<u64>(table, &LAYOUT.table_files)? + 8 * descriptor)
 }

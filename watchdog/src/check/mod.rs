@@ -1,5 +1,6 @@
 //! `check`: is this node protected? Each finding comes with its fix.
 
+pub mod caps;
 mod findings;
 mod kernel;
 mod node;
@@ -15,7 +16,7 @@ use crate::model::Finding;
 use crate::process;
 use crate::report::client::Client;
 use crate::report::status::Status;
-use crate::scheduler::{self, htcondor::Outbox};
+use crate::scheduler;
 pub use findings::CouldNotTell;
 use findings::Findings;
 pub use workload::Workload;
@@ -36,7 +37,7 @@ pub async fn run(source: &Source, json: bool) -> Result<Vec<Finding>> {
 async fn examine(source: &Source, findings: &mut Findings) -> Result<()> {
     process::require_root("trying out the kernel")?;
     let config = source.load()?;
-    let scheduler = scheduler::new(&config.scheduler, Outbox::default())?;
+    let scheduler = scheduler::new(&config.scheduler)?;
     let survey = findings.unless_failed(scheduler.survey(Vec::new()).await);
     let execute = survey.as_ref().map(|survey| survey.site.execute.clone()).unwrap_or_default();
     let partitions = node::partitions(&execute, &config, findings);
@@ -86,7 +87,7 @@ fn about_the_daemon(status: &Status, config: &Config) -> Vec<Finding> {
         findings.push(Finding::ok(format!("The daemon guards every job{proof}.")));
     }
     // The audit has already spoken of the policy for new jobs.
-    findings.extend(status.about_the_caps().filter(|_| !status.caps_new_jobs));
+    findings.extend(caps::about_the_caps(status).filter(|_| !status.caps_new_jobs));
     if status.gate_switched_off == config.gate {
         findings.push(Finding::advice(
             "The daemon was started with another setting of gate.".into(),

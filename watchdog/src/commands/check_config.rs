@@ -20,7 +20,7 @@ pub async fn show(source: &Source) -> Result<()> {
         judge(reserve, total, config.memory.reserve_of(total, 0))?;
     }
     if let Some(SizeOrShare::Size(reserve)) = config.disk.reserve {
-        let site = scheduler::new(&config.scheduler, Default::default())?.site().await;
+        let site = scheduler::new(&config.scheduler)?.site().await;
         // On a machine that is no execute node, there is nothing to compare it with.
         for directory in site.map(|site| site.execute).unwrap_or_default() {
             if let Ok(space) =

@@ -39,7 +39,10 @@ pub async fn serve() -> Result<()> {
         if let Ok(mut daemon) = Client::ask(Request::Bulletins).await {
             loop {
                 match timeout(HUNG_AFTER, daemon.wait()).await {
-                    Ok(Ok(Reply::Bulletin(bulletin))) => pass_on(&|_| *bulletin.clone())?,
+                    Ok(Ok(Reply::Bulletin(bulletin))) => {
+                        let bulletin: Bulletin = serde_json::from_value(bulletin)?;
+                        pass_on(&|_| bulletin.clone())?;
+                    }
                     Ok(_) => break,
                     Err(_) => pass_on(&Bulletin::without_daemon)?,
                 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 
 use super::table::{amount, or_dash, size, table};
+use crate::check::caps::about_the_caps;
 use crate::config::Mode;
 use crate::model::Bytes;
 use crate::report::client::Client;
@@ -41,7 +42,7 @@ fn describe(status: &Status) -> String {
     headline.extend(status.config_error.iter().map(|it| format!("\nThe last reload failed: {it}")));
     headline.extend(status.journal_error.iter().map(|it| format!("\nEvents are not saved: {it}")));
     headline.extend(status.missing.iter().map(|it| format!("\n{} {}", it.what, it.fix)));
-    let caps = status.about_the_caps();
+    let caps = about_the_caps(status);
     headline.extend(caps.map(|it| format!("\n{} {}", it.what, it.fix.unwrap_or_default())));
     let volumes = "\nEach job has a volume of its own, which is HTCondor's to guard.";
     headline.extend(status.scheduler_limits_disk.then_some(volumes));

@@ -1,35 +1,39 @@
 //! Runs beside the loop whatever is slow or may block. Each result comes back through one channel.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc::Sender;
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use crate::config::Source;
 use crate::disarmament::Disarmament;
 use crate::enforce;
-use crate::guard::{Input, SiteSurvey};
-use crate::measure::{filesystem, job_memory, payloads, scratch};
+use crate::guard::Input;
+use crate::measure::{filesystem, job_memory, payloads, scratch, shared_memory};
 use crate::model::{
-    Cgroup, Ending, Filesystem, JobKey, Order, Site, Space, WalkId, WalkReport, WalkRequest,
+    Case, Cgroup, Claim, Ending, Entry, Filesystem, Inspection, JobKey, Largest, Order, Resource,
+    Space, Survey, WalkId, WalkReport, WalkRequest,
 };
 use crate::probes::MadeFiles;
 use crate::report::server;
-use crate::scheduler::Survey;
 
 /// tokio ends a thread that has been idle for 10 s.
 const USE_A_THREAD_EVERY: Duration = Duration::from_secs(6);
+/// A verdict or an alarm then goes out without the name of a process.
+const SEARCH_DEADLINE: Duration = Duration::from_secs(5);
 
 pub enum Finished {
     Input(Input),
+    /// For the journal alone.
+    Entry(Box<Entry>),
     /// The loop adds the partition's count, which only it can read.
     Settling {
         partition: usize,
@@ -51,16 +55,6 @@ fn describe(error: anyhow::Error) -> String {
     format!("{error:#}")
 }
 
-fn with_its_partitions(Survey { site, census }: Survey) -> SiteSurvey {
-    if let Some(user) = census.as_ref().ok().and_then(|census| census.service_user) {
-        server::admit(user);
-    }
-    let Site { base, execute, cap_policy, has_volumes } = site;
-    let examine = |path: &PathBuf| filesystem::execute_directory(path).map_err(describe);
-    let execute = execute.iter().map(examine).collect();
-    SiteSurvey { base, execute, cap_policy, has_volumes, census: census.map_err(describe) }
-}
-
 /// tokio panics if it cannot start a thread and has none left. While it has one, the work only waits.
 async fn keep_one_thread() {
     loop {
@@ -78,20 +72,60 @@ impl Background {
     pub fn survey(&self, survey: BoxFuture<'static, Result<Survey>>, began: Instant) {
         let results = self.results.clone();
         tokio::spawn(async move {
-            let survey = survey.await.map_err(describe);
-            // A partition that hangs must not take the loop with it.
-            spawn_blocking(move || {
-                let outcome = survey.map(with_its_partitions);
-                let _ = results.blocking_send(Finished::Input(Input::Survey { began, outcome }));
-            });
+            let outcome = survey.await.map_err(describe);
+            let census = outcome.iter().flat_map(|survey| &survey.census);
+            census.filter_map(|census| census.service_user).for_each(server::admit);
+            let _ = results.send(Finished::Input(Input::Survey { began, outcome })).await;
         });
     }
 
-    pub fn force_out(&mut self, job: JobKey, attempt: BoxFuture<'static, Result<()>>) {
+    pub fn inspect(
+        &self,
+        mut case: Box<Case>,
+        cgroups: Vec<Cgroup>,
+        started: SystemTime,
+        is_a_pilot: bool,
+    ) {
+        let (results, made_files) = (self.results.clone(), self.made_files.clone());
+        let is_for_memory = case.supply.resource == Resource::Memory;
+        let look = spawn_blocking(move || {
+            let mut found = Inspection::default();
+            if is_for_memory {
+                found.processes = job_memory::largest_processes_in(&cgroups);
+                found.leftovers = Some(shared_memory::left_by(&cgroups, started, &*made_files));
+            }
+            Inspection { payloads: is_a_pilot.then(|| payloads::list(&cgroups)), ..found }
+        });
+        tokio::spawn(async move {
+            if let Ok(Ok(inspection)) = timeout(SEARCH_DEADLINE, look).await {
+                case.inspection = inspection;
+            }
+            let _ = results.send(Finished::Input(Input::Inspected(case))).await;
+        });
+    }
+
+    pub fn name_the_largest_outsider(&self, mut entry: Box<Entry>, jobs: Vec<Cgroup>) {
+        let results = self.results.clone();
+        let look = spawn_blocking(move || job_memory::largest_process_outside(&jobs));
+        tokio::spawn(async move {
+            if let Ok(Ok(Some(Largest { name, size }))) = timeout(SEARCH_DEADLINE, look).await {
+                entry.message += &format!(" (largest process there: {name}, {size})");
+            }
+            let _ = results.send(Finished::Entry(entry)).await;
+        });
+    }
+
+    pub fn force_out(
+        &mut self,
+        job: JobKey,
+        claim: Box<Claim>,
+        attempt: BoxFuture<'static, Result<()>>,
+    ) {
         let (results, mut task) = (self.results.clone(), JoinSet::new());
         task.spawn(async move {
-            if let Err(error) = attempt.await.map_err(describe) {
-                let _ = results.send(Finished::Input(Input::NotForcedOut { job, error })).await;
+            if let Err(error) = attempt.await {
+                let alarm = Entry::alarm(format!("it cannot be forced out: {error:#}"));
+                let _ = results.send(Finished::Entry(Box::new(alarm.about(&claim)))).await;
             }
         });
         self.forcing.insert(job, task);
@@ -104,7 +138,9 @@ impl Background {
     pub fn ask_outcome(&self, order: Box<Order>, answer: BoxFuture<'static, Ending>) {
         let results = self.results.clone();
         tokio::spawn(async move {
-            let _ = results.send(Finished::Input(Input::Outcome(order, answer.await))).await;
+            let entry = Entry::outcome_of(&order, answer.await);
+            let _ = results.send(Finished::Entry(Box::new(entry))).await;
+            let _ = results.send(Finished::Input(Input::OutcomeKnown(order))).await;
         });
     }
 

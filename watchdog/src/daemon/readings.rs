@@ -1,7 +1,6 @@
 //! Takes the readings that a step asks for.
 
 use std::fs;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -11,11 +10,9 @@ use crate::enforce::Enforcer;
 use crate::guard::{Input, Read};
 use crate::measure::job_cgroups::JobCgroups;
 use crate::measure::node_memory::{MemoryMeter, Precision};
-use crate::measure::{confinements, filesystem, job_memory, node_memory, payloads, shared_memory};
-use crate::model::{
-    ActivityReading, Cgroup, Filesystem, JobReadings, LargestProcesses, NodeReading, Stopped,
-};
-use crate::probes::{Counters, MadeFiles};
+use crate::measure::{confinements, filesystem, job_memory, node_memory};
+use crate::model::{ActivityReading, Cgroup, Filesystem, JobReadings, NodeReading};
+use crate::probes::Counters;
 use crate::scheduler::Scheduler;
 use crate::state::if_readable;
 
@@ -24,12 +21,11 @@ pub struct Reader {
     job_cgroups: JobCgroups,
     /// The cgroups above the jobs that had a limit at the last step.
     confining: Vec<Cgroup>,
-    made_files: Arc<MadeFiles>,
 }
 
 impl Reader {
-    pub fn new(memory: MemoryMeter, made_files: Arc<MadeFiles>) -> Self {
-        Self { memory, job_cgroups: JobCgroups::default(), confining: Vec::new(), made_files }
+    pub fn new(memory: MemoryMeter) -> Self {
+        Self { memory, job_cgroups: JobCgroups::default(), confining: Vec::new() }
     }
 
     /// As of the last listing.
@@ -52,8 +48,9 @@ impl Reader {
         Ok(match read {
             Read::Stops => {
                 let counts_before = Box::new(counters.node()?);
-                let stopped = enforcer.collect(counts_before.notes_made);
-                Input::Stops(Stopped { counts_before, ..stopped })
+                let mut stopped = enforcer.collect(counts_before.notes_made);
+                stopped.reservations.counts_before = counts_before;
+                Input::Stops(stopped)
             }
             Read::Cgroups(base) => {
                 let is_job = |cgroup: &Cgroup| scheduler.is_job(cgroup);
@@ -90,24 +87,6 @@ impl Reader {
                     .into_iter()
                     .map(|(job, path)| Ok((job, if_readable(filesystem::mount_id(&path))?)))
                     .collect::<Result<_>>()?,
-            }),
-            Read::Processes { of_jobs, outside_of, pilots } => Input::Processes(LargestProcesses {
-                payloads: pilots
-                    .iter()
-                    .map(|(job, cgroups)| (*job, payloads::list(cgroups)))
-                    .collect(),
-                of_jobs: of_jobs
-                    .iter()
-                    .map(|(job, cgroups, _)| (*job, job_memory::largest_processes_in(cgroups)))
-                    .collect(),
-                leftovers: of_jobs
-                    .iter()
-                    .map(|(job, cgroups, started)| {
-                        (*job, shared_memory::left_by(cgroups, *started, &*self.made_files))
-                    })
-                    .collect(),
-                outside: outside_of
-                    .and_then(|cgroups| job_memory::largest_process_outside(&cgroups)),
             }),
         })
     }

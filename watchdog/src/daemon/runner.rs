@@ -11,14 +11,16 @@ use super::readings::Reader;
 use super::service::Service;
 use crate::config::Source;
 use crate::enforce::{self, Enforcer, Released};
-use crate::guard::{Case, Effect, Guard, Input, PendingOrder};
-use crate::model::MachineAd;
+use crate::guard::tuning::OVERDUE_AFTER;
+use crate::guard::{Effect, Guard, Input, PendingOrder};
+use crate::model::{Case, Cgroup, Claim, Entry, Reason};
 use crate::probes::{Attachment, Counters};
 use crate::recording::Recorder;
-use crate::report::bookkeeper::{Bookkeeper, News};
+use crate::report::accounts::Accounts;
+use crate::report::bookkeeper::{Bookkeeper, Task};
 use crate::report::exporter::Exporter;
+use crate::report::health::HealthWatch;
 use crate::report::journal::Journal;
-use crate::report::journal_writer::JournalWriter;
 use crate::report::tally::Tally;
 use crate::report::{explain, saved_explanations};
 use crate::scheduler::Scheduler;
@@ -37,7 +39,8 @@ pub struct Runner {
     pub saved_verdicts: SavedVerdicts,
     pub background: Background,
     pub journal: Journal,
-    pub journal_writer: JournalWriter,
+    pub accounts: Accounts,
+    pub health: HealthWatch,
     pub tally: Tally,
     pub bookkeeper: Bookkeeper,
     pub exporter: Exporter,
@@ -120,32 +123,31 @@ impl Runner {
                 self.attachment.follow_the_cpus();
                 self.background.survey(self.scheduler.survey(cgroups), now);
             }
-            Effect::Publish { pending, closes_admission, ad } => {
-                self.publish(pending, closes_admission, ad)
+            Effect::Publish(pending) => self.publish(pending, now),
+            Effect::CensusTaken => {
+                let claims =
+                    self.guard.node().roster.jobs.values().filter_map(|job| job.claim.as_ref());
+                let departed = self.accounts.close_all_but(claims);
+                if !departed.is_empty() {
+                    self.bookkeeper.take(Task::Closed(departed));
+                }
             }
-            Effect::Accounts(changes) => {
-                self.scheduler.take_accounts(&changes);
-                self.bookkeeper.take(News::Accounts(changes));
-            }
-            Effect::CloseAccounts(last) => self.bookkeeper.take(News::Closed(last)),
             Effect::AskOutcome { order, was_withdrawn } => {
                 let answer = self.scheduler.outcome(&order, was_withdrawn);
                 self.background.ask_outcome(order, answer);
             }
             Effect::SaveVerdicts(orders) => self.saved_verdicts.save(orders),
             Effect::ForceOut { job, claim } => {
-                self.background.force_out(job, self.scheduler.force_out(&claim))
+                let attempt = self.scheduler.force_out(&claim);
+                self.background.force_out(job, claim, attempt);
             }
-            Effect::Kill { job, claim, cgroups } => {
-                let was_killed = self.scheduler.allows_kill(&claim);
-                if was_killed {
-                    cgroups.iter().for_each(enforce::kill);
-                }
-                return Ok(Some(Input::KillTried { job, was_killed }));
-            }
+            Effect::Overdue { claim, to_kill } => self.deal_with_the_overdue(&claim, to_kill),
 
             Effect::EndPayload { job, cgroup } => self.background.end_payload(job, cgroup),
 
+            Effect::Inspect { case, cgroups, started, is_a_pilot } => {
+                self.background.inspect(case, cgroups, started, is_a_pilot)
+            }
             Effect::ListPayloads { job, cgroups } => self.background.list_payloads(job, cgroups),
             Effect::Scan { job, cgroups } => self.background.scan(job, cgroups),
             Effect::StartWalk(request) => self.background.walk(request),
@@ -154,12 +156,11 @@ impl Runner {
                 self.background.settle(partition, filesystem)
             }
 
-            Effect::Journal(entry) => {
-                let entry = self.journal.record(*entry);
-                self.tally.take(&entry);
-                self.bookkeeper.take(News::Entry(Box::new(entry)));
+            Effect::Journal(entry) => self.tally.take(&self.journal.record(*entry)),
+            Effect::JournalWithOutsider(entry, jobs) => {
+                self.background.name_the_largest_outsider(entry, jobs)
             }
-            Effect::Explain(case) => self.save_explanation(&case, now),
+            Effect::Explain(case, reason) => self.save_explanation(&case, &reason, now),
             Effect::Record(moment, decisions) => {
                 let config = &self.guard.node().config;
                 self.recorder.take_if(|recorder| !recorder.record(config, *moment, &decisions));
@@ -178,19 +179,38 @@ impl Runner {
         Ok(None)
     }
 
-    fn publish(&mut self, pending: Vec<PendingOrder>, closes_admission: bool, ad: MachineAd) {
+    fn publish(&mut self, pending: Vec<PendingOrder>, now: Instant) {
+        let node = self.guard.node();
+        let changes = self.accounts.changes(node);
+        if !changes.is_empty() {
+            self.scheduler.take_accounts(&changes);
+            self.bookkeeper.take(Task::Accounts(changes));
+        }
         self.background.keep_forcing_only(|job| pending.iter().any(|pending| pending.job == job));
         let orders = pending.into_iter().map(|pending| (pending.order, pending.cgroups)).collect();
-        let ad = MachineAd { verdicts: self.tally.as_of(seconds_since_1970()), ..ad };
-        self.scheduler.publish(orders, closes_admission, ad);
+        let vitals = self.health.vitals(&self.guard, self.tally.as_of(seconds_since_1970()), now);
+        self.scheduler.publish(orders, node.closes_admission(), vitals);
     }
 
-    fn save_explanation(&self, case: &Case, now: Instant) {
+    fn deal_with_the_overdue(&self, claim: &Claim, to_kill: Option<Vec<Cgroup>>) {
+        let remedy = match to_kill.filter(|_| self.scheduler.allows_kill(claim)) {
+            Some(cgroups) => {
+                cgroups.iter().for_each(enforce::kill);
+                "It is killed, as its long call may be what blocks others".into()
+            }
+            None => format!("It stays frozen, and {}", self.scheduler.profile().last_resort),
+        };
+        let seconds = OVERDUE_AFTER.as_secs();
+        let message = format!("its verdict has not been carried out in {seconds} s. {remedy}");
+        self.journal.record(Entry::alarm(message).about(claim));
+    }
+
+    fn save_explanation(&self, case: &Case, reason: &Reason, now: Instant) {
         if let Some(Err(error)) =
-            explain::verdict(&self.guard, case, now).as_ref().map(saved_explanations::save)
+            explain::verdict(&self.guard, case, reason, now).as_ref().map(saved_explanations::save)
         {
             warn!("`explain` will not know this verdict: {error}");
         }
-        self.bookkeeper.take(News::Explanation);
+        self.bookkeeper.take(Task::Explanation);
     }
 }

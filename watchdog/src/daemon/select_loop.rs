@@ -21,14 +21,14 @@ pub struct Sources {
     pub hang_up: Signal,
 }
 
-pub enum Ending {
+pub enum Stop {
     ForGood,
     /// The probes and the pauses stay, for the next daemon.
     ForARestart,
 }
 
 /// Returns when the daemon is told to stop.
-pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<Ending> {
+pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<Stop> {
     let mut restart = signal(SignalKind::user_defined1())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -39,9 +39,9 @@ pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<Ending> {
             Some(question) = sources.questions.recv() => answer(&mut runner, question)?,
             () = tokio::time::sleep_until(runner.wake_at.into()) => {}
             _ = sources.hang_up.recv() => runner.background.reload(runner.source.clone()),
-            _ = restart.recv() => return Ok(Ending::ForARestart),
-            _ = terminate.recv() => return Ok(Ending::ForGood),
-            _ = interrupt.recv() => return Ok(Ending::ForGood),
+            _ = restart.recv() => return Ok(Stop::ForARestart),
+            _ = terminate.recv() => return Ok(Stop::ForGood),
+            _ = interrupt.recv() => return Ok(Stop::ForGood),
         }
         // One step takes in all that has happened. A second would only keep a paused job waiting.
         take_news(&mut runner, sources.events.drain_what_is_there()?)?;
@@ -65,6 +65,10 @@ fn take_news(runner: &mut Runner, news: News) -> Result<()> {
 fn take_result(runner: &mut Runner, result: Finished) -> Result<()> {
     let input = match result {
         Finished::Input(input) => input,
+        Finished::Entry(entry) => {
+            runner.journal.record(*entry);
+            return Ok(());
+        }
         Finished::Settling { partition, space } => {
             let written = runner.counters.node()?.partitions[partition].written;
             Input::Settled { partition, space, written }
@@ -83,7 +87,7 @@ fn answer(runner: &mut Runner, question: Question) -> Result<()> {
     // Whoever asked may have left.
     match question {
         Question::Status(answer) => {
-            drop(answer.send(describe::status(guard, runner.journal_writer.error(), now)));
+            drop(answer.send(describe::status(guard, runner.bookkeeper.journal_error(), now)));
         }
         Question::Explain(job, answer) => {
             drop(answer.send(explain::running_jobs(guard, job.as_str(), now)))

@@ -16,7 +16,7 @@ use watchdog_ebpf::NodeLines;
 use super::background::Background;
 use super::readings::Reader;
 use super::runner::{self, Runner};
-use super::select_loop::{self, Ending, Sources};
+use super::select_loop::{self, Sources, Stop};
 use super::service::{CannotStart, Service};
 use crate::config::{Config, Source};
 use crate::disarmament::Disarmament;
@@ -27,17 +27,17 @@ use crate::model::NodeMemory;
 use crate::probes::pins::PinnedProbes;
 use crate::probes::{Kernel, Notes, Probes};
 use crate::recording::{self, Recorder};
+use crate::report::accounts::Accounts;
 use crate::report::bookkeeper::{self, Bookkeeper};
 use crate::report::exporter::Exporter;
+use crate::report::health::HealthWatch;
 use crate::report::inquirer::Inquirer;
 use crate::report::journal::Journal;
 use crate::report::journal_files::JournalFiles;
-use crate::report::journal_writer::JournalWriter;
 use crate::report::metrics::Totals;
 use crate::report::saved_explanations;
 use crate::report::server::Server;
 use crate::report::tally::Tally;
-use crate::scheduler::htcondor::Outbox;
 use crate::scheduler::saved_verdicts::SavedVerdicts;
 use crate::{process, scheduler};
 
@@ -49,8 +49,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let mut meter = MemoryMeter::default();
     let (config, memory, kernel) =
         prerequisites(&source, &mut meter).map_err(CannotStart::unless_passing)?;
-    let outbox = Outbox::default();
-    let scheduler = scheduler::new(&config.scheduler, outbox.clone())?;
+    let scheduler = scheduler::new(&config.scheduler)?;
 
     // Nothing on the node has been changed up to here.
     let _lock = process::become_the_only_daemon()?;
@@ -63,19 +62,18 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let ((results, finished), (inquirer, questions)) = (mpsc::channel(256), mpsc::channel(16));
     let (inquirer, totals) = (Inquirer(inquirer), Totals::new()?);
     let (next_sequence, tally) = read_back_the_journal();
-    let journal = Journal::new(next_sequence, totals.clone());
+    let bookkeeper = Bookkeeper::start();
+    let journal = Journal::new(next_sequence, totals.clone(), bookkeeper.clone());
     let takeover_error = runner::report(&journal, released).err();
     let mut exporter = Exporter::new(inquirer.clone(), totals, journal.clone());
     exporter.configure(&config.metrics);
     saved_explanations::restore_after_a_reboot();
-    let journal_writer = JournalWriter::start(journal.clone(), JournalFiles::default());
     let (recorder, recording) = record.map(|file| start_recording(file, journal.clone())).unzip();
     process::raise_limits()?;
     let Probes { mut attachment, mut counters, events, pause_maps, made_files } =
         Probes::load(kernel, Notes::Pinned, config.gate).map_err(CannotStart::unless_passing)?;
-    let made_files = Arc::new(made_files);
     process::take_precedence();
-    Server { inquirer, journal: journal.clone(), outbox }.start()?;
+    Server { inquirer, journal: journal.clone(), bulletins: scheduler.bulletins() }.start()?;
     info!(mode = ?config.mode, gate = attachment.gate_is_live(), "the probes are attached");
 
     // The probes watch for new jobs before the first look, so that none falls in between.
@@ -86,7 +84,6 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
     let saved_verdicts =
         SavedVerdicts::open()?.map_err(|alarm| journal.alarm(alarm)).unwrap_or_default();
     let accounts = bookkeeper::running_accounts()?.map_err(|alarm| journal.alarm(alarm));
-    let bookkeeper = Bookkeeper::start();
     let setup = Setup {
         config,
         memory,
@@ -96,7 +93,6 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         gate_is_live: attachment.gate_is_live(),
         missing: attachment.missing.clone(),
         inherited: saved_verdicts.inherited(),
-        accounts: accounts.unwrap_or_default(),
         predecessor_guards_for: has_predecessor.then(|| {
             predecessors.iter().filter_map(PinnedProbes::time_left).max().unwrap_or_default()
         }),
@@ -109,13 +105,14 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         source,
         attachment,
         counters,
-        reader: Reader::new(meter, made_files.clone()),
+        reader: Reader::new(meter),
         enforcer: Enforcer::new(pause_maps)?,
         scheduler,
         saved_verdicts,
-        background: Background::new(results, made_files),
+        background: Background::new(results, Arc::new(made_files)),
         journal: journal.clone(),
-        journal_writer: journal_writer.clone(),
+        accounts: Accounts::new(accounts.unwrap_or_default()),
+        health: HealthWatch::default(),
         tally,
         bookkeeper: bookkeeper.clone(),
         exporter,
@@ -130,13 +127,13 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         select_loop::serve(runner, Sources { events, finished, questions, hang_up }).await;
 
     let released = match outcome {
-        Ok(Ending::ForARestart) => Released::default(),
+        Ok(Stop::ForARestart) => Released::default(),
         _ => enforce::release(),
     };
     if let Some(recording) = recording {
         let _ = timeout(LAST_RECORDING_DEADLINE, recording).await;
     }
-    tokio::join!(journal_writer.finish(), bookkeeper.finish());
+    bookkeeper.finish().await;
     outcome.and(released.unless_failed().map(drop))
 }
 

@@ -123,8 +123,8 @@ impl Enforcer {
     ///
     /// `notes_made` is the probes' count, read just before.
     pub fn collect(&mut self, notes_made: u64) -> Stopped {
-        let mut stopped =
-            Stopped { under_way: self.under_way.sums(&mut self.calls), ..Stopped::default() };
+        let mut stopped = Stopped::default();
+        stopped.reservations.under_way = self.under_way.sums(&mut self.calls);
         let now = Instant::now();
         if self.braked.is_empty() && self.listings.would_be_empty(notes_made, now) {
             return stopped;
@@ -180,7 +180,7 @@ impl Enforcer {
         let mut outcome = Ok(());
         braked.overdue.clear();
         for (key, stop) in braked.notes.drain(..) {
-            match signals::resume(key, stop, &mut braked.parents) {
+            match parents::resume(key, stop, &mut braked.parents) {
                 Ok(_) => self.stops.remove(&key),
                 Err(error) => {
                     braked.overdue.push(key);

@@ -1,4 +1,4 @@
-//! Wakes the processes that have stopped themselves because a child of theirs was stopped.
+//! Resumes a stopped process, and wakes those that have stopped themselves because of that stop.
 //!
 //! `script` and `sudo` do that, so that a shell above them sees the stop. Nothing in a batch job
 //! would ever continue them.
@@ -8,8 +8,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use anyhow::Result;
 use procfs::process::{Process, Stat};
 use rustix::process::Signal;
+use watchdog_ebpf::{Stop, StopKey};
 
 use super::signals;
 use crate::model::{CGROUP_ROOT, CgroupId};
@@ -21,9 +23,19 @@ const MOST_GENERATIONS: usize = 32;
 #[derive(Default)]
 pub struct Parents(BTreeSet<(i32, u64)>);
 
+/// Returns whether the process was still there. Its parents are added to `parents`.
+pub fn resume(key: StopKey, stop: Stop, parents: &mut Parents) -> Result<bool> {
+    let started = stop.started / (1_000_000_000 / procfs::ticks_per_second());
+    let stat = signals::send(key.pid as i32, Signal::CONT, |_, stat| stat.starttime == started)?;
+    if let Some(stat) = &stat {
+        parents.add(stat.ppid, CgroupId(stop.job));
+    }
+    Ok(stat.is_some())
+}
+
 impl Parents {
     /// Adds this process and its ancestors, as far as they are the job's.
-    pub fn add(&mut self, mut pid: i32, job: CgroupId) {
+    fn add(&mut self, mut pid: i32, job: CgroupId) {
         for _ in 0..MOST_GENERATIONS {
             let process = Process::new(pid).ok().filter(|process| is_in(process, job));
             let Some(Ok(stat)) = process.map(|process| process.stat()) else { return };

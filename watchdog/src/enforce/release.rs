@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::changes::{Changes, Restored, SWAP_MAX};
-use super::parents::Parents;
-use super::{signals, slowing};
+use super::parents::{self, Parents};
+use super::slowing;
 use crate::model::CgroupId;
 use crate::probes::Stops;
 use crate::probes::pins::{self, PinnedProbes};
@@ -97,7 +97,7 @@ impl Released {
         let Some(Some(mut stops)) = self.unless_it_fails(Stops::pinned()) else { return };
         let mut parents = Parents::default();
         for (key, stop) in stops.list().into_iter().filter(|(_, it)| is_wanted(CgroupId(it.job))) {
-            let resumed = signals::resume(key, stop, &mut parents)
+            let resumed = parents::resume(key, stop, &mut parents)
                 .with_context(|| format!("resuming process {}", key.pid));
             if let Some(was_there) = self.unless_it_fails(resumed) {
                 self.processes += usize::from(was_there);

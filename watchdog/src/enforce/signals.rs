@@ -4,22 +4,10 @@ use anyhow::Result;
 use procfs::process::{Process, Stat};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use watchdog_ebpf::{Stop, StopKey};
 
-use super::parents::Parents;
 use super::threads::has_ended;
 use crate::measure::cgroup::CgroupFiles;
-use crate::model::{Cgroup, CgroupId};
-
-/// Returns whether the process was still there. Its parents are added to `parents`.
-pub fn resume(key: StopKey, stop: Stop, parents: &mut Parents) -> Result<bool> {
-    let started = stop.started / (1_000_000_000 / procfs::ticks_per_second());
-    let stat = send(key.pid as i32, Signal::CONT, |_, stat| stat.starttime == started)?;
-    if let Some(stat) = &stat {
-        parents.add(stat.ppid, CgroupId(stop.job));
-    }
-    Ok(stat.is_some())
-}
+use crate::model::Cgroup;
 
 /// Only for jobs that have no scheduler to end them. Whoever calls it does so until the job is gone.
 pub fn kill(job: &Cgroup) {

@@ -215,7 +215,7 @@ impl Drop for Sleeper {
 fn only_the_process_that_was_stopped_is_continued() {
     let process = Sleeper::start();
     let (key, stop) = process.stop();
-    let resume = |stop| signals::resume(key, stop, &mut Parents::default()).unwrap();
+    let resume = |stop| parents::resume(key, stop, &mut Parents::default()).unwrap();
     assert!(!resume(Stop { started: 0, ..stop }), "an earlier one had the same pid");
     assert_eq!(process.stat().state, 'T');
     assert!(resume(stop));
@@ -244,11 +244,11 @@ fn running_out_of_descriptors_is_neither_damage_nor_a_resume() {
     assert_eq!(bench.apply(Restraint::SLOW), None, "it is still slowed");
     assert!(matches!(bench.changes.restore_all(|_, _| true)[..], [Err(_)]));
     assert_eq!(bench.lift(), Err(JobState::Slowed));
-    assert!(signals::resume(key, stop, &mut Parents::default()).is_err());
+    assert!(parents::resume(key, stop, &mut Parents::default()).is_err());
 
     setrlimit(RLIMIT_NOFILE, usual, most).unwrap();
     assert_eq!((bench.lift(), bench.settings()[0].as_str()), (Ok(()), SITES_OWN));
-    assert!(signals::resume(key, stop, &mut Parents::default()).unwrap());
+    assert!(parents::resume(key, stop, &mut Parents::default()).unwrap());
 }
 
 #[test]

@@ -19,7 +19,8 @@ pub struct Attention {
     /// the jobs' figures do not explain is taken for growth outside them.
     moves: BTreeMap<Resource, (Instant, u64)>,
     turns_given: Instant,
-    /// These two are as of the present step.
+    /// These three are as of the present step.
+    pub has_a_headroom_moved: bool,
     is_a_verdict_near: bool,
     paused_for: BTreeMap<Resource, Instant>,
 }
@@ -27,7 +28,13 @@ pub struct Attention {
 impl Attention {
     pub fn new(now: Instant) -> Self {
         let (moves, paused_for) = Default::default();
-        Self { moves, turns_given: now, is_a_verdict_near: false, paused_for }
+        Self {
+            moves,
+            turns_given: now,
+            has_a_headroom_moved: false,
+            is_a_verdict_near: false,
+            paused_for,
+        }
     }
 
     /// Those whose headroom has moved notably since the last step that followed it.
@@ -39,13 +46,11 @@ impl Attention {
         node.resources().into_iter().filter(has_moved).collect()
     }
 
-    pub fn saw_a_move_at(&self, step: Instant) -> bool {
-        self.moves.values().any(|(when, _)| *when == step)
-    }
-
     /// For each step, once it has the counts and the headrooms.
     pub fn rank_memory(&mut self, node: &mut Node, policy: &Policy, now: Instant) {
-        for resource in self.moved(node) {
+        let moved = self.moved(node);
+        self.has_a_headroom_moved = !moved.is_empty();
+        for resource in moved {
             self.moves.insert(resource, (now, node.level(resource).0.free));
         }
         self.give_turns(node, now);

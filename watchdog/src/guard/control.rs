@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use super::Guard;
 use super::effect::Effect;
 use super::schedule::Call;
-use super::{Guard, events};
 use crate::config::Config;
+use crate::model::Entry;
 
 impl Guard {
     pub(super) fn reload(
@@ -21,14 +22,14 @@ impl Guard {
         self.config_error = outcome.err();
         match &self.config_error {
             Some(error) => {
-                effects.push(events::alarm(format!("keeping the old settings: {error}")).into());
+                effects.push(Entry::alarm(format!("keeping the old settings: {error}")).into());
             }
             None => {
                 let mode = format!("{:?}", self.node.config.mode).to_lowercase();
                 let message = format!("the settings were reloaded; the mode is {mode}");
                 // The scheduler's own limits may follow them.
                 self.discovery.has_news = true;
-                effects.extend([Effect::Reconfigured, events::notice(message).into()]);
+                effects.extend([Effect::Reconfigured, Entry::notice(message).into()]);
             }
         }
         self.follow_the_mode(enforced_before);
@@ -54,9 +55,9 @@ impl Guard {
         let was_disarmed = self.node.disarmed_until.is_some();
         self.node.disarmed_until = length.filter(|left| !left.is_zero()).map(|left| now + left);
         if let Some(end) = self.node.end_of_disarmament(now) {
-            effects.push(events::notice(format!("disarmed until {end}")).into());
+            effects.push(Entry::notice(format!("disarmed until {end}")).into());
         } else if was_disarmed {
-            effects.push(events::notice("armed again".into()).into());
+            effects.push(Entry::notice("armed again").into());
         }
         self.follow_the_mode(enforced_before);
     }

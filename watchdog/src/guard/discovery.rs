@@ -7,12 +7,11 @@ use watchdog_ebpf::NodeLines;
 
 use super::effect::{Effect, Read};
 use super::evidence::Partitions;
-use super::input::SiteSurvey;
 use super::jobs::Job;
 use super::node::Node;
 use super::tuning::LIST_EVERY;
 use crate::model::{
-    ActivityReading, Base, Capability, Census, CgroupListing, Resource, SchedulerProfile,
+    ActivityReading, Base, Capability, Census, CgroupListing, Resource, SchedulerProfile, Survey,
 };
 
 pub struct Discovery {
@@ -104,7 +103,7 @@ impl Discovery {
         (self.listed, self.dropped_events) = (Some(now), node.counts.dropped_events);
         // Until the first survey, it is not known whether a job depends on swap.
         let is_allowed = !node.enforces() || node.jobs_may_swap();
-        if is_allowed || node.caps.policy.is_some() {
+        if is_allowed || node.caps.for_new_jobs.is_some() {
             effects.push(Effect::SetSwap { is_allowed });
         }
 
@@ -135,28 +134,12 @@ impl Discovery {
         &mut self,
         node: &mut Node,
         began: Instant,
-        outcome: Result<SiteSurvey, String>,
+        outcome: Result<Survey, String>,
         now: Instant,
         effects: &mut Vec<Effect>,
     ) {
         (self.is_surveying, self.surveyed) = (false, Some(now));
-        let census =
-            outcome.and_then(|SiteSurvey { base, execute, cap_policy, has_volumes, census }| {
-                if base != self.base {
-                    // The probes watch for new jobs before the first look, so that none falls in between.
-                    let lines = Box::new(NodeLines::IDLE);
-                    effects.push(Effect::DrawNodeLines {
-                        lines,
-                        base: base.clone(),
-                        may_brake: false,
-                    });
-                    self.base = base;
-                }
-                node.set_partitions(Partitions::of(execute, &node.config.disk));
-                (node.caps.policy, node.caps.are_on_disk_too) = (Some(cap_policy), has_volumes);
-                let memory = node.capacity(Resource::Memory);
-                census.inspect(|it| node.caps.take_census(it, &node.config, memory, node.clock))
-            });
+        let census = outcome.and_then(|survey| self.take_site(node, survey, effects));
         let problem = census.as_ref().err();
         if problem != self.answering.as_ref().err() {
             effects.push(Effect::LogScheduler(problem.cloned().map_or(Ok(()), Err)));
@@ -170,6 +153,26 @@ impl Discovery {
         // A claim must not be given to a cgroup that has gone since the question.
         self.census = census.ok().map(|census| (began, census));
         effects.push(Effect::Read(Read::Cgroups(self.base.clone())));
+    }
+
+    /// The scheduler's settings can be known even while it does not answer.
+    fn take_site(
+        &mut self,
+        node: &mut Node,
+        Survey { site, execute, census }: Survey,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Census, String> {
+        if site.base != self.base {
+            // The probes watch for new jobs before the first look, so that none falls in between.
+            let (lines, base) = (Box::new(NodeLines::IDLE), site.base.clone());
+            effects.push(Effect::DrawNodeLines { lines, base, may_brake: false });
+            self.base = site.base;
+        }
+        node.set_partitions(Partitions::of(execute, &node.config.disk));
+        node.caps.for_new_jobs = Some(site.limits);
+        let census = census.map_err(|error| format!("{error:#}"))?;
+        node.caps.take_census(&census, &node.config, node.capacity(Resource::Memory), node.clock);
+        Ok(census)
     }
 
     /// Returns when the census began, if there was one.

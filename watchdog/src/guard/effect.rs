@@ -6,8 +6,8 @@ use std::time::{Instant, SystemTime};
 use watchdog_ebpf::{JobLines, NodeLines};
 
 use crate::model::{
-    Answer, Base, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, LargestFew,
-    MachineAd, Moment, Order, Restraint, Statement, Supply, Text, Verdict, WalkId, WalkRequest,
+    Answer, Base, Case, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, Moment,
+    Order, Reason, Restraint, WalkId, WalkRequest,
 };
 
 #[derive(Debug)]
@@ -50,15 +50,7 @@ pub enum Effect {
     /// Asks the scheduler which of these cgroups belong to which claim.
     Survey(Vec<Cgroup>),
     /// Repeated at each step, with every verdict whose job has yet to end.
-    Publish {
-        pending: Vec<PendingOrder>,
-        closes_admission: bool,
-        ad: MachineAd,
-    },
-    /// Those that have changed. `None` closes the account of a job that has gone.
-    Accounts(Vec<(JobKey, Option<Statement>)>),
-    /// Those of the jobs that ended while no daemon ran.
-    CloseAccounts(Vec<Statement>),
+    Publish(Vec<PendingOrder>),
     /// For an order that is no longer pending.
     AskOutcome {
         order: Box<Order>,
@@ -71,11 +63,10 @@ pub enum Effect {
         job: JobKey,
         claim: Box<Claim>,
     },
-    /// Only if the scheduler can keep that from counting as the job's completion.
-    Kill {
-        job: JobKey,
+    /// Raises an alarm, and kills these cgroups if that cannot count as the job's completion.
+    Overdue {
         claim: Box<Claim>,
-        cgroups: Vec<Cgroup>,
+        to_kill: Option<Vec<Cgroup>>,
     },
 
     /// With an OOM kill. The payload is frozen meanwhile.
@@ -84,6 +75,13 @@ pub enum Effect {
         cgroup: Cgroup,
     },
 
+    /// Fills in the case's inspection. A job may have any number of processes.
+    Inspect {
+        case: Box<Case>,
+        cgroups: Vec<Cgroup>,
+        started: SystemTime,
+        is_a_pilot: bool,
+    },
     ListPayloads {
         job: JobKey,
         cgroups: Vec<Cgroup>,
@@ -102,10 +100,14 @@ pub enum Effect {
     },
 
     Journal(Box<Entry>),
-    Explain(Box<Case>),
+    /// The same, once the largest process outside these cgroups has been found and added to it.
+    JournalWithOutsider(Box<Entry>, Vec<Cgroup>),
+    Explain(Box<Case>, Box<Reason>),
     Record(Box<Moment>, Vec<Decision>),
     /// The scheduler has been found, or has stopped answering for this reason.
     LogScheduler(Result<(), String>),
+    /// The scheduler has named all of its jobs.
+    CensusTaken,
     /// The partitions are guarded as far as they can be known, and the loop still turns.
     ReportAlive,
     /// New settings are in force.
@@ -132,12 +134,6 @@ pub enum Read {
         memory: Vec<(JobKey, Vec<Cgroup>)>,
         scratches: Vec<(JobKey, PathBuf)>,
     },
-    Processes {
-        /// Each with the time of its start.
-        of_jobs: Vec<(JobKey, Vec<Cgroup>, SystemTime)>,
-        outside_of: Option<Vec<Cgroup>>,
-        pilots: Vec<(JobKey, Vec<Cgroup>)>,
-    },
 }
 
 #[derive(Debug)]
@@ -145,18 +141,6 @@ pub struct PendingOrder {
     pub job: JobKey,
     pub order: Order,
     pub cgroups: Vec<Cgroup>,
-}
-
-/// A verdict, with all that it rested on.
-#[derive(Debug)]
-pub struct Case {
-    pub verdict: Verdict,
-    pub reason: String,
-    pub payload: Option<Text>,
-    pub supply: Supply,
-    /// All that were passed on the same resource in the same step.
-    pub verdicts: Vec<Verdict>,
-    pub processes: LargestFew,
 }
 
 impl From<Entry> for Effect {

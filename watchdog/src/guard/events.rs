@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use super::effect::Effect;
 use super::jobs::{Job, Paused};
 use super::node::Node;
-use super::tuning::OVERDUE_AFTER;
 use crate::model::{
-    Alarm, Decision, Ending, Entry, EntryKind, Largest, Leak, Order, Outcome, Payload, Reason,
-    Resource, SchedulerProfile, Subject, Supply, Text, Verdict,
+    Alarm, Decision, Ending, Entry, EntryKind, Leak, Payload, Reason, Resource, Supply, Text,
+    Verdict,
 };
 
 /// The alarms that have been raised in each resource's present trouble.
@@ -17,21 +16,12 @@ use crate::model::{
 pub struct RaisedAlarms(BTreeMap<Resource, Vec<Alarm>>);
 
 impl RaisedAlarms {
-    /// Whether the decision brings an alarm that names a process outside the jobs.
-    pub fn would_name_a_process(&self, resource: Resource, decision: &Decision) -> bool {
-        let blames_the_outside = |alarms: &Vec<Alarm>| alarms.contains(&Alarm::OutsideGrowth);
-        resource == Resource::Memory
-            && blames_the_outside(&decision.alarms)
-            && !self.0.get(&resource).is_some_and(blames_the_outside)
-    }
-
     /// Says what is new in a decision, apart from its verdicts. `node` still has the one before.
     pub fn announce(
         &mut self,
         node: &Node,
         supply: &Supply,
         decision: &Decision,
-        outsider: Option<&Largest>,
         effects: &mut Vec<Effect>,
     ) {
         let resource = supply.resource;
@@ -57,7 +47,7 @@ impl RaisedAlarms {
             let raised = self.0.entry(resource).or_default();
             if !raised.contains(alarm) {
                 raised.push(*alarm);
-                effects.extend(describe(*alarm, node, supply, outsider).map(Effect::from));
+                effects.extend(raise(*alarm, node, supply));
             }
         }
     }
@@ -88,30 +78,12 @@ fn warning(node: &Node, resource: Resource, leak: Leak) -> Entry {
     }
 }
 
-pub fn notice(message: String) -> Entry {
-    Entry { kind: EntryKind::Notice, message, ..Entry::default() }
-}
-
-pub fn alarm(message: String) -> Entry {
-    Entry { kind: EntryKind::Alarm, message, ..Entry::default() }
-}
-
 pub fn job_notice(job: &Job, message: String) -> Entry {
-    naming(job, notice(message))
+    naming(job, Entry::notice(message))
 }
 
 pub fn job_alarm(job: &Job, message: String) -> Entry {
-    naming(job, alarm(message))
-}
-
-pub fn overdue(job: &Job, was_killed: bool, scheduler: &SchedulerProfile) -> Entry {
-    let remedy = if was_killed {
-        "It is killed, as its long call may be what blocks others".into()
-    } else {
-        format!("It stays frozen, and {}", scheduler.last_resort)
-    };
-    let seconds = OVERDUE_AFTER.as_secs();
-    job_alarm(job, format!("its verdict has not been carried out in {seconds} s. {remedy}"))
+    naming(job, Entry::alarm(message))
 }
 
 pub fn pause(node: &Node, job: &Job) -> Option<Entry> {
@@ -162,38 +134,6 @@ pub fn verdict(
     }
 }
 
-pub fn outcome(order: &Order, Ending { outcome, message }: Ending) -> Entry {
-    let Subject { job, global_id, owner, core_seconds, .. } = order.subject.clone();
-    // A job that has left within its grace has had the chance to save its work.
-    let is_work_lost = matches!(outcome, Outcome::Held | Outcome::Evicted) && !order.is_soft;
-    Entry {
-        kind: EntryKind::Outcome,
-        message,
-        job,
-        global_job_id: global_id,
-        slot: Some(Text::new(&order.slot.0)),
-        owner,
-        outcome: Some(outcome),
-        lost_core_seconds: is_work_lost.then_some(core_seconds),
-        ..Entry::default()
-    }
-}
-
-pub fn payload_outcome(
-    pilot: &Job,
-    payload: &Payload,
-    Ending { outcome, message }: Ending,
-) -> Entry {
-    let entry = Entry {
-        kind: EntryKind::Outcome,
-        message: format!("payload {}: {message}", payload.name),
-        payload: Some(payload.name.clone()),
-        outcome: Some(outcome),
-        ..Entry::default()
-    };
-    naming(pilot, entry)
-}
-
 fn place(node: &Node, resource: Resource) -> String {
     match node.partition(resource) {
         Some(partition) => {
@@ -209,9 +149,16 @@ fn about_resource(node: &Node, resource: Resource) -> Entry {
     Entry { resource, headroom: Some(level.free), reserve: Some(reserve.0), ..Entry::default() }
 }
 
+pub fn payload_outcome(pilot: &Job, payload: &Payload, ending: Ending) -> Entry {
+    let message = format!("payload {}: {}", payload.name, ending.message);
+    naming(pilot, Entry { message, payload: Some(payload.name.clone()), ..Entry::outcome(ending) })
+}
+
 fn naming(job: &Job, entry: Entry) -> Entry {
-    let global_job_id = job.claim.as_ref().and_then(|claim| claim.global_id.clone());
-    Entry { job: Some(job.name()), global_job_id, slot: job.slot(), owner: job.owner(), ..entry }
+    match &job.claim {
+        Some(claim) => entry.about(claim),
+        None => Entry { job: Some(job.name()), ..entry },
+    }
 }
 
 fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
@@ -224,24 +171,19 @@ fn about_job(node: &Node, job: &Job, resource: Resource) -> Entry {
     }
 }
 
-fn describe(
-    alarm: Alarm,
-    node: &Node,
-    supply: &Supply,
-    outsider: Option<&Largest>,
-) -> Option<Entry> {
+fn raise(alarm: Alarm, node: &Node, supply: &Supply) -> Option<Effect> {
     let predicate = match alarm {
         Alarm::VerdictIsDeferred(job) => {
             let most = node.config.max_verdicts_per_minute.0;
             let message = format!("its verdict has to wait, as max_verdicts_per_minute is {most}");
             let about = about_job(node, node.roster.jobs.get(&job)?, supply.resource);
-            return Some(Entry { kind: EntryKind::Alarm, message, ..about });
+            return Some(Entry { kind: EntryKind::Alarm, message, ..about }.into());
         }
         Alarm::OutsideGrowth => format!(
             "is short because use outside the jobs grew by {}{}{}; no job is preempted for it \
              unless it is over, and it or others then wait for long",
             supply.resource.show(supply.outside_growth),
-            culprit(node, supply.resource, outsider).unwrap_or_default(),
+            last_writer(node, supply.resource).unwrap_or_default(),
             largest_exempt(node, supply.resource).unwrap_or_default()
         ),
         Alarm::BeyondTheJobs => "is at its floor, and the jobs hold too little to end that".into(),
@@ -254,7 +196,15 @@ fn describe(
             "kept a job paused for max_pause with no verdict; that job now runs on".into()
         }
     };
-    Some(resource_entry(node, supply.resource, EntryKind::Alarm, &predicate))
+    let entry = resource_entry(node, supply.resource, EntryKind::Alarm, &predicate);
+    if (alarm, supply.resource) != (Alarm::OutsideGrowth, Resource::Memory) {
+        return Some(entry.into());
+    }
+    let jobs = node.roster.jobs.values().filter(|job| !job.is_exempt);
+    Some(Effect::JournalWithOutsider(
+        entry.into(),
+        jobs.flat_map(|job| job.cgroups.list()).collect(),
+    ))
 }
 
 fn largest_exempt(node: &Node, resource: Resource) -> Option<String> {
@@ -264,10 +214,7 @@ fn largest_exempt(node: &Node, resource: Resource) -> Option<String> {
     Some(format!(" (exempt job {} uses {})", job.name(), resource.show(amount)))
 }
 
-fn culprit(node: &Node, resource: Resource, outsider: Option<&Largest>) -> Option<String> {
-    if let Some(partition) = node.partition(resource) {
-        let name = partition.counts.outside_writer.split(|&byte| byte == 0).next()?;
-        return (!name.is_empty()).then(|| format!(" (last written by {})", Text::new(name)));
-    }
-    outsider.map(|process| format!(" (largest process there: {}, {})", process.name, process.size))
+fn last_writer(node: &Node, resource: Resource) -> Option<String> {
+    let name = node.partition(resource)?.counts.outside_writer.split(|&byte| byte == 0).next()?;
+    (!name.is_empty()).then(|| format!(" (last written by {})", Text::new(name)))
 }

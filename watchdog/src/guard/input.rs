@@ -6,9 +6,8 @@ use watchdog_ebpf::Counts;
 
 use crate::config::Config;
 use crate::model::{
-    ActivityReading, Base, CapPolicy, Census, CgroupId, CgroupListing, Ending, ExecuteDirectory,
-    JobKey, JobReadings, LargestProcesses, MemoryScan, NodeReading, Order, Payload, Shortfall,
-    Space, Stopped, Unresumed, WalkId, WalkReport,
+    ActivityReading, Case, CgroupId, CgroupListing, JobKey, JobReadings, MemoryScan, NodeReading,
+    Order, Payload, Shortfall, Space, Stopped, Survey, Unresumed, WalkId, WalkReport,
 };
 
 #[derive(Debug)]
@@ -30,7 +29,6 @@ pub enum Input {
     Glance(Box<NodeReading>),
     Node(Box<NodeReading>, ActivityReading),
     Jobs(JobReadings),
-    Processes(LargestProcesses),
     /// In place of any of those, as when the daemon has run out of descriptors.
     ReadFailed(String),
 
@@ -41,19 +39,11 @@ pub enum Input {
     Shortfall(CgroupId, Shortfall),
     Resumed(CgroupId, Result<(), Unresumed>),
     TakenOver(Result<(), String>),
-    KillTried {
-        job: JobKey,
-        was_killed: bool,
-    },
-    NotForcedOut {
-        job: JobKey,
-        error: String,
-    },
 
     // These end work that ran beside the loop.
     Survey {
         began: Instant,
-        outcome: Result<SiteSurvey, String>,
+        outcome: Result<Survey, String>,
     },
     /// `found` is `None` if the scan failed.
     Scan {
@@ -67,7 +57,9 @@ pub enum Input {
         cgroup: CgroupId,
         result: Result<(), String>,
     },
-    Outcome(Box<Order>, Ending),
+    Inspected(Box<Case>),
+    /// What has come of it is in the journal.
+    OutcomeKnown(Box<Order>),
     /// `written` is the partition's count as of now.
     Settled {
         partition: usize,
@@ -79,14 +71,4 @@ pub enum Input {
     Reload(Result<Box<Config>, String>),
     /// For how long. `None` arms the guard again.
     Disarm(Option<Duration>),
-}
-
-/// The scheduler's settings can be known even while it does not answer.
-#[derive(Debug)]
-pub struct SiteSurvey {
-    pub base: Base,
-    pub execute: Vec<Result<ExecuteDirectory, String>>,
-    pub cap_policy: CapPolicy,
-    pub has_volumes: bool,
-    pub census: Result<Census, String>,
 }

@@ -10,7 +10,6 @@ mod discovery;
 mod effect;
 mod events;
 mod evidence;
-mod health;
 mod input;
 mod jobs;
 mod node;
@@ -30,26 +29,22 @@ use anyhow::Result;
 use crate::config::Config;
 use crate::model::{
     Base, InheritedOrder, JobKey, JobState, Missing, NodeMemory, Resource, SchedulerProfile,
-    Snapshot, Statement, Stopped,
+    Snapshot, Stopped,
 };
-use act::accounts::Accounts;
 use act::escalation::Escalation;
 pub use act::lines::counting_only;
 use act::pauses::{self, PausedCgroups};
-use act::pilots;
 use act::resumes::Resumes;
-use act::succession::Succession;
+use act::{pilots, succession, verdicts};
 use attention::Attention;
 use discovery::Discovery;
-pub use effect::{Case, Effect, PendingOrder, Read};
+pub use effect::{Effect, PendingOrder, Read};
 use events::RaisedAlarms;
-use health::HealthWatch;
-pub use input::{Input, SiteSurvey};
+pub use input::Input;
 pub use jobs::Job;
 pub use node::Node;
 use policy::Policy;
 use schedule::{Call, Steps, Walks};
-use snapshot::Judgement;
 
 /// What a guard starts from.
 pub struct Setup {
@@ -63,8 +58,6 @@ pub struct Setup {
     pub missing: Vec<Missing>,
     /// The verdicts that an earlier daemon had not seen carried out.
     pub inherited: Vec<InheritedOrder>,
-    /// Those of the jobs that it knew.
-    pub accounts: Vec<Statement>,
     /// If its probes are still attached: how long they go on braking.
     pub predecessor_guards_for: Option<Duration>,
     /// Why the pauses of one that has left no probes have not all been ended.
@@ -81,15 +74,13 @@ pub struct Guard {
     paused_cgroups: PausedCgroups,
     resumes: Resumes,
     escalation: Escalation,
-    accounts: Accounts,
     steps: Steps,
     alarms: RaisedAlarms,
-    health: HealthWatch,
     step: Step,
     /// Until it has taken over, it pauses, resumes and judges no job.
-    succession: Option<Succession>,
+    takes_over_by: Option<Instant>,
     /// Why the last reload was refused.
-    config_error: Option<String>,
+    pub config_error: Option<String>,
     is_recorded: bool,
 }
 
@@ -99,17 +90,8 @@ struct Step {
     began: Instant,
     /// Kept until the cgroups have been listed, as a new job may be among them.
     stopped: Option<Stopped>,
+    /// A step that is given up leaves these for the next to announce.
     newly_paused: Vec<JobKey>,
-    /// When more work falls due.
-    deadline: Option<Instant>,
-    /// Kept until the processes that its reasons name have been read.
-    judgement: Option<Judgement>,
-}
-
-impl Step {
-    fn new(began: Instant) -> Self {
-        Self { began, stopped: None, newly_paused: Vec::new(), deadline: None, judgement: None }
-    }
 }
 
 impl Guard {
@@ -127,12 +109,10 @@ impl Guard {
             paused_cgroups: PausedCgroups::default(),
             resumes: Resumes::new(setup.takeover_error, now),
             escalation: Escalation::new(setup.inherited),
-            accounts: Accounts::new(setup.accounts),
             steps: Steps::new(now),
             alarms: RaisedAlarms::default(),
-            health: HealthWatch::default(),
-            step: Step::new(now),
-            succession: setup.predecessor_guards_for.map(|left| Succession::new(left, now)),
+            step: Step { began: now, stopped: None, newly_paused: Vec::new() },
+            takes_over_by: setup.predecessor_guards_for.map(|left| succession::deadline(left, now)),
             config_error: None,
             is_recorded: setup.is_recorded,
         })
@@ -155,7 +135,6 @@ impl Guard {
             Input::Cgroups(listing) => self.take_cgroups(listing, now, effects),
             Input::Node(reading, activity) => self.take_node(&reading, activity, effects),
             Input::Jobs(readings) => self.take_jobs(readings, now, effects),
-            Input::Processes(processes) => self.end_step(processes, now, effects),
             Input::ReadFailed(error) => self.give_up_the_step(error, now, effects),
 
             Input::JobLinesRefused(cgroups) => self.node.roster.take_refused_lines(&cgroups),
@@ -168,21 +147,6 @@ impl Guard {
                 self.resumes.take_result(&self.node.roster, cgroup, result, now, effects);
             }
             Input::TakenOver(result) => self.resumes.takeover_error = result.err(),
-            Input::KillTried { job, was_killed } => {
-                let profile = &self.discovery.profile;
-                effects.extend(
-                    self.node
-                        .roster
-                        .jobs
-                        .get(&job)
-                        .map(|job| events::overdue(job, was_killed, profile).into()),
-                );
-            }
-            Input::NotForcedOut { job, error } => {
-                let message = format!("it cannot be forced out: {error}");
-                let job = self.node.roster.jobs.get(&job);
-                effects.extend(job.map(|job| events::job_alarm(job, message).into()));
-            }
 
             Input::Survey { began, outcome } => self.take_survey(began, outcome, now, effects),
             Input::Walk(id, report) => {
@@ -192,7 +156,9 @@ impl Guard {
                 self.walks.start_waiting(&mut self.node, job, counts, now, effects)
             }
             Input::Scan { job, found } => {
-                self.node.take_scan(job, found, now);
+                if let Some(job) = self.node.roster.jobs.get_mut(&job) {
+                    job.memory.lazy_pages.take_scan(found, now);
+                }
                 self.steps.call(Call::Soon);
             }
             Input::Payloads(job, payloads) => {
@@ -204,8 +170,12 @@ impl Guard {
                 }
                 self.steps.call(Call::AtOnce);
             }
-            Input::Outcome(order, ending) => {
-                self.escalation.outcomes.take_answer(&order, ending, effects);
+            Input::Inspected(case) => {
+                verdicts::pass(&mut self.node, &self.policy.shortages, case, now, effects);
+                self.steps.call(Call::AtOnce);
+            }
+            Input::OutcomeKnown(order) => {
+                self.escalation.outcomes.take_answer(&order);
                 self.steps.call(Call::Soon);
             }
             Input::Settled { partition, space, written } => {
@@ -231,26 +201,21 @@ impl Guard {
         &self.node
     }
 
-    pub fn config_error(&self) -> Option<&str> {
-        self.config_error.as_deref()
-    }
-
     pub fn state_of(&self, job: &Job) -> JobState {
         self.resumes.stuck_in(job).unwrap_or_else(|| job.state())
     }
 
-    pub fn is_short(&self, resource: Resource) -> bool {
-        self.policy.shortages.since(resource).is_some()
+    pub fn discovery(&self) -> &Discovery {
+        &self.discovery
     }
 
-    /// Why the node is not guarded, apart from what single jobs lack.
-    pub fn problems(&self, now: Instant) -> Vec<String> {
-        let mut problems = health::node_problems(&self.node, &self.discovery, now);
-        problems.extend(self.resumes.problems(&self.node.roster));
-        if self.succession.is_some() && problems.is_empty() {
-            problems.push("the daemon is starting".into());
-        }
-        problems
+    pub fn is_starting(&self) -> bool {
+        self.takes_over_by.is_some()
+    }
+
+    /// Why jobs that should be running are not.
+    pub fn failed_resumes(&self) -> Vec<String> {
+        self.resumes.problems(&self.node.roster)
     }
 
     fn memory_short_since(&self) -> Option<Instant> {

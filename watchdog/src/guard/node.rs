@@ -7,12 +7,12 @@ use anyhow::Result;
 use watchdog_ebpf::NodeCounts;
 
 use super::budget::Budget;
-use super::evidence::{Caps, Outside, Partition, Partitions, Reservations, ThrashingDetector};
+use super::evidence::{Caps, Outside, Partition, Partitions, ThrashingDetector};
 use super::jobs::{Job, Roster};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
-    ActivityReading, Capability, Confinement, Decision, JobKey, JobReadings, Level, MemoryScan,
-    Missing, NodeMemory, NodeReading, Reserve, Resource, Ruling, Terms, lacks,
+    ActivityReading, Capability, Confinement, Decision, JobReadings, Level, Missing, NodeMemory,
+    NodeReading, Reservations, Reserve, Resource, Terms, lacks,
 };
 
 pub struct Node {
@@ -26,9 +26,9 @@ pub struct Node {
     pub partitions: Partitions,
     pub counts: NodeCounts,
     pub memory: NodeMemory,
-    pub confinements: Vec<Confinement>,
+    confinements: Vec<Confinement>,
     /// What the jobs have lazily freed and written again. The kernel counts it as available.
-    pub rewritten: u64,
+    rewritten: u64,
     memory_reserve: Reserve,
     pub thrashing: ThrashingDetector,
     pub outside: Outside,
@@ -112,11 +112,6 @@ impl Node {
         self.enforces() && self.decisions.values().any(|decision| decision.closes_admission)
     }
 
-    /// As of the last step.
-    pub fn ruling(&self, job: JobKey, resource: Resource) -> Ruling {
-        self.decisions.get(&resource).map_or(Ruling::Run, |decision| decision.ruling(job))
-    }
-
     pub fn resources(&self) -> Vec<Resource> {
         [Resource::Memory].into_iter().chain(self.partitions.resources()).collect()
     }
@@ -126,12 +121,14 @@ impl Node {
     }
 
     pub fn level(&self, resource: Resource) -> (Level, Reserve) {
-        match self.partition(resource) {
-            Some(partition) => partition.level(resource),
-            None => {
+        match (resource, self.partition(resource)) {
+            (Resource::Memory, _) => {
                 let free = self.available_memory().saturating_sub(self.rewritten);
                 (Level { total: self.memory.total.0, free }, self.memory_reserve)
             }
+            (_, Some(partition)) => partition.level(resource),
+            // A pause or a verdict can outlast the partition that it is about.
+            (_, None) => (Level { total: 0, free: 0 }, Reserve(0)),
         }
     }
 
@@ -201,9 +198,9 @@ impl Node {
 
     /// Changes nothing if one of the new reserves does not fit.
     pub fn reconfigure(&mut self, config: Config) -> Result<()> {
-        let memory_reserve = config.memory.reserve_of(self.memory.total, self.memory.cpus)?;
-        self.partitions.reconfigure(&config.disk)?;
-        (self.config, self.memory_reserve) = (config, memory_reserve);
+        config.memory.reserve_of(self.memory.total, self.memory.cpus)?;
+        self.partitions.require_room_for_the_reserves(&config.disk)?;
+        self.config = config;
         self.follow_the_sizes();
         Ok(())
     }
@@ -253,7 +250,7 @@ impl Node {
 
     pub fn take_reservations(&mut self, reservations: Reservations) {
         for (index, partition) in self.partitions.list.iter_mut().enumerate() {
-            partition.take_calls_under_way(reservations.under_way(Resource::Disk(index)));
+            partition.take_calls_under_way(reservations.of(Resource::Disk(index)));
         }
         self.reservations = reservations;
     }
@@ -266,12 +263,6 @@ impl Node {
         for job in self.roster.jobs.values_mut() {
             job.take_counts(&mut counts, now);
             job.forget_its_terms();
-        }
-    }
-
-    pub fn take_scan(&mut self, job: JobKey, found: Option<MemoryScan>, now: Instant) {
-        if let Some(job) = self.roster.jobs.get_mut(&job) {
-            job.memory.lazy_pages.take_scan(found, now);
         }
     }
 

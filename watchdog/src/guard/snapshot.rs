@@ -45,7 +45,7 @@ pub fn take(
             left_behind: node.left_behind.get(&resource).copied().unwrap_or_default(),
             under_way: match resource {
                 Resource::Disk(index) => node.partitions.list[index].unmeasured_calls(),
-                _ => node.reservations.under_way(resource),
+                _ => node.reservations.of(resource),
             },
             outside_growth: node.outside.growth(resource, now),
             outside_rate: node.outside.rate(resource),
@@ -68,11 +68,12 @@ pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
     let keys_of = |is_meant: fn(&Job) -> bool| -> BTreeSet<JobKey> {
         node.roster.jobs.iter().filter(|(_, job)| is_meant(job)).map(|(key, _)| *key).collect()
     };
-    let (exempt, reported) = (keys_of(|job| job.is_exempt), keys_of(|job| job.life.is_reported()));
+    let exempt = keys_of(|job| job.is_exempt);
+    // An observed victim runs on, where a real one would have made room.
+    let judged = keys_of(|job| job.life.is_reported() || job.life.is_accused());
     for supply in &mut snapshot.supplies {
         supply.users.retain(|user| !exempt.contains(&user.job));
-        // An observed victim runs on, where a real one would have made room.
-        supply.count_as_leaving(&reported);
+        supply.count_as_leaving(&judged);
     }
 }
 
@@ -81,7 +82,7 @@ pub fn moment(node: &Node, everyone: &Snapshot) -> Moment {
         name: job.name(),
         claim: job.claim.clone(),
         is_exempt: job.is_exempt,
-        has_verdict: job.life.is_reported() || job.life.order().is_some(),
+        has_verdict: job.life.is_reported() || job.life.is_accused() || job.life.order().is_some(),
     };
     let size = |supply: &Supply| (node.level(supply.resource).0.total, node.cores(supply.resource));
     Moment {
@@ -121,7 +122,7 @@ fn usage(
         None => unmeasured,
     };
     if resource == Resource::Memory {
-        let is_fresh = job.memory.figure().begun() == Some(now);
+        let is_fresh = job.measured_at(resource) >= Some(now);
         let usage = match job.memory.proven(memory_short_since, now) {
             Some(used) => {
                 Usage { is_fresh, amount: used.at_least, ceiling: Some(used.at_most), ..measured }

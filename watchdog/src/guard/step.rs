@@ -5,16 +5,14 @@
 
 use std::time::Instant;
 
-use super::act::verdicts::Charge;
-use super::act::{grace, leeway, leftovers, lines, pilots, verdicts};
+use super::act::{grace, leeway, leftovers, lines, pauses, pilots, succession, verdicts};
 use super::effect::{Effect, Read};
-use super::evidence::Reservations;
-use super::input::SiteSurvey;
 use super::schedule::{self, Call, readings};
 use super::snapshot::{self, Judgement};
-use super::{Guard, Step, events};
+use super::{Guard, events};
 use crate::model::{
-    ActivityReading, CgroupListing, JobReadings, LargestProcesses, NodeReading, Stopped,
+    ActivityReading, Case, CgroupListing, Entry, Inspection, JobReadings, NodeReading, Stopped,
+    Survey,
 };
 
 impl Guard {
@@ -39,7 +37,7 @@ impl Guard {
     }
 
     pub(super) fn begin_step(&mut self, stopped: Stopped, now: Instant, effects: &mut Vec<Effect>) {
-        let stopped = if self.succession.is_some() { Stopped::default() } else { stopped };
+        let mut stopped = if self.takes_over_by.is_some() { Stopped::default() } else { stopped };
         self.rearm_if_due(now, effects);
         let roster = &self.node.roster;
         let has_stranger = stopped.causes().any(|(cgroup, _)| roster.key_of(cgroup).is_none());
@@ -47,10 +45,8 @@ impl Guard {
         if has_stranger || have_exemptions_changed {
             self.discovery.expect_changes();
         }
-        self.node.take_reservations(Reservations::of(&stopped));
-        // A step that was given up has yet to announce its pauses.
-        let newly_paused = std::mem::take(&mut self.step.newly_paused);
-        self.step = Step { stopped: Some(stopped), newly_paused, ..Step::new(now) };
+        self.node.take_reservations(std::mem::take(&mut stopped.reservations));
+        (self.step.began, self.step.stopped) = (now, Some(stopped));
         if self.discovery.listing_is_due(&self.node, now) {
             effects.push(Effect::Read(Read::Cgroups(self.discovery.base.clone())));
         } else {
@@ -66,11 +62,10 @@ impl Guard {
         effects: &mut Vec<Effect>,
     ) {
         if self.node.read_error.is_none() {
-            effects
-                .push(events::alarm(format!("the node cannot be read just now: {error}")).into());
+            effects.push(Entry::alarm(format!("the node cannot be read just now: {error}")).into());
         }
         self.node.read_error = Some(error);
-        (self.step.stopped, self.step.judgement) = (None, None);
+        self.step.stopped = None;
         self.steps.take_busy_step(now);
     }
 
@@ -78,7 +73,7 @@ impl Guard {
     pub(super) fn take_survey(
         &mut self,
         began: Instant,
-        outcome: Result<SiteSurvey, String>,
+        outcome: Result<Survey, String>,
         now: Instant,
         effects: &mut Vec<Effect>,
     ) {
@@ -105,7 +100,7 @@ impl Guard {
         } else if let Some(census_began) = self.discovery.apply_census(&mut self.node, now) {
             self.escalation.follow_up(&mut self.node, &self.discovery, census_began, now, effects);
             if self.discovery.gaps.is_empty() {
-                self.accounts.close_the_departed(&self.node.roster, effects);
+                effects.push(Effect::CensusTaken);
             }
         }
     }
@@ -151,10 +146,13 @@ impl Guard {
         self.attention.rank_disks(&mut self.node, &self.policy, began);
         let short_since = self.memory_short_since();
         let Self { node, discovery, walks, .. } = self;
-        self.step.deadline =
+        let more_is_due =
             schedule::start_what_is_due(node, discovery, walks, short_since, began, effects);
 
-        if self.succession.is_some_and(|it| !it.is_due(&self.node, &self.discovery, began)) {
+        if self
+            .takes_over_by
+            .is_some_and(|by| !succession::is_due(by, &self.node, &self.discovery, began))
+        {
             return self.end_step_as_an_heir(effects);
         }
 
@@ -162,19 +160,12 @@ impl Guard {
         leeway::widen(&mut self.node.roster, &judgement, self.policy.rules.max_pause);
         // The new lines must be in place first, or a resumed job stops again at once.
         lines::draw(&mut self.node, &judgement, &self.discovery.base, effects);
-        if self.succession.take().is_some() || self.resumes.takeover_error.is_some() {
+        if self.takes_over_by.take().is_some() || self.resumes.takeover_error.is_some() {
             effects.push(Effect::TakeOver);
         }
-        self.paused_cgroups.slow_by_the_rulings(&mut self.node, &judgement, began, effects);
-        let names_an_outsider = judgement
-            .decisions()
-            .any(|(resource, decision)| self.alarms.would_name_a_process(resource, decision));
-        let processes = verdicts::processes_to_name(&self.node, &judgement, names_an_outsider);
-        self.step.judgement = Some(judgement);
-        match processes {
-            Some(read) => effects.push(Effect::Read(read)),
-            None => self.end_step(LargestProcesses::default(), now, effects),
-        }
+        self.act(judgement, now, effects);
+        more_is_due.into_iter().for_each(|deadline| self.steps.step_by(deadline));
+        self.report_alive(effects);
     }
 
     fn end_step_as_an_heir(&mut self, effects: &mut Vec<Effect>) {
@@ -199,62 +190,37 @@ impl Guard {
         Judgement(snapshot.supplies.into_iter().zip(decisions).collect())
     }
 
-    pub(super) fn end_step(
-        &mut self,
-        mut processes: LargestProcesses,
-        now: Instant,
-        effects: &mut Vec<Effect>,
-    ) {
-        let Some(judgement) = self.step.judgement.take() else { return };
+    fn act(&mut self, judgement: Judgement, now: Instant, effects: &mut Vec<Effect>) {
         let (node, began) = (&mut self.node, self.step.began);
-        let newly_paused = std::mem::take(&mut self.step.newly_paused);
-        let newly_paused = newly_paused.iter().filter_map(|key| node.roster.jobs.get(key));
+        if node.enforces() {
+            pauses::begin_by_the_rulings(&mut node.roster, &judgement, began);
+        }
+        let newly_paused =
+            self.step.newly_paused.drain(..).filter_map(|key| node.roster.jobs.get(&key));
         effects.extend(newly_paused.filter_map(|job| events::pause(node, job)).map(Effect::from));
 
-        for (job, payloads) in std::mem::take(&mut processes.payloads) {
-            pilots::take_listing(node, job, payloads, began);
-        }
-        let mut cases = Vec::new();
         for (supply, decision) in &judgement.0 {
-            self.alarms.announce(node, supply, decision, processes.outside.as_ref(), effects);
+            self.alarms.announce(node, supply, decision, effects);
             for verdict in decision.verdicts() {
-                let named = processes.of_jobs.remove(&verdict.job).unwrap_or_default();
-                let charge = Charge { supply, decision, verdict, processes: named };
-                let Some(case) =
-                    verdicts::pass(node, &self.policy.shortages, charge, began, effects)
-                else {
-                    continue;
-                };
-                cases.push(case);
-                leftovers::note(
-                    node,
-                    verdict.job,
-                    processes.leftovers.remove(&verdict.job),
-                    effects,
-                );
+                let (supply, verdicts) = (supply.clone(), decision.verdicts().collect());
+                let case = Case { verdict, supply, verdicts, inspection: Inspection::default() };
+                verdicts::accuse(node, &self.policy.shortages, Box::new(case), began, effects);
             }
         }
         self.paused_cgroups.pause_and_resume(node, &mut self.resumes, &judgement, now, effects);
         // The space of a victim that is only reported never arrives.
         let is_moving = (judgement.is_space_on_its_way() && node.enforces())
-            || node.reservations.are_any_under_way()
-            || self.attention.saw_a_move_at(began);
+            || !node.reservations.under_way.is_empty()
+            || self.attention.has_a_headroom_moved;
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);
-
-        self.accounts.update(node, effects);
-        let ad = self.health.machine_ad(node, &self.discovery, began);
-        self.escalation.press(node, &self.discovery, ad, began, effects);
-        effects.extend(cases.into_iter().map(|case| Effect::Explain(Box::new(case))));
-
-        self.steps.take_step(node, is_moving, self.health.is_troubled(), began);
-        self.step.deadline.into_iter().for_each(|deadline| self.steps.step_by(deadline));
-        self.report_alive(effects);
+        self.escalation.press(node, began, effects);
+        self.steps.take_step(node, is_moving, began);
     }
 
     /// Whatever starts after this service must find the partitions guarded, if they can be known.
     fn report_alive(&self, effects: &mut Vec<Effect>) {
-        if self.discovery.surveyed.is_some() && self.succession.is_none() {
+        if self.discovery.surveyed.is_some() && self.takes_over_by.is_none() {
             effects.push(Effect::ReportAlive);
         }
     }

@@ -106,9 +106,9 @@ pub const LEAK_SPREAD: f64 = 3.0;
 pub const LEAKS_SHARE: f64 = 0.25;
 /// A leak that falters for a moment is neither named again nor opens the node.
 pub const WARNING_STANDS_FOR: Duration = seconds(20);
-/// The chart in `explain` is about as wide as a terminal.
+/// The chart in `explain` then has about as many points as a terminal has columns.
 pub const CHART_SPAN: Duration = Duration::from_mins(10);
-pub const CHART_POINTS: usize = 64;
+pub const CHART_SPACING: Duration = seconds(20);
 
 // Thrashing.
 
@@ -181,8 +181,6 @@ pub const SCHEDULER_LEFT_IN_PEACE: Duration = seconds(3);
 pub const RETRY_SURVEY_EVERY: Duration = seconds(3);
 /// Until then a container may have no cgroup.
 pub const CONTAINER_STARTS_WITHIN: Duration = seconds(15);
-/// A job's start or end leaves a gap in the guard for a moment, which the pool need not hear of.
-pub const DEGRADED_AFTER: Duration = seconds(30);
 
 // Restarts.
 

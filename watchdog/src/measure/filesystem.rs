@@ -104,3 +104,8 @@ fn btrfs_directory(path: &Path) -> Result<PathBuf> {
     let id = uuid::Uuid::from_slice(&info[16..32])?;
     Ok(Path::new("/sys/fs/btrfs").join(id.to_string()))
 }
+
+/// This may block, as a partition can hang.
+pub fn execute_directories(paths: &[PathBuf]) -> Vec<Result<ExecuteDirectory, String>> {
+    paths.iter().map(|it| execute_directory(it).map_err(|error| format!("{error:#}"))).collect()
+}

@@ -1,6 +1,13 @@
-//! The scheduler's own limits on its jobs' memory.
+//! The scheduler's own limits on its jobs.
 
 use super::Bytes;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SchedulerLimits {
+    pub memory: CapPolicy,
+    /// Each job gets a volume of the size of its request, whose use is not on an execute partition.
+    pub has_volumes: bool,
+}
 
 /// What the next job will get. The strictest for the watchdog comes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

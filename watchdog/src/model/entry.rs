@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Cause, Outcome, Text};
+use super::{Action, Cause, Claim, Ending, Order, Outcome, Subject, Text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -73,4 +73,43 @@ pub struct Entry {
     pub outcome: Option<Outcome>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_core_seconds: Option<u64>,
+}
+
+impl Entry {
+    pub fn notice(message: impl Into<String>) -> Self {
+        Self { kind: EntryKind::Notice, message: message.into(), ..Self::default() }
+    }
+
+    pub fn alarm(message: impl Into<String>) -> Self {
+        Self { kind: EntryKind::Alarm, message: message.into(), ..Self::default() }
+    }
+
+    pub fn outcome(Ending { outcome, message }: Ending) -> Self {
+        Self { kind: EntryKind::Outcome, message, outcome: Some(outcome), ..Self::default() }
+    }
+
+    pub fn outcome_of(order: &Order, ending: Ending) -> Self {
+        let Subject { job, global_id, owner, core_seconds, .. } = order.subject.clone();
+        // A job that has left within its grace has had the chance to save its work.
+        let is_work_lost =
+            matches!(ending.outcome, Outcome::Held | Outcome::Evicted) && !order.is_soft;
+        Self {
+            job,
+            global_job_id: global_id,
+            slot: Some(Text::new(&order.slot.0)),
+            owner,
+            lost_core_seconds: is_work_lost.then_some(core_seconds),
+            ..Self::outcome(ending)
+        }
+    }
+
+    pub fn about(self, claim: &Claim) -> Self {
+        Self {
+            job: Some(claim.name.clone()),
+            global_job_id: claim.global_id.clone(),
+            slot: Some(Text::new(&claim.slot.0)),
+            owner: claim.owner.clone(),
+            ..self
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod account;
 mod capability;
 mod caps;
+mod case;
 mod cgroup;
 mod decision;
 mod entry;
@@ -11,7 +12,6 @@ mod finding;
 mod job;
 mod largest;
 mod leftovers;
-mod machine_ad;
 mod measurements;
 mod moment;
 mod occupancy;
@@ -26,10 +26,12 @@ mod text;
 mod totals;
 mod units;
 mod verdict;
+mod vitals;
 
 pub use account::{Account, Statement};
 pub use capability::{Capability, Missing, lacks};
-pub use caps::{Cap, CapPolicy};
+pub use caps::{Cap, CapPolicy, SchedulerLimits};
+pub use case::{Case, Inspection};
 pub use cgroup::{Base, CGROUP_ROOT, Cgroup, CgroupId};
 pub use decision::{Alarm, Calls, Decision, Leak, Obstacle, Outlook, Ration, Ruling};
 pub use entry::{Entry, EntryKind};
@@ -38,7 +40,6 @@ pub use finding::{Finding, Severity, TimedOut};
 pub use job::{Claim, JobKey, JobState, SlotName};
 pub use largest::{Largest, LargestFew};
 pub use leftovers::{Leftover, Leftovers};
-pub use machine_ad::{Health, LastVerdict, MachineAd, RecentVerdicts, Room};
 pub use measurements::{
     Confinement, DiskUse, Filesystem, FilesystemKind, Level, MemoryScan, MemoryUse, NodeMemory,
     Paging, Space,
@@ -47,14 +48,14 @@ pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
 pub use payload::{Culprit, Payload};
 pub use readings::{
-    ActivityReading, Answer, CgroupListing, ExecuteDirectory, JobReadings, LargestProcesses,
-    MadeFile, MemoryReading, MountId, NodeReading, OutsideLook, Stopped, WalkId, WalkReport,
-    WalkRequest,
+    ActivityReading, Answer, CgroupListing, ExecuteDirectory, JobReadings, MadeFile, MemoryReading,
+    MountId, NodeReading, OutsideLook, Reservations, Stopped, WalkId, WalkReport, WalkRequest,
 };
 pub use reason::{Quoted, Reason};
 pub use restraint::{Restraint, Shortfall, Unresumed};
 pub use scheduling::{
     Census, Ending, InheritedOrder, Order, Outcome, Provision, SchedulerProfile, Site, Subject,
+    Survey,
 };
 pub use snapshot::{Ask, Pause, Reprieve, Resource, Rules, Snapshot, Supply, Terms, Usage};
 pub use suggestion::Suggestion;
@@ -62,3 +63,4 @@ pub use text::Text;
 pub use totals::OwnerTotals;
 pub use units::{Bytes, Reserve};
 pub use verdict::{Action, Cause, Grounds, Verdict};
+pub use vitals::{Health, LastVerdict, RecentVerdicts, Room, Vitals};

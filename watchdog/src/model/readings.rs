@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use watchdog_ebpf::{Call, Counts, NodeCounts};
 
 use super::{
-    Cgroup, CgroupId, Confinement, DiskUse, Filesystem, FilesystemKind, JobKey, Largest,
-    LargestFew, Leftovers, MemoryUse, NodeMemory, Paging, Payload, Resource, Space,
+    Cgroup, CgroupId, Confinement, DiskUse, Filesystem, FilesystemKind, JobKey, MemoryUse,
+    NodeMemory, Paging, Resource, Space,
 };
 
 /// What the probes have stopped, or are about to.
@@ -21,10 +21,29 @@ pub struct Stopped {
     pub processes: Vec<(CgroupId, Resource)>,
     /// The calls that are held at the gate, by thread.
     pub calls: Vec<(u32, Call)>,
-    /// What the huge calls that have been let through may yet take.
+    pub reservations: Reservations,
+}
+
+/// The room that huge calls have been let through to take, and that no headroom shows yet.
+#[derive(Debug, Default)]
+pub struct Reservations {
     pub under_way: BTreeMap<Resource, u64>,
-    /// As they were just before those were listed, for their sums of reservations.
+    /// As they were just before those were listed.
     pub counts_before: Box<NodeCounts>,
+}
+
+impl Reservations {
+    pub fn of(&self, resource: Resource) -> u64 {
+        self.under_way.get(&resource).copied().unwrap_or_default()
+    }
+
+    /// The sum of all that the probes have ever made.
+    pub fn ever(&self, resource: Resource) -> u64 {
+        match resource.partition() {
+            None => self.counts_before.memory_reserved,
+            Some(index) => self.counts_before.partitions[index].reserved,
+        }
+    }
 }
 
 /// What a held call is told, if it does not get its pass.
@@ -84,15 +103,6 @@ pub struct MemoryReading {
     pub amounts: Vec<Option<MemoryUse>>,
     /// Read after the amounts, so that a job in mid-exit is not taken for a small one.
     pub is_populated: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct LargestProcesses {
-    pub of_jobs: BTreeMap<JobKey, LargestFew>,
-    /// The shared memory that would outlast each of those jobs.
-    pub leftovers: BTreeMap<JobKey, Leftovers>,
-    pub outside: Option<Largest>,
-    pub payloads: BTreeMap<JobKey, Vec<Payload>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

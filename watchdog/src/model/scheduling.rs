@@ -6,16 +6,25 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Base, Bytes, Cap, CapPolicy, Claim, SlotName, Text};
+use super::{
+    Action, Base, Bytes, Cap, Claim, ExecuteDirectory, Resource, SchedulerLimits, SlotName, Text,
+};
 
 /// Where jobs will appear. It is known even while the scheduler is down.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub base: Base,
     pub execute: Vec<PathBuf>,
-    pub cap_policy: CapPolicy,
-    /// Whether the scheduler gives each job a volume of the size of its request.
-    pub has_volumes: bool,
+    pub limits: SchedulerLimits,
+}
+
+/// The site as it was found, and who runs there. Each error says why that part is not known.
+#[derive(Debug)]
+pub struct Survey {
+    pub site: Site,
+    /// One for each of the site's execute directories.
+    pub execute: Vec<Result<ExecuteDirectory, String>>,
+    pub census: anyhow::Result<Census>,
 }
 
 /// What one slot has to give, whether or not it has a job.
@@ -36,7 +45,7 @@ pub struct Census {
     pub has_echo: bool,
     /// The user, beside root, who may use the control socket.
     pub service_user: Option<u32>,
-    /// Why some of the node's slots are missing, as when one of several startds is down.
+    /// Why some of the node's slots are missing, as when a part of the scheduler is down.
     pub gaps: Vec<String>,
 }
 
@@ -111,4 +120,6 @@ pub struct SchedulerProfile {
     pub if_no_echo: &'static str,
     /// What forcing a job out does, as the end of an alarm.
     pub last_resort: &'static str,
+    /// What an owner types to raise a job's request, and to let it run again if it is held.
+    pub commands_to_raise: fn(job: &str, Resource, request: Bytes, is_held: bool) -> Vec<String>,
 }

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use watchdog_ebpf::Target;
+use watchdog_ebpf::{Counts, Target};
 
 use super::{Action, Bytes, JobKey, Reserve};
 
@@ -50,6 +50,15 @@ impl Resource {
         match self {
             Self::Memory => None,
             Self::Disk(index) | Self::Inodes(index) => Some(index),
+        }
+    }
+
+    /// The probes' counter that rises as a job takes this kind of resource.
+    pub fn count_in(self, counts: &Counts) -> u64 {
+        match self {
+            Self::Memory => counts.charged,
+            Self::Disk(_) => counts.written,
+            Self::Inodes(_) => counts.files,
         }
     }
 

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 const MOST_CHARACTERS: usize = 100;
 
-/// Safe in a ClassAd string, a log line and a terminal: no quote, backslash or control character.
+/// Safe in a quoted string, a log line and a terminal: no quote, backslash or control character.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct Text(String);
 
-/// A recording or a machine ad may have been written by anyone.
+/// A recording, or what a node publishes, may have been written by anyone.
 impl From<String> for Text {
     fn from(raw: String) -> Self {
         Self::new(raw)

@@ -14,8 +14,9 @@ use tracing::debug;
 use super::capabilities::{self, Candidate, Feature, Hook, Row};
 use super::layout::Unsupported;
 use super::major_faults::{self, FaultCounters};
+use super::object::OBJECT;
 use super::overrides::Overrides;
-use super::{OBJECT, syscall};
+use super::syscall;
 use crate::model::Missing;
 
 /// A program runs while its link is open or pinned.

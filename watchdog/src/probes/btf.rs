@@ -116,7 +116,9 @@ impl<'a> Types<'a> {
 
     /// Gives its type and its offset in bits. It may be inside a member that has no name.
     fn member(&self, of: &Type, name: &str) -> Option<(&Type<'a>, u32)> {
-        [STRUCT, UNION].contains(&of.kind).then_some(())?;
+        if ![STRUCT, UNION].contains(&of.kind) {
+            return None;
+        }
         of.members.chunks(12).map(words).find_map(|[member_name, id, offset]| match member_name {
             0 => self.member(self.resolve(id)?, name).map(|(it, inner)| (it, offset + inner)),
             // A bit field has its width in the top byte, and cannot be read as bytes.

@@ -10,7 +10,8 @@ use aya::maps::{Array, HashMap, IterableMap, MapData};
 use nix::time::ClockId;
 use watchdog_ebpf::{BASE_NAME_BYTES, Counts, JobLines, NodeCounts, NodeLines};
 
-use super::{syscall, take_map};
+use super::object::take_map;
+use super::syscall;
 use crate::guard::tuning::LINES_LAPSE_AFTER;
 use crate::model::{Base, CgroupId};
 

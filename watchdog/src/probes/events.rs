@@ -13,7 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tracing::trace;
 use watchdog_ebpf::{Event, EventKind};
 
-use super::take_map;
+use super::object::take_map;
 
 /// Probes can fill the ring as fast as it is drained, and the loop has to get its turn.
 const MOST_AT_ONCE: usize = 4096;

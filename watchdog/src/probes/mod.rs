@@ -8,6 +8,7 @@ mod events;
 mod files;
 mod layout;
 mod major_faults;
+mod object;
 mod overrides;
 pub mod pins;
 mod stops;
@@ -16,7 +17,7 @@ mod syscall;
 use std::fs;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, Map, MapError};
+use aya::maps::Array;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use rustix::mm::{Advice, madvise};
 use tracing::{debug, warn};
@@ -29,10 +30,10 @@ pub use counters::Counters;
 pub use events::{Events, News};
 pub use files::MadeFiles;
 use major_faults::FaultCounters;
+use object::{OBJECT, take_map};
 use pins::PinnedProbes;
 pub use stops::{Alerts, Calls, PauseMaps, Reservations, Stops};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 /// Enough for some 200 messages. A ring is mapped twice, and so counts twice as resident.
 const LOG_RING_BYTES: u32 = 32 << 10;
 
@@ -185,9 +186,4 @@ fn drop_the_objects_pages() {
     if let Err(error) = unsafe { madvise(start, pages.len(), Advice::LinuxDontNeed) } {
         debug!("the eBPF object stays resident: {error}");
     }
-}
-
-fn take_map<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
-    let map = ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?;
-    Ok(map.try_into()?)
 }

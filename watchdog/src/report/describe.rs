@@ -5,15 +5,16 @@ use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
+use super::health;
 use super::status::{Activity, JobStatus, PayloadStatus, ResourceStatus, Status, UseStatus};
 use crate::guard::{Guard, Job, Node};
 use crate::model::{Outlook, Payload, Resource, Text};
 
 pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Status {
     let node = guard.node();
-    let (mut problems, mut unguarded_jobs) = (guard.problems(now), Vec::new());
+    let (mut problems, mut unguarded_jobs) = (health::problems(guard, now), Vec::new());
     for job in node.roster.present() {
-        if let Some(cause) = job.why_unguarded(now) {
+        if let Some(cause) = health::why_unguarded(job, now) {
             problems.push(format!("job {} is not guarded: {cause}", job.name()));
             unguarded_jobs.push(job.name());
         }
@@ -24,16 +25,16 @@ pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Sta
         unguarded_jobs,
         mode: node.config.mode,
         disarmed_until: node.end_of_disarmament(now),
-        config_error: guard.config_error().map(String::from),
+        config_error: guard.config_error.clone(),
         journal_error,
         gate: node.gate_is_live,
         gate_switched_off: !node.config.gate,
         missing: node.missing.clone(),
         admission_closed: node.closes_admission(),
-        scheduler_limit_first: node.caps.act_first(),
+        scheduler_limit_first: health::is_the_schedulers_limit_first(node),
         capped_jobs: node.caps.jobs.clone(),
-        caps_new_jobs: node.caps.bind_new_jobs(),
-        scheduler_limits_disk: node.caps.are_on_disk_too,
+        caps_new_jobs: health::are_new_jobs_capped(node),
+        scheduler_limits_disk: has_volumes(node),
         resources: resources(guard),
         jobs: node.roster.present().map(|present| job(guard, present)).collect(),
         dropped_events: node.counts.dropped_events,
@@ -57,7 +58,7 @@ pub fn resources(guard: &Guard) -> Vec<ResourceStatus> {
                 .map(|confinement| Text::new(confinement.cgroup.as_os_str().as_encoded_bytes())),
             reserve: reserve.0,
             floor: reserve.floor(),
-            short: guard.is_short(resource),
+            short: node.decisions.get(&resource).is_some_and(|decision| decision.is_short),
             seconds_to_reserve: outlook.time_left.map(|left| left.as_secs()),
             warning: outlook.is_warned,
         }
@@ -70,9 +71,7 @@ pub fn job(guard: &Guard, job: &Job) -> JobStatus {
     let use_of = |resource| {
         let terms = node.terms(job, resource);
         UseStatus {
-            used: job
-                .amount(resource)
-                .filter(|_| resource == Resource::Memory || !node.caps.are_on_disk_too),
+            used: used(node, job, resource),
             requested: terms.map(|terms| terms.requested),
             allowance: terms.map(|terms| terms.allowance),
             limit: terms.and_then(|terms| terms.limit),
@@ -84,8 +83,8 @@ pub fn job(guard: &Guard, job: &Job) -> JobStatus {
     let resources = job.resources().into_iter().flatten();
     JobStatus {
         job: job.name(),
-        slot: job.slot(),
-        owner: job.owner(),
+        slot: slot(job),
+        owner: owner(job),
         state: guard.state_of(job),
         exempt: job.is_exempt,
         memory,
@@ -97,6 +96,23 @@ pub fn job(guard: &Guard, job: &Job) -> JobStatus {
         global_job_id: job.claim.as_ref().and_then(|claim| claim.global_id.clone()),
         payloads: payloads(job),
     }
+}
+
+pub fn slot(job: &Job) -> Option<Text> {
+    job.claim.as_ref().map(|claim| Text::new(&claim.slot.0))
+}
+
+pub fn owner(job: &Job) -> Option<Text> {
+    job.claim.as_ref()?.owner.clone()
+}
+
+/// What a job has in a volume of its own is not known.
+pub fn used(node: &Node, job: &Job, resource: Resource) -> Option<u64> {
+    job.amount(resource).filter(|_| resource == Resource::Memory || !has_volumes(node))
+}
+
+fn has_volumes(node: &Node) -> bool {
+    node.caps.for_new_jobs.is_some_and(|limits| limits.has_volumes)
 }
 
 fn payloads(job: &Job) -> Vec<PayloadStatus> {

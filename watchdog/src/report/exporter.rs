@@ -126,6 +126,7 @@ async fn answer(stream: TcpStream, pages: &Pages) -> hyper::Result<()> {
     server.serve_connection(TokioIo::new(stream), respond).await
 }
 
+/// The bookkeeper does not write this, as it has to tell when the bookkeeper's disk is stuck.
 async fn keep_written(pages: Arc<Pages>, path: PathBuf) {
     let mut was_written = true;
     loop {

@@ -6,11 +6,11 @@ use tokio::sync::{mpsc, oneshot};
 use super::explanation::Explanation;
 use super::status::Status;
 use crate::disarmament::Disarmament;
-use crate::model::Text;
+use crate::model::{Cgroup, Text};
 
 pub enum Question {
     Status(oneshot::Sender<Status>),
-    Explain(Text, oneshot::Sender<Vec<Explanation>>),
+    Explain(Text, oneshot::Sender<Vec<(Explanation, Vec<Cgroup>)>>),
     /// Answered once the jobs are resumed.
     Disarm(Option<Disarmament>, oneshot::Sender<()>),
 }
@@ -29,7 +29,7 @@ impl Inquirer {
         self.ask(Question::Status).await
     }
 
-    pub async fn explain_running(&self, job: Text) -> Result<Vec<Explanation>> {
+    pub async fn explain_running(&self, job: Text) -> Result<Vec<(Explanation, Vec<Cgroup>)>> {
         self.ask(|answer| Question::Explain(job, answer)).await
     }
 

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::bookkeeper::{Bookkeeper, Task};
 use super::metrics::Totals;
 use crate::model::{Entry, EntryKind};
 
@@ -18,11 +19,12 @@ pub struct Journal {
     entries: watch::Sender<VecDeque<Entry>>,
     first: u64,
     totals: Totals,
+    bookkeeper: Bookkeeper,
 }
 
 impl Journal {
-    pub fn new(first: u64, totals: Totals) -> Self {
-        Self { entries: watch::Sender::default(), first, totals }
+    pub fn new(first: u64, totals: Totals, bookkeeper: Bookkeeper) -> Self {
+        Self { entries: watch::Sender::default(), first, totals, bookkeeper }
     }
 
     /// Returns the entry with its number and time.
@@ -49,11 +51,12 @@ impl Journal {
             }
             entries.push_back(entry.clone());
         });
+        self.bookkeeper.take(Task::Entry(Box::new(entry.clone())));
         entry
     }
 
     pub fn alarm(&self, message: String) {
-        self.record(Entry { kind: EntryKind::Alarm, message, ..Entry::default() });
+        self.record(Entry::alarm(message));
     }
 
     pub fn next(&self) -> u64 {

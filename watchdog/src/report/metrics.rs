@@ -97,7 +97,7 @@ impl Page {
             ("admission_closed", "1 while no new job may start.", status.admission_closed),
             (
                 "scheduler_limit_first",
-                "1 while HTCondor's memory limit would end a job before the watchdog acts.",
+                "1 while the scheduler's memory limit would end a job before the watchdog acts.",
                 status.scheduler_limit_first,
             ),
             ("gate", "1 if the gate is attached.", status.gate),

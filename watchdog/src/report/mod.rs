@@ -1,5 +1,6 @@
-//! What the daemon tells others: its status, events and metrics, and verdicts for the relay.
+//! What the daemon tells others: its status, events, accounts and metrics.
 
+pub mod accounts;
 pub mod bookkeeper;
 pub mod client;
 pub mod describe;
@@ -7,10 +8,10 @@ pub mod explain;
 pub mod explanation;
 pub mod exporter;
 pub mod grounds;
+pub mod health;
 pub mod inquirer;
 pub mod journal;
 pub mod journal_files;
-pub mod journal_writer;
 pub mod ledger;
 pub mod metrics;
 pub mod protocol;

@@ -8,7 +8,6 @@ use super::explanation::Explanation;
 use super::status::Status;
 use crate::disarmament::Disarmament;
 use crate::model::{Entry, Text};
-use crate::scheduler::htcondor::Bulletin;
 use crate::state::RUN_DIRECTORY;
 
 pub fn socket_path() -> PathBuf {
@@ -36,6 +35,7 @@ pub enum Reply {
     Status(Box<Status>),
     Event(Box<Entry>),
     Explanations(Vec<Explanation>),
-    Bulletin(Box<Bulletin>),
+    /// Only the scheduler and its agent know what is in it.
+    Bulletin(serde_json::Value),
     End,
 }

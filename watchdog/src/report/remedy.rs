@@ -1,19 +1,17 @@
 //! What the owner of a job that is over should request.
 
 use super::explanation::Fix;
-use crate::config::SchedulerKind;
-use crate::guard::{Job, Node};
+use crate::guard::{Guard, Job};
 use crate::model::{Action, Bytes, Cause, Claim, Resource, Suggestion, Usage, Verdict};
-use crate::scheduler::htcondor;
 
 pub fn suggest(
-    node: &Node,
+    guard: &Guard,
     job: &Job,
     (resource, usage): (Resource, &Usage),
     verdict: Option<Verdict>,
     is_growing: bool,
 ) -> Option<Fix> {
-    let (claim, terms) = (job.claim.as_ref()?, usage.terms?);
+    let (node, claim, terms) = (guard.node(), job.claim.as_ref()?, usage.terms?);
     let only = |advice: &str| Some(Fix { advice: advice.into(), ..Fix::default() });
     let needed = usage.amount.saturating_add(usage.ask().at_least);
     if verdict.is_some_and(|verdict| verdict.cause() == Cause::Overcommitted) {
@@ -47,11 +45,7 @@ pub fn suggest(
         advice += " That is more than this node has.";
     }
     let is_held = node.enforces() && verdict.is_some_and(|verdict| verdict.action == Action::Hold);
-    let commands = match node.config.scheduler.kind {
-        SchedulerKind::Htcondor => {
-            htcondor::commands_to_raise(claim.name.as_str(), resource, request, is_held)
-        }
-        SchedulerKind::Cgroup => Vec::new(),
-    };
+    let commands_to_raise = guard.discovery().profile.commands_to_raise;
+    let commands = commands_to_raise(claim.name.as_str(), resource, request, is_held);
     Some(Fix { advice, request: Some(request.0), commands })
 }

@@ -1,4 +1,4 @@
-//! The daemon's end of the control socket, which is for root and the condor user only.
+//! The daemon's end of the control socket, which is for root and the scheduler's user only.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -9,16 +9,20 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::{Framed, LinesCodec};
 use tracing::{debug, warn};
 
+use super::explanation::{Explanation, Item};
 use super::inquirer::Inquirer;
 use super::journal::Journal;
 use super::journal_files::JournalFiles;
 use super::protocol::{Reply, Request, socket_path};
 use super::saved_explanations;
-use crate::scheduler::htcondor::Outbox;
+use crate::measure::job_memory;
+use crate::model::Cgroup;
+use crate::scheduler::Bulletins;
 
 const MOST_CLIENTS: usize = 64;
 const LONGEST_REQUEST: usize = 1024;
@@ -31,7 +35,7 @@ type Client = Framed<UnixStream, LinesCodec>;
 pub struct Server {
     pub inquirer: Inquirer,
     pub journal: Journal,
-    pub outbox: Outbox,
+    pub bulletins: Bulletins,
 }
 
 /// Lets `user` in beside root, in place of any earlier one.
@@ -85,11 +89,12 @@ impl Server {
                 send(&mut client, Reply::End).await
             }
             Request::Explain(job) => {
-                let mut explanations = self.inquirer.explain_running(job.clone()).await?;
-                let saved =
-                    tokio::task::spawn_blocking(move || saved_explanations::of_job(job.as_str()));
-                explanations.extend(saved.await?);
-                send(&mut client, Reply::Explanations(explanations)).await
+                let running = self.inquirer.explain_running(job.clone()).await?;
+                let all = spawn_blocking(move || {
+                    let running = running.into_iter().map(with_its_processes);
+                    running.chain(saved_explanations::of_job(job.as_str())).collect()
+                });
+                send(&mut client, Reply::Explanations(all.await?)).await
             }
             Request::Bulletins => self.send_bulletins(client).await,
         }
@@ -97,7 +102,7 @@ impl Server {
 
     async fn send_events(self, mut client: Client, follow: bool) -> Result<()> {
         let (recent, mut next) = (self.journal.since(0), self.journal.next());
-        let stored = tokio::task::spawn_blocking(|| JournalFiles::default().read());
+        let stored = spawn_blocking(|| JournalFiles::default().read());
         // A disk that is broken or stuck must not hide the recent entries.
         let stored = timeout(READ_DEADLINE, stored).await.ok().and_then(|it| it.ok()?.ok());
         let mut entries = stored.unwrap_or_default();
@@ -120,18 +125,22 @@ impl Server {
     }
 
     async fn send_bulletins(&self, mut client: Client) -> Result<()> {
-        let mut bulletins = self.outbox.subscribe();
+        let mut bulletins = (self.bulletins)();
         loop {
-            let bulletin = bulletins.borrow_and_update().clone();
-            send(&mut client, Reply::Bulletin(Box::new(bulletin))).await?;
-            tokio::select! {
-                changed = bulletins.changed() => changed?,
+            let bulletin = tokio::select! {
+                bulletin = bulletins.next() => bulletin.context("there are no bulletins")?,
                 _ = client.next() => return Ok(()),
-            }
+            };
+            send(&mut client, Reply::Bulletin(bulletin)).await?;
         }
     }
 }
 
 async fn send(client: &mut Client, reply: Reply) -> Result<()> {
     Ok(client.send(serde_json::to_string(&reply)?).await?)
+}
+
+fn with_its_processes((explanation, cgroups): (Explanation, Vec<Cgroup>)) -> Explanation {
+    let largest_processes = Item::list(&job_memory::largest_processes_in(&cgroups));
+    Explanation { largest_processes, ..explanation }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::model::{Finding, JobState, Missing, Text};
+use crate::model::{JobState, Missing, Text};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -19,7 +19,6 @@ pub struct Status {
     pub journal_error: Option<String>,
     pub gate: bool,
     pub gate_switched_off: bool,
-    #[serde(default)]
     pub missing: Vec<Missing>,
     pub admission_closed: bool,
     /// Whether the scheduler's own limit on memory would end a job before the watchdog acts.
@@ -37,25 +36,6 @@ pub struct Status {
     pub jobs: Vec<JobStatus>,
     pub dropped_events: u64,
     pub dropped_entries: u64,
-}
-
-impl Status {
-    /// What is wrong and what to do, if the scheduler's limit comes first.
-    pub fn about_the_caps(&self) -> Option<Finding> {
-        let (whom, fix) = match self.capped_jobs.len() {
-            _ if self.caps_new_jobs => (
-                "every job, at its request".into(),
-                "Run `condor-watchdog enable`, which relaxes that limit for new jobs.",
-            ),
-            0 => return None,
-            count => (
-                format!("{count} of the running jobs, such as {}", self.capped_jobs[0]),
-                "A job keeps the limit with which it has started, and a Docker job's is its request.",
-            ),
-        };
-        let what = format!("HTCondor's own memory limit acts before the watchdog for {whom}.");
-        Some(Finding::advice(what, fix.into()))
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,7 +69,6 @@ pub struct JobStatus {
     pub seconds_left: Option<u64>,
     pub global_job_id: Option<Text>,
     /// Those of a pilot, the largest in memory first.
-    #[serde(default)]
     pub payloads: Vec<PayloadStatus>,
 }
 

@@ -1,4 +1,4 @@
-//! The last day's verdicts, for the machine ad.
+//! The last day's verdicts, for the node's vitals.
 
 use std::collections::VecDeque;
 use std::time::UNIX_EPOCH;

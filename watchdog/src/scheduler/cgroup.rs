@@ -4,21 +4,24 @@ use std::future::ready;
 use std::num::NonZeroU32;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::BoxFuture;
+use futures_util::stream;
 use serde::Deserialize;
 use tracing::warn;
 
-use super::{Scheduler, Survey};
+use super::{Bulletins, Scheduler};
 use crate::config::{self, Config, Size, TomlFile};
 use crate::enforce;
 use crate::measure::cgroup::{CgroupFiles, find_bases};
+use crate::measure::filesystem;
 use crate::model::{
-    Action, Base, Bytes, CapPolicy, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd,
-    Order, Outcome, Provision, SchedulerProfile, Site, SlotName, Statement, Text,
+    Action, Base, Bytes, Census, Cgroup, Claim, Ending, Finding, JobKey, Order, Outcome, Provision,
+    SchedulerLimits, SchedulerProfile, Site, SlotName, Statement, Survey, Text, Vitals,
 };
 
 #[derive(Clone)]
@@ -52,6 +55,11 @@ impl PlainCgroups {
             request_disk: settings.request_disk.context(missing)?,
             cores: settings.cores.map_or(online, NonZeroU32::get),
         })
+    }
+
+    fn fixed_site(&self) -> Site {
+        let (base, execute) = (self.base.clone(), vec![self.execute.clone()]);
+        Site { base, execute, limits: SchedulerLimits::default() }
     }
 
     fn requests(&self, job: &str) -> Result<Requests> {
@@ -102,6 +110,7 @@ impl Scheduler for PlainCgroups {
             if_nothing_listens: "the daemon is starting",
             if_no_echo: "the jobs' requests have not been read yet",
             last_resort: "is killed again and again: look for a process that is stuck in the kernel",
+            commands_to_raise: |_, _, _, _| Vec::new(),
         }
     }
 
@@ -118,13 +127,7 @@ impl Scheduler for PlainCgroups {
     }
 
     fn site(&self) -> BoxFuture<'static, Result<Site>> {
-        let (base, execute) = (self.base(), vec![self.execute.clone()]);
-        Box::pin(ready(Ok(Site {
-            base,
-            execute,
-            cap_policy: CapPolicy::Loose,
-            has_volumes: false,
-        })))
+        Box::pin(ready(Ok(self.fixed_site())))
     }
 
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>> {
@@ -141,13 +144,9 @@ impl Scheduler for PlainCgroups {
             let claims = cgroups.iter().filter_map(claim).collect();
             let (execute, cores) = (this.execute.clone(), this.cores);
             let slots = vec![Provision { execute, cores, memory: Bytes(0), disk: Bytes(0) }];
-            let site = Site {
-                base: this.base,
-                execute: vec![this.execute],
-                cap_policy: CapPolicy::Loose,
-                has_volumes: false,
-            };
+            let site = this.fixed_site();
             Survey {
+                execute: filesystem::execute_directories(&site.execute),
                 site,
                 census: Ok(Census {
                     caps: Default::default(),
@@ -162,7 +161,7 @@ impl Scheduler for PlainCgroups {
         Box::pin(async { Ok(tokio::task::spawn_blocking(survey).await?) })
     }
 
-    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, _: bool, _: MachineAd) {
+    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, _: bool, _: Vitals) {
         pending.iter().flat_map(|(_, cgroups)| cgroups).for_each(enforce::kill);
     }
 
@@ -178,6 +177,10 @@ impl Scheduler for PlainCgroups {
             Action::Hold => Outcome::Held.with("it was killed"),
             Action::Evict | Action::EndPayload => Outcome::Evicted.with("it was killed"),
         }))
+    }
+
+    fn bulletins(&self) -> Bulletins {
+        Arc::new(|| Box::pin(stream::pending()))
     }
 
     fn listens(&self) -> bool {

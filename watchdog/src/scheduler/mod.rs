@@ -4,19 +4,20 @@ mod cgroup;
 pub mod htcondor;
 pub mod saved_verdicts;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
 
 use crate::config::{self, Config, SchedulerKind};
 use crate::model::{
-    Base, Census, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, SchedulerProfile, Site,
-    Statement,
+    Base, Cgroup, Claim, Ending, Finding, JobKey, Order, SchedulerProfile, Site, Statement, Survey,
+    Vitals,
 };
 
-pub struct Survey {
-    pub site: Site,
-    pub census: Result<Census>,
-}
+/// Each call starts a stream of what the scheduler's agent on the node has to know, the latest first.
+pub type Bulletins = Arc<dyn Fn() -> BoxStream<'static, serde_json::Value> + Send + Sync>;
 
 pub trait Scheduler {
     fn profile(&self) -> SchedulerProfile;
@@ -35,13 +36,15 @@ pub trait Scheduler {
     fn survey(&self, cgroups: Vec<Cgroup>) -> BoxFuture<'static, Result<Survey>>;
 
     /// Called again and again with every verdict whose job has yet to end.
-    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd);
+    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, vitals: Vitals);
 
     /// Takes the accounts that have changed, for the scheduler's own history.
     fn take_accounts(&self, changes: &[(JobKey, Option<Statement>)]);
 
     /// For an order that is no longer pending, as its job has ended or it was withdrawn.
     fn outcome(&self, order: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending>;
+
+    fn bulletins(&self) -> Bulletins;
 
     /// Whether anything is there to take what is published.
     fn listens(&self) -> bool;
@@ -59,10 +62,10 @@ pub trait Scheduler {
     fn audit(&self, config: &Config) -> BoxFuture<'static, Result<Vec<Finding>>>;
 }
 
-pub fn new(settings: &config::Scheduler, relay: htcondor::Outbox) -> Result<Box<dyn Scheduler>> {
+pub fn new(settings: &config::Scheduler) -> Result<Box<dyn Scheduler>> {
     Ok(match settings.kind {
         SchedulerKind::Htcondor => {
-            Box::new(htcondor::Htcondor::new(settings.further_configs.clone(), relay)?)
+            Box::new(htcondor::Htcondor::new(settings.further_configs.clone())?)
         }
         SchedulerKind::Cgroup => Box::new(cgroup::PlainCgroups::new(settings)?),
     })

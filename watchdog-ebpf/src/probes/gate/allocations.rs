@@ -9,7 +9,7 @@ use super::{Ask, mark, unmark};
 use crate::jobs::current_job;
 use crate::kernel::{self, LAYOUT, field, is_worker};
 use crate::syscall::Allocation;
-use crate::{calls, disk, maps};
+use crate::{calls, disk, maps, partitions};
 
 #[fentry(function = "vfs_fallocate")]
 fn mark_fallocate(ctx: FEntryContext) -> u32 {
@@ -69,5 +69,5 @@ fn end_fallocate(ctx: FExitContext) -> u32 {
 #[inline(always)]
 fn after_fallocate(file: u64, length: u64) -> Option<u64> {
     let inode = field(file, &LAYOUT.file_inode)?;
-    disk::count(disk::partition_of(inode)?, inode, length.min(kernel::extent(inode)?.on_disk))
+    disk::count(partitions::partition_of(inode)?, inode, length.min(kernel::extent(inode)?.on_disk))
 }

@@ -50,7 +50,9 @@ fn on_writev(ctx: &FEntryContext) -> Option<()> {
 
 #[inline(always)]
 fn on_vfs_write(ctx: &FEntryContext, length: u64, flags: u32) -> Option<()> {
-    is_gated(length).then_some(())?;
+    if !is_gated(length) {
+        return None;
+    }
     let position = read(address_in(ctx, 3)?)?;
     mark(ask_of_write(Write { file: ctx.arg(0), position, length, flags })?).map(drop)
 }

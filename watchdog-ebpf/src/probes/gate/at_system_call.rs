@@ -57,7 +57,9 @@ fn examine_write(registers: Registers) -> i64 {
 fn hold_write(write: Write) -> Option<i32> {
     let (position, length) = (write.position as i64, write.length as i64);
     let is_valid = (position | length | position.wrapping_add(length)) >= 0;
-    (is_valid && is_open_to_write(write.file)?).then_some(())?;
+    if !is_valid || !is_open_to_write(write.file)? {
+        return None;
+    }
     mark(ask_of_write(write)?)?;
     Some(hold(write.file))
 }
@@ -66,7 +68,9 @@ fn hold_write(write: Write) -> Option<i32> {
 fn hold_allocation(allocation: Allocation) -> Option<i32> {
     let ask = ask_of_allocation(allocation, kernel::written_inode(allocation.file)?)?;
     // A pass is spent where the call is counted.
-    (!calls::has_pass_for(ask.length)).then_some(())?;
+    if calls::has_pass_for(ask.length) {
+        return None;
+    }
     mark(ask)?;
     Some(hold(allocation.file))
 }

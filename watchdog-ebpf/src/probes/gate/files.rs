@@ -5,7 +5,7 @@ use watchdog_ebpf::{Effect, Extent, Growth, Target};
 use super::{Ask, LARGEST_CALL, SMALLEST_CALL, place};
 use crate::kernel::{self, LAYOUT, field, is_tmpfs, tmpfs_size};
 use crate::syscall::{Allocation, FALLOC_FL_KEEP_SIZE, Write};
-use crate::{disk, files, maps};
+use crate::{disk, files, maps, partitions};
 
 const LARGEST_WRITE: u64 = 0x7fff_f000;
 const O_APPEND: u32 = 0o2000;
@@ -21,7 +21,9 @@ pub fn is_gated(length: u64) -> bool {
 
 #[inline(always)]
 pub fn ask_of_write(Write { file, position, length, flags }: Write) -> Option<Ask> {
-    is_gated(length).then_some(())?;
+    if !is_gated(length) {
+        return None;
+    }
     let inode = kernel::written_inode(file)?;
     let target = target_of(inode)?;
     let length = length.min(LARGEST_WRITE).min(tmpfs_size(inode).unwrap_or(u64::MAX));
@@ -48,12 +50,16 @@ pub fn may_allocate(file: u64, mode: u32) -> bool {
 #[inline(always)]
 pub fn ask_of_allocation(allocation: Allocation, inode: u64) -> Option<Ask> {
     let Allocation { file, mode, offset, length } = allocation;
-    may_allocate(file, mode).then_some(())?;
+    if !may_allocate(file, mode) {
+        return None;
+    }
     let effect = if mode & FALLOCATE_REPLACES == 0 { Effect::FILLS } else { Effect::WRITES };
     let target = target_of(inode)?;
     let length = u64::try_from(length).ok()?.min(LARGEST_CALL);
     // A tmpfs refuses more than its size before it takes anything.
-    tmpfs_size(inode).is_none_or(|size| length <= size).then_some(())?;
+    if tmpfs_size(inode).is_some_and(|size| length > size) {
+        return None;
+    }
     let place = place(inode, offset.try_into().ok()?)?;
     let mut growth = growth_in(inode, target, kernel::extent(inode)?, place.offset, length);
     let replaces = effect == Effect::WRITES && target.kind == Target::BYTES;
@@ -66,8 +72,10 @@ pub fn ask_of_allocation(allocation: Allocation, inode: u64) -> Option<Ask> {
 #[inline(always)]
 fn target_of(inode: u64) -> Option<Target> {
     // `/dev/null` is on a tmpfs, and a FIFO can be on a partition.
-    kernel::is_regular(inode)?.then_some(())?;
-    match disk::partition_of(inode) {
+    if !kernel::is_regular(inode)? {
+        return None;
+    }
+    match partitions::partition_of(inode) {
         Some(partition) => Some(Target { kind: Target::BYTES, partition }),
         None => is_tmpfs(inode).then_some(Target::NODE_MEMORY),
     }

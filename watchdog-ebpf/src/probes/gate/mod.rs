@@ -73,7 +73,9 @@ fn mark(Ask { file, length, place, effect, target, growth }: Ask) -> Option<Call
         }
     }
     if call.state == CallState::MARKED {
-        brake::is_due(job, target, growth.at_most)?.then_some(())?;
+        if !brake::is_due(job, target, growth.at_most)? {
+            return None;
+        }
         calls::end_reservation();
     }
     calls::open(&call)?;

@@ -47,7 +47,7 @@ pub async fn enable(is_a_dry_run: bool) -> Result<()> {
     }
 
     let record = node::recorded()?;
-    node::note_for_disable(&present)?;
+    node::note_for_disable(record.as_ref(), &present)?;
     let attempt = async {
         wanted.replace(&present).await?;
         let is_on_guard = |status: &Status| status.guarding && status.mode == Mode::Enforce;

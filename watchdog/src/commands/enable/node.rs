@@ -16,7 +16,7 @@ use crate::state::{self, unless_missing};
 /// The node as it was before the first `enable`.
 const UNDO_RECORD: &str = "/var/lib/condor-watchdog/before-enable.json";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Node {
     pub files: Vec<FileState>,
     pub service: ServiceState,
@@ -40,8 +40,9 @@ pub fn set_record(record: Option<&Node>) -> Result<()> {
 }
 
 /// This comes before any change, so that `disable` can undo an `enable` that was interrupted.
-pub fn note_for_disable(present: &Node) -> Result<()> {
-    let mut before = recorded()?.unwrap_or(Node { files: Vec::new(), service: present.service });
+pub fn note_for_disable(earlier: Option<&Node>, present: &Node) -> Result<()> {
+    let mut before =
+        earlier.cloned().unwrap_or(Node { files: Vec::new(), service: present.service });
     let is_new = |file: &&FileState| before.files.iter().all(|known| known.path != file.path);
     let new: Vec<_> = present.files.iter().filter(is_new).cloned().collect();
     if new.is_empty() {

@@ -152,7 +152,7 @@ mod tests {
         let status = json!({
             "guarding": true, "problems": [], "mode": "enforce", "gate": true,
             "unguarded_jobs": [], "gate_switched_off": false, "admission_closed": false,
-            "dropped_events": 0, "dropped_entries": 0,
+            "dropped_events": 0, "dropped_entries": 0, "missing": [],
             "resources": [{"resource": "inodes", "path": "/var/lib/condor/execute2", "short": false,
                            "headroom": 4_000_000_000_u64, "reserve": 200_000_000, "floor": 50_000_000,
                            "warning": true, "seconds_to_reserve": 300}],

@@ -8,7 +8,7 @@ use crate::guard::effect::{Effect, PendingOrder};
 use crate::guard::events;
 use crate::guard::node::Node;
 use crate::guard::tuning::{CHANCE_TO_ACT, INHERITED_STANDS_FOR, OVERDUE_AFTER};
-use crate::model::{Claim, InheritedOrder, MachineAd, Order};
+use crate::model::{Claim, InheritedOrder, Order};
 
 pub struct Escalation {
     /// From an earlier daemon, and not yet matched to jobs.
@@ -28,14 +28,7 @@ impl Escalation {
     }
 
     /// For the end of each step.
-    pub fn press(
-        &mut self,
-        node: &mut Node,
-        discovery: &Discovery,
-        ad: MachineAd,
-        now: Instant,
-        effects: &mut Vec<Effect>,
-    ) {
+    pub fn press(&mut self, node: &mut Node, now: Instant, effects: &mut Vec<Effect>) {
         let mut pending = Vec::new();
         for (&key, job) in &node.roster.jobs {
             if let Some(order) = job.life.order() {
@@ -51,13 +44,13 @@ impl Escalation {
         let others = inherited.chain(self.outcomes.unanswered());
         let to_save: Vec<_> =
             pending.iter().map(|pending| &pending.order).chain(others).cloned().collect();
-        effects.push(Effect::Publish { pending, closes_admission: node.closes_admission(), ad });
+        effects.push(Effect::Publish(pending));
         // This comes after the act, which never waits for a write.
         if to_save != self.saved {
             self.saved = to_save.clone();
             effects.push(Effect::SaveVerdicts(to_save));
         }
-        mark_the_overdue(node, discovery, now, effects);
+        mark_the_overdue(node, now, effects);
     }
 
     /// For when a census has just said which job is on which slot.
@@ -76,7 +69,7 @@ impl Escalation {
         let has_had_its_chance =
             discovery.answering_since().is_some_and(|since| now - since >= CHANCE_TO_ACT);
         for (&key, job) in
-            node.roster.jobs.iter_mut().filter(|(_, job)| job.claim_as_of == census_began)
+            node.roster.jobs.iter_mut().filter(|(_, job)| job.claim_as_of >= census_began)
         {
             let identity = job.claim.as_ref().map(Claim::identity);
             let is_on_this_job =
@@ -110,13 +103,8 @@ impl Escalation {
     }
 }
 
-fn mark_the_overdue(
-    node: &mut Node,
-    discovery: &Discovery,
-    now: Instant,
-    effects: &mut Vec<Effect>,
-) {
-    for (&key, job) in &mut node.roster.jobs {
+fn mark_the_overdue(node: &mut Node, now: Instant, effects: &mut Vec<Effect>) {
+    for job in node.roster.jobs.values_mut() {
         let Some(verdict) = job.life.pending_verdict_mut() else { continue };
         if verdict.is_overdue || now - verdict.passed < OVERDUE_AFTER {
             continue;
@@ -125,11 +113,7 @@ fn mark_the_overdue(
         // A throttled call keeps its process's memory map locked. The scheduler's daemons can block
         // on that in `/proc`, and only SIGKILL ends the call.
         let is_throttled = job.paused.as_ref().is_some_and(|paused| paused.throttle.is_on());
-        effects.push(match job.claim.clone().filter(|_| is_throttled) {
-            Some(claim) => {
-                Effect::Kill { job: key, claim: Box::new(claim), cgroups: job.cgroups.list() }
-            }
-            None => events::overdue(job, false, &discovery.profile).into(),
-        });
+        let to_kill = is_throttled.then(|| job.cgroups.list());
+        effects.extend(job.claim.clone().map(|it| Effect::Overdue { claim: it.into(), to_kill }));
     }
 }

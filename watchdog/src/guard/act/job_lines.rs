@@ -3,7 +3,6 @@
 use watchdog_ebpf::{Counts, JobLines, Lines};
 
 use super::distances::Distances;
-use crate::guard::evidence::count_of;
 use crate::guard::jobs::{Hold, Job, Urgency};
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
@@ -23,7 +22,7 @@ pub fn for_cgroup(
     };
     // The probes compare this cgroup's count alone, so what the others have counted comes off.
     let start = |resource, count_then: u64| {
-        count_then as i64 - (job.count(resource) - count_of(resource, own)) as i64
+        count_then as i64 - (job.count(resource) - resource.count_in(own)) as i64
     };
     // A victim is about to get its time back.
     let is_slowed = job.paused.as_ref().is_some_and(|paused| paused.hold == Hold::Slowed)
@@ -86,7 +85,7 @@ fn distances(
     let terms = node.terms(job, resource).filter(|_| !job.life.is_reported());
     let allowance = terms.map_or(0, |terms| terms.allowance);
     let braked_from = match (ruling, ruling.ration()) {
-        _ if job.life.is_leaving() => allowance,
+        _ if job.life.is_leaving() || job.life.is_accused() => allowance,
         (_, Some(ration)) => ration.up_to,
         (Ruling::Wait { creeps_to, .. }, _) if creeps => creeps_to,
         _ if ruling.pauses() => allowance,

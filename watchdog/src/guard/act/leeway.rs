@@ -5,7 +5,6 @@ use std::time::Duration;
 use watchdog_ebpf::{Position, Zone};
 
 use super::distances::crumb;
-use crate::guard::evidence::count_of;
 use crate::guard::jobs::{Job, Roster};
 use crate::guard::snapshot::Judgement;
 use crate::guard::tuning::MEASUREMENTS_TO_SPARE;
@@ -34,7 +33,7 @@ fn take_clearance(job: &mut Job, resource: Resource, user: &Usage, max_pause: Du
     let Some(limit) = terms.limit else { return };
     let Some(paused) = &job.paused else { return };
     let (was_alerted, was_stopped) = (paused.at_its_limit.contains(&resource), paused.is_stopped);
-    let per_second = count_of(resource, &job.rates.per_second);
+    let per_second = resource.count_in(&job.rates.per_second);
     let Some(leeway) = job.leeway_mut(resource) else { return };
     if pause.lasted >= max_pause && (was_alerted || user.may_exceed(limit)) {
         // No figure has come, or no verdict, so the limit would only pause it again at once.
@@ -57,6 +56,6 @@ fn has_reached_the_alert(job: &Job, resource: Resource, asked: u64) -> bool {
             Resource::Disk(_) => &lines.written,
             Resource::Inodes(_) => &lines.files,
         };
-        Position::of((count_of(resource, &member.counts) + asked) as i64, own).ahead == Zone::Hard
+        Position::of((resource.count_in(&member.counts) + asked) as i64, own).ahead == Zone::Hard
     })
 }

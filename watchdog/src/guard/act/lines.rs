@@ -111,7 +111,7 @@ fn common(node: &Node, supply: &Supply, decision: &Decision, level: i64) -> Supp
     SupplyLines {
         has_grace,
         has_grace_for_a_call: has_grace,
-        under_way: (node.reservations.under_way(supply.resource) + decision.let_through()) as i64,
+        under_way: (node.reservations.of(supply.resource) + decision.let_through()) as i64,
         ration: supply.reserve.spare_ration(decision.taken_on_rations) as i64,
         level_less_reserved: level.wrapping_sub(reserved as i64),
         ..SupplyLines::NEVER

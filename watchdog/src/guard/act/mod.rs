@@ -1,6 +1,5 @@
 //! Turns the policy's decisions into lines, pauses and verdicts, and sees each through.
 
-pub mod accounts;
 mod answers;
 pub mod distances;
 pub mod escalation;

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::guard::effect::{Effect, PendingOrder};
-use crate::guard::events;
 use crate::guard::jobs::Roster;
-use crate::model::{Ending, JobKey, Order};
+use crate::model::{JobKey, Order};
 
 #[derive(Default)]
 pub struct Outcomes {
@@ -41,8 +40,7 @@ impl Outcomes {
         &self.asked
     }
 
-    pub fn take_answer(&mut self, order: &Order, ending: Ending, effects: &mut Vec<Effect>) {
+    pub fn take_answer(&mut self, order: &Order) {
         self.asked.retain(|asked| asked != order);
-        effects.push(events::outcome(order, ending).into());
     }
 }

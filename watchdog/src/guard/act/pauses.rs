@@ -9,7 +9,7 @@ use super::answers;
 use super::resumes::Resumes;
 use crate::guard::effect::Effect;
 use crate::guard::events;
-use crate::guard::jobs::{Hold, Job, Roster, Throttle};
+use crate::guard::jobs::{Hold, Job, Paused, Roster, Throttle};
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
 use crate::model::{CgroupId, JobKey, Resource, Restraint, Ruling, Shortfall, Stopped};
@@ -68,40 +68,14 @@ impl PausedCgroups {
         }
         for &(cgroup, _) in &stopped.alerts {
             let is_running = |job: &&mut Job| {
-                !job.is_exempt && job.paused.as_ref().is_some_and(|it| !it.is_stopped)
+                let is_free = |paused: &Paused| !paused.is_stopped && paused.hold == Hold::Nothing;
+                !job.is_exempt
+                    && job.paused.as_deref().is_some_and(is_free)
+                    && !is_losing_a_payload(job)
             };
             if let Some(job) = node.roster.owner_of(cgroup).filter(is_running) {
-                self.slow_at_once(job, now, effects);
+                self.restrain(job, Restraint::SLOW, now, effects);
             }
-        }
-    }
-
-    /// This comes before anything is read for a reason, so that a victim takes no more meanwhile. It
-    /// is frozen only once its verdict has turned out to end its run.
-    pub fn slow_by_the_rulings(
-        &mut self,
-        node: &mut Node,
-        judgement: &Judgement,
-        now: Instant,
-        effects: &mut Vec<Effect>,
-    ) {
-        if !node.enforces() {
-            return;
-        }
-        for (resource, decision) in judgement.decisions() {
-            for (key, _) in decision.rulings.iter().filter(|(_, ruling)| ruling.slows()) {
-                let job = node.roster.jobs.get_mut(key).filter(|job| !job.cgroups.is_empty());
-                if let Some(job) = job {
-                    job.pause(now).resources.insert(resource);
-                    self.slow_at_once(job, now, effects);
-                }
-            }
-        }
-    }
-
-    fn slow_at_once(&mut self, job: &mut Job, now: Instant, effects: &mut Vec<Effect>) {
-        if job.pause(now).hold == Hold::Nothing && !is_losing_a_payload(job) {
-            self.restrain(job, Restraint::SLOW, now, effects);
         }
     }
 
@@ -144,11 +118,14 @@ impl PausedCgroups {
             }
             // A victim that is to run on all the same has to wait for the next step's wider lines.
             let rulings = || judgement.decisions().map(|(_, decision)| decision.ruling(key));
+            let is_accused = job.life.is_accused();
             let stays_paused = job.life.pending_verdict().is_some()
                 || is_losing_a_payload(job)
-                || (is_enforced && job.paused.is_some() && rulings().any(Ruling::pauses));
+                || (is_enforced
+                    && job.paused.is_some()
+                    && (is_accused || rulings().any(Ruling::pauses)));
             if stays_paused {
-                let slows = rulings().any(Ruling::slows);
+                let slows = is_accused || rulings().any(Ruling::slows);
                 let restraint = restraint_for(job, slows, may_throttle, node.memory.cpus, now);
                 self.restrain(job, restraint, now, effects);
             } else if let Some(paused) = job.paused.take() {
@@ -163,6 +140,17 @@ impl PausedCgroups {
         resumes.resume(&earlier - &self.0, |cgroup| self.0.contains(cgroup), now, effects);
         for (key, paused) in resumed {
             effects.push(events::resume(node, &node.roster.jobs[&key], &paused, now).into());
+        }
+    }
+}
+
+/// For the jobs that have to wait, though the probes have not paused them.
+pub fn begin_by_the_rulings(roster: &mut Roster, judgement: &Judgement, now: Instant) {
+    for (resource, decision) in judgement.decisions() {
+        for (key, _) in decision.rulings.iter().filter(|(_, ruling)| ruling.slows()) {
+            if let Some(job) = roster.jobs.get_mut(key) {
+                job.pause(now).resources.insert(resource);
+            }
         }
     }
 }

@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use crate::guard::effect::Effect;
-use crate::guard::events;
 use crate::guard::jobs::{Job, Roster};
 use crate::guard::tuning::{
     FAILED_RESUME_IS_NEWS_AFTER, PARENTS_WATCHED_FOR, PARENTS_WOKEN_EVERY, RETRY_SOON,
 };
-use crate::model::{CgroupId, JobState, Unresumed};
+use crate::model::{CgroupId, Entry, JobState, Unresumed};
 
 pub struct Resumes {
     failed: BTreeMap<CgroupId, Failure>,
@@ -61,7 +60,7 @@ impl Resumes {
         let (since, was_announced) = earlier.map_or((now, false), |it| (it.since, it.is_announced));
         let is_announced = now - since >= FAILED_RESUME_IS_NEWS_AFTER;
         if is_announced && !was_announced {
-            effects.push(events::alarm(describe(roster, cgroup, &unresumed)).into());
+            effects.push(Entry::alarm(describe(roster, cgroup, &unresumed)).into());
         }
         self.failed.insert(cgroup, Failure { unresumed, since, is_announced });
     }

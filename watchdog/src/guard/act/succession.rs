@@ -9,28 +9,16 @@ use crate::guard::discovery::Discovery;
 use crate::guard::node::Node;
 use crate::guard::tuning::{MEASUREMENT_PATIENCE, TAKE_OVER_AHEAD_OF_THE_LAPSE, TAKE_OVER_WITHIN};
 
-#[derive(Clone, Copy)]
-pub struct Succession {
-    at_the_latest: Instant,
+pub fn deadline(old_lines_last_for: Duration, now: Instant) -> Instant {
+    now + old_lines_last_for.saturating_sub(TAKE_OVER_AHEAD_OF_THE_LAPSE).min(TAKE_OVER_WITHIN)
 }
 
-impl Succession {
-    pub fn new(old_lines_last_for: Duration, now: Instant) -> Self {
-        Self {
-            at_the_latest: now
-                + old_lines_last_for
-                    .saturating_sub(TAKE_OVER_AHEAD_OF_THE_LAPSE)
-                    .min(TAKE_OVER_WITHIN),
-        }
-    }
-
-    pub fn is_due(self, node: &Node, discovery: &Discovery, now: Instant) -> bool {
-        let mut disks = node.roster.present().filter_map(|job| job.disk.as_ref());
-        let is_measured = disks.all(|disk| disk.figure().found().is_some());
-        let knows_enough = match discovery.answering_since() {
-            Some(since) => is_measured || now - since >= MEASUREMENT_PATIENCE,
-            None => discovery.surveyed.is_some(),
-        };
-        knows_enough || !node.enforces() || now >= self.at_the_latest
-    }
+pub fn is_due(deadline: Instant, node: &Node, discovery: &Discovery, now: Instant) -> bool {
+    let mut disks = node.roster.present().filter_map(|job| job.disk.as_ref());
+    let is_measured = disks.all(|disk| disk.figure().found().is_some());
+    let knows_enough = match discovery.answering_since() {
+        Some(since) => is_measured || now - since >= MEASUREMENT_PATIENCE,
+        None => discovery.surveyed.is_some(),
+    };
+    knows_enough || !node.enforces() || now >= deadline
 }

@@ -2,67 +2,52 @@
 
 use std::time::Instant;
 
-use super::{grace, pilots};
-use crate::guard::effect::{Case, Effect, Read};
+use super::{grace, leftovers, pilots};
+use crate::guard::effect::Effect;
 use crate::guard::events;
 use crate::guard::jobs::{Job, Life};
 use crate::guard::node::Node;
 use crate::guard::policy::Shortages;
-use crate::guard::snapshot::Judgement;
 use crate::model::{
-    Action, Cause, Claim, Decision, LargestFew, Order, Reason, Resource, Subject, Supply, Verdict,
+    Action, Case, Cause, Claim, LargestFew, Order, Reason, Resource, Subject, Verdict,
 };
 
-/// A reason for memory names the job's largest process, and an alarm its shared memory. A verdict
-/// on a pilot needs its payloads.
-pub fn processes_to_name(
-    node: &Node,
-    judgement: &Judgement,
-    names_an_outsider: bool,
-) -> Option<Read> {
-    let on_memory = judgement.decisions().filter(|(resource, _)| *resource == Resource::Memory);
-    let of_jobs: Vec<_> = on_memory
-        .flat_map(|(_, decision)| decision.verdicts())
-        .filter_map(|verdict| {
-            let job = node.roster.jobs.get(&verdict.job)?;
-            Some((verdict.job, job.cgroups.list(), job.claim.as_ref()?.started))
-        })
-        .collect();
-    let outside_of = names_an_outsider.then(|| {
-        let jobs = node.roster.jobs.values().filter(|job| !job.is_exempt);
-        jobs.flat_map(|job| job.cgroups.list()).collect()
-    });
-    let verdicts = judgement.decisions().flat_map(|(_, decision)| decision.verdicts());
-    let pilots: Vec<_> = verdicts
-        .filter_map(|verdict| {
-            let pilot = node.roster.jobs.get(&verdict.job).filter(|job| job.pilot.is_some())?;
-            Some((verdict.job, pilot.cgroups.list()))
-        })
-        .collect();
-    let is_needed = names_an_outsider || !of_jobs.is_empty() || !pilots.is_empty();
-    is_needed.then_some(Read::Processes { of_jobs, outside_of, pilots })
+/// A reason for memory names the job's largest process, and a verdict on a pilot needs its payloads.
+/// Those are looked up beside the loop, while the job stays slowed. Any other verdict passes at once.
+pub fn accuse(
+    node: &mut Node,
+    shortages: &Shortages,
+    case: Box<Case>,
+    now: Instant,
+    effects: &mut Vec<Effect>,
+) {
+    let Some(job) = node.roster.jobs.get_mut(&case.verdict.job) else { return };
+    if job.life.is_saving() {
+        return grace::end(job, "it goes on taking more", now, effects);
+    }
+    job.life = Life::Accused;
+    let is_a_pilot = job.pilot.is_some();
+    if (is_a_pilot || case.supply.resource == Resource::Memory) && !job.cgroups.is_empty() {
+        let started = job.claim.as_ref().map_or(node.clock, |claim| claim.started);
+        effects.push(Effect::Inspect { case, cgroups: job.cgroups.list(), started, is_a_pilot });
+    } else {
+        pass(node, shortages, case, now, effects);
+    }
 }
 
-/// One verdict, with what the policy saw and the processes that have been read for it.
-pub struct Charge<'a> {
-    pub supply: &'a Supply,
-    pub decision: &'a Decision,
-    pub verdict: Verdict,
-    pub processes: LargestFew,
-}
-
-/// Returns what `explain` needs. The policy passes a verdict only on a job whose request is known.
+/// `None` if the job has ended since it was accused, or the mode has changed.
 pub fn pass(
     node: &mut Node,
     shortages: &Shortages,
-    Charge { supply, decision, verdict, processes }: Charge,
+    mut case: Box<Case>,
     now: Instant,
     effects: &mut Vec<Effect>,
-) -> Option<Case> {
+) -> Option<()> {
+    let Case { verdict, ref supply, .. } = *case;
     let (key, usage) = (verdict.job, supply.usage_of(verdict.job)?);
-    if let Some(job) = node.roster.jobs.get_mut(&key).filter(|job| job.life.is_saving()) {
-        grace::end(job, "it goes on taking more", now, effects);
-        return None;
+    node.roster.jobs.get_mut(&key).filter(|job| job.life.is_accused())?.life = Life::Running;
+    if let Some(payloads) = case.inspection.payloads.take() {
+        pilots::take_listing(node, key, payloads, now);
     }
     let job = node.roster.jobs.get(&key)?;
     let blame = match verdict.cause() {
@@ -72,7 +57,7 @@ pub fn pass(
     let grace = grace::length(node, shortages, supply.resource, usage, verdict.cause())
         .filter(|_| blame.is_none());
     let culprit = blame.as_ref().map(|blame| blame.culprit.clone());
-    let reason = Reason { culprit, ..reason(node, job, supply, verdict, &processes, now)? };
+    let reason = Reason { culprit, ..reason(node, job, &case, now)? };
     let order = order(job.claim.as_ref()?, verdict, &reason);
     let action = match (&blame, grace) {
         (Some(_), _) => Action::EndPayload,
@@ -82,12 +67,6 @@ pub fn pass(
     let verdict = Verdict { action, ..verdict };
     effects.push(events::verdict(node, job, verdict, &reason, grace).into());
     let is_enforced = node.enforces();
-    if is_enforced && order.subject.starts.is_none() && node.config.hold_after.is_some() {
-        let message = "its starts are not known, so hold_after cannot hold it: save the output \
-                       of `condor-watchdog condor-config` anew";
-        effects.push(events::job_alarm(job, message.into()).into());
-    }
-
     let job = node.roster.jobs.get_mut(&key)?;
     job.account.verdicts += u64::from(is_enforced);
     match (blame, grace) {
@@ -97,14 +76,10 @@ pub fn pass(
         (_, Some(length)) => grace::begin(job, order, supply.resource, usage, now + length),
         _ => job.condemn(order, now),
     }
-    Some(Case {
-        verdict,
-        reason: reason.to_string(),
-        payload: reason.culprit.map(|culprit| culprit.name),
-        supply: supply.clone(),
-        verdicts: decision.verdicts().collect(),
-        processes,
-    })
+    leftovers::note(node, key, case.inspection.leftovers.take(), effects);
+    case.verdict = verdict;
+    effects.push(Effect::Explain(case, Box::new(reason)));
+    Some(())
 }
 
 fn order(claim: &Claim, verdict: Verdict, reason: &Reason) -> Order {
@@ -125,17 +100,11 @@ fn order(claim: &Claim, verdict: Verdict, reason: &Reason) -> Order {
     }
 }
 
-fn reason(
-    node: &Node,
-    job: &Job,
-    supply: &Supply,
-    verdict: Verdict,
-    processes: &LargestFew,
-    now: Instant,
-) -> Option<Reason> {
+fn reason(node: &Node, job: &Job, case: &Case, now: Instant) -> Option<Reason> {
+    let Case { verdict, supply, inspection, .. } = case;
     let (usage, rules) = (supply.usage_of(verdict.job)?, node.config.rules());
     let largest = match supply.resource {
-        Resource::Memory => processes.first(),
+        Resource::Memory => inspection.processes.first(),
         Resource::Disk(_) => job.largest_files().and_then(LargestFew::first),
         Resource::Inodes(_) => None,
     };

@@ -3,17 +3,15 @@
 use std::time::SystemTime;
 
 use crate::config::{Capacity, Config};
-use crate::model::{CapPolicy, Census, Resource, Text};
+use crate::model::{CapPolicy, Census, Resource, SchedulerLimits, Text};
 
 #[derive(Default)]
 pub struct Caps {
     /// `None` until the scheduler's settings have been read.
-    pub policy: Option<CapPolicy>,
+    pub for_new_jobs: Option<SchedulerLimits>,
     /// The running jobs that it would end first.
     pub jobs: Vec<Text>,
     one_spills_to_swap: bool,
-    /// Each job then has a volume of its own, whose use is not on an execute partition.
-    pub are_on_disk_too: bool,
 }
 
 impl Caps {
@@ -37,16 +35,9 @@ impl Caps {
         }
     }
 
-    pub fn bind_new_jobs(&self) -> bool {
-        self.policy > Some(CapPolicy::Loose)
-    }
-
-    pub fn act_first(&self) -> bool {
-        self.bind_new_jobs() || !self.jobs.is_empty()
-    }
-
     /// Without swap, such a job would be killed at its cap, however much room the node has.
     pub fn need_swap(&self) -> bool {
-        self.policy == Some(CapPolicy::AtTheRequestThenSwap) || self.one_spills_to_swap
+        self.for_new_jobs.is_some_and(|limits| limits.memory == CapPolicy::AtTheRequestThenSwap)
+            || self.one_spills_to_swap
     }
 }

@@ -7,8 +7,6 @@ use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
-use super::rates::count_of;
-use super::trend::Trend;
 use crate::guard::tuning::{
     FAILED_WALK_IS_NEWS_AFTER, FEW_INODES, FRESH_FOR, MEASUREMENT_PATIENCE, ROUTINE_WALK, TRIFLE,
     UNCOUNTED,
@@ -53,6 +51,7 @@ pub struct Failures {
     pub last_begun: Instant,
 }
 
+#[derive(Default)]
 pub struct DiskAccount {
     pub path: PathBuf,
     pub partition: usize,
@@ -68,8 +67,6 @@ pub struct DiskAccount {
     pub is_suspect: bool,
     /// When the present trouble began. The job may have deleted files since any earlier walk.
     pub trouble_since: Option<Instant>,
-    bytes: Trend,
-    inodes: Trend,
 }
 
 fn amount_in(found: &DiskUse, resource: Resource) -> u64 {
@@ -77,21 +74,10 @@ fn amount_in(found: &DiskUse, resource: Resource) -> u64 {
 }
 
 impl DiskAccount {
-    pub fn new(path: PathBuf, partition: usize, trend: impl Fn() -> Trend) -> Self {
-        Self {
-            path,
-            partition,
-            figure: Figure::Unknown,
-            origin: None,
-            basis: None,
-            running: None,
-            failures: None,
-            nothing_outside_at: None,
-            is_suspect: false,
-            trouble_since: None,
-            bytes: trend(),
-            inodes: trend(),
-        }
+    /// A job that the probes have followed from its start has made no files before.
+    pub fn new(path: PathBuf, partition: usize, is_followed_from_its_start: bool) -> Self {
+        let nothing_outside_at = is_followed_from_its_start.then_some(Counts::ZERO);
+        Self { path, partition, nothing_outside_at, ..Self::default() }
     }
 
     /// For a job whose counts start again from zero.
@@ -131,17 +117,13 @@ impl DiskAccount {
         self.figure.found().filter(|_| self.figure.begun() >= Some(then))
     }
 
-    pub fn trend(&self, resource: Resource) -> &Trend {
-        if let Resource::Inodes(_) = resource { &self.inodes } else { &self.bytes }
-    }
-
     pub fn amount(&self, resource: Resource) -> Option<u64> {
         self.figure.found().map(|found| amount_in(found, resource))
     }
 
     /// The probes' count when the figure's walk began. With no figure, all that they counted is new.
     pub fn count_then(&self, resource: Resource) -> u64 {
-        self.origin.as_ref().map_or(0, |origin| count_of(resource, &origin.walk.counts))
+        self.origin.as_ref().map_or(0, |origin| resource.count_in(&origin.walk.counts))
     }
 
     /// What the job's lines take it to have held at `count_then`. A part of a walk is too little
@@ -150,7 +132,7 @@ impl DiskAccount {
         let by_count = match &self.basis {
             Some(Basis { walk, bytes, inodes }) => {
                 let found = if let Resource::Inodes(_) = resource { inodes } else { bytes };
-                found + self.count_then(resource).saturating_sub(count_of(resource, &walk.counts))
+                found + self.count_then(resource).saturating_sub(resource.count_in(&walk.counts))
             }
             None => self.count_then(resource),
         };
@@ -158,7 +140,7 @@ impl DiskAccount {
     }
 
     pub fn added_since(&self, resource: Resource, counts: &Counts) -> u64 {
-        count_of(resource, counts).saturating_sub(self.count_then(resource))
+        resource.count_in(counts).saturating_sub(self.count_then(resource))
     }
 
     /// Only a complete figure bounds the job's use.
@@ -199,11 +181,6 @@ impl DiskAccount {
 
     pub fn keeps_failing(&self, now: Instant) -> bool {
         self.failures.is_some_and(|failures| now - failures.since >= FAILED_WALK_IS_NEWS_AFTER)
-    }
-
-    /// For a job that the probes have followed from its start.
-    pub fn rule_out_earlier_files(&mut self) {
-        self.nothing_outside_at = Some(Counts::ZERO);
     }
 
     /// Whether it has made more than this since a walk last looked outside its scratch directory in vain.
@@ -271,8 +248,6 @@ impl DiskAccount {
 
     fn adopt(&mut self, walk: Walk, figure: Figure<DiskUse>, now: Instant) {
         let Some(found) = figure.found() else { return };
-        self.bytes.record(now, found.bytes as i64);
-        self.inodes.record(now, found.inodes as i64);
         let long_write_seen = self.long_write_seen(&walk.counts, found, now);
         if figure.is_complete() {
             self.basis =

@@ -5,10 +5,10 @@ use std::time::Instant;
 use watchdog_ebpf::Counts;
 
 use super::lazy_pages::{LazyPages, doubt_in};
-use super::trend::Trend;
 use crate::guard::tuning::TRIFLE;
 use crate::model::{Figure, MemoryReading, MemoryUse};
 
+#[derive(Default)]
 pub struct MemoryAccount {
     /// It is partial if only some of the job's cgroups could be read.
     figure: Figure<MemoryUse>,
@@ -19,22 +19,9 @@ pub struct MemoryAccount {
     held_on_node_then: Option<u64>,
     was_found_empty: bool,
     pub lazy_pages: LazyPages,
-    pub trend: Trend,
 }
 
 impl MemoryAccount {
-    pub fn new(trend: Trend) -> Self {
-        Self {
-            figure: Figure::Unknown,
-            charged_then: 0,
-            ended_threads_then: 0,
-            held_on_node_then: None,
-            was_found_empty: false,
-            lazy_pages: LazyPages::default(),
-            trend,
-        }
-    }
-
     pub fn figure(&self) -> &Figure<MemoryUse> {
         &self.figure
     }
@@ -113,15 +100,6 @@ impl MemoryAccount {
         } else {
             Figure::Complete { found, begun }
         };
-        self.confirm(now);
-    }
-
-    /// The last figure holds at this time too.
-    pub fn confirm(&mut self, now: Instant) {
-        self.lazy_pages.drop_a_result_that_cannot_be_renewed(now);
-        if let Some(amount) = self.amount() {
-            self.trend.record(now, amount as i64);
-        }
     }
 
     pub fn forget(&mut self) {

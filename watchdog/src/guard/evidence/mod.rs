@@ -3,13 +3,11 @@
 mod caps;
 pub mod disk_account;
 pub mod held_calls;
-mod history;
 mod lazy_pages;
 mod memory_account;
 mod outside;
 mod partition;
 mod rates;
-mod reservations;
 mod slope;
 mod thrashing;
 mod trend;
@@ -17,12 +15,10 @@ mod xfs_loans;
 
 pub use caps::Caps;
 pub use disk_account::{DiskAccount, UnclaimedCounts, Walk};
-pub use history::History;
 pub use memory_account::MemoryAccount;
 pub use outside::{Holding, Outside};
 pub use partition::{Partition, Partitions};
-pub use rates::{Rates, count_of};
-pub use reservations::Reservations;
+pub use rates::Rates;
 pub use slope::Slope;
 pub use thrashing::ThrashingDetector;
 pub use trend::Trend;

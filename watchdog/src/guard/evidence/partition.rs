@@ -114,15 +114,9 @@ impl Partitions {
             && self.problems == other.problems
     }
 
-    /// Changes nothing if one of the new reserves does not fit.
-    pub fn reconfigure(&mut self, settings: &config::Disk) -> Result<()> {
-        let reserve =
-            |partition: &Partition| settings.reserve_of(Bytes(partition.space.bytes.total), 0);
-        let reserves: Vec<_> = self.list.iter().map(reserve).collect::<Result<_>>()?;
-        for (partition, reserve) in self.list.iter_mut().zip(reserves) {
-            partition.reserve = reserve;
-        }
-        Ok(())
+    pub fn require_room_for_the_reserves(&self, settings: &config::Disk) -> Result<()> {
+        let mut sizes = self.list.iter().map(|partition| Bytes(partition.space.bytes.total));
+        sizes.try_for_each(|size| settings.reserve_of(size, 0).map(drop))
     }
 
     /// The index of the partition that has an execute directory on that mount.

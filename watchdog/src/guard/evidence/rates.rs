@@ -4,16 +4,7 @@ use std::time::Instant;
 
 use watchdog_ebpf::Counts;
 
-use crate::model::Resource;
-
-/// The counter that rises as a job takes that kind of resource.
-pub fn count_of(resource: Resource, counts: &Counts) -> u64 {
-    match resource {
-        Resource::Memory => counts.charged,
-        Resource::Disk(_) => counts.written,
-        Resource::Inodes(_) => counts.files,
-    }
-}
+use crate::guard::tuning::TREND_SPACING;
 
 pub struct Rates {
     pub per_second: Counts,
@@ -26,22 +17,13 @@ impl Rates {
         Self { per_second: Counts::ZERO, counts_then: Counts::ZERO, then: now }
     }
 
-    /// Each rate is taken over a second or more.
     pub fn follow(&mut self, counts: Counts, now: Instant) {
-        let seconds = (now - self.then).as_secs_f64();
-        if seconds < 1.0 {
+        if now - self.then < TREND_SPACING {
             return;
         }
+        let seconds = (now - self.then).as_secs_f64();
         let rate = |count: u64, before: u64| (count.saturating_sub(before) as f64 / seconds) as u64;
-        let before = self.counts_then;
-        self.per_second = Counts {
-            minor_faults: rate(counts.minor_faults, before.minor_faults),
-            major_faults: rate(counts.major_faults, before.major_faults),
-            charged: rate(counts.charged, before.charged),
-            written: rate(counts.written, before.written),
-            files: rate(counts.files, before.files),
-            ended_threads: rate(counts.ended_threads, before.ended_threads),
-        };
+        self.per_second = counts.zip_with(self.counts_then, rate);
         (self.counts_then, self.then) = (counts, now);
     }
 }

@@ -1,13 +1,13 @@
-//! The last minute of one amount.
+//! The course of one amount: its last minute in full, and the minutes before that in outline.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::guard::tuning::{RECENT, STILL_GROWING_FOR, TREND_SPACING};
+use crate::guard::tuning::{CHART_SPACING, CHART_SPAN, RECENT, STILL_GROWING_FOR, TREND_SPACING};
 
 #[derive(Default)]
 pub struct Trend {
-    /// Each value holds until the next. The first may be older than the window.
+    /// Each value holds until the next. The first may be older than the chart.
     samples: VecDeque<(Instant, i64)>,
     latest: i64,
     latest_at: Option<Instant>,
@@ -16,8 +16,8 @@ pub struct Trend {
 }
 
 impl Trend {
-    pub fn starting_at_zero(now: Instant) -> Self {
-        Self { samples: [(now, 0)].into(), ..Self::default() }
+    pub fn latest(&self) -> Option<i64> {
+        self.latest_at.map(|_| self.latest)
     }
 
     pub fn record(&mut self, now: Instant, amount: i64) {
@@ -44,19 +44,44 @@ impl Trend {
         if self.samples.iter().rev().take_while(|(_, it)| *it == amount).nth(3).is_some() {
             self.samples.remove(self.samples.len() - 3);
         }
-        while self.samples.get(1).is_some_and(|(then, _)| now - *then >= RECENT) {
+        self.thin_out(now);
+    }
+
+    /// Keeps every sample that holds for a part of the last minute.
+    fn thin_out(&mut self, now: Instant) {
+        while self.samples.get(1).is_some_and(|(then, _)| now - *then >= CHART_SPAN) {
             self.samples.pop_front();
         }
+        for next in (2..=self.first_within(RECENT, now)).rev() {
+            if self.samples[next].0 - self.samples[next - 2].0 <= CHART_SPACING {
+                self.samples.remove(next - 1);
+            }
+        }
+    }
+
+    /// The index of the sample that held at the start of that span.
+    fn first_within(&self, span: Duration, now: Instant) -> usize {
+        self.samples.partition_point(|(then, _)| now - *then >= span).saturating_sub(1)
+    }
+
+    /// Seconds before `now`, and the amount from then on.
+    pub fn chart(&self, now: Instant) -> Vec<(f64, u64)> {
+        let Some(latest_at) = self.latest_at else { return Vec::new() };
+        let samples = self.samples.range(self.first_within(CHART_SPAN, now)..).copied();
+        let point = |(then, amount)| {
+            (now.duration_since(then).min(CHART_SPAN).as_secs_f64(), amount as u64)
+        };
+        let mut points: Vec<_> = samples.chain([(latest_at, self.latest)]).map(point).collect();
+        points.dedup_by_key(|(_, amount)| *amount);
+        points
     }
 
     /// From the lowest point of the last minute.
     pub fn growth(&self, now: Instant) -> u64 {
-        let is_at_its_lowest = self.samples.iter().all(|(_, amount)| *amount >= self.latest);
-        if is_at_its_lowest || self.latest_at.is_none_or(|then| now - then >= RECENT) {
+        if self.latest_at.is_none_or(|then| now - then >= RECENT) {
             return 0;
         }
-        let first = self.samples.iter().rposition(|(then, _)| now - *then >= RECENT).unwrap_or(0);
-        let lowest = self.samples.iter().skip(first).map(|(_, amount)| *amount).min();
+        let lowest = self.samples.range(self.first_within(RECENT, now)..).map(|(_, it)| *it).min();
         lowest.map_or(0, |lowest| (self.latest - lowest).max(0) as u64)
     }
 
@@ -76,7 +101,8 @@ impl Trend {
     /// For the use outside the jobs, which is found by subtraction. It seems to dip while a job's
     /// figure is too high, and its return from that dip is not growth.
     pub fn undo_dip(&mut self, since: Instant, overstated_by: u64) {
-        let first = self.samples.iter().rposition(|(then, _)| *then <= since).unwrap_or(0);
+        let Some(now) = self.latest_at else { return };
+        let first = self.first_within(RECENT.min(now - since), now);
         let Some(&(_, level)) = self.samples.get(first) else { return };
         for (_, amount) in self.samples.iter_mut().skip(first) {
             *amount = level.min(amount.saturating_add_unsigned(overstated_by)).max(*amount);
@@ -94,6 +120,25 @@ mod tests {
             .iter()
             .for_each(|&(second, amount)| trend.record(start + TREND_SPACING * second, amount));
         trend
+    }
+
+    #[test]
+    fn an_hour_of_growth_leaves_its_last_ten_minutes_evenly_covered() {
+        let start = Instant::now();
+        let trend = trend(start, &Vec::from_iter((0..=3600).map(|second| (second, second.into()))));
+        let now = start + Duration::from_secs(3600);
+        let points = trend.chart(now);
+        assert_eq!((points[0].0, points.last()), (600.0, Some(&(0.0, 3600))));
+        assert!(points.len() <= 60 + 64, "{points:?}");
+        assert!(points.windows(2).all(|pair| pair[0].0 - pair[1].0 <= 25.0), "{points:?}");
+        assert_eq!(trend.growth(now), 60);
+    }
+
+    #[test]
+    fn an_amount_that_stays_holds_for_the_whole_chart() {
+        let start = Instant::now();
+        let trend = trend(start, &[(0, 1), (5, 7), (900, 7)]);
+        assert_eq!(trend.chart(start + 2 * CHART_SPAN), [(600.0, 7)]);
     }
 
     #[test]
@@ -120,7 +165,7 @@ mod tests {
     #[test]
     fn a_burst_between_two_samples_is_forgotten_too() {
         let start = Instant::now();
-        let (mut trend, later) = (Trend::starting_at_zero(start), start + 2 * RECENT);
+        let (mut trend, later) = (trend(start, &[(0, 0)]), start + 2 * RECENT);
         trend.record(start + TREND_SPACING / 2, 900);
         assert_eq!(trend.growth(later), 0);
         trend.record(later, 910);

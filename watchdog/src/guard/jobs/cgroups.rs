@@ -1,5 +1,7 @@
 //! The cgroups of one job. The probes count each by itself, and the job's counts are their sum.
 
+use std::ops::Add;
+
 use watchdog_ebpf::{Counts, JobLines};
 
 use crate::model::{Cgroup, CgroupId};
@@ -60,12 +62,13 @@ impl Cgroups {
     pub fn remove(&mut self, id: CgroupId) -> Option<Member> {
         let index = self.members.iter().position(|member| member.cgroup.id == id)?;
         let member = self.members.remove(index);
-        self.of_former_members = sum(self.of_former_members, member.counts);
+        self.of_former_members = self.of_former_members.zip_with(member.counts, u64::add);
         Some(member)
     }
 
     pub fn counts(&self) -> Counts {
-        self.members.iter().map(|member| member.counts).fold(self.of_former_members, sum)
+        let add = |sum: Counts, member: &Member| sum.zip_with(member.counts, u64::add);
+        self.members.iter().fold(self.of_former_members, add)
     }
 
     /// Takes one reading for each member.
@@ -87,16 +90,5 @@ impl Cgroups {
         for member in &mut self.members {
             (member.counts, member.lines) = (Counts::ZERO, None);
         }
-    }
-}
-
-fn sum(first: Counts, second: Counts) -> Counts {
-    Counts {
-        minor_faults: first.minor_faults + second.minor_faults,
-        major_faults: first.major_faults + second.major_faults,
-        charged: first.charged + second.charged,
-        written: first.written + second.written,
-        files: first.files + second.files,
-        ended_threads: first.ended_threads + second.ended_threads,
     }
 }

@@ -10,9 +10,7 @@ use super::leeway::Leeway;
 use super::life::Life;
 use super::paused::{Hold, Paused};
 use super::pilot::Pilot;
-use crate::guard::evidence::{
-    DiskAccount, History, Holding, MemoryAccount, Rates, Slope, Trend, count_of,
-};
+use crate::guard::evidence::{DiskAccount, Holding, MemoryAccount, Rates, Slope, Trend};
 use crate::guard::tuning::{CONTAINER_STARTS_WITHIN, REQUEST_PATIENCE};
 use crate::model::{
     Account, Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Payload, Reprieve,
@@ -62,11 +60,18 @@ pub struct Job {
     pub disk: Option<Box<DiskAccount>>,
     /// Its scratch directory is on a volume of its own, and cannot fill a partition.
     pub has_own_volume: bool,
-    /// These four are in the order of `resources`. The terms are worked out once a step.
-    usual_terms: Box<[OnceCell<Terms>; 3]>,
-    leeways: [Leeway; 3],
-    slopes: Box<[Slope; 3]>,
-    pub histories: [History; 3],
+    /// In the order of `resources`.
+    tracks: Box<[Track; 3]>,
+}
+
+/// What is kept for each of a job's resources alike.
+#[derive(Default)]
+struct Track {
+    /// They are worked out once a step.
+    usual_terms: OnceCell<Terms>,
+    leeway: Leeway,
+    trend: Trend,
+    slope: Slope,
 }
 
 impl Job {
@@ -88,14 +93,11 @@ impl Job {
             memory_urgency: Urgency::Routine,
             disk_urgency: Urgency::Routine,
             last_turn: now,
-            usual_terms: Default::default(),
-            memory: Box::new(MemoryAccount::new(first_trend(is_adopted, now))),
+            memory: Box::default(),
             memory_that_stays: 0,
             disk: None,
             has_own_volume: false,
-            leeways: Default::default(),
-            slopes: Default::default(),
-            histories: Default::default(),
+            tracks: Box::default(),
         }
     }
 
@@ -116,14 +118,6 @@ impl Job {
     /// `None` if it was there before the daemon.
     pub fn came_at(&self) -> Option<Instant> {
         (!self.is_adopted).then_some(self.first_seen)
-    }
-
-    pub fn slot(&self) -> Option<Text> {
-        self.claim.as_ref().map(|claim| Text::new(&claim.slot.0))
-    }
-
-    pub fn owner(&self) -> Option<Text> {
-        self.claim.as_ref()?.owner.clone()
     }
 
     pub fn state(&self) -> JobState {
@@ -151,7 +145,7 @@ impl Job {
     /// Its usual terms, with room for what a verdict has dealt with already.
     pub fn terms(&self, resource: Resource, usual: impl FnOnce(&Claim) -> Terms) -> Option<Terms> {
         let claim = self.claim.as_ref()?;
-        let terms = *self.usual_terms[self.index_of(resource)?].get_or_init(|| usual(claim));
+        let terms = *self.track(resource)?.usual_terms.get_or_init(|| usual(claim));
         let excused = self.pilot.as_ref().map_or(0, |pilot| pilot.excused(resource));
         let margin = if self.life.is_saving() { terms.grace_margin() } else { 0 };
         Some(Terms {
@@ -162,7 +156,7 @@ impl Job {
     }
 
     pub fn forget_its_terms(&mut self) {
-        *self.usual_terms = Default::default();
+        self.tracks.iter_mut().for_each(|track| track.usual_terms = OnceCell::new());
     }
 
     /// What one of its payloads held when it was last measured.
@@ -250,12 +244,8 @@ impl Job {
     }
 
     pub fn open_disk_account(&mut self, partition: usize) {
-        let trend = || first_trend(self.is_adopted, self.first_seen);
         let scratch = self.claim.as_ref().and_then(|claim| claim.scratch.clone());
-        self.disk = scratch.map(|scratch| Box::new(DiskAccount::new(scratch, partition, trend)));
-        if let Some(disk) = self.disk.as_mut().filter(|_| !self.is_adopted) {
-            disk.rule_out_earlier_files();
-        }
+        self.disk = scratch.map(|it| Box::new(DiskAccount::new(it, partition, !self.is_adopted)));
     }
 
     pub fn resources(&self) -> [Option<Resource>; 3] {
@@ -269,7 +259,7 @@ impl Job {
 
     /// What the probes have counted of that kind of resource.
     pub fn count(&self, resource: Resource) -> u64 {
-        count_of(resource, &self.counts)
+        resource.count_in(&self.counts)
     }
 
     /// The least that it held when it was last measured.
@@ -370,11 +360,8 @@ impl Job {
         self.amount(resource).filter(|_| self.life.lingers(now)).unwrap_or_default()
     }
 
-    fn trend(&self, resource: Resource) -> Option<&Trend> {
-        match resource {
-            Resource::Memory => Some(&self.memory.trend),
-            _ => Some(self.disk_on(resource)?.trend(resource)),
-        }
+    pub fn trend(&self, resource: Resource) -> Option<&Trend> {
+        Some(&self.track(resource)?.trend)
     }
 
     /// By how much it has been seen to grow in the last minute.
@@ -388,15 +375,19 @@ impl Job {
     }
 
     pub fn steady_rate(&self, resource: Resource) -> f64 {
-        self.index_of(resource).map_or(0.0, |index| self.slopes[index].rate())
+        self.track(resource).map_or(0.0, |track| track.slope.rate())
     }
 
     pub fn leeway(&self, resource: Resource) -> u64 {
-        self.index_of(resource).map_or(0, |index| self.leeways[index].amount)
+        self.track(resource).map_or(0, |track| track.leeway.amount)
     }
 
     pub fn leeway_mut(&mut self, resource: Resource) -> Option<&mut Leeway> {
-        self.index_of(resource).map(|index| &mut self.leeways[index])
+        self.index_of(resource).map(|index| &mut self.tracks[index].leeway)
+    }
+
+    fn track(&self, resource: Resource) -> Option<&Track> {
+        Some(&self.tracks[self.index_of(resource)?])
     }
 
     fn index_of(&self, resource: Resource) -> Option<usize> {
@@ -420,11 +411,10 @@ impl Job {
 
     /// With no reading, the last figure still holds.
     pub fn take_memory(&mut self, reading: Option<MemoryReading>, held_on_node: u64, now: Instant) {
+        self.memory.lazy_pages.drop_a_result_that_cannot_be_renewed(now);
         let Some(reading) = reading else {
             if self.cgroups.is_empty() {
                 self.memory.forget();
-            } else if self.memory_urgency != Urgency::Later {
-                self.memory.confirm(now);
             }
             return;
         };
@@ -440,24 +430,23 @@ impl Job {
     /// The probes' counts include page cache and files since deleted, so they only say whether the
     /// last measurement still holds.
     pub fn follow_growth(&mut self, now: Instant) {
-        let sample = |resource| {
-            let is_stale = self.added_since_measured(resource) > 0;
-            let valid_at = if is_stale { self.measured_at(resource)? } else { now };
-            Some((valid_at, self.amount(resource)?))
-        };
-        let samples = self.resources().map(|resource| sample(resource?));
-        for (index, sample) in samples.into_iter().enumerate() {
-            match sample {
-                Some((valid_at, amount)) => {
-                    self.slopes[index].record(valid_at, amount as i64);
-                    self.histories[index].record(now, amount);
-                }
-                None => self.slopes[index] = Slope::default(),
+        let (came_at, has_its_turn) = (self.came_at(), self.memory_urgency != Urgency::Later);
+        for (index, resource) in self.resources().into_iter().enumerate() {
+            let figure = resource.and_then(|it| {
+                Some((self.amount(it)?, self.measured_at(it)?, self.added_since_measured(it) == 0))
+            });
+            let Track { trend, slope, .. } = &mut self.tracks[index];
+            let Some((amount, measured_at, still_holds)) = figure else {
+                *slope = Slope::default();
+                continue;
+            };
+            slope.record(if still_holds { now } else { measured_at }, amount as i64);
+            if let Some(came_at) = came_at.filter(|_| trend.latest().is_none()) {
+                trend.record(came_at, 0);
+            }
+            if (still_holds && has_its_turn) || trend.latest() != Some(amount as i64) {
+                trend.record(now, amount as i64);
             }
         }
     }
-}
-
-fn first_trend(is_adopted: bool, first_seen: Instant) -> Trend {
-    if is_adopted { Trend::default() } else { Trend::starting_at_zero(first_seen) }
 }

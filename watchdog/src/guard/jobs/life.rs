@@ -7,6 +7,8 @@ use crate::model::{Order, Resource};
 
 pub enum Life {
     Running,
+    /// Its verdict waits for a look at its processes, and it counts as leaving meanwhile.
+    Accused,
     /// In observe mode: it would have been preempted, and is not judged again.
     Reported,
     /// It has a verdict, and runs on so that it can save its work.
@@ -14,7 +16,7 @@ pub enum Life {
     /// It has a verdict that the scheduler has yet to carry out.
     Condemned(Box<PendingVerdict>),
     /// It has no process left.
-    Ended(Ending),
+    Ended(Departure),
 }
 
 pub struct Grace {
@@ -31,7 +33,7 @@ pub struct PendingVerdict {
     memory_then: Option<u64>,
 }
 
-pub struct Ending {
+pub struct Departure {
     /// From its verdict, if it had one.
     leaving_since: Instant,
     had_verdict: bool,
@@ -43,6 +45,10 @@ pub struct Ending {
 impl Life {
     pub fn is_reported(&self) -> bool {
         matches!(self, Self::Reported)
+    }
+
+    pub fn is_accused(&self) -> bool {
+        matches!(self, Self::Accused)
     }
 
     pub fn is_saving(&self) -> bool {
@@ -67,7 +73,7 @@ impl Life {
     }
 
     pub fn is_scratch_gone(&self) -> bool {
-        matches!(self, Self::Ended(Ending { scratch_gone: Some(_), .. }))
+        matches!(self, Self::Ended(Departure { scratch_gone: Some(_), .. }))
     }
 
     pub fn pending_verdict(&self) -> Option<&PendingVerdict> {
@@ -96,17 +102,17 @@ impl Life {
             Self::Ended(_) => return,
             Self::Condemned(verdict) => (verdict.passed, true, verdict.memory_then),
             Self::Saving(_) => (now, true, memory),
-            Self::Running | Self::Reported => (now, false, memory),
+            Self::Running | Self::Accused | Self::Reported => (now, false, memory),
         };
-        let ending =
-            Ending { leaving_since, had_verdict, memory_then, emptied: now, scratch_gone: None };
-        *self = Self::Ended(ending);
+        let departure =
+            Departure { leaving_since, had_verdict, memory_then, emptied: now, scratch_gone: None };
+        *self = Self::Ended(departure);
     }
 
     /// This matters only once the job has ended.
     pub fn note_scratch_gone(&mut self, now: Instant) {
-        if let Self::Ended(ending) = self {
-            ending.scratch_gone.get_or_insert(now);
+        if let Self::Ended(departure) = self {
+            departure.scratch_gone.get_or_insert(now);
         }
     }
 
@@ -114,41 +120,40 @@ impl Life {
     pub fn arriving(&self, resource: Resource, held: Option<u64>, now: Instant) -> Option<u64> {
         let is_memory = resource == Resource::Memory;
         match self {
-            Self::Running | Self::Reported | Self::Saving(_) => None,
+            Self::Running | Self::Accused | Self::Reported | Self::Saving(_) => None,
             Self::Condemned(verdict) if now - verdict.passed > CONDEMNED_LEAVES_WITHIN => None,
             Self::Condemned(verdict) if is_memory => verdict.memory_then.max(held),
             Self::Condemned(_) => held,
-            Self::Ended(ending) if now - ending.leaving_since > ending.patience() => None,
+            Self::Ended(departure) if now - departure.leaving_since > departure.patience() => None,
             // Files in a tmpfs outlast the processes.
-            Self::Ended(ending) if is_memory && now - ending.emptied > RELEASE_DELAY => held,
-            Self::Ended(ending) if is_memory => ending.memory_then.max(held),
-            Self::Ended(ending) => {
-                held.filter(|_| ending.scratch_gone.is_none_or(|gone| now - gone <= RELEASE_DELAY))
-            }
+            Self::Ended(departure) if is_memory && now - departure.emptied > RELEASE_DELAY => held,
+            Self::Ended(departure) if is_memory => departure.memory_then.max(held),
+            Self::Ended(departure) => held
+                .filter(|_| departure.scratch_gone.is_none_or(|gone| now - gone <= RELEASE_DELAY)),
         }
     }
 
     /// Whether what it holds is still to come back, however slowly.
     pub fn lingers(&self, now: Instant) -> bool {
         match self {
-            Self::Running | Self::Reported | Self::Saving(_) => false,
+            Self::Running | Self::Accused | Self::Reported | Self::Saving(_) => false,
             Self::Condemned(_) => true,
-            Self::Ended(ending) => {
-                ending.scratch_gone.is_none()
-                    && now - ending.leaving_since <= CONDEMNED_LEAVES_WITHIN
+            Self::Ended(departure) => {
+                departure.scratch_gone.is_none()
+                    && now - departure.leaving_since <= CONDEMNED_LEAVES_WITHIN
             }
         }
     }
 
     /// Whether nothing more is to come back from it.
     pub fn is_over(&self, now: Instant) -> bool {
-        let Self::Ended(ending) = self else { return false };
-        ending.scratch_gone.is_some_and(|gone| now - gone > RELEASE_DELAY)
-            || now - ending.leaving_since > CONDEMNED_LEAVES_WITHIN
+        let Self::Ended(departure) = self else { return false };
+        departure.scratch_gone.is_some_and(|gone| now - gone > RELEASE_DELAY)
+            || now - departure.leaving_since > CONDEMNED_LEAVES_WITHIN
     }
 }
 
-impl Ending {
+impl Departure {
     fn patience(&self) -> Duration {
         if self.had_verdict { CONDEMNED_LEAVES_WITHIN } else { FINISHED_LEAVES_WITHIN }
     }

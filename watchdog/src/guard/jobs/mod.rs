@@ -1,7 +1,6 @@
 //! Who is there, with one state for each job.
 
 mod cgroups;
-mod coverage;
 mod job;
 mod leeway;
 mod life;

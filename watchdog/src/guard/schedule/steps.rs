@@ -84,13 +84,13 @@ impl Steps {
 
     /// A large call is counted as it starts but takes its space over time, so while room `is_moving`,
     /// the guard follows it without waiting to be woken.
-    pub fn take_step(&mut self, node: &Node, is_moving: bool, is_troubled: bool, began: Instant) {
+    pub fn take_step(&mut self, node: &Node, is_moving: bool, began: Instant) {
         let (rest, tick) = (Self::rest(node), node.budget().tick());
         let wait = if is_moving || node.has_a_paused_job() {
             BUSY_TICK.max(rest)
         } else if node.is_any_tight() {
             USUAL_TICK
-        } else if is_troubled || has_timers(node) {
+        } else if has_timers(node) {
             tick
         } else {
             RESTING_TICK

@@ -16,9 +16,10 @@ use super::walks::Walker;
 use super::world::World;
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
-    Answer, CgroupId, InheritedOrder, MemoryScan, Missing, NodeReading, Order, Outcome, Shortfall,
-    Unresumed,
+    Answer, CgroupId, InheritedOrder, MemoryScan, Missing, NodeReading, Order, Shortfall, Unresumed,
 };
+use crate::report::accounts::Accounts;
+use crate::report::health;
 
 struct Daemon<'a> {
     world: World<'a>,
@@ -37,6 +38,7 @@ struct Daemon<'a> {
     epoch: Instant,
     wake_at: Instant,
     saved_verdicts: Vec<Order>,
+    accounts: Accounts,
 }
 
 /// Returns the first promise that is broken, with its time.
@@ -55,6 +57,7 @@ pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
         epoch,
         wake_at: epoch,
         saved_verdicts: Vec::new(),
+        accounts: Accounts::new(Vec::new()),
     };
     while daemon.world.time < story.lasts {
         daemon.tick().map_err(|broken| format!("at {} ms, {broken}", daemon.world.time))?;
@@ -77,7 +80,7 @@ impl Daemon<'_> {
         if self.guard.is_some() {
             self.take_news()?;
         }
-        let problems = self.guard.iter().flat_map(|guard| guard.problems(self.now()));
+        let problems = self.guard.iter().flat_map(|guard| health::problems(guard, self.now()));
         self.promises.after_tick(&self.world, &Vec::from_iter(problems))?;
         self.scheduler.end_jobs(&mut self.world);
         self.world.tick(&mut |world, look| self.promises.look(world, &look))
@@ -97,7 +100,6 @@ impl Daemon<'_> {
             gate_is_live: true,
             missing: self.world.story.lacks.map(missing).into_iter().collect(),
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
-            accounts: Vec::new(),
             predecessor_guards_for: None,
             takeover_error: None,
             is_recorded: false,
@@ -108,6 +110,7 @@ impl Daemon<'_> {
     fn crash(&mut self) {
         self.world.kernel = Kernel { lacks: self.world.story.lacks, ..Kernel::default() };
         (self.guard, self.walker, self.admin, self.results, self.slow_reading) = Default::default();
+        self.accounts = Accounts::new(Vec::new());
         self.scheduler.forget_the_question();
         self.promises.daemon_crashed();
     }
@@ -156,6 +159,11 @@ impl Daemon<'_> {
             let now = self.now();
             for effect in self.guard.as_mut().unwrap().handle(input, now) {
                 self.promises.effect(&self.world, &effect)?;
+                if let (Effect::Publish(_), Some(guard)) = (&effect, &self.guard) {
+                    let mut statements =
+                        self.accounts.changes(guard.node()).into_iter().flat_map(|it| it.1);
+                    statements.try_for_each(|statement| self.promises.account(&statement))?;
+                }
                 inputs.extend(self.carry_out(effect));
             }
         }
@@ -211,15 +219,23 @@ impl Daemon<'_> {
                 return Some(Input::Resumed(cgroup, Ok(())));
             }
             Effect::Survey(cgroups) => self.scheduler.ask(&cgroups, self.now(), &self.world),
-            Effect::Publish { pending, .. } => self.scheduler.publish(&pending, &self.world),
+            Effect::Publish(pending) => self.scheduler.publish(&pending, &self.world),
             Effect::SaveVerdicts(orders) => self.saved_verdicts = orders,
             Effect::AskOutcome { order, .. } => {
-                return Some(Input::Outcome(order, Outcome::Held.with("it was held")));
+                return Some(Input::OutcomeKnown(order));
             }
             Effect::ForceOut { claim, .. } => self.world.kill(TrueJob::named(&claim.run)),
-            Effect::Kill { job, claim, .. } => {
-                self.world.kill(TrueJob::named(&claim.run));
-                return Some(Input::KillTried { job, was_killed: true });
+            Effect::Overdue { claim, to_kill } => {
+                if to_kill.is_some() {
+                    self.world.kill(TrueJob::named(&claim.run));
+                }
+            }
+            Effect::Inspect { mut case, cgroups, is_a_pilot, .. } => {
+                case.inspection.payloads = is_a_pilot.then(|| self.world.payloads_in(&cgroups));
+                if !is_slow {
+                    return Some(Input::Inspected(case));
+                }
+                self.results.push(Input::Inspected(case));
             }
             Effect::Scan { job, cgroups } => {
                 let owner = &self.world.jobs[TrueJob::owner_of(cgroups[0].id)];
@@ -245,10 +261,10 @@ impl Daemon<'_> {
             // No job here has swap, or a parent that stops itself.
             Effect::SetSwap { .. } | Effect::WakeParents { .. } => {}
             // These only tell others. The promises check what they say.
-            Effect::Accounts(_)
-            | Effect::CloseAccounts(_)
+            Effect::CensusTaken
+            | Effect::JournalWithOutsider(..)
             | Effect::Journal(_)
-            | Effect::Explain(_)
+            | Effect::Explain(..)
             | Effect::LogScheduler(_)
             | Effect::ReportAlive
             | Effect::Reconfigured => {}

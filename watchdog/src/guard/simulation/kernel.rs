@@ -7,7 +7,6 @@ use watchdog_ebpf::{
     Position, Response,
 };
 
-use crate::guard::evidence::count_of;
 use crate::model::{Capability, CgroupId, JobState, Resource, Restraint, Stopped};
 
 /// What holds one cgroup back.
@@ -145,7 +144,7 @@ impl Kernel {
         };
         let (own, pace) = match drawn {
             Some(drawn) => (own, drawn.pace_on(resource.target())),
-            None => (supply.newcomer(count_of(resource, &own_counts) as i64 + extra), Pace::Usual),
+            None => (supply.newcomer(resource.count_in(&own_counts) as i64 + extra), Pace::Usual),
         };
         let wakes = own.wakes || level + extra > supply.lines.wake;
         let response = if !self.may_brake || counts.is_none() {

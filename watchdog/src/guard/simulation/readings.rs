@@ -8,8 +8,8 @@ use super::story::Fault;
 use super::world::World;
 use crate::guard::{Input, Read};
 use crate::model::{
-    ActivityReading, Bytes, Cgroup, CgroupListing, JobReadings, LargestProcesses, MemoryReading,
-    MountId, NodeMemory, NodeReading, Payload, Resource,
+    ActivityReading, Bytes, Cgroup, CgroupListing, JobReadings, MemoryReading, MountId, NodeMemory,
+    NodeReading, Payload, Resource,
 };
 
 impl World<'_> {
@@ -69,11 +69,6 @@ impl World<'_> {
                         .insert(key, job.is_on_the_node().then_some(MountId(job.partition as u64)));
                 }
                 Input::Jobs(readings)
-            }
-            Read::Processes { pilots, .. } => {
-                let list = |(key, cgroups): (_, Vec<Cgroup>)| (key, self.payloads_in(&cgroups));
-                let payloads = pilots.into_iter().map(list).collect();
-                Input::Processes(LargestProcesses { payloads, ..LargestProcesses::default() })
             }
         }
     }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::job::TrueJob;
 use super::story::Fault;
 use super::world::World;
-use crate::guard::{PendingOrder, SiteSurvey};
+use crate::guard::PendingOrder;
 use crate::model::{
-    Base, Bytes, CapPolicy, Census, Cgroup, CgroupId, ExecuteDirectory, Filesystem, FilesystemKind,
-    MountId, Provision, Resource, SchedulerProfile, Space,
+    Base, Bytes, Census, Cgroup, CgroupId, ExecuteDirectory, Filesystem, FilesystemKind, MountId,
+    Provision, Resource, SchedulerProfile, Site, Space, Survey,
 };
 
 pub const CORES: u32 = 4;
@@ -18,6 +18,7 @@ pub const PROFILE: SchedulerProfile = SchedulerProfile {
     if_nothing_listens: "nothing listens",
     if_no_echo: "no echo",
     last_resort: "is forced out",
+    commands_to_raise: |_, _, _, _| Vec::new(),
 };
 
 struct Question {
@@ -56,7 +57,7 @@ impl Scheduler {
         self.question = None;
     }
 
-    pub fn answer(&mut self, world: &World) -> Option<(Instant, SiteSurvey)> {
+    pub fn answer(&mut self, world: &World) -> Option<(Instant, Survey)> {
         let Question { began, cgroups, .. } =
             self.question.take_if(|question| world.time >= question.answered_at)?;
         let partitions = 0..world.story.partitions;
@@ -80,7 +81,7 @@ impl Scheduler {
         let has_gaps = world.has(Fault::CensusHasGaps);
         let is_listed = |job: &&TrueJob| job.is_on_the_node() && !(has_gaps && job.index % 2 == 1);
         let census = if world.has(Fault::SchedulerIsDown) {
-            Err("it is down".into())
+            Err(anyhow::anyhow!("it is down"))
         } else {
             Ok(Census {
                 caps: Default::default(),
@@ -93,10 +94,8 @@ impl Scheduler {
         };
         Some((
             began,
-            SiteSurvey {
-                cap_policy: CapPolicy::Loose,
-                has_volumes: false,
-                base: base(),
+            Survey {
+                site: Site { base: base(), execute: Vec::new(), limits: Default::default() },
                 execute: partitions.map(directory).map(Ok).collect(),
                 census,
             },

@@ -32,10 +32,8 @@ async fn of_one(startd: &Settings, mode: Mode) -> Result<Vec<Finding>> {
     let address = startd.startd_address()?;
     let query = ["-address", &address, "-startd", "-dump", "-verbose", WANTED];
     let dump = parse(&startd.tool("condor_config_val", &query).await?);
-    // Each job's starter reads the files anew, whatever the startd has.
-    let query = ["-subsystem", "STARTER", "-expand", "-dump", "CGROUP_MEMORY_LIMIT_POLICY"];
-    let on_file = parse(&startd.tool("condor_config_val", &query).await?);
-    let others = missing_job_attributes(&dump).into_iter().chain([memory_policy(&on_file)]);
+    let others =
+        missing_job_attributes(&dump).into_iter().chain([memory_policy(&startd.memory_policy)]);
     Ok(drop_in_findings(&dump, mode).into_iter().chain(others).collect())
 }
 
@@ -135,9 +133,8 @@ fn missing_job_attributes(dump: &Dump) -> Vec<Finding> {
     losses.into_iter().filter(is_missing).map(advice).collect()
 }
 
-fn memory_policy(dump: &Dump) -> Finding {
-    let policy = dump.get("CGROUP_MEMORY_LIMIT_POLICY").map(|it| it.value.to_lowercase());
-    let policy = Text::new(policy.unwrap_or_default());
+fn memory_policy(policy: &str) -> Finding {
+    let policy = Text::new(policy);
     let what = |meaning| format!("CGROUP_MEMORY_LIMIT_POLICY is \"{policy}\": {meaning}");
     let lenient = "Run `condor-watchdog enable`, and set the policy in no file after its drop-in.";
     match policy.as_str() {

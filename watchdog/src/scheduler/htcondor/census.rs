@@ -9,31 +9,53 @@ use futures_util::future::join_all;
 use tokio::task::spawn_blocking;
 
 use super::docker::Docker;
-use super::settings::{Settings, Startds};
+use super::settings::{self, Settings, Startds};
 use super::starters::Starters;
 use super::traces::Traces;
 use super::{Outbox, slots};
 use crate::measure::cgroup::CgroupFiles;
-use crate::model::{Base, Bytes, Cap, Census, Cgroup, Claim, SlotName, TimedOut};
+use crate::measure::filesystem;
+use crate::model::{Base, Bytes, Cap, Census, Cgroup, Claim, Survey, TimedOut};
 
-/// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
-pub async fn take(
+/// All that may block is read in one go, before the question is put.
+pub async fn survey(
     startds: &Startds,
-    base: &Base,
     cgroups: Vec<Cgroup>,
     docker: Docker,
     starters: Starters,
     outbox: &Outbox,
-) -> Result<Census> {
+) -> Result<Survey> {
+    let site = settings::site(&startds.found)?;
+    let all_execute = site.execute.clone();
     // Two startds use the same short slot names, but each clears out its own execute directories,
     // and so cannot share them.
-    let execute = Vec::from_iter(startds.found.iter().map(Settings::execute_directories));
+    let execute_of_each = Vec::from_iter(startds.found.iter().map(Settings::execute_directories));
     let look = move || {
-        let scratches = starters.scratch_directories(execute.into_iter());
-        (docker.containers_among(&cgroups), scratches, cgroups)
+        let caps = cgroups.iter().filter_map(|cgroup| Some((cgroup.id, cap_of(cgroup)?)));
+        (
+            filesystem::execute_directories(&all_execute),
+            starters.scratch_directories(execute_of_each.into_iter()),
+            docker.containers_among(&cgroups),
+            BTreeMap::from_iter(caps),
+            cgroups,
+        )
     };
-    let (containers, scratches, cgroups) = spawn_blocking(look).await?;
+    let (execute, scratches, containers, caps, cgroups) = spawn_blocking(look).await?;
     let traces = scratches.iter().map(|scratches| Traces::new(&cgroups, scratches, &containers));
+    let census = of_all(startds, &site.base, traces.collect(), outbox).await.map(|census| {
+        let cap = |it: &Claim| Some((it.slot.clone(), caps.get(it.cgroups.first()?)?.clone()));
+        Census { caps: census.claims.iter().filter_map(cap).collect(), ..census }
+    });
+    Ok(Survey { site, execute, census })
+}
+
+/// Fails only if no startd answers, so that one that is down leaves the others' jobs guarded.
+async fn of_all(
+    startds: &Startds,
+    base: &Base,
+    traces: Vec<Traces<'_>>,
+    outbox: &Outbox,
+) -> Result<Census> {
     let ask = |(startd, traces)| of_one(startd, base, traces, outbox);
     let answers = join_all(startds.found.iter().zip(traces).map(ask)).await;
     let (mut whole, mut names, mut gaps) = (None::<Census>, BTreeSet::new(), startds.gaps.clone());
@@ -58,14 +80,7 @@ pub async fn take(
     ensure!(!are_all_slow, TimedOut(gaps.join("; ")));
     let whole = whole.with_context(|| gaps.join("; "))?;
     outbox.expect_relays(names.len());
-    Ok(spawn_blocking(move || Census { gaps, caps: caps(&whole.claims, &cgroups), ..whole })
-        .await?)
-}
-
-fn caps(claims: &[Claim], cgroups: &[Cgroup]) -> BTreeMap<SlotName, Cap> {
-    let by_id: BTreeMap<_, _> = cgroups.iter().map(|cgroup| (cgroup.id, cgroup)).collect();
-    let cap = |claim: &Claim| cap_of(by_id.get(claim.cgroups.first()?)?);
-    claims.iter().filter_map(|claim| Some((claim.slot.clone(), cap(claim)?))).collect()
+    Ok(Census { gaps, ..whole })
 }
 
 fn cap_of(own: &Cgroup) -> Option<Cap> {
@@ -86,7 +101,7 @@ async fn of_one(
     startd.require_base(base)?;
     let slots = startd.slots(slots::QUERY).await?;
     let mut provisions = slots::provisions(&slots, |id| startd.execute_of(id));
-    if startd.has_volumes {
+    if startd.limits.has_volumes {
         // Their disk is then the volume group's.
         provisions.iter_mut().for_each(|slot| slot.disk = Bytes(0));
     }

@@ -30,7 +30,7 @@ mod update_ad;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -39,18 +39,19 @@ use futures_util::future::BoxFuture;
 use tokio::process::Command;
 use tracing::warn;
 
-use super::{Scheduler, Survey};
+use super::{Bulletins, Scheduler};
 use crate::config::Config;
 use crate::model::{
-    Base, Cgroup, Claim, Ending, Finding, JobKey, MachineAd, Order, SchedulerProfile, Site,
-    Statement, Text, TimedOut,
+    Base, Cgroup, Claim, Ending, Finding, JobKey, Order, SchedulerProfile, Site, Statement, Survey,
+    Text, TimedOut, Vitals,
 };
 use crate::state::{self, STATE_DIRECTORY};
 use ads::Query;
 use docker::Docker;
 use job_ads::JobAds;
 pub use orders::{WrittenOrder, commands_to_raise};
-pub use outbox::{Bulletin, Outbox};
+pub use outbox::Bulletin;
+use outbox::Outbox;
 use starters::Starters;
 
 const TOOL_DEADLINE: Duration = Duration::from_secs(15);
@@ -67,11 +68,11 @@ pub struct Htcondor {
 }
 
 impl Htcondor {
-    pub fn new(further_configs: Vec<PathBuf>, outbox: Outbox) -> Result<Self> {
+    pub fn new(further_configs: Vec<PathBuf>) -> Result<Self> {
         Ok(Self {
             usual_base: Base::named("htcondor")?,
             further_configs,
-            outbox,
+            outbox: Outbox::default(),
             docker: Docker::default(),
             starters: Starters::default(),
             job_ads: JobAds::default(),
@@ -90,6 +91,7 @@ impl Scheduler for Htcondor {
                 process `condor-watchdog relay`, which the startd starts anew",
             last_resort: "`condor_vacate -fast`, or else a signal to its starter, evicts it with no \
                 reason once the startd answers: run `condor-watchdog check`",
+            commands_to_raise,
         }
     }
 
@@ -118,19 +120,16 @@ impl Scheduler for Htcondor {
         let (docker, starters) = (self.docker.clone(), self.starters.clone());
         Box::pin(async move {
             let startds = settings::of_all_startds(&further_configs).await?;
-            let site = settings::site(&startds.found)?;
-            let census =
-                census::take(&startds, &site.base, cgroups, docker, starters, &outbox).await;
-            Ok(Survey { site, census })
+            census::survey(&startds, cgroups, docker, starters, &outbox).await
         })
     }
 
-    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, ad: MachineAd) {
+    fn publish(&self, pending: Vec<(Order, Vec<Cgroup>)>, closes_admission: bool, vitals: Vitals) {
         self.order_file.call_once(|| {
             tokio::spawn(order_file::keep_up(self.outbox.clone(), self.further_configs.clone()));
         });
         let orders = pending.into_iter().map(|(order, _)| order.into());
-        self.outbox.post(orders.collect(), closes_admission, ad);
+        self.outbox.post(orders.collect(), closes_admission, vitals);
     }
 
     /// Without the drop-in, no starter would read them.
@@ -142,6 +141,11 @@ impl Scheduler for Htcondor {
 
     fn outcome(&self, order: &Order, was_withdrawn: bool) -> BoxFuture<'static, Ending> {
         Box::pin(outcomes::ask(order.clone(), was_withdrawn))
+    }
+
+    fn bulletins(&self) -> Bulletins {
+        let outbox = self.outbox.clone();
+        Arc::new(move || outbox.for_a_relay())
     }
 
     fn listens(&self) -> bool {

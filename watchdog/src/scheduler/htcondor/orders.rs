@@ -16,9 +16,7 @@ pub struct WrittenOrder {
     pub action: Action,
     pub reason: String,
     pub subcode: u32,
-    #[serde(default)]
     pub is_soft: bool,
-    #[serde(default)]
     pub subject: Subject,
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::stream::{self, BoxStream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::orders::WrittenOrder;
-use crate::model::{MachineAd, Room};
+use crate::model::{Room, Vitals};
 use crate::state::seconds_since_1970;
 
 /// Each beat also repeats the orders, which a startd that is reconfigured may forget.
@@ -23,13 +24,13 @@ pub struct Bulletin {
     /// Seconds since 1970.
     pub heartbeat: u64,
     #[serde(rename = "vitals")]
-    pub ad: MachineAd,
+    pub ad: Vitals,
 }
 
 impl Bulletin {
     /// A dead daemon does not close the node, but its verdicts stand.
     pub fn without_daemon(&self) -> Self {
-        let ad = MachineAd { verdicts: self.ad.verdicts.clone(), ..MachineAd::default() };
+        let ad = Vitals { verdicts: self.ad.verdicts.clone(), ..Vitals::default() };
         Self { closes_admission: false, ad, ..self.clone() }
     }
 }
@@ -50,8 +51,15 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn subscribe(&self) -> watch::Receiver<Bulletin> {
-        self.bulletin.subscribe()
+    /// The present bulletin, and then each change.
+    pub fn for_a_relay(&self) -> BoxStream<'static, serde_json::Value> {
+        let mut bulletins = self.bulletin.subscribe();
+        bulletins.mark_changed();
+        Box::pin(stream::unfold(bulletins, async |mut bulletins| {
+            bulletins.changed().await.ok()?;
+            let bulletin = serde_json::to_value(&*bulletins.borrow_and_update()).ok()?;
+            Some((bulletin, bulletins))
+        }))
     }
 
     pub fn has_relay(&self) -> bool {
@@ -70,7 +78,7 @@ impl Outbox {
         self.orders.subscribe()
     }
 
-    pub fn post(&self, orders: Vec<WrittenOrder>, closes_admission: bool, ad: MachineAd) {
+    pub fn post(&self, orders: Vec<WrittenOrder>, closes_admission: bool, ad: Vitals) {
         if *self.orders.borrow() != orders {
             self.orders.send_replace(orders.clone());
         }

@@ -101,7 +101,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::{Action, Health, MachineAd, Subject};
+    use crate::model::{Action, Health, Subject, Vitals};
 
     fn order(text: &str) -> WrittenOrder {
         let (slot, run, reason) = (SlotName(text.into()), text.into(), text.into());
@@ -147,10 +147,7 @@ mod tests {
     fn the_collector_hears_of_health_and_of_headroom_only_when_it_doubles() {
         let with = |health, headroom| {
             let memory = Some(Room { headroom, reserve: 1 << 20 });
-            Bulletin {
-                ad: MachineAd { health, memory, ..MachineAd::default() },
-                ..Bulletin::default()
-            }
+            Bulletin { ad: Vitals { health, memory, ..Vitals::default() }, ..Bulletin::default() }
         };
         let before = with(Health::Guarding, 9 << 20);
         let record = between(&before, &with(Health::Guarding, 5 << 20));

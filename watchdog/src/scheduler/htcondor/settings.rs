@@ -10,7 +10,7 @@ use super::ads::Query;
 use super::dump::{self, Dump, Setting};
 use super::slots::Slot;
 use super::{TOOL_DEADLINE, output_of};
-use crate::model::{Base, CapPolicy, Site};
+use crate::model::{Base, CapPolicy, SchedulerLimits, Site};
 
 /// With any prefix, such as a subsystem's or a local name.
 const WANTED: &str = "^([A-Z0-9_]+[.])?((SLOT[0-9]+_)?EXECUTE|BASE_CGROUP|STARTD_ADDRESS_FILE|\
@@ -26,8 +26,9 @@ pub struct Settings {
     execute: PathBuf,
     execute_by_slot: BTreeMap<u32, PathBuf>,
     pub startd_address_file: PathBuf,
-    cap_policy: CapPolicy,
-    pub has_volumes: bool,
+    /// As each job's starter will read it from the files, whatever the startd has.
+    pub memory_policy: String,
+    pub limits: SchedulerLimits,
     /// A drop-in of an earlier release does not.
     pub reads_the_order_file: bool,
 }
@@ -102,9 +103,11 @@ fn startds_in(dump: &Dump) -> Vec<Option<String>> {
 pub fn site(startds: &[Settings]) -> Result<Site> {
     let base = startds.first().context("there is no startd")?.base()?;
     let execute: BTreeSet<_> = startds.iter().flat_map(Settings::execute_directories).collect();
-    let has_volumes = startds.iter().any(|startd| startd.has_volumes);
-    let cap_policy = startds.iter().map(|startd| startd.cap_policy).max().unwrap_or_default();
-    Ok(Site { base, execute: execute.into_iter().collect(), cap_policy, has_volumes })
+    let limits = SchedulerLimits {
+        memory: startds.iter().map(|startd| startd.limits.memory).max().unwrap_or_default(),
+        has_volumes: startds.iter().any(|startd| startd.limits.has_volumes),
+    };
+    Ok(Site { base, execute: execute.into_iter().collect(), limits })
 }
 
 impl Settings {
@@ -155,22 +158,25 @@ impl Settings {
         let slot_of =
             |name: &str| name.strip_prefix("SLOT")?.strip_suffix("_EXECUTE")?.parse().ok();
         let by_slot = values.iter().filter_map(|(name, path)| Some((slot_of(name)?, path.into())));
-        let starter_has = |name: &str, wanted| {
+        let of_the_starter = |name: &str| {
             let value = values.get(&*format!("STARTER.{name}")).or(values.get(name));
-            value.is_some_and(|value| value.eq_ignore_ascii_case(wanted))
+            value.map(|value| value.to_lowercase()).unwrap_or_default()
         };
+        let memory_policy = of_the_starter("CGROUP_MEMORY_LIMIT_POLICY");
+        let memory = match &*memory_policy {
+            "hard" if of_the_starter("DISABLE_SWAP_FOR_JOB") == "true" => CapPolicy::AtTheRequest,
+            "hard" => CapPolicy::AtTheRequestThenSwap,
+            _ => CapPolicy::Loose,
+        };
+        let has_volumes = of_the_starter("STARTD_ENFORCE_DISK_LIMITS") == "true";
         Ok(Self {
             config: config.map(Path::to_owned),
             base_cgroup: value("BASE_CGROUP")?.into(),
             execute: value("EXECUTE")?.into(),
             execute_by_slot: by_slot.collect(),
             startd_address_file: value("STARTD_ADDRESS_FILE")?.into(),
-            cap_policy: match starter_has("CGROUP_MEMORY_LIMIT_POLICY", "hard") {
-                true if starter_has("DISABLE_SWAP_FOR_JOB", "true") => CapPolicy::AtTheRequest,
-                true => CapPolicy::AtTheRequestThenSwap,
-                false => CapPolicy::Loose,
-            },
-            has_volumes: starter_has("STARTD_ENFORCE_DISK_LIMITS", "true"),
+            memory_policy,
+            limits: SchedulerLimits { memory, has_volumes },
             reads_the_order_file: values.contains_key("WATCHDOG_RUN"),
         })
     }
@@ -235,7 +241,10 @@ mod tests {
     #[test]
     fn a_hard_limit_spills_to_swap_unless_that_is_disabled() {
         let policy = |more: String| {
-            Settings::parse(&dump::parse(&format!("{DUMP}{more}")), None, None).unwrap().cap_policy
+            Settings::parse(&dump::parse(&format!("{DUMP}{more}")), None, None)
+                .unwrap()
+                .limits
+                .memory
         };
         let hard = "CGROUP_MEMORY_LIMIT_POLICY = Hard\n";
         assert_eq!(policy(hard.into()), CapPolicy::AtTheRequestThenSwap);

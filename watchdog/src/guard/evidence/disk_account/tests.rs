@@ -18,7 +18,7 @@ pub fn begun(counts: Counts, now: Instant) -> Walk {
 }
 
 pub fn walked(now: Instant, report: WalkReport) -> DiskAccount {
-    let mut account = DiskAccount::new("scratch".into(), 0, Trend::default);
+    let mut account = DiskAccount::new("scratch".into(), 0, false);
     account.walk(IDLE, report, now);
     account
 }

@@ -1,8 +1,8 @@
 use super::*;
+use crate::guard::evidence::Walk;
 use crate::guard::evidence::disk_account::tests::{
     DISK, IDLE, WALK, begun, bytes, measured, walked, wrote,
 };
-use crate::guard::evidence::{Trend, Walk};
 use crate::guard::tuning::FAILED_WALK_IS_NEWS_AFTER;
 use crate::model::{MemoryReading, MemoryScan, MemoryUse, WalkId, WalkReport};
 
@@ -89,7 +89,7 @@ fn a_failed_walk_is_neither_guilt_nor_innocence_and_is_tried_again() {
 
 #[test]
 fn only_a_job_with_freed_pages_is_scanned_and_soon_if_there_are_more_or_memory_runs_short() {
-    let (now, mut memory) = (Instant::now(), MemoryAccount::new(Trend::default()));
+    let (now, mut memory) = (Instant::now(), MemoryAccount::default());
     let read = |memory: &mut MemoryAccount, at_most: u64| {
         let amounts = vec![Some(MemoryUse { at_least: 100 << 20, at_most: at_most << 20 })];
         memory.take_reading(&MemoryReading { amounts, is_populated: true }, &IDLE, 0, now);

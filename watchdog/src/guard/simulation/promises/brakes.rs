@@ -3,7 +3,6 @@
 use watchdog_ebpf::Response;
 
 use super::{Promises, require};
-use crate::guard::evidence::count_of;
 use crate::guard::simulation::story::{Kind, Role};
 use crate::guard::simulation::world::{Look, World};
 use crate::model::{Capability, Resource};
@@ -28,7 +27,7 @@ impl Promises<'_> {
             record.view.waits_for.insert(look.resource);
         }
         let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
-        let counted = counted.map(|counts| count_of(look.resource, counts)).sum::<u64>();
+        let counted = counted.map(|counts| look.resource.count_in(counts)).sum::<u64>();
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
         let has_lines = world.kernel.may_brake
             && world.kernel.follows(look.resource)

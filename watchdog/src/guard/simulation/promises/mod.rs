@@ -16,8 +16,8 @@ use super::scheduler::CORES;
 use super::story::{Fault, Kind};
 use super::world::World;
 use crate::config::{Capacity, Mode};
-use crate::guard::{Effect, Read, SiteSurvey};
-use crate::model::{Answer, CgroupId, Resource, Statement, Terms, WalkReport};
+use crate::guard::{Effect, Read};
+use crate::model::{Answer, CgroupId, Resource, Statement, Survey, Terms, WalkReport};
 pub use seen::Seen;
 
 /// What is remembered of one job. Arrays are by `Kind`.
@@ -57,6 +57,8 @@ struct DaemonsView {
     used_at_the_floor: BTreeMap<Resource, u64>,
     /// When a pause of its own last ran out.
     expired_at: Option<u64>,
+    /// Its verdict has been checked, and waits for the look at its processes.
+    is_accused: bool,
     is_condemned: bool,
     grace_ends: Option<u64>,
     payload_ended_at: Option<u64>,
@@ -130,13 +132,14 @@ impl<'a> Promises<'a> {
         if std::mem::replace(&mut self.is_enforced, is_enforced) != is_enforced {
             for JobRecord { view, paused_since, .. } in &mut self.jobs {
                 (view.is_condemned, view.grace_ends, *paused_since) = (false, None, None);
+                view.is_accused = false;
                 (view.used_at_the_reserve, view.pause_seen_at) = Default::default();
             }
             self.resources.values_mut().for_each(|record| record.unjust_wait_since = None);
         }
     }
 
-    pub fn survey(&mut self, world: &World, survey: &SiteSurvey) {
+    pub fn survey(&mut self, world: &World, survey: &Survey) {
         for claim in survey.census.iter().flat_map(|census| &census.claims) {
             let index = TrueJob::named(&claim.run);
             self.jobs[index].view.has_request |=
@@ -163,10 +166,10 @@ impl<'a> Promises<'a> {
             Effect::Read(Read::Stops) => self.has_drawn_since_the_stops = false,
             Effect::DrawNodeLines { .. } => self.lines_drawn(world),
             Effect::Journal(entry) => self.entry(world, entry)?,
-            Effect::Publish { pending, .. } => self.published(world, pending)?,
+            Effect::Publish(pending) => self.published(world, pending)?,
             Effect::Restrain(cgroup, restraint) => self.restrained(world, cgroup.id, *restraint)?,
             Effect::Resume(cgroup) => self.resumed(world, *cgroup)?,
-            Effect::ForceOut { claim, .. } | Effect::Kill { claim, .. } => {
+            Effect::ForceOut { claim, .. } | Effect::Overdue { claim, to_kill: Some(_) } => {
                 self.forced_out(world, TrueJob::named(&claim.run))?
             }
             Effect::AbandonWalk(_) => self.seen.abandoned_walks += 1,
@@ -178,16 +181,40 @@ impl<'a> Promises<'a> {
                     format!("P3: {effect:?} came while it does not enforce")
                 })?
             }
-            Effect::Accounts(changes) => {
-                changes.iter().flat_map(|(_, it)| it).try_for_each(|it| self.account(it))?
+            Effect::Inspect { case, cgroups, .. } => {
+                self.accused(world, TrueJob::owner_of(cgroups[0].id), case)?
             }
-            // No promise is about the rest.
-            _ => {}
+            // No promise is about these, or the node's true state shows what they have done.
+            Effect::WakeAt(_)
+            | Effect::Read(_)
+            | Effect::Enrol(_)
+            | Effect::Dismiss(_)
+            | Effect::DrawJobLines(_)
+            | Effect::TakeOver
+            | Effect::Answer(_, Answer::AskAgain)
+            | Effect::WakeParents { .. }
+            | Effect::SetSwap { is_allowed: true }
+            | Effect::Survey(_)
+            | Effect::AskOutcome { .. }
+            | Effect::Overdue { to_kill: None, .. }
+            | Effect::SaveVerdicts(_)
+            | Effect::ListPayloads { .. }
+            | Effect::Scan { .. }
+            | Effect::StartWalk(_)
+            | Effect::Settle { .. }
+            | Effect::JournalWithOutsider(..)
+            | Effect::Explain(..)
+            | Effect::Record(..)
+            | Effect::LogScheduler(_)
+            | Effect::CensusTaken
+            | Effect::ReportAlive
+            | Effect::Reconfigured
+            | Effect::ForgetDisarmament => {}
         }
         Ok(())
     }
 
-    fn account(&self, statement: &Statement) -> Result<(), String> {
+    pub fn account(&self, statement: &Statement) -> Result<(), String> {
         let (index, account) = (TrueJob::named(&statement.run), statement.account);
         let [memory, disk, _] = self.jobs[index].peak.map(|it| Some(it.next_multiple_of(1 << 20)));
         require(account.peak_memory <= memory && account.peak_disk <= disk, || {

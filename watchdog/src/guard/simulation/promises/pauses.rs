@@ -95,8 +95,10 @@ impl Promises<'_> {
             && self.steps.is_some_and(|(_, last)| last == world.time);
         for (job, record) in world.jobs.iter().zip(&mut self.jobs) {
             let is_losing_a_payload = record.view.payload_ended_at == Some(world.time);
-            let is_excused =
-                record.view.is_condemned || is_losing_a_payload || resumes_have_failed(world);
+            let is_excused = record.view.is_condemned
+                || record.view.is_accused
+                || is_losing_a_payload
+                || resumes_have_failed(world);
             if job.phase != Phase::Running || !world.is_paused(job) || is_excused {
                 record.paused_since = None;
                 continue;

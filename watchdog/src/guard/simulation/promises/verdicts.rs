@@ -6,7 +6,7 @@ use crate::guard::simulation::TICK;
 use crate::guard::simulation::job::{Phase, TrueJob};
 use crate::guard::simulation::story::{Fault, GRACE, Kind, Role};
 use crate::guard::simulation::world::World;
-use crate::model::{Action, Cause, Entry, EntryKind, Resource};
+use crate::model::{Action, Case, Cause, Entry, EntryKind, Resource};
 
 /// A walk's figure may convict for this long after the walk's end.
 const FRESH_FOR: u64 = 2000;
@@ -54,18 +54,12 @@ impl Promises<'_> {
         require(!is_cleaning_up || entry.cause == Some(Cause::Overcommitted), || {
             format!("P2: pilot {index} goes for a payload that has been ended already")
         })?;
-        match entry.cause.unwrap() {
-            Cause::Overcommitted => {
-                require(entry.action == Some(Action::Evict), || {
-                    "P2: an honest job was held".into()
-                })?;
-                self.eviction_is_right(world, job, resource)?;
-                self.seen.evictions += 1;
-            }
-            cause => {
-                self.hold_is_right(world, job, resource, cause)?;
-                self.seen.holds[Kind::of(resource) as usize] += 1;
-            }
+        let cause = entry.cause.unwrap();
+        require(cause != Cause::Overcommitted || entry.action == Some(Action::Evict), || {
+            "P2: an honest job was held".into()
+        })?;
+        if !std::mem::take(&mut self.jobs[index].view.is_accused) {
+            self.verdict_is_right(world, job, resource, cause)?;
         }
         let record = &mut self.jobs[index];
         record.verdict_at = Some(world.time);
@@ -79,6 +73,40 @@ impl Promises<'_> {
             record.view.is_condemned = true;
         }
         Ok(())
+    }
+
+    pub(super) fn accused(
+        &mut self,
+        world: &World,
+        index: usize,
+        case: &Case,
+    ) -> Result<(), String> {
+        if self.is_enforced {
+            self.verdict_is_right(
+                world,
+                &world.jobs[index],
+                case.supply.resource,
+                case.verdict.cause(),
+            )?;
+            self.jobs[index].view.is_accused = true;
+        }
+        Ok(())
+    }
+
+    fn verdict_is_right(
+        &mut self,
+        world: &World,
+        job: &TrueJob,
+        resource: Resource,
+        cause: Cause,
+    ) -> Result<(), String> {
+        if cause == Cause::Overcommitted {
+            self.seen.evictions += 1;
+            self.eviction_is_right(world, job, resource)
+        } else {
+            self.seen.holds[Kind::of(resource) as usize] += 1;
+            self.hold_is_right(world, job, resource, cause)
+        }
     }
 
     fn hold_is_right(
@@ -156,6 +184,7 @@ impl Promises<'_> {
             other.phase == Phase::Running
                 && other.plan.role != Role::Exempt
                 && !record.view.is_condemned
+                && !record.view.is_accused
                 && record.view.payload_ended_at.is_none()
                 && other.uses(resource).min(record.view.used[Kind::of(resource) as usize])
                     > record.terms[Kind::of(resource) as usize].allowance.max(trifle)

@@ -5,14 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct MachineAd {
+pub struct Vitals {
     pub health: Health,
     pub memory: Option<Room>,
     /// Of the partition with the least above its reserve.
     pub disk: Option<Room>,
     pub verdicts: RecentVerdicts,
-    /// The capabilities that the kernel does not give, by name, as the relay may be of another version.
-    #[serde(default)]
+    /// The capabilities that the kernel does not give, by name, as the reader may be of another version.
     pub missing: Vec<Text>,
     #[serde(default)]
     pub scheduler_limit_first: bool,
