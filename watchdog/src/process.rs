@@ -73,13 +73,19 @@ pub fn raise_limits() -> Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?)
 }
 
+/// For before the first thread starts. Locked heaps never shrink, so each further one would grow to a
+/// peak of its own.
+pub fn keep_to_one_heap() {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+}
+
 /// The loop has to run just when the node is at its busiest and has no memory to spare.
 pub fn take_precedence() {
     // Huge pages would round the heap up by megabytes.
     tolerate("do without huge pages", nix::sys::prctl::set_thp_disable(true));
-    // SAFETY: neither has preconditions. They return the memory that reading the BTF took, and keep
-    // each walk's thread from taking a heap of its own.
-    unsafe { (libc::malloc_trim(0), libc::mallopt(libc::M_ARENA_MAX, 1)) };
+    // SAFETY: it has no preconditions. It returns the memory that reading the BTF took.
+    unsafe { libc::malloc_trim(0) };
     let flags = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
     tolerate("lock its memory", mlockall(flags));
     tolerate("shield itself from the OOM killer", fs::write("/proc/self/oom_score_adj", "-1000"));

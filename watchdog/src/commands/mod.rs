@@ -160,6 +160,7 @@ pub enum Command {
 
 impl Command {
     pub fn execute(self) -> Result<()> {
+        process::keep_to_one_heap();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .on_thread_start(process::yield_precedence)

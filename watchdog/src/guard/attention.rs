@@ -11,7 +11,7 @@ use super::act::distances::Distances;
 use super::jobs::{Job, Urgency};
 use super::node::Node;
 use super::policy::Policy;
-use super::tuning::{PARTS_OF_THE_WAY, TURNS_IF_OVER};
+use super::tuning::{BUSY_TICK, PARTS_OF_THE_WAY, RESTING_TICK, TURNS_IF_OVER};
 use crate::model::{JobKey, Reprieve, Resource, Ruling};
 
 pub struct Attention {
@@ -91,8 +91,12 @@ impl Attention {
         }
     }
 
-    /// To those that have waited longest.
+    /// To those that have waited longest. Most pauses end with their first figure, which comes first.
     fn give_turns(&mut self, node: &mut Node, now: Instant) {
+        let has_a_new_pause = node.roster.pauses().any(|paused| now - paused.since < BUSY_TICK);
+        if has_a_new_pause && now - self.turns_given < RESTING_TICK {
+            return;
+        }
         let turns = node.budget().turns_in(now - std::mem::replace(&mut self.turns_given, now));
         let mut queue: Vec<_> =
             node.roster.jobs.values_mut().map(|job| &mut job.last_turn).collect();
@@ -151,10 +155,12 @@ impl Attention {
     fn by_its_turn(&self, node: &Node, job: &Job, resource: Resource, now: Instant) -> Urgency {
         let (moved, measured) =
             (self.moves.get(&resource).map(|it| it.0), job.measured_at(resource));
-        let is_over = job.amount(resource) > node.terms(job, resource).map(|terms| terms.allowance);
-        let may_be_leaking = is_over
-            && measured.is_some_and(|then| (now - then) * TURNS_IF_OVER >= node.budget().round());
-        let is_due = measured < moved.max(Some(job.last_turn)) || may_be_leaking;
+        let may_be_leaking = || {
+            job.amount(resource) > node.terms(job, resource).map(|terms| terms.allowance)
+                && measured
+                    .is_some_and(|then| (now - then) * TURNS_IF_OVER >= node.budget().round())
+        };
+        let is_due = measured < moved.max(Some(job.last_turn)) || may_be_leaking();
         if is_due { Urgency::Routine } else { Urgency::Later }
     }
 }
@@ -166,12 +172,12 @@ pub fn is_far(node: &Node, job: &Job, resource: Resource) -> bool {
     };
     let is_over = amount > terms.allowance;
     let next_line = if is_over { terms.limit.unwrap_or(u64::MAX) } else { terms.nearest_line() };
-    let most =
-        (next_line.saturating_sub(amount) / PARTS_OF_THE_WAY).min(node.notable_change(resource));
+    let added = job.added_since_measured(resource);
     job.is_just_running()
         && job.is_bounded_by_its_counts(resource)
         && !(is_over && node.is_tight(resource))
-        && job.added_since_measured(resource) < most
+        && added < next_line.saturating_sub(amount) / PARTS_OF_THE_WAY
+        && (added == 0 || added < node.notable_change(resource))
 }
 
 fn is_a_verdict_near(node: &Node, policy: &Policy) -> bool {

@@ -7,7 +7,7 @@ use super::evidence::DiskAccount;
 use super::jobs::{Job, Paused};
 use super::node::Node;
 use crate::model::{
-    Ask, Decision, JobKey, JobSummary, Moment, Pause, Resource, Snapshot, Supply, Usage,
+    Ask, Capability, Decision, JobKey, JobSummary, Moment, Pause, Resource, Snapshot, Supply, Usage,
 };
 
 /// With every job that is not leaving, whether or not it can be judged.
@@ -20,7 +20,8 @@ pub fn take(
     let scheduler_would_act = scheduler_listens || !node.enforces();
     let supply = |resource| {
         let (level, reserve) = node.level(resource);
-        let (mut lingering, mut arriving, mut users) = (0, 0, Vec::new());
+        let (mut lingering, mut arriving, mut users) =
+            (0, 0, Vec::with_capacity(node.roster.jobs.len()));
         for (&key, job) in &node.roster.jobs {
             if job.life.is_leaving() {
                 lingering += job.lingering(resource, now);
@@ -31,6 +32,8 @@ pub fn take(
                 users.extend(usage(node, key, job, resource, memory_short_since, now));
             }
         }
+        // With no count of its writes, a job may have passed its request since any walk.
+        let can_acquit = !(matches!(resource, Resource::Disk(_)) && node.lacks(Capability::Writes));
         Supply {
             resource,
             headroom: level.free,
@@ -40,7 +43,7 @@ pub fn take(
                 None => memory_short_since.is_none_or(|since| is_memory_settled(node, since)),
             },
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
-            may_evict: scheduler_would_act && lingering <= reserve.floor(),
+            may_evict: scheduler_would_act && can_acquit && lingering <= reserve.floor(),
             arriving,
             left_behind: node.left_behind.get(&resource).copied().unwrap_or_default(),
             under_way: match resource {

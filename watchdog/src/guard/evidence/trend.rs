@@ -21,6 +21,10 @@ impl Trend {
     }
 
     pub fn record(&mut self, now: Instant, amount: i64) {
+        let is_no_news = |then| amount == self.latest && now - then < TREND_SPACING;
+        if self.latest_at.is_some_and(is_no_news) {
+            return;
+        }
         // A value that came too soon to be sampled has turned out to last.
         if let Some(then) = self.latest_at.replace(now)
             && now - then >= TREND_SPACING
@@ -61,7 +65,8 @@ impl Trend {
 
     /// The index of the sample that held at the start of that span.
     fn first_within(&self, span: Duration, now: Instant) -> usize {
-        self.samples.partition_point(|(then, _)| now - *then >= span).saturating_sub(1)
+        let start = now.checked_sub(span);
+        self.samples.partition_point(|(then, _)| Some(*then) <= start).saturating_sub(1)
     }
 
     /// Seconds before `now`, and the amount from then on.
@@ -78,7 +83,8 @@ impl Trend {
 
     /// From the lowest point of the last minute.
     pub fn growth(&self, now: Instant) -> u64 {
-        if self.latest_at.is_none_or(|then| now - then >= RECENT) {
+        let is_at_its_lowest = self.samples.iter().all(|(_, amount)| *amount >= self.latest);
+        if is_at_its_lowest || self.latest_at.is_none_or(|then| now - then >= RECENT) {
             return 0;
         }
         let lowest = self.samples.range(self.first_within(RECENT, now)..).map(|(_, it)| *it).min();

@@ -21,6 +21,10 @@ pub struct Rations {
 struct Start {
     /// An upper bound, so that growth is never overstated.
     used: u64,
+    /// The same, but it follows better figures, so that a vague one does not lengthen the ration.
+    rationed_from: u64,
+    /// As of the last step. `None` once a figure has been exact.
+    last_bound: Option<u64>,
     headroom: u64,
     /// Until its request and a whole figure are known, `used` may rest on counts that began late.
     is_firm: bool,
@@ -29,17 +33,33 @@ struct Start {
 
 impl Start {
     fn now(supply: &Supply, user: &Usage, passes_the_floor: bool) -> Self {
+        let used = user.presumed.max(user.ceiling.unwrap_or_default());
         Self {
-            used: user.presumed.max(user.ceiling.unwrap_or_default()),
+            used,
+            rationed_from: used,
+            last_bound: (!user.is_fresh || used > user.amount).then_some(used),
             headroom: supply.headroom,
             is_firm: user.terms.is_some() && user.ceiling.is_some(),
             passes_the_floor,
         }
     }
 
+    fn corrected(self, supply: &Supply, user: &Usage) -> Self {
+        let present = Self::now(supply, user, self.passes_the_floor);
+        let is_first_figure = present.is_firm && !self.is_firm;
+        let mut start = if is_first_figure { present } else { self };
+        if let Some(last_bound) = self.last_bound {
+            // What a first figure shows beyond the counts was there before.
+            let revealed = if is_first_figure { user.amount.saturating_sub(last_bound) } else { 0 };
+            start.rationed_from = (self.rationed_from + revealed).min(present.used);
+            start.last_bound = present.last_bound;
+        }
+        start
+    }
+
     /// The use at which its ration begins.
     fn base(self, user: &Usage) -> u64 {
-        self.used.max(user.terms.map_or(0, |terms| terms.allowance))
+        self.rationed_from.max(user.terms.map_or(0, |terms| terms.allowance))
     }
 
     fn taken(self, user: &Usage) -> u64 {
@@ -60,12 +80,9 @@ impl Start {
 impl Rations {
     /// For each step of a shortage.
     pub fn follow(&mut self, supply: &Supply) {
-        let start_of = |user: &Usage| {
-            let Some(&known) = self.starts.get(&user.job) else {
-                return Start::now(supply, user, false);
-            };
-            let anew = Start::now(supply, user, known.passes_the_floor);
-            if anew.is_firm && !known.is_firm { anew } else { known }
+        let start_of = |user: &Usage| match self.starts.get(&user.job) {
+            Some(known) => known.corrected(supply, user),
+            None => Start::now(supply, user, false),
         };
         self.starts = supply.users.iter().map(|user| (user.job, start_of(user))).collect();
         self.taken = supply.users.iter().map(|user| self.start(supply, user).taken(user)).sum();
@@ -113,8 +130,8 @@ impl Rations {
     }
 
     pub fn has_taken_a_whole_one(&self, supply: &Supply, user: &Usage) -> bool {
-        let base = self.start(supply, user).base(user);
-        user.proven().saturating_sub(base) >= supply.reserve.ration()
+        let grown = user.proven().saturating_sub(self.start(supply, user).used);
+        grown.min(victims::excess(user, user.proven())) >= supply.reserve.ration()
     }
 
     /// The jobs that a fresh figure shows to be past their fair part.

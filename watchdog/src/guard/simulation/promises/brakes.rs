@@ -3,7 +3,7 @@
 use watchdog_ebpf::Response;
 
 use super::{Promises, require};
-use crate::guard::simulation::story::{Kind, Role};
+use crate::guard::simulation::story::{Fault, Kind, Role};
 use crate::guard::simulation::world::{Look, World};
 use crate::model::{Capability, Resource};
 
@@ -31,7 +31,7 @@ impl Promises<'_> {
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
         let has_lines = world.kernel.may_brake
             && world.kernel.follows(look.resource)
-            && self.resources.contains_key(&look.resource);
+            && self.resources.get(&look.resource).is_some_and(|it| it.was_counted_at_step);
         let is_counted = job.cgroup_ids().all(|id| world.kernel.job_counts.contains_key(&id));
         if !has_lines || !is_counted || job.plan.role == Role::Exempt {
             return Ok(());
@@ -44,6 +44,8 @@ impl Promises<'_> {
                 self.pause_was_right(world, look, counted)?;
                 self.grace_is_bounded(world, look)
             }
+            // Only a step moves the line up to which a slowed job creeps.
+            Response::Stop if is_slowed && world.has(Fault::DescriptorsRunOut) => Ok(()),
             Response::Stop => self.pause_was_right(world, look, counted),
         }
     }
@@ -72,6 +74,9 @@ impl Promises<'_> {
         // The use of a job that is older than the counts is known only once it has been measured.
         let can_be_known =
             kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
+        // The probes judge each cgroup by itself, and it takes a step to add them up.
+        let can_be_known =
+            can_be_known && !(job.plan.has_second_cgroup && world.has(Fault::DescriptorsRunOut));
         let used = job.uses(look.resource) + look.asked;
         let is_over = used > record.terms[kind as usize].allowance;
         let headroom = world.headroom(look.resource).saturating_sub(look.asked);
@@ -80,7 +85,9 @@ impl Promises<'_> {
         }
         let at_first = *record.view.used_at_the_reserve.entry(look.resource).or_insert(used);
         let is_freed = record.view.expired_at.is_some();
-        require(is_freed || used.saturating_sub(at_first) <= 4 * reserve.ration(), || {
+        // What a slow step has counted twice puts the start of its ration off by as much.
+        let most = 4 * reserve.ration() + record.view.taken_during_a_step[kind as usize];
+        require(is_freed || used.saturating_sub(at_first) <= most, || {
             format!("P1: job {} is over, and took {:?} past its ration", look.job, look.resource)
         })
     }

@@ -73,6 +73,8 @@ struct ResourceRecord {
     headroom_at_step: u64,
     /// The probes' count at that step.
     count_at_step: u64,
+    /// The probes count on a partition only from the end of the first step that knows it.
+    was_counted_at_step: bool,
 }
 
 pub struct Promises<'a> {
@@ -131,9 +133,13 @@ impl<'a> Promises<'a> {
     pub fn take_the_mode(&mut self, is_enforced: bool) {
         if std::mem::replace(&mut self.is_enforced, is_enforced) != is_enforced {
             for JobRecord { view, paused_since, .. } in &mut self.jobs {
-                (view.is_condemned, view.grace_ends, *paused_since) = (false, None, None);
-                view.is_accused = false;
-                (view.used_at_the_reserve, view.pause_seen_at) = Default::default();
+                // Any other pause may run out in this very step.
+                if view.is_condemned || view.is_accused {
+                    view.pause_seen_at.clear();
+                }
+                (view.is_condemned, view.is_accused) = (false, false);
+                (view.grace_ends, *paused_since) = (None, None);
+                view.used_at_the_reserve.clear();
             }
             self.resources.values_mut().for_each(|record| record.unjust_wait_since = None);
         }
@@ -238,6 +244,7 @@ impl<'a> Promises<'a> {
     /// Only from now on does the kernel go by what the step has read.
     fn lines_drawn(&mut self, world: &World) {
         self.has_drawn_since_the_stops = true;
+        let is_at_once = self.steps.is_some_and(|(_, last)| last == world.time);
         for &(resource, headroom, count) in &self.readings {
             if resource != Resource::Memory {
                 self.counts_disk_since.get_or_insert(world.time);
@@ -251,6 +258,7 @@ impl<'a> Promises<'a> {
             }
             let began = self.steps.map_or(world.time, |(_, last)| last);
             record.short_since = is_short.then(|| record.short_since.unwrap_or(began));
+            record.was_counted_at_step = is_at_once || world.kernel.follows(resource);
             (record.headroom_at_step, record.count_at_step) = (headroom, count);
         }
         self.note_excesses(world);
@@ -264,7 +272,16 @@ impl<'a> Promises<'a> {
 
     fn note_pauses(&mut self, world: &World) {
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
-            for cgroup in job.cgroup_ids().filter(|&cgroup| world.kernel.is_paused(cgroup)) {
+            // An alert begins a pause too, even if the daemon cannot slow the job just now.
+            let is_paused = |cgroup: &CgroupId| {
+                world.kernel.is_paused(*cgroup)
+                    || world
+                        .kernel
+                        .restraints
+                        .get(cgroup)
+                        .is_some_and(|it| !it.alerted_for.is_empty())
+            };
+            for cgroup in job.cgroup_ids().filter(is_paused) {
                 if !view.unresumed.contains(&cgroup) {
                     view.pause_seen_at.entry(cgroup).or_insert(world.time);
                 }

@@ -14,10 +14,10 @@ const RETRIED_WITHIN: u64 = 3 * TICK;
 
 /// Whether the daemon has been unable to resume a job of late.
 fn resumes_have_failed(world: &World) -> bool {
-    let faults = [Fault::ResumesFail, Fault::DescriptorsRunOut];
-    let mut lately =
-        (world.time.saturating_sub(RETRIED_WITHIN)..=world.time).step_by(TICK as usize);
-    lately.any(|time| faults.iter().any(|&fault| world.story.has(fault, time)))
+    world.story.mishaps.iter().any(|mishap| {
+        matches!(mishap.fault, Fault::ResumesFail | Fault::DescriptorsRunOut)
+            && (mishap.from..mishap.from + mishap.lasts + RETRIED_WITHIN).contains(&world.time)
+    })
 }
 
 impl Promises<'_> {
