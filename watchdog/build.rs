@@ -1,4 +1,6 @@
 //! Compiles the eBPF programs into `OUT_DIR`, so that a plain `cargo install` gives a whole binary.
+//!
+//! It finds their sources through the eBPF crate's `links` metadata, so no object is committed.
 
 use std::error::Error;
 use std::path::PathBuf;

@@ -2,6 +2,9 @@
 //!
 //! A probe on every minor fault would slow it by several percent. The kernel counts them for each
 //! thread anyway, so a job is credited with what is new whenever its thread is met.
+//!
+//! So the count lags by up to one tick of each thread's run time, and a thread that is older than the
+//! daemon brings all its faults at once. No decision rests on it.
 
 use aya_ebpf::macros::{btf_tracepoint, fentry, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, PerfEventContext};

@@ -1,4 +1,8 @@
 //! Every map, and safe access to the values in them.
+//!
+//! The probes' work does not grow with the cores or the jobs. A CPU gathers charges and writes in a batch
+//! of its own, and writes the shared counters once a batch, or when another job takes over that CPU. Only
+//! major faults and new files are added one by one.
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 

@@ -1,5 +1,7 @@
 //! Reads the arguments of a write or a `fallocate` as the job passed them, in a 64-bit, an x32 or a
 //! 32-bit system call.
+//!
+//! No test makes an x32 call.
 
 use aya_ebpf::helpers::bpf_probe_read_user;
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};

@@ -3,6 +3,10 @@
 //! HTCondor suspends a job through the same file. Its write shows in inotify, even though the
 //! value does not change. So does ours, and inotify does not say who wrote. The writes are therefore
 //! counted, from before our own: any beyond that one is someone else's.
+//!
+//! That leaves three gaps. A suspension inside the very write that thaws a job is lost. A `condor_continue`
+//! inside the first write that freezes it passes for a suspension, and the job stays frozen until the next
+//! one. And a frozen job that is suspended while no daemon is on guard is thawed all the same.
 
 use std::collections::BTreeMap;
 

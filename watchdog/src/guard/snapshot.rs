@@ -32,8 +32,6 @@ pub fn take(
                 users.extend(usage(node, key, job, resource, memory_short_since, now));
             }
         }
-        // With no count of its writes, a job may have passed its request since any walk.
-        let can_acquit = !(matches!(resource, Resource::Disk(_)) && node.lacks(Capability::Writes));
         Supply {
             resource,
             headroom: level.free,
@@ -43,7 +41,9 @@ pub fn take(
                 None => memory_short_since.is_none_or(|since| is_memory_settled(node, since)),
             },
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
-            may_evict: scheduler_would_act && can_acquit && lingering <= reserve.floor(),
+            may_evict: scheduler_would_act
+                && is_all_use_bounded(node, resource)
+                && lingering <= reserve.floor(),
             arriving,
             left_behind: node.left_behind.get(&resource).copied().unwrap_or_default(),
             under_way: match resource {
@@ -59,6 +59,16 @@ pub fn take(
         time: node.uptime(now),
         supplies: node.resources().into_iter().map(supply).collect(),
     }
+}
+
+/// Otherwise a job may be over unseen, and an honest one would go in its place.
+fn is_all_use_bounded(node: &Node, resource: Resource) -> bool {
+    // Only a walk finds what a job wrote before it was first seen, and that needs its claim.
+    let may_have_older_files = |job: &Job| job.claim.is_none() && !job.memory.was_found_empty();
+    let are_writes_uncounted =
+        matches!(resource, Resource::Disk(_)) && node.lacks(Capability::Writes);
+    resource == Resource::Memory
+        || !(are_writes_uncounted || node.roster.present().any(may_have_older_files))
 }
 
 /// The shortage may be no real one, if it rests on pages that a job has since given up again.

@@ -1,4 +1,8 @@
 //! The node's memory, as a whole.
+//!
+//! Free pages on the CPUs' own lists count as headroom, though the kernel may reclaim page cache before it
+//! drains those lists. They are slow to read, so the headroom may be off by 1 MiB for each CPU, or by 1/128
+//! of itself while no job is paused.
 
 use std::fs;
 use std::time::Duration;

@@ -58,7 +58,7 @@ impl Client {
             Err(error) => match error.kind() {
                 ErrorKind::NotFound | ErrorKind::ConnectionRefused => bail!(NotRunning),
                 ErrorKind::PermissionDenied => {
-                    bail!("only root and the scheduler's user may ask the daemon: use sudo")
+                    bail!("only root and the condor user may ask the daemon: use sudo")
                 }
                 _ => return Err(error).context("cannot reach the daemon"),
             },

@@ -12,6 +12,9 @@
 //! A huge call that is let through makes a reservation, and each such call is checked along with all of
 //! them. A reservation ends when its thread has returned, died or gone to sleep, and leaves the lines
 //! only with the next measurement. It can delay another call, but no verdict rests on it.
+//!
+//! A huge call counts in full until it ends, even as the headroom falls. Near its end it can hold up other
+//! huge calls that would have fitted.
 
 mod allocations;
 mod at_permission;

@@ -1,4 +1,7 @@
 //! Keeps io_uring out of the gate.
+//!
+//! Under `ptrace`, an io_uring write that starts just as its thread makes a held `write` to the same open
+//! file can still fail with error 513.
 
 use aya_ebpf::macros::fentry;
 use aya_ebpf::programs::FEntryContext;

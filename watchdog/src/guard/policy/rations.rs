@@ -21,7 +21,7 @@ pub struct Rations {
 struct Start {
     /// An upper bound, so that growth is never overstated.
     used: u64,
-    /// The same, but it follows better figures, so that a vague one does not lengthen the ration.
+    /// By its counts. It follows better figures, so that a vague one does not lengthen the ration.
     rationed_from: u64,
     /// As of the last step. `None` once a figure has been exact.
     last_bound: Option<u64>,
@@ -33,11 +33,10 @@ struct Start {
 
 impl Start {
     fn now(supply: &Supply, user: &Usage, passes_the_floor: bool) -> Self {
-        let used = user.presumed.max(user.ceiling.unwrap_or_default());
         Self {
-            used,
-            rationed_from: used,
-            last_bound: (!user.is_fresh || used > user.amount).then_some(used),
+            used: user.presumed.max(user.ceiling.unwrap_or_default()),
+            rationed_from: user.presumed,
+            last_bound: (!user.is_fresh || user.presumed > user.amount).then_some(user.presumed),
             headroom: supply.headroom,
             is_firm: user.terms.is_some() && user.ceiling.is_some(),
             passes_the_floor,
@@ -51,7 +50,7 @@ impl Start {
         if let Some(last_bound) = self.last_bound {
             // What a first figure shows beyond the counts was there before.
             let revealed = if is_first_figure { user.amount.saturating_sub(last_bound) } else { 0 };
-            start.rationed_from = (self.rationed_from + revealed).min(present.used);
+            start.rationed_from = (self.rationed_from + revealed).min(user.presumed);
             start.last_bound = present.last_bound;
         }
         start

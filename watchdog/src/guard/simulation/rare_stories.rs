@@ -4,7 +4,7 @@ use super::daemon;
 use super::promises::Seen;
 use super::story::Act::{self, Free, Lock, Take, TakeAtOnce};
 use super::story::Kind::{Disk, Inodes, Memory};
-use super::story::{JobPlan, NodeSize, Role, Story};
+use super::story::{Fault, JobPlan, Mishap, NodeSize, Role, Story};
 
 fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
     JobPlan {
@@ -91,4 +91,19 @@ fn a_walk_that_finds_a_victims_files_deleted_costs_no_second_victim() {
         let other = JobPlan { walk_takes: 0, ..over(400, 10) };
         keeps_the_promises(node(100, vec![victim, other]));
     }
+}
+
+#[test]
+fn no_honest_job_is_evicted_for_what_an_unknown_job_wrote_before_it_was_seen() {
+    let slowly = [Act::Rest { time: 500 }, Take { kind: Disk, size: 334, per_tick: 12 }];
+    let at_once = [TakeAtOnce { kind: Disk, size: 700 }, Free { kind: Disk, percent: 50 }];
+    let honest = JobPlan { can_be_slowed: false, walk_takes: 0, ..job(0, 285, &slowly) };
+    let unknown = JobPlan { role: Role::Pilot, walk_takes: 0, ..job(500, 20, &at_once) };
+    keeps_the_promises(Story {
+        size: NodeSize::LARGE,
+        used_outside: 53,
+        max_pause: 1000,
+        mishaps: vec![Mishap { fault: Fault::CensusHasGaps, from: 0, lasts: 5100 }],
+        ..node(1000, vec![honest, unknown, job(1600, 20, &[])])
+    });
 }

@@ -3,6 +3,9 @@
 //! Blocks that a file shares only with one outside are not the job's. Those that it shares with another
 //! inside count once, up to as much as the job has written: no filesystem says cheaply whether a file
 //! outside has them too.
+//!
+//! So a job that clones a file from outside more than once is charged for those blocks, up to as much as it
+//! has written and deleted. Past 262,144 shared extents, its figure is only a lower bound.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,4 +1,7 @@
 //! Has the startd evaluate its policy, and send its slot ads to the collector.
+//!
+//! HTCondor 23, and early releases of 24 and 25, ignore a cron job's request for an update. Setting
+//! `WatchdogRelay` with `condor_update_machine_ad` forces one.
 
 use std::process::Stdio;
 

@@ -1,4 +1,10 @@
 //! HTCondor: the startd says who runs where, and carries out verdicts that the relay brings it.
+//!
+//! Execute directories and the base cgroup come from `condor_config_val`. Requests come from `condor_status
+//! -direct`, at most once a second, and never from `.job.ad`, which the job can forge. The drop-in copies
+//! the number of starts, and whether a job can save its work, into the slot's ad. A job's cgroup is named
+//! for its slot, with `.slice` from 24.8. Its scratch directory and its Docker container are named for its
+//! starter.
 
 mod ads;
 mod audit;

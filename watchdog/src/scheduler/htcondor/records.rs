@@ -1,4 +1,8 @@
 //! Turns bulletins into the cron records that the drop-in reacts to.
+//!
+//! A cron job's attributes outrank any that a user sets with `condor_update_machine_ad`, and stay when it
+//! ends. The relay's begins by blanking them on every slot, even if the program has been removed. If the
+//! relay is not on the startd's list of cron jobs, the drop-in ignores them.
 
 use super::Bulletin;
 use super::orders::WrittenOrder;

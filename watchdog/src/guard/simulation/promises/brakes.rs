@@ -3,6 +3,7 @@
 use watchdog_ebpf::Response;
 
 use super::{Promises, require};
+use crate::guard::simulation::TICK;
 use crate::guard::simulation::story::{Fault, Kind, Role};
 use crate::guard::simulation::world::{Look, World};
 use crate::model::{Capability, Resource};
@@ -15,6 +16,11 @@ pub fn count(world: &World, resource: Resource) -> u64 {
         Resource::Disk(index) => counts.partitions[index].written,
         Resource::Inodes(index) => counts.partitions[index].files,
     }
+}
+
+/// In the tick before the jobs' present one.
+fn could_not_step(world: &World) -> bool {
+    world.story.has(Fault::DescriptorsRunOut, world.time - TICK)
 }
 
 impl Promises<'_> {
@@ -45,7 +51,7 @@ impl Promises<'_> {
                 self.grace_is_bounded(world, look)
             }
             // Only a step moves the line up to which a slowed job creeps.
-            Response::Stop if is_slowed && world.has(Fault::DescriptorsRunOut) => Ok(()),
+            Response::Stop if is_slowed && could_not_step(world) => Ok(()),
             Response::Stop => self.pause_was_right(world, look, counted),
         }
     }
@@ -74,9 +80,9 @@ impl Promises<'_> {
         // The use of a job that is older than the counts is known only once it has been measured.
         let can_be_known =
             kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
-        // The probes judge each cgroup by itself, and it takes a step to add them up.
-        let can_be_known =
-            can_be_known && !(job.plan.has_second_cgroup && world.has(Fault::DescriptorsRunOut));
+        // Between steps, the probes judge each cgroup by itself, and take others' frees for the job's.
+        let can_be_known = can_be_known
+            && !((job.plan.has_second_cgroup || kind == Kind::Memory) && could_not_step(world));
         let used = job.uses(look.resource) + look.asked;
         let is_over = used > record.terms[kind as usize].allowance;
         let headroom = world.headroom(look.resource).saturating_sub(look.asked);
@@ -140,7 +146,13 @@ impl Promises<'_> {
             return Ok(());
         }
         let headroom = world.headroom(look.resource).saturating_sub(look.asked);
-        require(headroom >= reserve.floor(), || {
+        // The first alert since a step moves the floor's line a little, so a job may take what another
+        // has just freed there.
+        let has_moved = look.resource == Resource::Memory
+            && world.kernel.lines.as_ref().is_some_and(|lines| lines.memory.has_grace == 0);
+        let has_fallen =
+            headroom < reserve.floor() && !(has_moved && headroom >= reserve.floor() / 2);
+        require(!has_fallen, || {
             format!(
                 "P1: job {} took {:?} below the floor, though no pause of its own had run out",
                 look.job, look.resource

@@ -200,7 +200,9 @@ impl Promises<'_> {
         } else {
             record.view.unresumed.remove(&cgroup);
         }
-        record.view.was_stopped_for_memory = false;
+        // Its other cgroup is a job of its own until it has been matched, and may stay paused.
+        record.view.was_stopped_for_memory &=
+            record.view.pause_seen_at.keys().any(|other| *other != cgroup);
         record.view.waits_for.clear();
         record.view.used_at_the_floor.clear();
         let lasted = record.view.pause_seen_at.remove(&cgroup).map(|seen| world.time - seen);
