@@ -6,11 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use crate::guest::{self, Guest};
+use crate::guest::{self, Filesystem, Guest, Payload};
 use crate::host::{Host, announce};
-use crate::images::Root;
 use crate::kernels::Kernel;
-use crate::prepare;
 
 const PAGE: &str = "docs/performance.md";
 const END: &str = "<!-- end -->";
@@ -69,7 +67,12 @@ impl Benchmark {
             if let Self::CostElLike = self { Kernel::ElLike } else { Guest::REFERENCE.kernel };
         Guest {
             kernel,
-            root: if let Self::Startd = self { Root::Condor25 } else { Guest::REFERENCE.root },
+            // So that the figures show the probes and the daemon, and no filesystem's own threads.
+            filesystem: if counts_instructions {
+                Filesystem::Ext4
+            } else {
+                Guest::REFERENCE.filesystem
+            },
             cpus: if counts_instructions { 1 } else { Guest::REFERENCE.cpus },
             // With less, 2,560 jobs and their files would leave the node no room.
             memory_gib: if let Self::Busy = self { 4 } else { Guest::REFERENCE.memory_gib },
@@ -81,7 +84,7 @@ impl Benchmark {
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
-    let payload = prepare(host, Guest::REFERENCE, options.binary.clone())?;
+    let payload = Payload::for_guest(host, Guest::REFERENCE, options.binary.clone())?;
     let shell = host.shell()?;
     let chosen = &options.benchmarks[..];
     for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { chosen } {

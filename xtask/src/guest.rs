@@ -51,8 +51,8 @@ pub struct Guest {
 impl Guest {
     pub const REFERENCE: Self = Self {
         kernel: Kernel::V6_12,
-        root: Root::Condor23,
-        filesystem: Filesystem::Ext4,
+        root: Root::Condor25,
+        filesystem: Filesystem::Xfs,
         has_systemd: false,
         cpus: 2,
         memory_gib: 2,
@@ -101,13 +101,24 @@ impl Payload {
         Ok(Self { programs })
     }
 
+    /// Also fetches all else that this guest needs.
+    pub fn for_guest(host: &Host, guest: Guest, product: Option<PathBuf>) -> Result<Self> {
+        setup::guest_tools(host)?;
+        guest.fetch_images(host)?;
+        let payload = Self::build(host, product)?;
+        if guest.has_systemd {
+            payload.add_packages(host)?;
+        }
+        Ok(payload)
+    }
+
     pub fn add_packages(&self, host: &Host) -> Result<()> {
         packages::build(host, &self.program("condor-watchdog"), self.programs.path()).map(drop)
     }
 
     /// Its name keeps it out of `*.deb`.
-    pub fn add_first_release(&self, host: &Host) -> Result<()> {
-        fs::copy(packages::first_release(host)?, self.program("first-release.package"))?;
+    pub fn add_last_release(&self, host: &Host) -> Result<()> {
+        fs::copy(packages::last_release(host)?, self.program("last-release.package"))?;
         Ok(())
     }
 
@@ -209,7 +220,6 @@ impl Payload {
     /// Its init loads the `early` modules, and then goes on from the payload's disk.
     fn initramfs(&self, host: &Host, early: &Path, disks: &Path) -> Result<()> {
         let shell = host.shell()?;
-        setup::programs(&shell, &[("cpio", "cpio")])?;
         shell.change_dir(shell.create_dir(disks.join("initramfs"))?);
         shell.copy_file(self.program("guest"), "init")?;
         cmd!(shell, "cp -r {early} early").quiet().run()?;

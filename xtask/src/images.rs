@@ -10,6 +10,14 @@ use clap::ValueEnum;
 use crate::debian;
 use crate::host::{Host, announce, as_root};
 
+const AROUND_HTCONDOR: &str =
+    "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,systemd,lvm2";
+/// Real programs for the jobs, the peers in the race, and the tools of a site.
+const FOR_THE_REFERENCE_GUEST: &str = "btrfs-progs,fio,stress-ng,bubblewrap,rpm,promtool,docker.io,\
+    docker-cli,earlyoom,systemd-oomd,prometheus,tmux,openssh-server,openssh-client,sudo,strace,gdb,\
+    make,gcc,libc6-dev,xz-utils,sqlite3,python3-numpy,default-jre-headless,rhino,gojq,mpich,\
+    libmpich-dev,ansible-core,bsdutils";
+
 /// A Debian root filesystem, named for the HTCondor that it brings.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Root {
@@ -17,35 +25,20 @@ pub enum Root {
     Condor23,
     #[value(name = "25")]
     Condor25,
-    /// With what a site has around HTCondor. The usual run does without it.
-    #[value(name = "25-site")]
-    Condor25Site,
 }
 
 impl Root {
     fn suite(self) -> &'static str {
         match self {
             Self::Condor23 => "trixie",
-            Self::Condor25 | Self::Condor25Site => "forky",
+            Self::Condor25 => "forky",
         }
     }
 
-    fn packages(self) -> &'static str {
+    fn packages(self) -> String {
         match self {
-            Self::Condor23 => {
-                "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
-                 fio,stress-ng,bubblewrap,systemd,rpm,promtool,docker.io,docker-cli,\
-                 earlyoom,systemd-oomd,prometheus,tmux,openssh-server,sudo,strace,gdb,\
-                 make,gcc,libc6-dev,xz-utils,sqlite3,python3-numpy,default-jre-headless,rhino,\
-                 gojq,mpich,libmpich-dev"
-            }
-            Self::Condor25 => {
-                "minicondor,procps,iproute2,kmod,mount,e2fsprogs,xfsprogs,btrfs-progs,\
-                 openssh-server,openssh-client,docker.io,docker-cli"
-            }
-            Self::Condor25Site => {
-                "minicondor,procps,iproute2,kmod,mount,e2fsprogs,systemd,lvm2,ansible-core"
-            }
+            Self::Condor23 => AROUND_HTCONDOR.into(),
+            Self::Condor25 => format!("{AROUND_HTCONDOR},{FOR_THE_REFERENCE_GUEST}"),
         }
     }
 
@@ -76,7 +69,7 @@ impl Root {
         let shell = host.shell()?;
         let settings = debian::apt_settings(&shell)?;
         as_root(&shell, "mmdebstrap")
-            .args(["--variant=apt", "--include", self.packages()])
+            .args(["--variant=apt", "--include", &self.packages()])
             .args(settings.iter().map(|setting| format!("--aptopt={setting}")))
             .arg(self.suite())
             .arg(tree)

@@ -11,20 +11,21 @@ mod images;
 mod kernels;
 mod matrix;
 mod packages;
+mod picture;
 mod plan;
 mod qemu;
+mod report;
 mod results;
 mod setup;
 mod sources;
 mod test;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 
-use crate::guest::{Filesystem, Guest};
+use crate::guest::{Filesystem, Guest, Payload};
 use crate::host::Host;
 use crate::images::Root;
 use crate::kernels::Kernel;
@@ -38,6 +39,8 @@ enum Task {
     Test(test::Options),
     /// Run the benchmarks, and rewrite the figures in docs/performance.md
     Bench(bench::Options),
+    /// Take the picture of `top` that the README shows
+    Picture,
     /// Fuzz the readers of ads, settings and history
     Fuzz {
         #[arg(long, default_value_t = 300)]
@@ -53,7 +56,7 @@ enum Task {
         kernel: Kernel,
         #[arg(long, default_value = "25")]
         htcondor: Root,
-        #[arg(long, default_value = "ext4")]
+        #[arg(long, default_value = "xfs")]
         filesystem: Filesystem,
         /// Boot with systemd, and with the packages in /mnt in place of the binary
         #[arg(long)]
@@ -79,6 +82,7 @@ fn main() -> Result<()> {
         }
         Task::Test(options) => test::run(&host, &options),
         Task::Demo => demo(&host),
+        Task::Picture => picture::take(&host),
         Task::Bench(options) => bench::run(&host, &options),
         Task::Vm { kernel, htcondor, filesystem, systemd } => {
             let guest = Guest {
@@ -88,24 +92,14 @@ fn main() -> Result<()> {
                 has_systemd: systemd,
                 ..Guest::REFERENCE
             };
-            prepare(&host, guest, None)?.shell(&host, guest)
+            Payload::for_guest(&host, guest, None)?.shell(&host, guest)
         }
     }
 }
 
-fn prepare(host: &Host, guest: Guest, binary: Option<PathBuf>) -> Result<guest::Payload> {
-    setup::guest_tools(host)?;
-    guest.fetch_images(host)?;
-    let payload = guest::Payload::build(host, binary)?;
-    if guest.has_systemd {
-        payload.add_packages(host)?;
-    }
-    Ok(payload)
-}
-
 fn demo(host: &Host) -> Result<()> {
-    let guest = Guest { root: Root::Condor25, has_systemd: true, ..Guest::REFERENCE };
-    let payload = prepare(host, guest, None)?;
+    let guest = Guest { has_systemd: true, ..Guest::REFERENCE };
+    let payload = Payload::for_guest(host, guest, None)?;
     host::announce(format!("Booting {guest}"));
     let logs = host.target().join("logs/demo");
     let limit = Duration::from_mins(40);

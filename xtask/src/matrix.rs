@@ -1,9 +1,8 @@
-//! The scenarios' results, as lines and as the table in the docs.
-
-use std::fmt;
+//! The scenarios' results, as the table in the docs.
 
 use crate::guest::Guest;
 use crate::plan;
+use crate::report::Status;
 use crate::results::Results;
 
 const INTRODUCTION: &str = "\
@@ -15,66 +14,6 @@ means that the scenario has no result since it was last edited. The figures are 
 guest, under emulation unless KVM works. [testing.md](testing.md) describes the guests and the scenarios.
 
 ";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Passed,
-    Failed,
-    NotApplicable,
-}
-
-pub struct Report {
-    pub guest: Guest,
-    pub scenario: String,
-    pub status: Status,
-    seconds: u32,
-    /// Figures, or the cause of a failure.
-    remarks: String,
-}
-
-impl Report {
-    pub fn parse(guest: Guest, line: &str) -> Option<Self> {
-        let mut fields = line.splitn(4, '\t');
-        let status = match fields.next()? {
-            "ok" => Status::Passed,
-            "FAILED" => Status::Failed,
-            "n/a" => Status::NotApplicable,
-            _ => return None,
-        };
-        let (scenario, seconds) = (fields.next()?.into(), fields.next()?.parse().ok()?);
-        Some(Self { guest, scenario, status, seconds, remarks: fields.next().unwrap_or("").into() })
-    }
-
-    /// As the guest prints it, and as `parse` reads it.
-    pub fn line(&self) -> String {
-        format!("{}\t{}\t{}\t{}", self.word(), self.scenario, self.seconds, self.remarks)
-    }
-
-    pub fn lost(guest: Guest, scenario: &str, cause: &str) -> Self {
-        Self {
-            guest,
-            scenario: scenario.into(),
-            status: Status::Failed,
-            seconds: 0,
-            remarks: cause.into(),
-        }
-    }
-
-    fn word(&self) -> &'static str {
-        match self.status {
-            Status::Passed => "ok",
-            Status::Failed => "FAILED",
-            Status::NotApplicable => "n/a",
-        }
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { guest, scenario, seconds, remarks, .. } = self;
-        write!(f, "{:<6} {guest}/{scenario} ({seconds} s) {remarks}", self.word())
-    }
-}
 
 /// The table of every result that there is for the present binary and the present scenarios.
 pub fn page(scenarios: &[&str], results: &Results) -> String {
@@ -96,7 +35,7 @@ pub fn page(scenarios: &[&str], results: &Results) -> String {
     );
     page += &row("---", vec!["---".into(); guests.len()], "---");
     let mut exceptions = String::new();
-    for scenario in scenarios {
+    for scenario in scenarios.iter().filter(|name| **name != plan::SOAK) {
         let mut figures = None;
         let cell = |&guest: &Guest| {
             let Some(report) = results.find(guest, scenario) else {

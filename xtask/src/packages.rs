@@ -13,7 +13,7 @@ use crate::host::{Host, announce};
 use crate::{build, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const FIRST_RELEASE: &str = "e372256";
+const LAST_RELEASE: &str = "a9c63dd";
 const SOURCES: &str = "watchdog/packaging";
 const CONFIG: &str = "/etc/condor-watchdog/config.toml";
 
@@ -84,7 +84,7 @@ fn lay_out(shell: &Shell, binary: &Path, tree: &Path, manuals: &Path) -> Result<
     for file in [shell.read_dir("docs")?, shell.read_dir(manuals)?].concat() {
         let name = file.file_name().context("a file has no name")?.to_string_lossy();
         let place = match name.rsplit('.').next() {
-            Some("md") => format!("doc/condor-watchdog/{name}"),
+            Some("md" | "svg") => format!("doc/condor-watchdog/{name}"),
             Some("1") => format!("man/man1/{name}"),
             Some("bash") => "bash-completion/completions/condor-watchdog".into(),
             Some("fish") => format!("fish/vendor_completions.d/{name}"),
@@ -96,16 +96,16 @@ fn lay_out(shell: &Shell, binary: &Path, tree: &Path, manuals: &Path) -> Result<
     Ok(cmd!(shell, "chmod -R u=rwX,go=rX {tree}").quiet().run()?)
 }
 
-/// The `.deb` of the first release, made by that commit's own xtask, once.
-pub fn first_release(host: &Host) -> Result<PathBuf> {
-    let cached = host.cache.join(format!("condor-watchdog-{FIRST_RELEASE}.deb"));
+/// The `.deb` of the last release, made by that commit's own xtask, once.
+pub fn last_release(host: &Host) -> Result<PathBuf> {
+    let cached = host.cache.join(format!("condor-watchdog-{LAST_RELEASE}.deb"));
     if cached.exists() {
         return Ok(cached);
     }
-    announce(format!("Building the package of {FIRST_RELEASE} (a few minutes)"));
+    announce(format!("Building the package of {LAST_RELEASE} (a few minutes)"));
     let (shell, work) = (host.shell()?, tempfile::tempdir_in(&host.cache)?);
     let archive = work.path().join("source.tar");
-    cmd!(shell, "git archive --output {archive} {FIRST_RELEASE}").quiet().run()?;
+    cmd!(shell, "git archive --output {archive} {LAST_RELEASE}").quiet().run()?;
     shell.change_dir(work.path());
     cmd!(shell, "tar -xf {archive}").quiet().run()?;
     let made = cmd!(shell, "cargo xtask dist").env_remove("CARGO_TARGET_DIR").read()?;

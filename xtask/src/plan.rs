@@ -23,10 +23,14 @@ impl Plan {
     }
 }
 
+/// It runs only when it is named in full, as it alone would take as long as the rest of the matrix.
+/// The scenario that kills a few times checks the same.
+pub const SOAK: &str = "service_is_killed_1000_times";
+
 /// The most that a scenario adds to its guest's time limit.
 pub fn time_for(scenario: &str) -> Duration {
     Duration::from_mins(match scenario {
-        "service_is_killed_1000_times" => 150,
+        SOAK => 150,
         "escape_by_ways_that_no_brake_stops" | "service_holds_docker_jobs" => 12,
         "service_enables_a_stock_node" | "service_is_enabled_by_ansible" => 12,
         _ if scenario.starts_with("harmless_pauses") => 12,
@@ -36,30 +40,39 @@ pub fn time_for(scenario: &str) -> Duration {
     })
 }
 
+/// What the filesystem can change: how space is taken, counted, shared and given back.
+const BY_FILESYSTEM: &str = "check_ gate_counts gate_fails disk_write disk_one disk_fallocate_at
+    disk_shared_mapping disk_o_direct disk_cp disk_copy disk_deleted disk_inodes disk_neighbours
+    innocent_writes_and_deletes innocent_sparse_file innocent_appends blocks_ unseen_while
+    slowing_stalls_no_neighbour escape_to_a_shared escape_through escape_by_each escape_on_a_p";
+
+/// What the kernel can change: the hooks, the memory counters, and what a pause does to a thread.
+const BY_KERNEL: &str = "probes_ check_ gate_re memory_small memory_huge_pages memory_in_
+    memory_huge_call_map memory_huge_call_tmpfs memory_thrashing_without disk_aio disk_copy
+    disk_io_uring disk_fallocate disk_shared_mapping disk_splice disk_writev use_leaves use_has
+    lossless_for_every slowing_stalls slowing_lets restart_leaves pilot_loses_one_payload_for_memory";
+
 /// Longest first. A scenario runs once for each kind of guest, in the first plan that has it.
+///
+/// The reference guest runs them all. Any other runs those whose result its difference can change.
 pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;
-    let systemd = Guest { has_systemd: true, ..reference };
+    let ext4 = Guest { filesystem: Filesystem::Ext4, ..reference };
+    let condor23 = Guest { root: Root::Condor23, ..ext4 };
     let plan = |guest, usual, further| Plan { guest, usual, further };
-    let kernel = |kernel, usual| {
-        plan(
-            Guest { kernel, ..reference },
-            usual,
-            "probes_ check_ gate_re innocent_asks memory_ disk_ use_leaves use_has use_of
-             blocks_of_a_linked blocks_of_a_file unseen_ lossless_ slowing_ harmless_to real_
-             escape_to escape_through escape_by escape_after escape_under restart_leaves pilot_loses",
-        )
+    let with_systemd = |guest| Guest { has_systemd: true, ..guest };
+    let kernel = |kernel| Guest { kernel, ..ext4 };
+    let stalls = |kernel, filesystem| {
+        plan(Guest { kernel, filesystem, ..reference }, "", "slowing_stalls_no_neighbour")
     };
-    let filesystem = |filesystem, usual| {
-        let further = "check_ gate_counts disk_ innocent_writes_and_deletes innocent_sparse_file
-                       innocent_hard_links innocent_appends blocks_ unseen_ slowing_stalls real_ gate_fails
-                       escape_to escape_through escape_is escape_by escape_on_a_p escape_behind
-                       pilot_loses_one_payload_for_disk";
-        plan(Guest { filesystem, ..reference }, usual, further)
-    };
-    let stalls =
-        |kernel, filesystem| plan(Guest { kernel, filesystem, ..reference }, "", "slowing_stalls");
     vec![
+        plan(reference, "", "site_"),
+        plan(
+            with_systemd(reference),
+            "service_is_killed_a_few service_installs_up",
+            "service_installs service_is_killed service_resumes service_restarts service_upgrades service_holds
+             service_enables service_says service_follows service_is_enabled_by service_leaves",
+        ),
         plan(
             reference,
             "condor_starts condor_memory condor_disk condor_five
@@ -67,71 +80,69 @@ pub fn all() -> Vec<Plan> {
             "condor_ memory_huge_call_mlock_until verdict_that_is_late disk_private_tmp
              disk_several_partitions disk_too_much_input view_pool",
         ),
-        plan(
-            systemd,
-            "service_is_killed_a_few service_installs_up",
-            "service_installs service_resumes service_restarts service_upgrades service_holds
-             service_enables service_says service_follows",
-        ),
-        plan(
-            Guest { root: Root::Condor25Site, ..systemd },
-            "",
-            "service_enables service_is_enabled_by service_leaves_volumes",
-        ),
+        plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
         plan(reference, "", "stock_"),
-        plan(systemd, "", "service_is_killed_1000"),
-        plan(reference, "", "site_"),
-        plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_"),
-        plan(reference, "", "capability_"),
+        plan(
+            condor23,
+            "condor_memory",
+            "condor_disk condor_evicts stock_ startd_is_checked startd_holds site_evicts
+             account_reaches grace_saves outage_of_a_procd shape_of_a_parallel pilot_loses_one_payload_for_m",
+        ),
+        plan(reference, "pilot_loses account_reaches", "pilot_ account_ grace_ grid_"),
+        plan(
+            reference,
+            "commands_refuse probes_ gate_restarts_f gate_reads_each memory_eight_threads
+             memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
+             disk_deleted_file innocent_sparse_file verdict_finds blocks_of_clones
+             pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell restart_leaves",
+            "commands_ release_ restart_ pause_ gate_ brake_ memory_ disk_",
+        ),
+        plan(
+            reference,
+            "",
+            "innocent_ use_ blocks_ verdict_ harmless_ limit_ unseen_ overcommit_ warning_",
+        ),
+        plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
         plan(
             reference,
             "lossless_for_python slowing_stalls slowing_gives_way_without resume_outlasts_a_lack
              resume_of_a_slowed ration_and ration_that",
             "lossless_ slowing_ resume_ ration_",
         ),
-        plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
-        plan(reference, "crowd_hides", "real_ crowd_"),
-        plan(reference, "", "startd_ shape_ outage_ hostile_ads hostile_names"),
-        plan(
-            reference,
-            "commands_refuse probes_ gate_restarts_f gate_reads_each memory_eight_threads
-             memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
-             disk_deleted_file innocent_sparse_file verdict_finds
-             pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell restart_leaves",
-            "commands_ release_ restart_ pause_ gate_ brake_ memory_ disk_",
-        ),
-        plan(
-            Guest { root: Root::Condor25, ..reference },
-            "condor_memory",
-            "condor_ startd_ stock_ shape_ escape_from site_caps_jobs site_is_safe site_evicts site_retries view_pool
-             view_explain_fixes account_ grace_ grid_",
-        ),
         plan(
             reference,
             "check_ admin_dis admin_re hostile_job_sends view_top view_replay_a view_dash
              compatible_",
-            "admin_ fault_ hostile_ view_",
+            "admin_ fault_ hostile_ view_ capability_",
+        ),
+        plan(reference, "crowd_hides", "real_ crowd_"),
+        plan(with_systemd(condor23), "", "service_enables service_leaves"),
+        plan(
+            kernel(Kernel::V5_10),
+            "memory_small_pages disk_writev memory_huge_call_map disk_io_uring",
+            BY_KERNEL,
         ),
         plan(
-            reference,
-            "",
-            "innocent_ use_ blocks_of_a_linked blocks_of_a_file verdict_ harmless_ limit_
-             unseen_ overcommit_ warning_",
+            kernel(Kernel::Newest),
+            "memory_huge_pages disk_shared_mapping gate_holds_a_call_whose",
+            BY_KERNEL,
         ),
-        kernel(Kernel::V5_10, "memory_small_pages disk_writev memory_huge_call_map disk_io_uring"),
-        kernel(Kernel::V6_1, "memory_huge_call_tmpfs disk_fallocate_at_once"),
-        kernel(Kernel::Newest, "memory_huge_pages disk_shared_mapping gate_holds_a_call_whose"),
-        plan(Guest { kernel: Kernel::Generic, ..reference }, "", "probes_ check_ gate_re memory_ disk_"),
+        plan(ext4, "disk_o_direct gate_counts_nothing", BY_FILESYSTEM),
+        plan(Guest { filesystem: Filesystem::Btrfs, ..reference }, "disk_cp", BY_FILESYSTEM),
+        // With error injection, the gate has other hooks.
         plan(
-            Guest { kernel: Kernel::ElLike, ..reference },
+            kernel(Kernel::ElLike),
             "",
-            "probes_ check_ gate_ innocent_asks memory_small memory_huge disk_one disk_writev
-             disk_fallocate_at_once disk_shared_mapping disk_neighbours escape_by_eight escape_after_thousands
-             condor_memory condor_disk",
+            "probes_ check_ gate_re gate_holds gate_fails innocent_asks_in memory_huge_pages
+             memory_huge_call_map disk_one disk_fallocate_at_once escape_after_thousands",
         ),
-        plan(Guest { cpus: 32, ..reference }, "", "probes_ cpus_ slowing_stalls slowing_holds"),
-        filesystem(Filesystem::Xfs, "disk_o_direct gate_counts_nothing blocks_of_clones"),
-        filesystem(Filesystem::Btrfs, "disk_cp"),
+        plan(
+            kernel(Kernel::V6_1),
+            "memory_huge_call_tmpfs disk_fallocate_at_once",
+            "probes_ check_ gate_reads_each",
+        ),
+        plan(kernel(Kernel::Generic), "", "probes_ check_"),
+        plan(Guest { cpus: 32, ..ext4 }, "", "probes_ cpus_ slowing_holds"),
         // Which locks a slowed job can hold depends on both.
         stalls(Kernel::V5_10, Filesystem::Xfs),
         stalls(Kernel::V5_10, Filesystem::Btrfs),

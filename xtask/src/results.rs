@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::guest::Guest;
-use crate::matrix::Report;
+use crate::report::Report;
 use crate::sources::Sources;
 
 pub struct Results {
@@ -46,7 +46,8 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::matrix::{self, Status};
+    use crate::matrix;
+    use crate::report::Status;
     use crate::sources::tests::{append, small_checkout};
 
     const GUEST: Guest = Guest::REFERENCE;

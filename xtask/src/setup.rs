@@ -44,6 +44,7 @@ pub fn guest_tools(host: &Host) -> Result<()> {
             ("apt-get", "apt"),
             ("mke2fs", "e2fsprogs"),
             ("depmod", "kmod"),
+            ("cpio", "cpio"),
         ],
     )?;
     qemu::fetch_backport_if_needed(host)

@@ -24,7 +24,8 @@ const COMMON: [&str; 10] = [
     "xtask/src/qemu.rs",
 ];
 /// These are in the guest's program too, but no scenario runs them.
-const UNUSED: [&str; 2] = ["tests/src/bin/guest/bench", "tests/src/bin/guest/demo.rs"];
+const UNUSED: [&str; 3] =
+    ["tests/src/bin/guest/bench", "tests/src/bin/guest/demo.rs", "tests/src/bin/guest/picture.rs"];
 /// Only a guest with systemd gets the packages.
 const PACKAGES: [&str; 2] = ["watchdog/packaging", "xtask/src/packages.rs"];
 

@@ -15,10 +15,10 @@ use xshell::cmd;
 use crate::guest::{Guest, Payload};
 use crate::host::{Host, announce};
 use crate::kernels::{self, Kernel};
-use crate::matrix::{self, Report, Status};
+use crate::report::{Report, Status};
 use crate::results::Results;
 use crate::sources::Sources;
-use crate::{apptainer, packages, plan, setup};
+use crate::{apptainer, matrix, packages, plan, setup};
 
 const TIME_TO_BOOT: Duration = Duration::from_mins(8);
 
@@ -94,7 +94,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
     }
     for scenario in boots.iter().flat_map(|boot| &boot.scenarios) {
         match scenario.as_str() {
-            "service_upgrades_from_the_first_release" => payload.add_first_release(host)?,
+            "service_upgrades_from_the_last_release" => payload.add_last_release(host)?,
             "grid_site_with_every_kind_of_job" => apptainer::fetch(host)?,
             _ => {}
         }
@@ -148,6 +148,8 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
             let is_first_guest = guest == Guest::REFERENCE || guest.has_systemd;
             let all = options.all || names_the_guest || (matches && is_first_guest);
             plan.has(name, all)
+                && (**name != plan::SOAK
+                    || options.filter.iter().any(|it| it.ends_with(plan::SOAK)))
                 && (matches || options.filter.is_empty())
                 && !boots.iter().any(is_taken)
         };

@@ -138,10 +138,9 @@ impl Machine {
             Filesystem::Xfs => ("xfs", "-f"),
             Filesystem::Btrfs => ("btrfs", "-f"),
         };
-        // Linux 5.10 cannot mount an XFS that has today's features.
-        let is_oldest = kind == "xfs" && sh("uname -r")?.starts_with("5.10.");
+        // Those of EL9. Today's are experimental in most of the kernels, or unknown to them.
         let features =
-            if is_oldest { "-c options=/usr/share/xfsprogs/mkfs/lts_5.10.conf" } else { "" };
+            if kind == "xfs" { "-c options=/usr/share/xfsprogs/mkfs/lts_5.15.conf" } else { "" };
         sh(&format!(
             "if mountpoint -q {at}; then umount {at}; fi
              modprobe {kind}
@@ -150,6 +149,13 @@ impl Machine {
              install -d -o condor {at}/execute {at}/second"
         ))
         .map(drop)
+    }
+
+    /// The guest has no udev to make a volume's device.
+    pub fn prepare_for_volumes(&self) -> Result<()> {
+        let settings = "activation { udev_sync = 0 udev_rules = 0 }";
+        sh(&format!("modprobe loop; modprobe dm_mod; echo '{settings}' > /etc/lvm/lvmlocal.conf"))
+            .map(drop)
     }
 
     pub fn configure_pool(&self, extra: &str) -> Result<()> {

@@ -5,6 +5,7 @@ mod boot;
 mod demo;
 mod harm;
 mod machine;
+mod picture;
 mod scenarios;
 mod stage;
 
@@ -37,6 +38,7 @@ enum Task {
         names: Vec<String>,
     },
     Demo,
+    Picture,
     Bench {
         benchmark: bench::Benchmark,
     },
@@ -68,6 +70,7 @@ fn main() -> Result<()> {
             Task::List => Ok(()),
             Task::Run { without_watchdog, names } => run(&mut machine, &names, !without_watchdog),
             Task::Demo => demo::show(&mut machine),
+            Task::Picture => picture::print(&mut machine),
             Task::Bench { benchmark } => bench::run(&mut machine, benchmark),
             Task::Shell => boot::shell(&mut machine),
         }

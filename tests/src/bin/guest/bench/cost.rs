@@ -98,7 +98,6 @@ pub fn run(machine: &mut Machine, has_error_injection: bool) -> Result<()> {
         "Probes, outside any job",
         "Probes, with `gate = false`",
     ]);
-    let mut judged = Vec::new();
     for (work, [bare, guarded, ungated]) in works.iter().zip(measured) {
         let own = |run: &Run| run.own;
         let probes = added(&bare.in_a_job, &guarded.in_a_job, own);
@@ -115,14 +114,7 @@ pub fn run(machine: &mut Machine, has_error_injection: bool) -> Result<()> {
             added(&bare.outside, &guarded.outside, own).show(1, "%"),
             added(&bare.in_a_job, &ungated.in_a_job, own).show(1, "%"),
         );
-        judged.push(figure);
     }
-    println!(
-        "\n```mermaid\nxychart-beta\n  title \"Added cost (bars) and its target (line)\"\n  \
-         x-axis {:?}\n  y-axis \"Percent\"\n  bar {judged:.1?}\n  line {:?}\n```",
-        works.each_ref().map(|work| work.name),
-        works.each_ref().map(|work| work.target),
-    );
     Ok(())
 }
 

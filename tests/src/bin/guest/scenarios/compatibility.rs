@@ -1,5 +1,8 @@
 //! What a site has kept from the released build still works, and all that its scripts read is
 //! still there. The part that needs no daemon is in `watchdog/tests`, beside the fixtures.
+//!
+//! The released lists have one fact a line, such as `status.jobs[].memory.used: number`. When a scenario
+//! misses one, `interface.txt` among its logs has all that it saw.
 
 use std::collections::BTreeSet;
 use std::fs;

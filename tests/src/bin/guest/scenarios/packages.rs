@@ -92,7 +92,9 @@ fn deb(machine: &mut Machine) -> Result<()> {
         sh("pgrep -x condor-watchdog").is_err(),
         "the daemon or its relay outlived the package"
     );
-    let limit = sh(&format!("cat {}/memory.max", next.cgroup()?.display()))?;
+    // From HTCondor 24.8, the job's processes are one level below its limit.
+    let limit =
+        sh(&format!("cd {}; grep -hvx max memory.max ../memory.max", next.cgroup()?.display()))?;
     ensure!(limit == (128 << 20).to_string(), "HTCondor's limit for the next job is {limit}");
     stage.finishes_untouched(&next)?;
     stage.finishes_untouched(&honest)

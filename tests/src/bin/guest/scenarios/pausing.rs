@@ -125,7 +125,13 @@ fn soon(what: &str, holds: impl Fn() -> bool) -> Result<()> {
 /// The probes see no deletion. So with the daemon stopped, two ballasts in turn make them take the
 /// partition for full, and they stop each writer themselves.
 pub fn feign_a_full_partition(stage: &Stage) -> Result<()> {
-    (0..2).try_for_each(|_| leave_free(stage, 300).and_then(|()| Ok(fs::remove_file(BALLAST)?)))
+    for _ in 0..2 {
+        leave_free(stage, 300)?;
+        // XFS frees a deleted file's blocks only later, but an emptied one's at once.
+        File::create(BALLAST)?;
+        fs::remove_file(BALLAST)?;
+    }
+    Ok(())
 }
 
 /// Leaves the daemon stopped, and the job, which must keep writing. `provoke` takes it to a line, if

@@ -114,7 +114,7 @@ impl Resource {
 
         stage.signal_watchdog(Signal::SIGCONT)?;
         self.is_held(&mut stage, &runaway, &[])?;
-        let knew = watchdog::events("pause")?.last().map(|pause| pause["requested"].is_u64());
+        let knew = watchdog::events("pause")?.first().map(|pause| pause["requested"].is_u64());
         ensure!(knew == Some(is_request_known), "whether the request was known: {knew:?}");
         stage.finishes_untouched(&honest)
     }

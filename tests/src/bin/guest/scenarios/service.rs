@@ -7,17 +7,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::pausing::{BALLAST, waits_at_the_gate};
 use super::runaway::Resource::Disk;
+use super::views::says;
 use crate::harm::NO_HARM;
 use crate::machine::{Machine, sh};
 use crate::stage::watchdog::verdict_on;
 use crate::stage::{Job, Outcome, PARENT, Setup, Spec, Stage};
 
 pub const CONFIG: &str = "/etc/condor-watchdog/config.toml";
+const UPGRADE: &str = "dpkg --force-confold -i /mnt/*.deb";
 /// The longest that P6 lets a job stay paused with no daemon that lasts.
 const FAILS_OPEN_WITHIN: Duration = Duration::from_secs(30);
 /// Kills for much longer than this would count as a crash loop.
@@ -33,13 +36,13 @@ pub const ALL: &[Scenario] = &[
     ("service_says_once_why_it_cannot_start", NO_HARM, says_once),
     ("service_follows_the_hosts_name", NO_HARM, follows_the_name),
     ("service_restarts_and_upgrades_with_no_gap", NO_HARM, no_gap),
-    ("service_upgrades_from_the_first_release", NO_HARM, from_the_first_release),
+    ("service_upgrades_from_the_last_release", NO_HARM, from_the_last_release),
     ("service_is_killed_a_few_times", NO_HARM, |it| killed_at_random(it, 5)),
     ("service_is_killed_1000_times", NO_HARM, |it| killed_at_random(it, 1000)),
 ];
 
 pub fn install_deb() -> Result<String> {
-    sh("dpkg --force-confold -i /mnt/*.deb")
+    sh(UPGRADE)
 }
 
 /// Does not wait until it guards.
@@ -156,19 +159,8 @@ fn fills_most_of_the_partition(stage: &mut Stage, work: &str) -> Result<Job> {
 fn no_gap(machine: &mut Machine) -> Result<()> {
     let mut stage = plain_service(machine, "disk.per_core = '1M'")?;
     let honest = fills_most_of_the_partition(&mut stage, "work-appending")?;
-    let daemon = || sh("systemctl show --value --property=MainPID condor-watchdog");
-    for (name, line) in [
-        ("restart", "systemctl restart condor-watchdog"),
-        ("upgrade", "dpkg --force-confold -i /mnt/*.deb"),
-    ] {
-        let runaway = stage.start(&Spec::new(name, "wait append"))?;
-        let old = format!("/proc/{}", daemon()?);
-        let mut change = Command::new("sh").args(["-c", line]).stdout(Stdio::null()).spawn()?;
-        stage.until("the old daemon has gone", |_| Ok(!fs::exists(&old)?))?;
-        runaway.go();
-        Disk.is_held(&mut stage, &runaway, &[])?;
-        ensure!(change.wait()?.success(), "`{line}` failed");
-    }
+    runs_away_during(&mut stage, "restart", "systemctl restart condor-watchdog")?;
+    runs_away_during(&mut stage, "upgrade", UPGRADE)?;
     let outside = "exec dd if=/dev/zero of=/scratch/tmp/out bs=128k";
     sh("mkdir -m 1777 /scratch/tmp")?;
     let runaway = stage.start(&Spec::shell("outside", outside))?;
@@ -178,14 +170,14 @@ fn no_gap(machine: &mut Machine) -> Result<()> {
     stage.finishes_untouched(&honest)
 }
 
-/// That daemon takes its probes with it, so this one upgrade has a gap.
-fn from_the_first_release(machine: &mut Machine) -> Result<()> {
+/// Its probes stay on guard meanwhile, and what it has stored is read whole.
+fn from_the_last_release(machine: &mut Machine) -> Result<()> {
     let setup =
         Setup { settings: "disk.per_core = '1M'", starts_no_daemon: true, ..Setup::default() };
     let mut stage = Stage::new(machine, &setup)?;
     fs::create_dir_all("/etc/condor-watchdog")?;
     fs::write(CONFIG, &stage.settings)?;
-    sh("dpkg --force-confold -i /mnt/first-release.package")?;
+    sh("dpkg --force-confold -i /mnt/last-release.package")?;
     stage.has_service = true;
     stage.until_guarding()?;
     let honest = fills_most_of_the_partition(&mut stage, "work-appending")?;
@@ -193,22 +185,27 @@ fn from_the_first_release(machine: &mut Machine) -> Result<()> {
     before.go();
     Disk.is_held(&mut stage, &before, &[])?;
 
-    let after = stage.start(&Spec::new("after", "wait append"))?;
-    let old = format!("/proc/{}", sh("systemctl show --value --property=MainPID condor-watchdog")?);
-    let upgrade = "dpkg --force-confold -i /mnt/*.deb";
-    let mut upgrade = Command::new("sh").args(["-c", upgrade]).stdout(Stdio::null()).spawn()?;
-    stage.until("the old daemon has gone", |_| Ok(!fs::exists(&old)?))?;
-    let gone = Instant::now();
-    stage.until_guarding()?;
-    stage.note(format!("unguarded for {:.1} s", gone.elapsed().as_secs_f64()));
-    ensure!(upgrade.wait()?.success(), "the upgrade failed");
+    runs_away_during(&mut stage, "upgrade", UPGRADE)?;
     sh("systemctl is-active condor-watchdog-keeper")?;
-
-    stage.ready(&after)?;
-    after.go();
-    Disk.is_held(&mut stage, &after, &[])?;
     verdict_on(&before.id)?;
+    says(&format!("condor-watchdog explain {}", before.id), &["condor-watchdog: job used"])?;
+    stage.ask_until("the totals have both verdicts", || {
+        let report: Value = serde_json::from_str(&sh("condor-watchdog report --json")?)?;
+        Ok(report["owners"][0]["verdicts"] == 2)
+    })?;
     stage.finishes_untouched(&honest)
+}
+
+/// Lets a runaway go once that command line has ended the daemon, and waits for its hold.
+fn runs_away_during(stage: &mut Stage, name: &str, line: &str) -> Result<()> {
+    let runaway = stage.start(&Spec::new(name, "wait append"))?;
+    let old = format!("/proc/{}", sh("systemctl show --value --property=MainPID condor-watchdog")?);
+    let mut change = Command::new("sh").args(["-c", line]).stdout(Stdio::null()).spawn()?;
+    stage.until("the old daemon has gone", |_| Ok(!fs::exists(&old)?))?;
+    runaway.go();
+    Disk.is_held(stage, &runaway, &[])?;
+    ensure!(change.wait()?.success(), "`{line}` failed");
+    Ok(())
 }
 
 /// One job is braked and cleared all the time, one waits slowed, and around each kill a new one runs away. After each

@@ -12,7 +12,7 @@ use super::runaway::Resource::Disk;
 use crate::harm::Harm::PartitionFull;
 use crate::harm::{NO_HARM, NotApplicable};
 use crate::machine::{DATA, LOGS, Machine, sh};
-use crate::stage::condor::{event_log, slot_ads};
+use crate::stage::condor::{self, event_log, slot_ads};
 use crate::stage::{Kind, Outcome, Setup, Spec, Stage, watchdog};
 
 pub const ALL: &[Scenario] = &[
@@ -126,7 +126,7 @@ fn backfill_slot(machine: &mut Machine) -> Result<()> {
 
 /// HTCondor stages the file once, links it into each job, and takes its size off each job's slot.
 fn common_input(machine: &mut Machine) -> Result<()> {
-    if sh("condor_version")?.contains("Version: 23.") {
+    if condor::is_version_23()? {
         bail!(NotApplicable("this HTCondor has no common input files"));
     }
     let mut stage =

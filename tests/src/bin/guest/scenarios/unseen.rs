@@ -150,10 +150,12 @@ fn job_control(machine: &mut Machine) -> Result<()> {
     no_stop_was_sent(&stage)
 }
 
+/// The daemon has the last eighth of the limit in which to slow the job. With a smaller one, that is less
+/// time than a host can take a guest's core away for.
 fn writes_and_deletes(machine: &mut Machine) -> Result<()> {
-    let mut stage = Stage::plain(machine, "disk.job_limit = '100M'")?;
+    let mut stage = Stage::plain(machine, "disk.job_limit = '400M'")?;
     let job =
-        stage.start(&Spec::new("job", &format!("wait {}", "write-deleted:50 ".repeat(20))))?;
+        stage.start(&Spec::new("job", &format!("wait {}", "write-deleted:200 ".repeat(20))))?;
     job.go();
     stage.ends(&job, &Outcome::Completed)?;
     stage.note(format!("paused {} times", job.pauses()));

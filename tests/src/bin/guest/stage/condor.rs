@@ -15,6 +15,10 @@ pub fn as_owner(line: &str) -> Result<String> {
     sh(&format!("setpriv --reuid alice --regid alice --clear-groups {line}"))
 }
 
+pub fn is_version_23() -> Result<bool> {
+    Ok(sh("condor_version")?.contains("Version: 23."))
+}
+
 /// One line for each slot, straight from the startd.
 pub fn slot_ads(attribute: &str) -> Result<String> {
     sh(&format!(
@@ -51,7 +55,7 @@ impl Drop for Stalled {
 
 impl Batch for Condor {
     fn submit(&mut self, spec: &Spec) -> Result<String> {
-        let Spec { name, memory, disk, cores, submit, .. } = spec;
+        let Spec { name, memory, disk, cores, copies, submit, .. } = spec;
         let arguments: Vec<_> = spec.arguments.iter().map(|it| format!("'{it}'")).collect();
         let description = format!(
             "executable = /usr/local/bin/workload
@@ -67,7 +71,7 @@ impl Batch for Condor {
              request_disk = {disk}M
              request_cpus = {cores}
              {submit}
-             queue\n",
+             queue {copies}\n",
             arguments.join(" "),
             spec.progress_file().display()
         );

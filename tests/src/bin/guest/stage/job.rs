@@ -20,6 +20,8 @@ pub struct Spec {
     pub memory: u64,
     pub disk: u64,
     pub cores: u32,
+    /// How many HTCondor queues, which then share one log.
+    pub copies: usize,
     /// Further lines for the submit file, or without HTCondor for the file of requests.
     pub submit: String,
 }
@@ -34,6 +36,7 @@ impl Spec {
             memory: 128,
             disk: 50,
             cores: 1,
+            copies: 1,
             submit: String::new(),
         }
     }
@@ -55,6 +58,10 @@ impl Spec {
 
     pub fn cores(self, cores: u32) -> Self {
         Self { cores, ..self }
+    }
+
+    pub fn copies(self, copies: usize) -> Self {
+        Self { copies, ..self }
     }
 
     pub fn submit(self, lines: &str) -> Self {

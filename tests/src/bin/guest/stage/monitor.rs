@@ -25,8 +25,14 @@ pub struct Headroom {
 
 impl Headroom {
     pub fn now(filesystem: Filesystem) -> Result<Self> {
+        Self::exact_below(u64::MAX, filesystem)
+    }
+
+    /// With more than `disk` free, it may leave out XFS's loans, which are slow to find.
+    fn exact_below(disk: u64, filesystem: Filesystem) -> Result<Self> {
         let free = |figures: Statvfs| figures.blocks_available() * figures.fragment_size();
-        let (figures, lent) = (statvfs(EXECUTE)?, lent(filesystem));
+        let figures = statvfs(EXECUTE)?;
+        let lent = if free(figures) < disk { lent(filesystem) } else { 0 };
         // The daemon may have had XFS take a loan back since, which would then be in neither figure.
         let after = if filesystem == Filesystem::Xfs { statvfs(EXECUTE)? } else { figures };
         Ok(Self {
@@ -59,11 +65,16 @@ fn lent(filesystem: Filesystem) -> u64 {
     if filesystem != Filesystem::Xfs {
         return 0;
     }
-    let is_job =
-        |process: &PathBuf| fs::metadata(process).is_ok_and(|it| it.uid() == crate::machine::USER);
+    let Ok(partition) = fs::metadata(EXECUTE).map(|it| it.dev()) else { return 0 };
+    let is_job = |process: &PathBuf| {
+        let is_a_process =
+            process.as_os_str().as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
+        is_a_process && fs::metadata(process).is_ok_and(|it| it.uid() == crate::machine::USER)
+    };
     let files = entries("/proc").filter(is_job).flat_map(|process| entries(process.join("fd")));
     let files: HashMap<_, _> = files
         .flat_map(fs::metadata)
+        .filter(|file| file.dev() == partition)
         .map(|file| (file.ino(), (file.blocks() * 512).saturating_sub(file.len())))
         .collect();
     files.values().sum()
@@ -164,7 +175,10 @@ fn sample(lowest: &Weak<Mutex<Headroom>>, filesystem: Filesystem) {
     // What XFS has lent or btrfs has promised moves between two reads, so there a dip has to last.
     let mut recent_disk = vec![u64::MAX; if filesystem == Filesystem::Ext4 { 1 } else { 4 }];
     while let Some(lowest) = lowest.upgrade() {
-        if let (Ok(now), Ok(mut lowest)) = (Headroom::now(filesystem), lowest.lock()) {
+        let so_far = lowest.lock().map_or(u64::MAX, |lowest| lowest.disk);
+        if let (Ok(now), Ok(mut lowest)) =
+            (Headroom::exact_below(so_far, filesystem), lowest.lock())
+        {
             lowest.memory = lowest.memory.min(now.memory);
             recent_disk.rotate_right(1);
             recent_disk[0] = now.disk;

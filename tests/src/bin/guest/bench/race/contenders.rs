@@ -24,7 +24,7 @@ MAXJOBRETIREMENTTIME = 0
 WANT_VACATE = false
 use POLICY : HOLD_IF_DISK_EXCEEDED, HOLD_IF_MEMORY_EXCEEDED";
 
-pub const CONTENDERS: [Contender; 6] = [
+pub const CONTENDERS: [Contender; 7] = [
     Contender {
         name: "The watchdog",
         pool_settings: "include command : /mnt/condor-watchdog condor-config --lenient",
@@ -44,6 +44,15 @@ timeout 60 sh -c 'until /mnt/condor-watchdog status; do sleep 1; done'",
         stop: "systemctl stop guard",
     },
     Contender { name: "Stock HTCondor", ..HTCONDOR_ALONE },
+    // Its volumes lie outside the execute partition, which no job can then fill.
+    Contender {
+        name: "HTCondor with LVM",
+        pool_settings: "\
+STARTD_ENFORCE_DISK_LIMITS = true
+LVM_BACKING_FILE = /data/.volumes.img
+LVM_BACKING_FILE_SIZE_MB = 4096",
+        ..HTCONDOR_ALONE
+    },
     Contender { name: "HTCondor, polling", pool_settings: POLLING, ..HTCONDOR_ALONE },
     // It acts at the watchdog's reserve, however much swap is free.
     Contender {

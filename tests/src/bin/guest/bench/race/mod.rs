@@ -47,6 +47,7 @@ const ROUNDS: [Round; 5] = [
 ];
 
 pub fn run(machine: &mut Machine) -> Result<()> {
+    machine.prepare_for_volumes()?;
     let mut rows = ROUNDS.map(|_| Vec::new());
     for contender in &CONTENDERS {
         machine.start_pool(contender.pool_settings, None)?;
@@ -72,12 +73,6 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         ]);
         println!("{}\n", rows.join("\n"));
     }
-    println!("### Settings\n\n```");
-    for Contender { name, pool_settings, start, .. } in CONTENDERS {
-        println!("# {name}");
-        pool_settings.lines().chain(start.lines()).for_each(|line| println!("{line}"));
-    }
-    println!("```");
     Ok(())
 }
 

@@ -72,8 +72,9 @@ impl Docker {
 
 impl Drop for Docker {
     fn drop(&mut self) {
-        let _ = sh("systemctl stop docker || pkill dockerd; while pgrep dockerd; do sleep 1; done
-                    umount -R /scratch/docker");
+        // Any client would have systemd start it again through its socket.
+        let _ = sh("systemctl stop docker.socket docker || pkill dockerd
+                    timeout 60 sh -c 'while pgrep dockerd; do sleep 1; done'; umount -R /scratch/docker");
     }
 }
 

@@ -37,7 +37,7 @@ fn in_a_flood(machine: &mut Machine, settings: &str) -> Result<()> {
     let node = format!("NUM_CPUS = 10\n{}", recipe(machine, "Execute node: one-core jobs")?);
     let mut stage = Stage::condor_with(machine, &node, "")?;
     let _pool = Reconfigured::new(&stage, settings)?;
-    let flood = Spec::new("flood", "exec /bin/sleep 10").submit(&format!("queue {}", FLOOD - 1));
+    let flood = Spec::new("flood", "exec /bin/sleep 10").copies(FLOOD);
     let flood = stage.submit(&flood)?;
     let ended = || event_log(&flood).matches("Job terminated.").count();
     let is_capped = || {

@@ -5,14 +5,15 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Reconfigured, recipe};
 use crate::harm::NotApplicable;
 use crate::machine::{Machine, sh};
-use crate::stage::condor::event_log;
+use crate::stage::condor::{self, event_log};
 use crate::stage::{Job, Spec, Stage, as_owner, watchdog};
 
 const CAP: &str = "memory.job_limit = '3x'";
 
-/// Past three times its request of 128 MiB.
+/// Past three times its request of 128 MiB, but only once the daemon has had the time to learn that.
+/// HTCondor's own limit would end a quicker one.
 fn hungry_job() -> Spec {
-    Spec::new("job", "hold:450 work")
+    Spec::new("job", "slowly:80:450:hold work")
 }
 
 fn completes(stage: &mut Stage, job: &Job, request_mib: u64) -> Result<()> {
@@ -59,7 +60,7 @@ pub fn by_a_rule(machine: &mut Machine) -> Result<()> {
 }
 
 pub fn by_htcondor(machine: &mut Machine) -> Result<()> {
-    if sh("condor_version")?.contains("Version: 23.") {
+    if condor::is_version_23()? {
         bail!(NotApplicable("`retry_request_memory` came with HTCondor 25"));
     }
     with_lines(machine, "Submit file: retry", 512)

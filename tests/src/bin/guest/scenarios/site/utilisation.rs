@@ -24,7 +24,7 @@ pub fn lacks_cores(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::condor(machine)?;
     let spec = |index| Spec::new(&format!("job{index}"), "hold:50 work");
     let jobs = (0..4).map(|index| stage.submit(&spec(index))).collect::<Result<Vec<_>>>()?;
-    stage.submit(&Spec::new("idle", "work").submit("queue 29"))?;
+    stage.submit(&Spec::new("idle", "work").copies(30))?;
     jobs.iter().try_for_each(|job| stage.ready(job))?;
     stage.ask_until("the collector knows that four have started", || {
         Ok(sh("condor_status -schedd -af TotalIdleJobs")? == "30")
@@ -110,7 +110,9 @@ fn all_grow(stage: &mut Stage, jobs: &[Job]) -> Result<()> {
         starts.lines().find_map(|it| it.strip_prefix(&format!("{} ", job.id))?.parse::<u64>().ok())
     };
     let room = stage.headroom()?.memory / MIB + 102 * jobs.len() as u64;
-    stage.promises.lowest.memory = MEMORY_RESERVE / 8;
+    // Slowed jobs creep to their last line, at half the floor, if HTCondor is slow to evict. The brake
+    // there holds within 4 MiB.
+    stage.promises.lowest.memory = MEMORY_RESERVE / 8 - 4 * MIB;
     jobs.iter().for_each(|job| job.progress.waits_allowed.store(u64::MAX, Relaxed));
     stage.until("each has grown or gone", |stage| {
         Ok(jobs.iter().all(|job| job.rounds() > 0 || stage.outcome(job).is_some()))

@@ -45,13 +45,9 @@ pub fn hard_limit_with_swap(machine: &mut Machine) -> Result<()> {
 
 /// The volume group is four times the execute partition.
 pub fn volumes(machine: &mut Machine) -> Result<()> {
-    // The guest has no udev to make a volume's device.
-    let without_udev = "activation { udev_sync = 0 udev_rules = 0 }";
-    sh(&format!("modprobe loop; modprobe dm_mod; echo '{without_udev}' > /etc/lvm/lvmlocal.conf"))?;
+    machine.prepare_for_volumes()?;
     let pool = format!(
-        "STARTD_ENFORCE_DISK_LIMITS = true
-         LVM_BACKING_FILE = {DATA}/.volumes.img
-         LVM_BACKING_FILE_SIZE_MB = 4096"
+        "STARTD_ENFORCE_DISK_LIMITS = true\nLVM_BACKING_FILE = {DATA}/.volumes.img\nLVM_BACKING_FILE_SIZE_MB = 4096"
     );
     let mut stage = with_a_pool(machine, &pool, "")?;
     install_deb()?;
