@@ -5,7 +5,9 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +22,9 @@ use crate::{apptainer, build, packages, qemu, setup};
 
 const MIB: u64 = 1 << 20;
 const PAYLOAD_SIGNATURE: u32 = 0x5761_7463;
+/// The guest's init prints this first.
+const STARTED: &str = "guest: started";
+const TIME_TO_INIT: Duration = Duration::from_mins(2);
 /// The guest's init prints this last, if its task succeeded.
 const SUCCESS: &str = "guest: finished";
 const KERNEL_FAULTS: [&str; 3] = ["BUG:", "Oops", "Kernel panic"];
@@ -140,23 +145,25 @@ impl Payload {
         shell.remove_path(logs)?;
         let console = shell.create_dir(logs)?.join("console.log");
         let disks = self.disks(host, guest, task)?;
-        let mut qemu = Command::new("timeout")
-            .args(["--foreground", &limit.as_secs().to_string()])
-            .args(qemu::command_line(host))
-            .args(qemu_arguments(host, guest, disks.path())?)
-            .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .spawn()
-            .context("starting QEMU")?;
+        let boot = || Qemu::start(host, guest, disks.path(), limit, &console);
+        let mut qemu = boot()?;
+        // On a busy host, an emulated CPU can lose its timer at boot. Nothing of ours has run yet.
+        if qemu.lines.recv_timeout(TIME_TO_INIT) == Err(RecvTimeoutError::Timeout) {
+            announce(format!("The kernel of {guest} has not reached init; booting it again"));
+            let pid = qemu.process.id().to_string();
+            cmd!(shell, "sh -c 'kill $0' {pid}").quiet().run()?;
+            qemu.process.wait()?;
+            qemu = boot()?;
+        }
         let mut succeeded = false;
-        for line in BufReader::new(qemu.stdout.take().context("QEMU's output")?).split(b'\n') {
-            match String::from_utf8_lossy(&line?).trim_end() {
+        for line in qemu.lines {
+            match line.as_str() {
+                STARTED => {}
                 SUCCESS => succeeded = true,
                 line => on_line(line),
             }
         }
-        let status = qemu.wait()?;
+        let status = qemu.process.wait()?;
         let archive = disks.path().join("logs");
         cmd!(shell, "tar --extract --file {archive} --directory {logs}").quiet().run()?;
         let console = String::from_utf8_lossy(&fs::read(&console)?).into_owned();
@@ -228,6 +235,39 @@ impl Payload {
             .stdin(files)
             .quiet()
             .run()?)
+    }
+}
+
+/// A running guest, and the lines that it prints.
+struct Qemu {
+    process: Child,
+    lines: Receiver<String>,
+}
+
+impl Qemu {
+    fn start(
+        host: &Host,
+        guest: Guest,
+        disks: &Path,
+        limit: Duration,
+        console: &Path,
+    ) -> Result<Self> {
+        let mut process = Command::new("timeout")
+            .args(["--foreground", &limit.as_secs().to_string()])
+            .args(qemu::command_line(host))
+            .args(qemu_arguments(host, guest, disks)?)
+            .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("starting QEMU")?;
+        let output = BufReader::new(process.stdout.take().context("QEMU's output")?);
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = output.split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim_end().into()))
+        });
+        Ok(Self { process, lines })
     }
 }
 

@@ -87,6 +87,7 @@ pub fn start(with_systemd: bool) -> Result<()> {
     unistd::dup2_stdin(&terminal)?;
     unistd::dup2_stdout(&terminal)?;
     unistd::dup2_stderr(&terminal)?;
+    println!("guest: started");
     mount_disk("root", "/root")?;
     unistd::pivot_root("/root", "/root/mnt")?;
     env::set_current_dir("/")?;

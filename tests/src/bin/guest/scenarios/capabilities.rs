@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use watchdog_tests::MIB;
 
 use super::Scenario;
 use super::health::{self, ADDRESS, check_says};
@@ -65,6 +66,11 @@ fn is_shown_as_missing(name: &str) -> Result<()> {
 
 fn catches(stage: &mut Stage, resource: Resource, steps: &str) -> Result<()> {
     let honest = stage.start(&resource.large_honest())?;
+    // With no probe on fallocate, only the next reading shows what the honest job has taken.
+    let free = stage.headroom()?.disk;
+    stage.ask_until("it has read the partition again", || {
+        Ok(watchdog::status()?["resources"][1]["headroom"].as_u64() <= Some(free + 16 * MIB))
+    })?;
     let runaway = stage.start(&Spec::new("runaway", steps))?;
     runaway.go();
     resource.is_held(stage, &runaway, &[])?;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use watchdog_tests::MIB;
 
 use super::Scenario;
@@ -12,9 +12,9 @@ use super::pausing::{BALLAST, leave_free, waits_at_the_gate};
 use super::runaway::Resource::{Disk, Memory};
 use super::runaway::canary_is_caught;
 use crate::harm::Harm::{MemoryExhausted, OffenderRanOn, PartitionFull};
-use crate::harm::{NO_HARM, NotApplicable};
+use crate::harm::NO_HARM;
 use crate::machine::{DROP_IN, LOGS, Machine, sh};
-use crate::stage::condor::{self, Stalled, as_owner, slot_ads};
+use crate::stage::condor::{Stalled, as_owner, slot_ads};
 use crate::stage::watchdog::{self, has_event, has_problem};
 use crate::stage::{Job, Outcome, Spec, Stage};
 
@@ -156,16 +156,14 @@ fn hangs(machine: &mut Machine) -> Result<()> {
     stage.finishes_untouched(&honest)
 }
 
-/// The real block takes a race with khugepaged, so the procd is stopped until the job is gone.
+/// The real block takes a race with khugepaged, and reaches the startd when that next asks the
+/// procd. So both are stopped until the job is gone.
 fn blocked_procd(machine: &mut Machine) -> Result<()> {
-    if !condor::is_version_23()? {
-        bail!(NotApplicable("HTCondor 25 ends a job without its procd"));
-    }
     let mut stage = Stage::condor(machine)?;
     let honest = stage.submit(&Memory.honest())?;
     let offender = stage.start(&Spec::new("offender", "wait mlock:1536 work"))?;
     stage.ready(&honest)?;
-    let (cgroup, stalled) = (offender.cgroup()?, Stalled::new("-x condor_procd")?);
+    let (cgroup, stalled) = (offender.cgroup()?, Stalled::new("-x 'condor_(procd|startd)'")?);
     offender.go();
     stage.deadline = Duration::from_secs(90);
     stage.until("the offender is gone", |_| {

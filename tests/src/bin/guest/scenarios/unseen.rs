@@ -58,7 +58,11 @@ const PARENTS: [Parent; 9] = [
         line: "exec script -qec 'exec workload work-appending' /dev/null",
         outlives_a_stop: true,
     },
-    Parent { name: "sudo", line: "exec sudo -E workload work-appending", outlives_a_stop: true },
+    Parent {
+        name: "sudo",
+        line: "exec sudo -E /usr/local/bin/workload work-appending",
+        outlives_a_stop: true,
+    },
     Parent {
         name: "timeout",
         line: "exec timeout 1h workload work-appending",
