@@ -175,7 +175,8 @@ fn blocked_procd(machine: &mut Machine) -> Result<()> {
     stage.ends(&offender, &Outcome::Preempted)?;
     stage.finishes_untouched(&honest)?;
 
-    let leftover = cgroup.with_file_name("condor_scratch_execute_slot1_9@node");
+    let slots = cgroup.ancestors().filter_map(|it| it.to_str()).filter(|it| it.contains("slot1_"));
+    let leftover = slots.last().context("no slot's cgroup")?.replace("slot1_", "slot9_");
     fs::create_dir(&leftover)?;
     stage.restart_watchdog()?;
     let is_guarding = stage.pass(Duration::from_secs(15)).and_then(|()| stage.until_guarding());
