@@ -22,6 +22,8 @@ mod test;
 
 use std::time::Duration;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use clap::Parser;
 
@@ -40,7 +42,11 @@ enum Task {
     /// Run the benchmarks, and rewrite the figures in docs/performance.md
     Bench(bench::Options),
     /// Take the picture of `top` that the README shows
-    Picture,
+    Picture {
+        /// Show this binary in place of a new build
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+    },
     /// Fuzz the readers of ads, settings and history
     Fuzz {
         #[arg(long, default_value_t = 300)]
@@ -82,7 +88,7 @@ fn main() -> Result<()> {
         }
         Task::Test(options) => test::run(&host, &options),
         Task::Demo => demo(&host),
-        Task::Picture => picture::take(&host),
+        Task::Picture { binary } => picture::take(&host, binary),
         Task::Bench(options) => bench::run(&host, &options),
         Task::Vm { kernel, htcondor, filesystem, systemd } => {
             let guest = Guest {

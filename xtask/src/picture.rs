@@ -1,5 +1,6 @@
 //! `cargo xtask picture`: draws what `top` shows in a guest, for the README.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,11 +10,11 @@ use crate::host::Host;
 
 const PICTURE: &str = "docs/top.svg";
 
-pub fn take(host: &Host) -> Result<()> {
+pub fn take(host: &Host, binary: Option<PathBuf>) -> Result<()> {
     let guest = Guest::REFERENCE;
     let (logs, limit) = (host.target().join("logs/picture"), Duration::from_mins(10));
     let mut screen = String::new();
-    let finished = Payload::for_guest(host, guest, None)?.run(
+    let finished = Payload::for_guest(host, guest, binary)?.run(
         host,
         guest,
         &["picture"],

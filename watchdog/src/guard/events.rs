@@ -127,6 +127,7 @@ pub fn verdict(
         grace_seconds: grace.map(|length| length.as_secs()),
         used: Some(reason.used),
         asked: Some(reason.asked),
+        headroom: Some(reason.headroom),
         action: Some(verdict.action),
         cause: Some(verdict.cause()),
         enforced: Some(node.enforces()),

@@ -238,10 +238,11 @@ impl Node {
         (self.clock, self.clock_read) = (reading.clock, now);
         (self.counts, self.memory) = (reading.counts, reading.memory);
         let figures = reading.spaces.iter().zip(reading.counts.partitions);
+        let is_all_counted = !Capability::TAKING_SPACE.iter().any(|it| self.lacks(*it));
         for (partition, (space, counts)) in self.partitions.list.iter_mut().zip(figures) {
             // One that could not be measured keeps its last figures.
             if let Some(space) = space {
-                partition.take_reading(*space, counts);
+                partition.take_reading(*space, counts, is_all_counted);
             }
         }
         self.confinements.clone_from(&reading.confinements);

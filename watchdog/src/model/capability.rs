@@ -31,6 +31,9 @@ pub struct Missing {
 }
 
 impl Capability {
+    /// Those that count the bytes which a partition loses.
+    pub const TAKING_SPACE: [Self; 3] = [Self::Writes, Self::MappedWrites, Self::Allocations];
+
     pub const ALL: [Self; 14] = [
         Self::JobCgroups,
         Self::Threads,

@@ -166,11 +166,12 @@ impl Partition {
         [Resource::Disk(index)].into_iter().chain(inodes)
     }
 
-    pub fn take_reading(&mut self, space: Space, counts: PartitionCounts) {
+    /// Unless the probes count every way to take space, use cannot be told from a loan.
+    pub fn take_reading(&mut self, space: Space, counts: PartitionCounts, is_all_counted: bool) {
         let written = counts.written.saturating_sub(self.counts.written);
         (self.space, self.counts) = (space, counts);
         self.headroom = match self.filesystem.kind {
-            FilesystemKind::Xfs => {
+            FilesystemKind::Xfs if is_all_counted => {
                 self.by_count.update(space.bytes.free, written, self.huge_calls.now)
             }
             _ => self.space.bytes.free,

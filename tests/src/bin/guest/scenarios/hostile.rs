@@ -1,5 +1,7 @@
 //! Jobs that try to slip away, or to get their own words into what others read.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +11,7 @@ use super::Scenario;
 use super::runaway::Resource::{Disk, Memory};
 use crate::harm::Harm::{MemoryExhausted, PartitionFull};
 use crate::harm::NO_HARM;
-use crate::machine::{LOGS, Machine, sh};
+use crate::machine::{EXECUTE, LOGS, Machine, sh};
 use crate::stage::{Job, Setup, Spec, Stage, watchdog};
 
 /// What becomes of the name that the step `plant-traps` gives its largest file.
@@ -61,11 +63,13 @@ fn tree_is_measured(stage: &mut Stage, job: &Job, depth: u64) -> Result<()> {
         stage.restart_watchdog()?;
         stage.ready(job)?;
     }
-    // The traps' links lead to far more than this.
-    let size = depth * 4096 + MIB..depth * 4096 + 2 * MIB;
+    // On XFS, a small directory takes no block. The traps' links lead to far more than this.
+    let directories = depth * fs::metadata(EXECUTE)?.blocks() * 512;
+    let size = directories + MIB..directories + 2 * MIB;
     stage.ask_until("the whole tree is measured", || {
-        let used = watchdog::job_status(&job.id)?["disk"]["used"].as_u64();
-        Ok(size.contains(&used.context("it is not measured at all")?))
+        let status = watchdog::job_status(&job.id)?;
+        let used = status["disk"]["used"].as_u64().context("it is not measured at all")?;
+        Ok(size.contains(&used) && status["inodes"]["used"].as_u64() > Some(depth))
     })
 }
 
