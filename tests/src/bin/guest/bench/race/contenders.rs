@@ -25,9 +25,10 @@ WANT_VACATE = false
 use POLICY : HOLD_IF_DISK_EXCEEDED, HOLD_IF_MEMORY_EXCEEDED";
 
 pub const CONTENDERS: [Contender; 7] = [
+    // The limit is in the drop-in, as each round empties the daemon's state directory.
     Contender {
         name: "The watchdog",
-        pool_settings: "include command : /mnt/condor-watchdog condor-config --lenient",
+        pool_settings: "include command : /mnt/condor-watchdog condor-config --lenient none",
         start: "\
 systemd-run --unit=guard -p Type=notify /mnt/condor-watchdog run
 timeout 60 sh -c 'until /mnt/condor-watchdog status; do sleep 1; done'",
@@ -36,7 +37,7 @@ timeout 60 sh -c 'until /mnt/condor-watchdog status; do sleep 1; done'",
     // As strict as polling is, and with the same interval.
     Contender {
         name: "The watchdog, strict",
-        pool_settings: "POLLING_INTERVAL = 1\ninclude command : /mnt/condor-watchdog condor-config --lenient",
+        pool_settings: "POLLING_INTERVAL = 1\ninclude command : /mnt/condor-watchdog condor-config --lenient 1x",
         start: "\
 printf 'memory.job_limit = \"1x\"\\ndisk.job_limit = \"1x\"\\n' > /run/strict.toml
 systemd-run --unit=guard -p Type=notify /mnt/condor-watchdog run --config /run/strict.toml
