@@ -15,7 +15,10 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub fn now() -> Result<()> {
     process::require_root("resuming jobs")?;
-    let released = enforce::release();
+    report(enforce::release())
+}
+
+fn report(released: Released) -> Result<()> {
     for alarm in &released.alarms {
         eprintln!("condor-watchdog: {alarm}");
     }
@@ -29,6 +32,7 @@ pub async fn when_no_daemon_lasts() -> Result<()> {
     process::require_root("resuming jobs")?;
     let mut terminate = signal(SignalKind::terminate())?;
     let (mut watch, mut is_released) = (Watch::new(), false);
+    let mut was_dying = None;
     // After an upgrade, systemd starts the new program in place of this one.
     while std::env::current_exe()?.exists() {
         let is_stopped = tokio::time::timeout(LOOK_EVERY, terminate.recv()).await.is_ok();
@@ -38,6 +42,17 @@ pub async fn when_no_daemon_lasts() -> Result<()> {
             Err(_) => continue,
         };
         is_released &= all.is_empty();
+        // A thread that waits for a slowed job's lock keeps a killed daemon from ending, and so the
+        // next from starting. Nobody gives that job its ticks any more.
+        let dying = all.iter().find(|probes| enforce::has_a_dying_daemon(probes)).cloned();
+        if dying.is_some() && dying == was_dying {
+            let released = enforce::give_the_jobs_their_time();
+            if released.settings > 0 {
+                eprintln!("condor-watchdog: the daemon cannot end, so no job is slowed any longer");
+                report(released).unwrap_or_else(complain);
+            }
+        }
+        was_dying = dying;
         // Such a daemon is gone or hung, and one that hangs in the kernel cannot even be killed.
         let has_made_no_step =
             |probes: &PinnedProbes| probes.time_left().is_some_and(|left| left < ABOUT_TO_LAPSE);
@@ -45,14 +60,17 @@ pub async fn when_no_daemon_lasts() -> Result<()> {
         let is_overdue = watch.look(on_guard.cloned(), Instant::now());
         let is_abandoned = on_guard.is_none() && (is_stopped || (is_overdue && !is_released));
         if is_abandoned || all.iter().any(has_made_no_step) {
-            is_released =
-                now().inspect_err(|error| eprintln!("condor-watchdog: {error:#}")).is_ok();
+            is_released = now().map_err(complain).is_ok();
         }
         if is_stopped {
             break;
         }
     }
     Ok(())
+}
+
+fn complain(error: anyhow::Error) {
+    eprintln!("condor-watchdog: {error:#}");
 }
 
 struct Watch<Daemon> {

@@ -30,7 +30,7 @@ use changes::{Changes, SWAP_MAX, unless_gone, warn_unless_done};
 use listings::Listings;
 pub use oom_kill::oom_kill;
 use parents::Parents;
-pub use release::{Released, release};
+pub use release::{Released, give_the_jobs_their_time, has_a_dying_daemon, release};
 use reservations::CallsUnderWay;
 use restraints::Restraints;
 pub use signals::{kill, signal};

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::changes::{Changes, Restored, SWAP_MAX};
+use super::changes::{CPU_MAX, Changes, Restored, SWAP_MAX};
 use super::parents::{self, Parents};
-use super::slowing;
+use super::{slowing, threads};
 use crate::model::CgroupId;
 use crate::probes::Stops;
 use crate::probes::pins::{self, PinnedProbes};
@@ -53,6 +53,18 @@ pub(super) fn take_over(is_own: impl Fn(CgroupId) -> bool) -> Released {
     released.detach(earlier);
     released.restore_settings(|cgroup, setting| setting != SWAP_MAX && !is_own(cgroup));
     released.resume_processes(|cgroup| !is_own(cgroup));
+    released
+}
+
+/// Whether their daemon has been killed, but is still there.
+pub fn has_a_dying_daemon(probes: &PinnedProbes) -> bool {
+    probes.process().is_some_and(|process| threads::is_dying(process.pid))
+}
+
+/// Ends all slowing, so that each job drops the kernel's locks. The probes still brake it.
+pub fn give_the_jobs_their_time() -> Released {
+    let mut released = Released::default();
+    released.restore_settings(|_, setting| setting == CPU_MAX);
     released
 }
 

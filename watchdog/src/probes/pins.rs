@@ -12,7 +12,7 @@ use aya::maps::MapData;
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use nix::time::ClockId;
-use procfs::process::Process;
+use procfs::process::{Process, Stat};
 use tracing::warn;
 
 use super::syscall;
@@ -61,16 +61,14 @@ impl PinnedProbes {
         Ok(sets.map(|entry| Self(entry.path())).collect())
     }
 
-    /// `None` unless that process is running.
-    fn of(pid: i32) -> Option<Self> {
-        let stat = Process::new(pid).ok()?.stat().ok().filter(|stat| stat.state != 'Z')?;
-        Some(Self(path_of(&format!("{PREFIX}{pid}-{}", stat.starttime))))
+    fn of(process: &Stat) -> Self {
+        Self(path_of(&format!("{PREFIX}{}-{}", process.pid, process.starttime)))
     }
 
     /// It is found once, so that a daemon that has run out of descriptors still knows its own.
     fn own() -> Option<&'static Self> {
         static OWN: OnceLock<Option<PinnedProbes>> = OnceLock::new();
-        OWN.get_or_init(|| Self::of(std::process::id() as i32)).as_ref()
+        OWN.get_or_init(|| Some(Self::of(&Process::myself().ok()?.stat().ok()?))).as_ref()
     }
 
     pub(super) fn create(lines: &MapData) -> Result<Self> {
@@ -84,12 +82,14 @@ impl PinnedProbes {
         self.0.join(format!("link-{link}"))
     }
 
-    fn pid(&self) -> Option<i32> {
-        self.0.file_name()?.to_str()?.split('-').nth(1)?.parse().ok()
+    /// `None` once the last thread of their daemon has ended, and it has been reaped.
+    pub fn process(&self) -> Option<Stat> {
+        let pid = self.0.file_name()?.to_str()?.split('-').nth(1)?.parse().ok()?;
+        Process::new(pid).ok()?.stat().ok().filter(|process| Self::of(process) == *self)
     }
 
     pub fn has_a_daemon(&self) -> bool {
-        self.pid().and_then(Self::of).as_ref() == Some(self)
+        self.process().is_some_and(|process| process.state != 'Z')
     }
 
     pub fn is_own(&self) -> bool {
