@@ -13,6 +13,7 @@ pub struct KernelLayout {
     pub task_files: u64,
     pub task_signal: u64,
     pub signal_limits: u64,
+    pub signal_oom_memory: u64,
     pub task_group_leader: u64,
     pub task_start_boottime: u64,
     pub css_set_default_cgroup: u64,
@@ -53,6 +54,7 @@ pub struct KernelLayout {
     /// From the start of an overlay's inode.
     pub overlay_upper_dentry: u64,
     pub dentry_inode: u64,
+    pub dentry_name_length: u64,
     pub superblock_device: u64,
     pub superblock_magic: u64,
     pub superblock_info: u64,

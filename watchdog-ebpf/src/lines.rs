@@ -13,10 +13,10 @@ pub fn available_memory(free: u64, file: u64, reclaimable_slab: u64, low_waterma
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobLines {
     /// Charges include page cache and memory since freed. So a memory line counts as crossed only
-    /// if the memory held on the whole node has risen as far.
+    /// if the whole node's `memory_level` has risen as far, which every kind of use raises.
     pub charged: Lines,
-    /// From `NodeLines::held`, so that a quiet job's lines need no renewal.
-    pub held_on_node: Lines,
+    /// From `NodeLines::memory_level_then`, so that a quiet job's lines need no renewal.
+    pub level_on_node: Lines,
     pub written: Lines,
     pub files: Lines,
     /// The partition with the job's scratch directory, or `ANY_PARTITION`.
@@ -30,7 +30,7 @@ impl JobLines {
     pub const ANY_PARTITION: u64 = u64::MAX;
     pub const NEVER: Self = Self {
         charged: Lines::NEVER,
-        held_on_node: Lines::NEVER,
+        level_on_node: Lines::NEVER,
         written: Lines::NEVER,
         files: Lines::NEVER,
         partition: Self::ANY_PARTITION,
@@ -55,7 +55,7 @@ impl JobLines {
 pub struct PartitionLines {
     /// The superblock's device, in the kernel's own encoding. 0 ends the list.
     pub device: u32,
-    /// Its place in the list. Read from here, it is one value to the verifier and not sixteen.
+    /// Its place in the list, or for a mounted image that of the partition which has the file.
     pub index: u16,
     /// Whether an overwrite takes new blocks: in any file, or in one that has been cloned.
     pub copies_on_write: u8,

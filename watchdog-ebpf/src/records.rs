@@ -96,6 +96,8 @@ impl EventKind {
     pub const HALF_WAY: Self = Self(3);
     pub const STOPPED: Self = Self(4);
     pub const ALERTED: Self = Self(5);
+    /// No map has this fact, but it is only for the record.
+    pub const OOM_KILLED: Self = Self(6);
 }
 
 /// Only a reason to look: the maps hold the facts, so a lost event loses nothing but time.

@@ -74,10 +74,12 @@ pub fn raise_limits() -> Result<()> {
 }
 
 /// For before the first thread starts. Locked heaps never shrink, so each further one would grow to a
-/// peak of its own.
+/// peak of its own. A large block, such as a walk's table, is mapped apart and given back whole.
 pub fn keep_to_one_heap() {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    for (option, value) in [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 256 << 10)] {
+        // SAFETY: it has no preconditions.
+        unsafe { libc::mallopt(option, value) };
+    }
 }
 
 /// The loop has to run just when the node is at its busiest and has no memory to spare.

@@ -49,6 +49,8 @@ pub struct Guest {
     pub has_systemd: bool,
     pub cpus: u32,
     pub memory_gib: u32,
+    /// Each has half of the memory.
+    pub has_two_numa_nodes: bool,
     /// Its clock advances by a nanosecond for each instruction. That takes a single CPU.
     pub counts_instructions: bool,
 }
@@ -61,6 +63,7 @@ impl Guest {
         has_systemd: false,
         cpus: 2,
         memory_gib: 2,
+        has_two_numa_nodes: false,
         counts_instructions: false,
     };
 
@@ -80,7 +83,8 @@ impl fmt::Display for Guest {
         } else {
             "".into()
         };
-        write!(f, "{kernel}-{filesystem}-condor{root}{init}{cpus}")
+        let numa = if self.has_two_numa_nodes { "-numa" } else { "" };
+        write!(f, "{kernel}-{filesystem}-condor{root}{init}{cpus}{numa}")
     }
 }
 
@@ -306,6 +310,14 @@ fn qemu_arguments(host: &Host, guest: Guest, disks: &Path) -> Result<Vec<String>
              panic=-1 softlockup_panic=1 mitigations=off init_on_alloc=0 no_timer_check loglevel=5{psi}"
         ),
     ]);
+    for node in (0..2).filter(|_| guest.has_two_numa_nodes) {
+        let size = guest.memory_gib * 512;
+        let options = format!(
+            "-object memory-backend-ram,id=ram{node},size={size}M \
+             -numa node,memdev=ram{node},cpus={node}"
+        );
+        arguments.extend(options.split(' ').map(str::to_owned));
+    }
     if disks.join("initrd").exists() {
         arguments.extend(["-initrd".into(), disks.join("initrd").display().to_string()]);
     }

@@ -44,13 +44,15 @@ pub fn time_for(scenario: &str) -> Duration {
 const BY_FILESYSTEM: &str = "check_ gate_counts gate_fails disk_write disk_one disk_fallocate_at
     disk_shared_mapping disk_o_direct disk_cp disk_copy disk_deleted disk_inodes disk_neighbours
     innocent_writes_and_deletes innocent_sparse_file innocent_appends blocks_ unseen_while
-    slowing_stalls_no_neighbour escape_to_a_shared escape_through escape_by_each escape_on_a_p";
+    slowing_stalls_no_neighbour escape_to_a_shared escape_through escape_by_each escape_on_a_p
+    blame_disk";
 
 /// What the kernel can change: the hooks, the memory counters, and what a pause does to a thread.
 const BY_KERNEL: &str = "probes_ check_ gate_re memory_small memory_huge_pages memory_in_
     memory_huge_call_map memory_huge_call_tmpfs memory_thrashing_without disk_aio disk_copy
     disk_io_uring disk_fallocate disk_shared_mapping disk_splice disk_writev use_leaves use_has
-    lossless_for_every slowing_stalls slowing_lets restart_leaves pilot_loses_one_payload_for_memory";
+    lossless_for_every slowing_stalls slowing_lets restart_leaves pilot_loses_one_payload_for_memory
+    blame_memory blame_disk_in_a blame_disk_in_names escape_to_shared_memory";
 
 /// Longest first. A scenario runs once for each kind of guest, in the first plan that has it.
 ///
@@ -115,6 +117,7 @@ pub fn all() -> Vec<Plan> {
              compatible_",
             "admin_ fault_ hostile_ view_ capability_",
         ),
+        plan(reference, "blame_disk_in_a_file blame_disk_on_no_job_for_a_f blame_memory_not", "blame_"),
         plan(reference, "crowd_hides", "real_ crowd_"),
         plan(with_systemd(condor23), "", "service_enables service_leaves"),
         plan(
@@ -143,6 +146,7 @@ pub fn all() -> Vec<Plan> {
         ),
         plan(kernel(Kernel::Generic), "", "probes_ check_"),
         plan(Guest { cpus: 32, ..ext4 }, "", "probes_ cpus_ slowing_holds"),
+        plan(Guest { has_two_numa_nodes: true, ..reference }, "", "numa_"),
         // Which locks a slowed job can hold depends on both.
         stalls(Kernel::V5_10, Filesystem::Xfs),
         stalls(Kernel::V5_10, Filesystem::Btrfs),

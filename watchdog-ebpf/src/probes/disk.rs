@@ -128,6 +128,27 @@ fn on_create(inode: u64) -> Option<()> {
     count_and_brake(partition, inode, BLOCK_BYTES)
 }
 
+/// A further name for a file takes room in its directory, and on btrfs in three places.
+#[fentry(function = "security_inode_link")]
+fn link(ctx: FEntryContext) -> u32 {
+    let length: u32 = field(ctx.arg(2), &LAYOUT.dentry_name_length).unwrap_or_default();
+    on_metadata(ctx.arg(1), u64::from(length));
+    0
+}
+
+#[fentry(function = "security_inode_post_setxattr")]
+fn set_attribute(ctx: FEntryContext) -> u32 {
+    field(ctx.arg(0), &LAYOUT.dentry_inode).and_then(|inode| on_metadata(inode, ctx.arg(3)));
+    0
+}
+
+/// No hook shows what a filesystem makes of `length` bytes, so this is a generous guess.
+#[inline(always)]
+fn on_metadata(inode: u64, length: u64) -> Option<()> {
+    let bytes = BLOCK_BYTES / 4 + (12 * length).min(2 * length + BLOCK_BYTES);
+    count_and_brake(partition_of(inode)?, inode, bytes)
+}
+
 #[inline(always)]
 pub fn copies_on_write(partition: u32, inode: u64) -> bool {
     let lines = &maps::node_lines().partitions[slot(partition)];

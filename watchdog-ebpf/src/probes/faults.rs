@@ -8,11 +8,11 @@
 
 use aya_ebpf::macros::{btf_tracepoint, fentry, perf_event};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, PerfEventContext};
-use watchdog_ebpf::Counts;
+use watchdog_ebpf::{Counts, EventKind};
 
 use crate::calls;
 use crate::jobs::current_job;
-use crate::kernel::{LAYOUT, current_task, task_field};
+use crate::kernel::{self, LAYOUT, current_task, task_field};
 use crate::maps::{self, FAULTS_SEEN, add};
 
 const PF_EXITING: u32 = 0x4;
@@ -40,8 +40,12 @@ fn tick(ctx: FEntryContext) -> u32 {
 
 #[btf_tracepoint(function = "sched_process_exit")]
 fn thread_ends(_: BtfTracePointContext) -> u32 {
-    if let Some(counts) = maps::job_counts(current_job()) {
+    let job = current_job();
+    if let Some(counts) = maps::job_counts(job) {
         add(&mut counts.ended_threads, 1);
+        if kernel::is_an_oom_victim() == Some(true) {
+            maps::emit(EventKind::OOM_KILLED, job);
+        }
         credit(counts);
         calls::forget();
         calls::end_reservation();

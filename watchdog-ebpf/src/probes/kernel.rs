@@ -122,6 +122,12 @@ pub fn tmpfs_size(inode: u64) -> Option<u64> {
     Some(pages.wrapping_mul(loaded(&LAYOUT.page_size)))
 }
 
+#[inline(always)]
+pub fn is_an_oom_victim() -> Option<bool> {
+    let signal = field(current_task(), &LAYOUT.task_signal)?;
+    Some(field::<u64>(signal, &LAYOUT.signal_oom_memory)? != 0)
+}
+
 /// The running task's `RLIMIT_MEMLOCK`.
 #[inline(always)]
 pub fn lockable_bytes() -> Option<u64> {

@@ -40,15 +40,16 @@ pub static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(4096, 0);
 /// By thread id.
 #[map]
 pub static RESERVATIONS: HashMap<u32, Reservation> = HashMap::with_max_entries(4096, 0);
+// The loader gives these three their sizes.
 /// The minor faults that a thread had when it was last met, by the address of its task.
 #[map]
-pub static FAULTS_SEEN: LruHashMap<u64, u64> = LruHashMap::with_max_entries(32768, 0);
+pub static FAULTS_SEEN: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
 /// A file that has been forgotten is taken for an outsider's, which is the safe side.
 #[map]
-pub static FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(32768, 0);
+pub static FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(1, 0);
 /// Those that have grown large move here, where no flood of small files pushes them out.
 #[map]
-pub static LARGE_FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(16384, 0);
+pub static LARGE_FILES: LruHashMap<FileKey, FileNote> = LruHashMap::with_max_entries(1, 0);
 #[map]
 static BATCHES: PerCpuArray<Batches> = PerCpuArray::with_max_entries(1, 0);
 #[map]

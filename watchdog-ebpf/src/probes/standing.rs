@@ -35,7 +35,7 @@ pub fn on_memory(job: u64, extra: i64) -> Option<Standing> {
         let charged = maps::job_counts(job).map_or(0, |counts| counts.charged as i64);
         return Some(Standing { own: supply.newcomer(charged + extra), supply, level, reserved });
     };
-    let by_node = Position::of(held as i64 - lines.held as i64 + extra, &own.held_on_node);
+    let by_node = Position::of(level - lines.memory_level_then + extra, &own.level_on_node);
     let by_count = Position::of(maps::job_counts(job)?.charged as i64 + extra, &own.charged);
     Some(Standing { supply, level, reserved, own: by_node.lesser(by_count) })
 }

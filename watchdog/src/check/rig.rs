@@ -160,7 +160,7 @@ impl Rig {
             // The job's own start-up is charged too.
             Resource::Memory => JobLines {
                 charged: Lines { hard: 3 * LIMIT, ..limit },
-                held_on_node: passed,
+                level_on_node: passed,
                 ..JobLines::NEVER
             },
             _ => JobLines { written: limit, ..JobLines::NEVER },

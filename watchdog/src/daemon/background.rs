@@ -164,6 +164,10 @@ impl Background {
         });
     }
 
+    pub fn rank_for_the_oom_killer(&self, cgroups: Vec<Cgroup>, is_first: bool) {
+        spawn_blocking(move || enforce::rank_for_the_oom_killer(&cgroups, is_first));
+    }
+
     pub fn scan(&self, job: JobKey, cgroups: Vec<Cgroup>) {
         self.beside_the_loop(move || Input::Scan { job, found: job_memory::scan(&cgroups) });
     }

@@ -113,6 +113,9 @@ impl Runner {
                 return Ok(Some(Input::Resumed(cgroup, self.enforcer.resume(cgroup))));
             }
             Effect::WakeParents { is_last } => self.enforcer.wake_parents(is_last),
+            Effect::RankForTheOomKiller { cgroups, is_first } => {
+                self.background.rank_for_the_oom_killer(cgroups, is_first)
+            }
             Effect::SetSwap { is_allowed } => {
                 let cgroups = self.reader.bases().iter().chain(self.reader.containers());
                 self.enforcer.set_swap(cgroups.cloned().collect(), is_allowed);

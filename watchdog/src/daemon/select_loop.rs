@@ -1,8 +1,12 @@
 //! Waits for whatever wakes the daemon, and hands it to the guard.
 
+use std::fs::File;
+use std::io;
 use std::time::Instant;
 
 use anyhow::Result;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -32,11 +36,20 @@ pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<Stop> {
     let mut restart = signal(SignalKind::user_defined1())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    // The kernel marks this file as urgent whenever something is mounted or unmounted.
+    let table = File::open("/proc/self/mountinfo")?;
+    // SAFETY: the file owns its descriptor, and nothing here swaps it for another.
+    let mounts = unsafe { AsyncFd::register_with_interest(table, Interest::PRIORITY) }
+        .map_err(io::Error::from)?;
     loop {
         tokio::select! {
             news = sources.events.drain() => take_news(&mut runner, news?)?,
             Some(result) = sources.finished.recv() => take_result(&mut runner, result)?,
             Some(question) = sources.questions.recv() => answer(&mut runner, question)?,
+            changed = mounts.ready(Interest::PRIORITY) => {
+                changed?.clear_ready();
+                runner.tell(Input::MountsChanged)?;
+            }
             () = tokio::time::sleep_until(runner.wake_at.into()) => {}
             _ = sources.hang_up.recv() => runner.background.reload(runner.source.clone()),
             _ = restart.recv() => return Ok(Stop::ForARestart),
@@ -53,6 +66,9 @@ pub async fn serve(mut runner: Runner, mut sources: Sources) -> Result<Stop> {
 }
 
 fn take_news(runner: &mut Runner, news: News) -> Result<()> {
+    for cgroup in news.oom_killed {
+        runner.tell(Input::OomKilled(cgroup))?;
+    }
     if news.jobs_changed {
         runner.tell(Input::JobsChanged)?;
     }

@@ -42,6 +42,11 @@ pub enum Effect {
     WakeParents {
         is_last: bool,
     },
+    /// Tells the kernel's OOM killer to take these processes first, or last among the jobs.
+    RankForTheOomKiller {
+        cgroups: Vec<Cgroup>,
+        is_first: bool,
+    },
     /// Applies to the cgroups under which jobs appear.
     SetSwap {
         is_allowed: bool,

@@ -95,6 +95,16 @@ pub fn pause(node: &Node, job: &Job) -> Option<Entry> {
     Some(Entry { kind: EntryKind::Pause, message, asked, ..about_job(node, job, resource) })
 }
 
+pub fn oom_kill(node: &Node, job: &Job) -> Entry {
+    let left = Resource::Memory.show(node.level(Resource::Memory).0.free);
+    let message = format!(
+        "the kernel's OOM killer has ended a process of it, though the node had {left} left at \
+         the last look. A limit on its cgroup, or a NUMA node that has run out, can cause that: \
+         see `dmesg`"
+    );
+    Entry { kind: EntryKind::Alarm, message, ..about_job(node, job, Resource::Memory) }
+}
+
 pub fn frozen_instead(job: &Job, cause: String) -> Entry {
     let message = format!("it is frozen instead of slowed, as {cause}");
     Entry { frozen_because: Some(cause), ..job_notice(job, message) }
@@ -180,6 +190,11 @@ fn raise(alarm: Alarm, node: &Node, supply: &Supply) -> Option<Effect> {
             let about = about_job(node, node.roster.jobs.get(&job)?, supply.resource);
             return Some(Entry { kind: EntryKind::Alarm, message, ..about }.into());
         }
+        Alarm::OutsideGrowth if node.hides_much(supply.resource) => format!(
+            "is short because the jobs have taken {} that their files do not show; one is \
+             preempted for it once a trial shows that it is taking more",
+            supply.resource.show(node.outside.unfound(supply.resource))
+        ),
         Alarm::OutsideGrowth => format!(
             "is short because use outside the jobs grew by {}{}{}; no job is preempted for it \
              unless it is over, and it or others then wait for long",

@@ -16,8 +16,11 @@ pub enum Input {
     Timer,
     /// The probes have enrolled or dismissed a cgroup.
     JobsChanged,
+    MountsChanged,
     /// A count has crossed a line, or the probes have stopped a process or raised an alert.
     LineCrossed,
+    /// The kernel's OOM killer has ended a process of that job's.
+    OomKilled(CgroupId),
     /// Somebody is about to look at the guard's state, and wants it current.
     Question,
 

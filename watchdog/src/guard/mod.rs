@@ -35,7 +35,7 @@ use act::escalation::Escalation;
 pub use act::lines::counting_only;
 use act::pauses::{self, PausedCgroups};
 use act::resumes::Resumes;
-use act::{pilots, succession, verdicts};
+use act::{oom_killer, pilots, succession, verdicts};
 use attention::Attention;
 use discovery::Discovery;
 pub use effect::{Effect, PendingOrder, Read};
@@ -127,7 +127,12 @@ impl Guard {
                 self.discovery.expect_changes();
                 self.steps.call(Call::Soon);
             }
+            Input::MountsChanged => {
+                self.discovery.has_news = true;
+                self.steps.call(Call::Soon);
+            }
             Input::LineCrossed => self.steps.call(Call::AtOnce),
+            Input::OomKilled(cgroup) => oom_killer::note_a_kill(&mut self.node, cgroup, effects),
             Input::Question => self.steps.step_if_behind(now),
 
             Input::Glance(reading) => self.take_glance(&reading, now, effects),
@@ -171,7 +176,13 @@ impl Guard {
                 self.steps.call(Call::AtOnce);
             }
             Input::Inspected(case) => {
-                verdicts::pass(&mut self.node, &self.policy.shortages, case, now, effects);
+                verdicts::take_inspection(
+                    &mut self.node,
+                    &self.policy.shortages,
+                    case,
+                    now,
+                    effects,
+                );
                 self.steps.call(Call::AtOnce);
             }
             Input::OutcomeKnown(order) => {

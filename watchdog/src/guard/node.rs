@@ -8,7 +8,7 @@ use watchdog_ebpf::NodeCounts;
 
 use super::budget::Budget;
 use super::evidence::{Caps, Outside, Partition, Partitions, ThrashingDetector};
-use super::jobs::{Job, Roster};
+use super::jobs::{Job, Roster, Urgency};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
     ActivityReading, Capability, Confinement, Decision, JobReadings, Level, Missing, NodeMemory,
@@ -159,6 +159,20 @@ impl Node {
         reserve.is_near(level.free)
     }
 
+    /// Whether the jobs have brought a partition near its reserve with space that no walk finds.
+    pub fn hides_much(&self, resource: Resource) -> bool {
+        matches!(resource, Resource::Disk(_))
+            && self.outside.unfound(resource) > self.level(resource).1.ration()
+    }
+
+    /// Whether a verdict could hang on pages that the job shares with others, or locks for them.
+    pub fn is_sharing_in_doubt(&self, job: &Job) -> bool {
+        let may_lock_much = self.memory.locked_files > self.memory_reserve.ration();
+        job.memory.has_locked_files()
+            || (job.memory_urgency == Urgency::Verdict && job.memory.maps_shared_memory())
+            || (may_lock_much && self.is_tight(Resource::Memory) && job.memory.amount().is_some())
+    }
+
     pub fn is_any_tight(&self) -> bool {
         self.resources().into_iter().any(|resource| self.is_tight(resource))
     }
@@ -206,10 +220,15 @@ impl Node {
     }
 
     pub fn set_partitions(&mut self, partitions: Partitions) {
-        if !partitions.is_same_as(&self.partitions) {
+        if partitions.is_same_as(&self.partitions) {
+            self.partitions.take_the_images_of(partitions);
+        } else {
             self.partitions = partitions;
             self.outside.forget_the_partitions();
-            self.roster.jobs.values_mut().for_each(|job| job.disk = None);
+            self.roster.jobs.values_mut().for_each(|job| {
+                job.disk = None;
+                job.elimination.start_from(job.counts.written);
+            });
         }
     }
 
@@ -285,9 +304,28 @@ impl Node {
         for (key, mount) in readings.scratch_mounts {
             self.roster.locate_scratch(key, mount, &self.partitions, now);
         }
+        (0..self.partitions.list.len()).for_each(|index| self.eliminate(index, now));
         for resource in self.resources() {
             self.account_for_the_outside(resource, now);
         }
+    }
+
+    fn eliminate(&mut self, index: usize, now: Instant) {
+        let interval = self.partitions.list[index].follow_its_losses(now);
+        let is_the_only_one = self.partitions.list.len() == 1;
+        let mut by_jobs = 0;
+        for job in self.roster.jobs.values_mut() {
+            if job.disk.as_ref().map_or(is_the_only_one, |disk| disk.partition == index) {
+                by_jobs += job.elimination.follow(interval, job.counts.written, now);
+                job.disk
+                    .iter_mut()
+                    .for_each(|disk| disk.lower_its_proof(job.elimination.at_least()));
+            } else if job.disk.is_none() {
+                job.elimination.start_from(job.counts.written);
+            }
+        }
+        let added = interval.left_for_outsiders(by_jobs);
+        self.outside.allow_for_outsiders(Resource::Disk(index), added);
     }
 
     fn account_for_the_outside(&mut self, resource: Resource, now: Instant) {
@@ -298,6 +336,9 @@ impl Node {
             }
             if let Some(disk) = job.disk_on(resource) {
                 counted_since += disk.added_since(resource, &job.counts);
+            } else if job.disk.is_none() && resource != Resource::Memory && job.awaits_request(now)
+            {
+                counted_since += job.count(resource);
             }
         }
         let level = self.level(resource);
@@ -318,7 +359,15 @@ mod tests {
     use crate::model::Bytes;
 
     fn memory(total: Bytes) -> NodeMemory {
-        NodeMemory { total, available: total, gauge: 0, held: 0, low_watermark: Bytes(0), cpus: 2 }
+        NodeMemory {
+            total,
+            available: total,
+            gauge: 0,
+            held: 0,
+            locked_files: 0,
+            low_watermark: Bytes(0),
+            cpus: 2,
+        }
     }
 
     /// The headroom and the reserve in GiB, on a node that started with 40 GiB.

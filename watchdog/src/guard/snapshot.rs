@@ -6,8 +6,10 @@ use std::time::Instant;
 use super::evidence::DiskAccount;
 use super::jobs::{Job, Paused};
 use super::node::Node;
+use super::tuning::{FRESH_FOR, MEASUREMENT_PATIENCE};
 use crate::model::{
-    Ask, Capability, Decision, JobKey, JobSummary, Moment, Pause, Resource, Snapshot, Supply, Usage,
+    Ask, Capability, Decision, JobKey, JobSummary, Moment, OnTrial, Pause, Resource, Snapshot,
+    Supply, Usage,
 };
 
 /// With every job that is not leaving, whether or not it can be judged.
@@ -38,7 +40,7 @@ pub fn take(
             reserve,
             is_settled: match node.partition(resource) {
                 Some(partition) => partition.is_settled(now),
-                None => memory_short_since.is_none_or(|since| is_memory_settled(node, since)),
+                None => memory_short_since.is_none_or(|since| is_memory_settled(node, since, now)),
             },
             is_thrashing: resource == Resource::Memory && node.thrashing.is_thrashing(),
             may_evict: scheduler_would_act
@@ -63,18 +65,34 @@ pub fn take(
 
 /// Otherwise a job may be over unseen, and an honest one would go in its place.
 fn is_all_use_bounded(node: &Node, resource: Resource) -> bool {
+    if resource == Resource::Memory {
+        return true;
+    }
     // Only a walk finds what a job wrote before it was first seen, and that needs its claim.
     let may_have_older_files = |job: &Job| job.claim.is_none() && !job.memory.was_found_empty();
-    let are_writes_uncounted =
-        matches!(resource, Resource::Disk(_)) && node.lacks(Capability::Writes);
-    resource == Resource::Memory
-        || !(are_writes_uncounted || node.roster.present().any(may_have_older_files))
+    let is_over_by_elimination = |job: &Job| {
+        let allowance = job.disk_on(resource).and(node.terms(job, resource)).map(|it| it.allowance);
+        allowance.is_some_and(|it| job.elimination.at_least() > it) && !job.life.is_leaving()
+    };
+    let may_hide_bytes = || {
+        node.lacks(Capability::Writes)
+            || node.hides_much(resource)
+            || node.roster.present().any(is_over_by_elimination)
+    };
+    !node.roster.present().any(may_have_older_files)
+        && !(matches!(resource, Resource::Disk(_)) && may_hide_bytes())
 }
 
-/// The shortage may be no real one, if it rests on pages that a job has since given up again.
-fn is_memory_settled(node: &Node, short_since: Instant) -> bool {
-    let mut staying = node.roster.jobs.values().filter(|job| !job.life.is_leaving());
-    !staying.any(|job| job.memory.may_overstate_the_rewritten(short_since))
+/// The shortage may be no real one, if it rests on pages that a job has since given up again. And
+/// until the scans say who keeps the shared pages, the wrong job may look the worst.
+fn is_memory_settled(node: &Node, short_since: Instant, now: Instant) -> bool {
+    let is_unsettled = |job: &Job| {
+        job.memory.may_overstate_the_rewritten(short_since)
+            || (now - short_since < MEASUREMENT_PATIENCE
+                && node.is_sharing_in_doubt(job)
+                && !job.memory.was_scanned_since(short_since))
+    };
+    !node.roster.jobs.values().filter(|job| !job.life.is_leaving()).any(is_unsettled)
 }
 
 pub fn keep_those_in_play(snapshot: &mut Snapshot, node: &Node) {
@@ -129,6 +147,7 @@ fn usage(
         terms: node.terms(job, resource),
         pause: job.paused.as_ref().and_then(|paused| pause(paused, job, resource, now)),
         reprieve: job.reprieve(resource),
+        on_trial: None,
     };
     let measured = match job.amount(resource) {
         Some(amount) => Usage { amount, ceiling: Some(amount), ..unmeasured },
@@ -145,12 +164,16 @@ fn usage(
         return (!job.cgroups.is_empty()).then_some(usage);
     }
     match (job.disk_on(resource), &job.disk) {
-        (Some(disk), _) => Some(Usage {
-            is_fresh: disk.is_fresh(resource, &job.counts, now),
-            ceiling: disk.ceiling(resource, &job.counts),
-            is_awaited: disk.is_awaited(now),
-            ..measured
-        }),
+        (Some(disk), _) => {
+            let walked = Usage {
+                is_fresh: disk.is_fresh(resource, &job.counts, now),
+                ceiling: disk.ceiling(resource, &job.counts),
+                is_awaited: disk.is_awaited(now),
+                ..measured
+            };
+            let is_for_bytes = resource == disk.bytes_on();
+            Some(if is_for_bytes { with_its_trial(walked, node, job, disk, now) } else { walked })
+        }
         // Its scratch is on another partition, so it matters only if it was braked at this one's floor.
         (None, Some(own)) => {
             let terms = node.terms(job, Resource::Disk(own.partition))?.for_a_visitor();
@@ -160,6 +183,20 @@ fn usage(
         }
         // Nobody knows yet where its scratch is, so all that it wrote may be here.
         (None, None) => Some(measured),
+    }
+}
+
+fn with_its_trial(usage: Usage, node: &Node, job: &Job, disk: &DiskAccount, now: Instant) -> Usage {
+    let trial = node.partitions.list[disk.partition].trial.as_ref();
+    if let Some(trial) = trial.filter(|trial| trial.job == usage.job) {
+        return Usage { on_trial: Some(trial.demand(job.counts.written)), ..usage };
+    }
+    match disk.proof.filter(|proof| now - proof.at < FRESH_FOR && proof.at_least > 0) {
+        Some(proof) => {
+            let amount = if usage.is_fresh { usage.amount } else { proof.at_least };
+            Usage { amount, is_fresh: true, on_trial: Some(OnTrial::Caught), ..usage }
+        }
+        None => usage,
     }
 }
 

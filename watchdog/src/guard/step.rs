@@ -5,7 +5,9 @@
 
 use std::time::Instant;
 
-use super::act::{grace, leeway, leftovers, lines, pauses, pilots, succession, verdicts};
+use super::act::{
+    grace, leeway, leftovers, lines, oom_killer, pauses, pilots, succession, trials, verdicts,
+};
 use super::effect::{Effect, Read};
 use super::schedule::{self, Call, readings};
 use super::snapshot::{self, Judgement};
@@ -143,6 +145,7 @@ impl Guard {
         }
         grace::end_those_due(&mut self.node, &self.policy.shortages, began, effects);
         pilots::follow(&mut self.node, began, effects);
+        trials::follow(&mut self.node, began);
         self.attention.rank_disks(&mut self.node, &self.policy, began);
         let short_since = self.memory_short_since();
         let Self { node, discovery, walks, .. } = self;
@@ -214,6 +217,7 @@ impl Guard {
             || self.attention.has_a_headroom_moved;
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);
+        oom_killer::rank_the_jobs(node, effects);
         self.escalation.press(node, began, effects);
         self.steps.take_step(node, is_moving, began);
     }

@@ -88,6 +88,15 @@ pub const FILES_WORTH_A_LOOK: u64 = 256;
 /// On XFS, free space that rises by more is a deletion, and no loan that has come back.
 pub const XFS_DELETION: u64 = Bytes::mib(1).0;
 
+// Elimination.
+
+/// The kernel writes dirty pages back, and btrfs commits, within this time.
+pub const WRITEBACK_WITHIN: Duration = seconds(30);
+/// In each wait of a trial, nothing may take space uncounted for this long.
+pub const STANDS_STILL_FOR: Duration = seconds(1);
+/// A job that writes nothing for this long is no danger, and gives way to the next suspect.
+pub const IDLE_AFTER: Duration = seconds(2);
+
 // Growth.
 
 /// What happened longer ago is no cause of today's shortage. `max_verdicts_per_minute` goes by it too.
@@ -138,7 +147,7 @@ pub const MEASUREMENTS_TO_SPARE: f64 = 4.0;
 pub const THROTTLE_AFTER: Bytes = Bytes::mib(8);
 /// Linux 5.10 puts a throttle's sleep off until the call's end, so even a frozen job is then slowed.
 pub const SLOW_TOO_AFTER: Bytes = Bytes::mib(40);
-/// `memory.stat` leaves out up to 64 pages of each CPU.
+/// `memory.stat` leaves out up to 64 pages of each CPU, and the probes' count of writes as much.
 pub const LAG_OF_EACH_CPU: Bytes = Bytes::kib(256);
 /// A failure that passes sooner is no reason for an alarm.
 pub const FAILED_RESUME_IS_NEWS_AFTER: Duration = seconds(1);

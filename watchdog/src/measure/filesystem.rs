@@ -1,4 +1,4 @@
-//! The free space of an execute partition, corrected for the ways that XFS and btrfs mislead.
+//! The free space of an execute partition, corrected for the ways that XFS, btrfs and images mislead.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,10 +6,13 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use procfs::process::Process;
+use procfs::process::{MountInfo, Process};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use crate::model::{Bytes, ExecuteDirectory, Filesystem, FilesystemKind, Level, MountId, Space};
+use super::images;
+use crate::model::{
+    Bytes, ExecuteDirectory, Filesystem, FilesystemKind, Image, Level, MountId, Space,
+};
 
 // The arguments are `struct xfs_fs_eofblocks` and `struct btrfs_ioctl_fs_info_args`.
 nix::ioctl_read!(xfs_free_eof_blocks, b'X', 58, [u32; 32]);
@@ -21,22 +24,45 @@ pub fn holding(path: &Path) -> Result<Filesystem> {
     let mounts = Process::myself()?.mountinfo()?;
     let mount = mounts.iter().find(|mount| mount.mnt_id as u64 == mount_id.0);
     let mount = mount.with_context(|| format!("{} is on no known mount", path.display()))?;
-    let (major, minor) = mount.majmin.split_once(':').context("a malformed mount table")?;
     let kind = match mount.fs_type.as_str() {
         "xfs" => FilesystemKind::Xfs,
         "btrfs" => FilesystemKind::Btrfs(btrfs_directory(path)?),
         _ => FilesystemKind::Plain,
     };
-    let device = major.parse::<u32>()? << 20 | minor.parse::<u32>()?;
-    Ok(Filesystem { path: path.to_owned(), device, kind })
+    Ok(Filesystem { path: path.to_owned(), device: device_of(mount)?, kind, images: Vec::new() })
+}
+
+/// As in `Filesystem`.
+pub fn device_of(mount: &MountInfo) -> Result<u32> {
+    let (major, minor) = mount.majmin.split_once(':').context("a malformed mount table")?;
+    Ok(major.parse::<u32>()? << 20 | minor.parse::<u32>()?)
 }
 
 pub fn execute_directory(path: &Path) -> Result<ExecuteDirectory> {
-    let filesystem = holding(path)?;
+    let mut filesystem = holding(path)?;
+    filesystem.images = images_on(filesystem.device)?;
     Ok(ExecuteDirectory { mount: mount_id(path)?, space: space(&filesystem)?, filesystem })
 }
 
+fn images_on(device: u32) -> Result<Vec<Image>> {
+    let mounts = Process::myself()?.mountinfo()?;
+    let found = mounts.iter().filter_map(|mount| images::behind(mount, device_of(mount).ok()?));
+    let is_on_it = |image: &Image| holding(&image.file).is_ok_and(|it| it.device == device);
+    let mut images: Vec<_> = found.filter(is_on_it).collect();
+    // One can be mounted in several places, of which the newest may last longest.
+    images.reverse();
+    images.sort_by_key(|image| image.device);
+    images.dedup_by_key(|image| image.device);
+    Ok(images)
+}
+
 pub fn space(filesystem: &Filesystem) -> Result<Space> {
+    let mut space = own_space(filesystem)?;
+    space.bytes.free = space.bytes.free.saturating_sub(images::unwritten(&filesystem.images));
+    Ok(space)
+}
+
+fn own_space(filesystem: &Filesystem) -> Result<Space> {
     let FilesystemKind::Btrfs(directory) = &filesystem.kind else {
         return reported_space(filesystem);
     };

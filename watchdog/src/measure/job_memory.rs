@@ -6,16 +6,26 @@ use std::{fs, io};
 use procfs::process::Process;
 
 use super::figures::{self, figure};
+use super::mappings;
 use crate::measure::cgroup::{CgroupFiles, is_gone};
-use crate::model::{Bytes, Cgroup, Largest, LargestFew, MemoryReading, MemoryScan, MemoryUse};
+use crate::model::{
+    Bytes, Cgroup, Largest, LargestFew, MemoryReading, MemoryScan, MemoryUse, Shareable,
+};
 use crate::state::if_readable;
 
+/// The kernel's own figures lag by as much.
+const NOT_WORTH_A_SCAN: Bytes = Bytes::mib(1);
+
 pub fn read(cgroups: &[Cgroup]) -> io::Result<MemoryReading> {
-    let amounts = cgroups.iter().map(used).collect::<io::Result<_>>()?;
+    let parts = cgroups.iter().map(Parts::of).collect::<io::Result<Vec<_>>>()?;
     // A cgroup that cannot be read for any other reason than its removal may well have processes.
     let is_populated =
         |cgroup: &Cgroup| cgroup.is_populated().unwrap_or_else(|error| !is_gone(&error));
-    Ok(MemoryReading { amounts, is_populated: cgroups.iter().any(is_populated) })
+    Ok(MemoryReading {
+        amounts: parts.iter().map(|parts| parts.as_ref().map(Parts::bounds)).collect(),
+        shareable: parts.iter().flatten().map(|parts| parts.shareable).sum(),
+        is_populated: cgroups.iter().any(is_populated),
+    })
 }
 
 /// `None` if the cgroup is gone, or has no memory controller.
@@ -25,8 +35,7 @@ pub fn used(cgroup: &Cgroup) -> io::Result<Option<MemoryUse>> {
 
 /// The least of that which counts against `memory.max`, as swap does not.
 pub fn resident(cgroup: &Cgroup) -> io::Result<Option<u64>> {
-    let stat = if_readable(cgroup.read("memory.stat"))?;
-    Ok(stat.and_then(|stat| Parts::parse(&stat, 0)).map(|parts| parts.bounds().at_least))
+    Ok(stat_of(cgroup)?.and_then(|stat| Parts::parse(&stat, 0)).map(|it| it.bounds().at_least))
 }
 
 /// Reads every process's page tables, which is slow, and waits for calls that have them locked.
@@ -35,20 +44,23 @@ pub fn resident(cgroup: &Cgroup) -> io::Result<Option<u64>> {
 pub fn scan(cgroups: &[Cgroup]) -> Option<MemoryScan> {
     let read_parts = || cgroups.iter().map(|it| Parts::of(it).ok()?).collect::<Option<Vec<_>>>();
     let before = read_parts()?;
+    let doubt =
+        |parts: &[Parts]| -> u64 { parts.iter().map(Parts::bounds).map(MemoryUse::in_doubt).sum() };
+    let processes: Vec<_> = cgroups.iter().flat_map(Cgroup::processes).collect();
     let (mut used, mut clean) = (0, 0);
-    for (anonymous, lazily_freed) in
-        cgroups.iter().flat_map(Cgroup::processes).filter_map(anonymous_memory)
-    {
+    let may_have_freed_lazily = doubt(&before) > NOT_WORTH_A_SCAN.0;
+    for &pid in processes.iter().filter(|_| may_have_freed_lazily) {
+        let (anonymous, lazily_freed) = anonymous_memory(pid).unwrap_or_default();
         used += anonymous.saturating_sub(lazily_freed);
         clean += lazily_freed;
     }
+    let shareable: Shareable = before.iter().map(|parts| parts.shareable).sum();
+    let own = mappings::own_part(&processes, shareable.mapped_shared_memory);
     let after = read_parts()?;
     used += after.iter().map(|parts| parts.shared_and_locked + parts.elsewhere).sum::<u64>();
     // The job runs on meanwhile, so only what was in doubt all along can have been rewritten.
-    let doubt =
-        |parts: &[Parts]| -> u64 { parts.iter().map(Parts::bounds).map(MemoryUse::in_doubt).sum() };
     let rewritten = doubt(&before).min(doubt(&after)).saturating_sub(clean);
-    Some(MemoryScan { used, rewritten })
+    Some(MemoryScan { used, rewritten, shareable: shareable.sum(), own })
 }
 
 /// The process's share of its anonymous pages, and those that are lazily freed and still clean.
@@ -70,13 +82,14 @@ struct Parts {
     /// As mapped. That has every lazily freed page, and not the rest of a huge page.
     anonymous: u64,
     shared_and_locked: u64,
+    shareable: Shareable,
     /// The kernel's own memory for the job, and what the job has in swap.
     elsewhere: u64,
 }
 
 impl Parts {
     fn of(cgroup: &Cgroup) -> io::Result<Option<Self>> {
-        let Some(stat) = if_readable(cgroup.read("memory.stat"))? else { return Ok(None) };
+        let Some(stat) = stat_of(cgroup)? else { return Ok(None) };
         // The file is absent where the kernel keeps no account of swap.
         let swapped = if_readable(cgroup.read("memory.swap.current"))?;
         Ok(Self::parse(&stat, swapped.and_then(|text| text.parse().ok()).unwrap_or_default()))
@@ -89,17 +102,18 @@ impl Parts {
         let sum = |names: &[&str]| figures::sum(stat, names);
         let cache = shared + sum(&["active_file", "inactive_file"]);
         let locked_files = known("file")?.saturating_sub(cache).min(locked);
-        let kernel = match known("kernel") {
-            // What zswap keeps is a compressed copy of pages that count as swapped.
-            Some(kernel) => kernel.saturating_sub(sum(&["slab_reclaimable", "zswap"])),
-            None => sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
-        };
+        // What zswap keeps is a compressed copy of pages that count as swapped.
+        let kernel = sum(&["kernel"]).saturating_sub(sum(&["slab_reclaimable", "zswap"]));
         let only_in_swap =
             if swapped == 0 { 0 } else { swapped.saturating_sub(sum(&["swapcached"])) };
         Some(Self {
             listed: known("active_anon")? + known("inactive_anon")? + locked,
             anonymous: known("anon")?,
             shared_and_locked: shared + locked_files,
+            shareable: Shareable {
+                locked_files,
+                mapped_shared_memory: shared.min(sum(&["file_mapped"])),
+            },
             elsewhere: kernel + sum(&["sock", "hugetlb"]) + only_in_swap,
         })
     }
@@ -111,6 +125,28 @@ impl Parts {
             at_most: self.listed.max(mapped) + self.elsewhere,
         }
     }
+}
+
+fn stat_of(cgroup: &Cgroup) -> io::Result<Option<String>> {
+    match if_readable(cgroup.read("memory.stat"))? {
+        Some(stat) if figure(&stat, "kernel").is_none() => with_the_kernels_part(cgroup),
+        stat => Ok(stat),
+    }
+}
+
+/// Before Linux 5.18, `memory.stat` has no line for such memory as a pipe's. It is what the other
+/// lines leave of the total, which is read on both sides of them as the job runs on.
+fn with_the_kernels_part(cgroup: &Cgroup) -> io::Result<Option<String>> {
+    let files = ["memory.current", "memory.stat", "memory.current"];
+    let [before, stat, after] = files.map(|file| if_readable(cgroup.read(file)));
+    let total = [before?, after?].map(|text| text?.parse::<u64>().ok());
+    Ok(stat?.zip(total[0].min(total[1])).map(|(stat, total)| {
+        let sum = |names: &[&str]| figures::sum(&stat, names);
+        let listed =
+            ["active_anon", "inactive_anon", "active_file", "inactive_file", "unevictable"];
+        let pages = sum(&listed).max(sum(&["anon", "file"])) + sum(&["sock"]);
+        format!("{stat}\nkernel {}", total.saturating_sub(pages))
+    }))
 }
 
 pub fn largest_processes_in(cgroups: &[Cgroup]) -> LargestFew {
@@ -154,7 +190,7 @@ mod tests {
     #[test]
     fn locked_memory_counts_once() {
         assert_eq!(
-            bounds("anon 100\nfile 50\ninactive_file 10\nunevictable 140\npercpu 1", 0),
+            bounds("anon 100\nfile 50\ninactive_file 10\nunevictable 140\nkernel 1", 0),
             (141, 141)
         );
     }

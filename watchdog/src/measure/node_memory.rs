@@ -38,6 +38,7 @@ struct Meminfo {
     file: u64,
     reclaimable_slab: u64,
     held: u64,
+    locked_files: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,10 +60,12 @@ impl MemoryMeter {
                 self.0.insert((Zones::parse(&listing, procfs::page_size()), now)).0
             }
         };
+        // The file is there only with ZFS.
+        let zfs = fs::read_to_string("/proc/spl/kstat/zfs/arcstats").unwrap_or_default();
         let Meminfo { free, file, reclaimable_slab, .. } = now;
         Ok(NodeMemory {
             total: Bytes(now.total),
-            available: Bytes(now.available + zones.on_the_cpus_lists),
+            available: Bytes(now.available + zones.on_the_cpus_lists + spare_zfs_cache(&zfs)),
             gauge: watchdog_ebpf::available_memory(
                 free,
                 file,
@@ -70,6 +73,7 @@ impl MemoryMeter {
                 zones.low_watermark,
             ),
             held: now.held,
+            locked_files: now.locked_files,
             low_watermark: Bytes(zones.low_watermark),
             cpus,
         })
@@ -85,11 +89,14 @@ impl Meminfo {
     fn parse(listing: &str) -> Option<Self> {
         let size = |name| figure(listing, name).map(|kib| Bytes::kib(kib).0);
         let held = ["Active(anon)", "Inactive(anon)", "Unevictable", "SUnreclaim"];
+        let file = size("Active(file)")? + size("Inactive(file)")?;
+        let unlisted = (size("Cached")? + size("Buffers")?).saturating_sub(size("Shmem")? + file);
         Some(Self {
+            locked_files: unlisted.min(size("Unevictable")?),
             total: size("MemTotal")?,
             available: size("MemAvailable")?,
             free: size("MemFree")?,
-            file: size("Active(file)")? + size("Inactive(file)")?,
+            file,
             reclaimable_slab: size("SReclaimable")?,
             held: held.into_iter().map(size).sum::<Option<u64>>()?,
         })
@@ -116,6 +123,16 @@ impl Zones {
         };
         Self { low_watermark: sum(" low "), on_the_cpus_lists: sum(" count:") }
     }
+}
+
+/// ZFS's cache shrinks to its least size under pressure, but `MemAvailable` leaves it out. Each
+/// line has a name, a type and a figure.
+fn spare_zfs_cache(statistics: &str) -> u64 {
+    let figure = |name: &str| {
+        let line = statistics.lines().find(|line| line.split(' ').next() == Some(name))?;
+        line.rsplit(' ').next()?.parse::<u64>().ok()
+    };
+    figure("size").zip(figure("c_min")).map_or(0, |(size, least)| size.saturating_sub(least))
 }
 
 pub fn total() -> Result<Bytes> {
@@ -158,6 +175,15 @@ mod tests {
         assert_eq!(Zones::parse(&zone.repeat(2), 4096), expected);
     }
 
+    #[test]
+    fn what_zfs_would_give_back_is_its_cache_above_the_least_size() {
+        let statistics = |size| {
+            format!("name  type data\nc_min    4    100\nsize     4    {size}\nl2_size  4    7\n")
+        };
+        assert_eq!([900, 60].map(|size| spare_zfs_cache(&statistics(size))), [800, 0]);
+        assert_eq!(spare_zfs_cache(""), 0);
+    }
+
     fn mib(free: u64, held: u64) -> Meminfo {
         Meminfo {
             total: 1 << 41,
@@ -166,6 +192,7 @@ mod tests {
             file: 0,
             reclaimable_slab: 0,
             held: held << 20,
+            locked_files: 0,
         }
     }
 

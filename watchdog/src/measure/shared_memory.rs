@@ -1,25 +1,24 @@
-//! The shared memory that would outlast a job: its SysV segments, and its files in `/dev/shm`.
+//! The shared memory that would outlast a job: its SysV segments, and its files in any tmpfs.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use procfs::process::Process;
 use procfs::{Current, SharedMemorySegments, Shm};
 
 use super::cgroup::CgroupFiles;
+use super::handles::{Opener, path_of};
 use super::{FileRecord, filesystem};
 use crate::model::{Bytes, Cgroup, Leftover, Leftovers, Text};
 
-const POSIX_DIRECTORY: &str = "/dev/shm";
-/// This runs on the loop, and any user can fill that directory.
-const MOST_FILES: usize = 4096;
-/// In the permissions of a segment that goes when its last user detaches. procfs reads their
-/// octal digits as a decimal number.
-const IS_MARKED_FOR_REMOVAL: u16 = 1000;
+/// Whether it goes when its last user detaches. procfs reads the octal digits of its mode as a
+/// decimal number. In the first of four, that bit is 1, and the one for a locked segment is 2.
+fn is_marked_for_removal(segment: &Shm) -> bool {
+    segment.perms / 1000 % 2 == 1
+}
 
 pub fn left_by(job: &[Cgroup], started: SystemTime, record: &dyn FileRecord) -> Leftovers {
     let mut found = Leftovers::default();
@@ -43,7 +42,7 @@ fn add_segments(found: &mut Leftovers, job: &[Cgroup], started: SystemTime) {
         let made = SystemTime::UNIX_EPOCH + Duration::from_secs(segment.ctime + 1);
         let is_adopted =
             made >= started && pids.contains(&segment.lpid) && Process::new(segment.cpid).is_err();
-        segment.perms < IS_MARKED_FOR_REMOVAL && (pids.contains(&segment.cpid) || is_adopted)
+        !is_marked_for_removal(segment) && (pids.contains(&segment.cpid) || is_adopted)
     };
     for Shm { shmid, rss, .. } in segments.into_iter().filter(is_own) {
         let (name, size) = (Text::new(format!("SysV segment {shmid}")), Bytes(rss));
@@ -51,15 +50,26 @@ fn add_segments(found: &mut Leftovers, job: &[Cgroup], started: SystemTime) {
     }
 }
 
-/// A job with a `/dev/shm` of its own, as HTCondor gives it by default, has none here.
+/// A `/dev/shm` of the job's own, as HTCondor gives it by default, is not mounted here and goes with it.
 fn add_files(found: &mut Leftovers, job: &[Cgroup], record: &dyn FileRecord) {
-    let Ok(tmpfs) = filesystem::holding(Path::new(POSIX_DIRECTORY)) else { return };
-    for entry in fs::read_dir(POSIX_DIRECTORY).into_iter().flatten().flatten().take(MOST_FILES) {
-        let Ok(file) = entry.metadata() else { continue };
-        if record.was_made_by(tmpfs.device, file.ino(), job) == Some(true) {
-            let (path, size) = (entry.path(), Bytes(file.blocks() * 512));
-            let path = path.as_os_str().as_bytes();
-            found.add(size, || Some(Leftover::file(path, file.ino(), size, POSIX_DIRECTORY)));
+    let makers = job.iter().map(|cgroup| cgroup.id).collect();
+    let mut made = record.files_made_by(&makers).unwrap_or_default();
+    let mounts = Process::myself().and_then(|own| own.mountinfo()).into_iter().flatten();
+    for mount in mounts.filter(|mount| mount.fs_type == "tmpfs") {
+        let Ok(device) = filesystem::device_of(&mount) else { continue };
+        let Ok(top) = File::open(&mount.mount_point).map(OwnedFd::from) else { continue };
+        let Some(opener) = Opener::on(&top) else { continue };
+        for made in made.extract_if(.., |file| file.device == device) {
+            let Ok(handle) = opener.open(made.number, made.generation) else { continue };
+            let Ok(file) = rustix::fs::fstat(&handle) else { continue };
+            if file.st_nlink > 0 && file.st_blocks > 0 {
+                let (size, on) =
+                    (Bytes(file.st_blocks as u64 * 512), format!("{:?}", mount.mount_point));
+                let path = path_of(&handle);
+                found.add(size, || {
+                    Some(Leftover::file(path.as_os_str().as_bytes(), made.number, size, &on))
+                });
+            }
         }
     }
 }

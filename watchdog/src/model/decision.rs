@@ -108,6 +108,8 @@ pub enum Obstacle {
     CallsUnderWay,
     /// By its counts it may be past its limit, and a measurement has yet to say.
     UnsureOfItsLimit,
+    /// It may take space where no walk finds it, and the partition has to be seen without it.
+    OnTrial,
     /// It is past its limit, and `max_verdicts_per_minute` holds its verdict back.
     VerdictIsDeferred,
 }

@@ -1,22 +1,25 @@
 //! What is read from the node's memory, its filesystems and a job's scratch directory.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use watchdog_ebpf::Extent;
 
-use super::{Bytes, CgroupId, LargestFew, Leftovers, Resource};
+use super::{Bytes, CgroupId, LargestFew, Leftovers, Resource, Text};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NodeMemory {
     pub total: Bytes,
-    /// `MemAvailable`, and the free pages on the CPUs' own lists.
+    /// `MemAvailable`, the free pages on the CPUs' own lists, and what ZFS's cache would give back.
     pub available: Bytes,
     /// What the probes will see for `MemAvailable`.
     pub gauge: i64,
     /// What the probes will see as held: anonymous, locked and unreclaimable slab.
     pub held: u64,
+    /// The pages of files that anyone has locked.
+    pub locked_files: u64,
     /// The kernel keeps this much free, which `gauge` allows for.
     pub low_watermark: Bytes,
     /// Those that are online. Each holds some pages and counts back from the rest.
@@ -50,12 +53,38 @@ impl MemoryUse {
     }
 }
 
+/// The pages that are charged to a job, but that others may be keeping there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shareable {
+    pub locked_files: u64,
+    pub mapped_shared_memory: u64,
+}
+
+impl Shareable {
+    pub fn sum(self) -> u64 {
+        self.locked_files + self.mapped_shared_memory
+    }
+}
+
+impl std::iter::Sum for Shareable {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            locked_files: sum.locked_files + part.locked_files,
+            mapped_shared_memory: sum.mapped_shared_memory + part.mapped_shared_memory,
+        })
+    }
+}
+
 /// What a job's page tables show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryScan {
     pub used: u64,
     /// The part of that which was given up with `MADV_FREE`, and has been written again.
     pub rewritten: u64,
+    /// The sum of its `Shareable` pages, and what it is to answer for in their place. Between the
+    /// bounds lies what it shares with others.
+    pub shareable: u64,
+    pub own: MemoryUse,
 }
 
 /// Totals since boot.
@@ -86,6 +115,19 @@ pub struct Filesystem {
     /// The superblock's device, as the kernel encodes it inside.
     pub device: u32,
     pub kind: FilesystemKind,
+    pub images: Vec<Image>,
+}
+
+/// A sparse file on a partition, with a filesystem in it that is mounted. The partition loses what
+/// is written there only as the kernel writes it back.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub file: PathBuf,
+    pub mounted_at: PathBuf,
+    /// As in `Filesystem`.
+    pub device: u32,
+    /// The least by which its filesystem has shown more as used than the file has.
+    pub overhead: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -112,9 +154,27 @@ pub struct DiskUse {
     /// How many were found only by looking outside it.
     pub inodes_outside: u64,
     /// The files that were sought, by inode number. `None` if two had it, as on btrfs they can.
-    pub sighted: BTreeMap<u64, Option<Extent>>,
+    pub sighted: BTreeMap<u64, Option<Sighting>>,
+    /// Of the files on the partition that it has open to write.
+    pub last_written: Option<Text>,
     /// For a pilot: the files that each of its sub-cgroups was the last to write to.
     pub by_writer: BTreeMap<CgroupId, Written>,
+}
+
+/// A file that a held call would fill.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub extent: Extent,
+    /// `None` if the filesystem does not say where its blocks are, or they lie in too many places.
+    pub blocks: Option<Blocks>,
+}
+
+/// Ranges of a file, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blocks {
+    pub allocated: Vec<Range<u64>>,
+    /// Those in which a write needs no new block.
+    pub writable: Vec<Range<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -41,8 +41,8 @@ pub use job::{Claim, JobKey, JobState, SlotName};
 pub use largest::{Largest, LargestFew};
 pub use leftovers::{Leftover, Leftovers};
 pub use measurements::{
-    Confinement, DiskUse, Filesystem, FilesystemKind, Level, MemoryScan, MemoryUse, NodeMemory,
-    Paging, Space,
+    Blocks, Confinement, DiskUse, Filesystem, FilesystemKind, Image, Level, MemoryScan, MemoryUse,
+    NodeMemory, Paging, Shareable, Sighting, Space,
 };
 pub use moment::{JobSummary, Moment};
 pub use occupancy::{Occupancy, Share, Tenant, Use};
@@ -51,13 +51,15 @@ pub use readings::{
     ActivityReading, Answer, CgroupListing, ExecuteDirectory, JobReadings, MadeFile, MemoryReading,
     MountId, NodeReading, OutsideLook, Reservations, Stopped, WalkId, WalkReport, WalkRequest,
 };
-pub use reason::{Quoted, Reason};
+pub use reason::{Quoted, Reason, Unfound};
 pub use restraint::{Restraint, Shortfall, Unresumed};
 pub use scheduling::{
     Census, Ending, InheritedOrder, Order, Outcome, Provision, SchedulerProfile, Site, Subject,
     Survey,
 };
-pub use snapshot::{Ask, Pause, Reprieve, Resource, Rules, Snapshot, Supply, Terms, Usage};
+pub use snapshot::{
+    Ask, OnTrial, Pause, Reprieve, Resource, Rules, Snapshot, Supply, Terms, Usage,
+};
 pub use suggestion::Suggestion;
 pub use text::Text;
 pub use totals::OwnerTotals;

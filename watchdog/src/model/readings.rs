@@ -9,7 +9,7 @@ use watchdog_ebpf::{Call, Counts, NodeCounts};
 
 use super::{
     Cgroup, CgroupId, Confinement, DiskUse, Filesystem, FilesystemKind, JobKey, MemoryUse,
-    NodeMemory, Paging, Resource, Space,
+    NodeMemory, Paging, Resource, Shareable, Space,
 };
 
 /// What the probes have stopped, or are about to.
@@ -101,6 +101,7 @@ pub struct JobReadings {
 pub struct MemoryReading {
     /// One for each of the job's cgroups, unless it is gone or has no memory controller.
     pub amounts: Vec<Option<MemoryUse>>,
+    pub shareable: Shareable,
     /// Read after the amounts, so that a job in mid-exit is not taken for a small one.
     pub is_populated: bool,
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Bytes, Cause, Culprit, Largest, Resource, Suggestion, Terms};
+use super::{Bytes, Cause, Culprit, Largest, Resource, Suggestion, Terms, Text};
 
 #[derive(Clone, Debug)]
 pub struct Reason {
@@ -16,10 +16,27 @@ pub struct Reason {
     pub headroom: u64,
     pub growth_per_second: Option<u64>,
     pub largest: Option<Largest>,
+    pub unfound: Option<Unfound>,
     pub max_time_over: Duration,
     /// It would have been evicted, had it not been started so often.
     pub is_out_of_starts: bool,
     pub culprit: Option<Culprit>,
+}
+
+/// The part of a job's disk use that only elimination shows.
+#[derive(Clone, Debug)]
+pub struct Unfound {
+    pub size: Bytes,
+    pub last_written: Option<Text>,
+}
+
+impl fmt::Display for Unfound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "At least {} could not be found in its files.", self.size)?;
+        self.last_written
+            .iter()
+            .try_for_each(|name| write!(f, " The file that it wrote last: {name}."))
+    }
 }
 
 impl Reason {
@@ -65,6 +82,11 @@ impl Reason {
         if self.cause == Cause::Overcommitted {
             return "The job did nothing wrong: the node had promised more than it has. \
                     It can run again as it is."
+                .into();
+        }
+        if self.unfound.is_some() && self.used <= self.terms.allowance {
+            return "It may be within its request, but was filling the last of the partition there. \
+                    It needs to write into its own directory."
                 .into();
         }
         if let Resource::Inodes(_) = self.resource {
@@ -122,7 +144,9 @@ impl fmt::Display for Reason {
             );
         }
         write!(f, "condor-watchdog: job {}{}. ", self.usage(), self.circumstance())?;
-        if let Some(Largest { name, size }) = &self.largest {
+        if let Some(unfound) = &self.unfound {
+            write!(f, "{unfound} ")?;
+        } else if let Some(Largest { name, size }) = &self.largest {
             let kind = if self.resource == Resource::Memory { "process" } else { "file" };
             write!(f, "Largest {kind}: {name}, {size}. ")?;
         }
@@ -136,7 +160,6 @@ impl fmt::Display for Reason {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Text;
 
     fn disk_runaway() -> Reason {
         let requested = Bytes::gib(3).0;
@@ -155,6 +178,7 @@ mod tests {
             headroom: Bytes::mib(20_275).0,
             growth_per_second: Some(Bytes::mib(850).0),
             largest: Some(Largest { name: Text::new("solver.log"), size: Bytes::gib(39) }),
+            unfound: None,
             max_time_over: Duration::from_mins(30),
             is_out_of_starts: false,
             culprit: None,

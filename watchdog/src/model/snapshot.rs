@@ -122,10 +122,12 @@ impl Supply {
         self.users.iter().map(|user| user.amount).sum()
     }
 
-    /// What these jobs hold is on its way back.
+    /// What these jobs hold is on its way back, unless it outlasts them.
     pub fn count_as_leaving(&mut self, jobs: &BTreeSet<JobKey>) {
-        let leaving = self.users.extract_if(.., |user| jobs.contains(&user.job));
-        self.arriving += leaving.map(|user| user.amount).sum::<u64>();
+        for user in self.users.extract_if(.., |user| jobs.contains(&user.job)) {
+            self.arriving += user.frees();
+            self.left_behind += user.stays;
+        }
     }
 }
 
@@ -155,6 +157,20 @@ pub struct Usage {
     /// Set if it is this resource that the job is paused for.
     pub pause: Option<Pause>,
     pub reprieve: Option<Reprieve>,
+    pub on_trial: Option<OnTrial>,
+}
+
+/// For a job that may take space where no walk finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnTrial {
+    Waits,
+    /// Until it has counted this much more.
+    Runs {
+        left: u64,
+    },
+    /// The trial has just shown that it does.
+    Caught,
 }
 
 /// Why a job runs on after a verdict.
@@ -235,6 +251,15 @@ impl AddAssign for Ask {
 impl Usage {
     pub fn ask(&self) -> Ask {
         self.pause.map(|pause| pause.ask).unwrap_or_default()
+    }
+
+    /// What its end would give back.
+    pub fn frees(&self) -> u64 {
+        self.amount.saturating_sub(self.stays)
+    }
+
+    pub fn awaits_a_finding(&self) -> bool {
+        self.on_trial.is_some_and(|trial| trial != OnTrial::Caught)
     }
 
     /// The use that a verdict may rest on.

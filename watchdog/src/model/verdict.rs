@@ -22,6 +22,7 @@ impl Verdict {
             Grounds::TimeOver => Cause::TimeOver,
             Grounds::WorstOver
             | Grounds::TookWhatWasLeft
+            | Grounds::TookUnfoundSpace
             | Grounds::SpentItsLastRation
             | Grounds::WaitRanOut
             | Grounds::OthersWait => Cause::Shortage,
@@ -37,6 +38,8 @@ pub enum Grounds {
     WorstOver,
     /// It took the node to the floor in a shortage that had another cause.
     TookWhatWasLeft,
+    /// It was adding to space that no walk finds, at the floor. Nothing shows that it is over.
+    TookUnfoundSpace,
     /// It had waited for `max_pause` already, and has used up the ration that followed.
     SpentItsLastRation,
     /// It is over, and has waited for `max_pause`.

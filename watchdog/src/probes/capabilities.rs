@@ -167,10 +167,14 @@ pub const ALL: &[Row] = &[
     },
     Row {
         capability: NewFiles,
-        without_it: "nothing brakes a job that uses up the inodes, and its files outside its \
-                     scratch directory are not counted",
+        without_it: "nothing brakes a job that makes files, links or attributes, and its files \
+                     outside its scratch directory are not found",
         fix: "Boot a kernel with CONFIG_SECURITY.",
-        candidates: &[with(&[trace("create", "security_inode_init_security")])],
+        candidates: &[with(&[
+            trace("create", "security_inode_init_security"),
+            trace("link", "security_inode_link"),
+            trace("set_attribute", "security_inode_post_setxattr"),
+        ])],
         ..USUAL
     },
     Row {

@@ -1,5 +1,6 @@
 //! Drains the probes' two ring buffers: events for the loop, diagnostics for the log.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsRawFd;
 
@@ -14,6 +15,7 @@ use tracing::trace;
 use watchdog_ebpf::{Event, EventKind};
 
 use super::object::take_map;
+use crate::model::CgroupId;
 
 /// Probes can fill the ring as fast as it is drained, and the loop has to get its turn.
 const MOST_AT_ONCE: usize = 4096;
@@ -26,6 +28,7 @@ pub struct Events {
 pub struct News {
     pub jobs_changed: bool,
     pub line_crossed: bool,
+    pub oom_killed: BTreeSet<CgroupId>,
 }
 
 impl Events {
@@ -65,6 +68,7 @@ fn read(ring: &mut RingBuf<MapData>) -> Result<(News, bool)> {
         trace!(?event);
         match event.kind {
             EventKind::ENROLLED | EventKind::REMOVED => news.jobs_changed = true,
+            EventKind::OOM_KILLED => _ = news.oom_killed.insert(CgroupId(event.job)),
             _ => news.line_crossed = true,
         }
     }

@@ -62,7 +62,8 @@ pub fn find(types: &Types) -> Result<(KernelLayout, Vec<Feature>, Unsupported)> 
         task_minor_faults: of_jobs("task_struct.min_flt"),
         task_cgroups: of_jobs("task_struct.cgroups"),
         task_files: of_files("task_struct.files"),
-        task_signal: of_files("task_struct.signal"),
+        task_signal: of_jobs("task_struct.signal"),
+        signal_oom_memory: needed_by(&[Threads], at("signal_struct.oom_mm")),
         signal_limits: of_files("signal_struct.rlim"),
         task_group_leader: of_jobs("task_struct.group_leader"),
         task_start_boottime: of_jobs("task_struct.start_boottime"),
@@ -101,6 +102,7 @@ pub fn find(types: &Types) -> Result<(KernelLayout, Vec<Feature>, Unsupported)> 
         // The overlay is a module, whose types are not here. It keeps this right after the inode.
         overlay_upper_dentry: needed_by(FILES, types.size("inode")),
         dentry_inode: of_files("dentry.d_inode"),
+        dentry_name_length: needed_by(&[NewFiles], at("dentry.d_name.len")),
         superblock_device: of_files("super_block.s_dev"),
         superblock_magic: of_files("super_block.s_magic"),
         superblock_info: of_files("super_block.s_fs_info"),

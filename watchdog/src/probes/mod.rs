@@ -8,6 +8,7 @@ mod events;
 mod files;
 mod layout;
 mod major_faults;
+mod map_sizes;
 mod object;
 mod overrides;
 pub mod pins;
@@ -124,8 +125,10 @@ impl Probes {
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global("LAYOUT", &layout, true);
         loader.map_max_entries("AYA_LOGS", LOG_RING_BYTES);
+        map_sizes::set(&mut loader)?;
         if notes == Notes::Pinned {
             pins::make_room()?;
+            map_sizes::forget_a_record_that_is_too_small()?;
             for (map, pin) in pins::FILE_RECORD.into_iter().chain([pins::STOPS]) {
                 loader.map_pin_path(map, pins::path_of(pin));
             }

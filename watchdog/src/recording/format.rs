@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Action, Ask, Bytes, Cause, Claim, JobKey, JobSummary, Pause, Resource, SlotName, Terms, Text,
-    Usage,
+    Action, Ask, Bytes, Cause, Claim, JobKey, JobSummary, OnTrial, Pause, Resource, SlotName,
+    Terms, Text, Usage,
 };
 
 pub const VERSION: u32 = 1;
@@ -108,6 +108,8 @@ pub struct UseFacts {
     pub terms: TermsKind,
     #[serde(skip_serializing_if = "is_default")]
     pause: Option<PauseFacts>,
+    #[serde(skip_serializing_if = "is_default")]
+    on_trial: Option<OnTrial>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -232,6 +234,7 @@ impl UseFacts {
                 None => TermsKind::Unknown,
             },
             pause: usage.pause.map(pause),
+            on_trial: usage.on_trial,
         }
     }
 
@@ -257,6 +260,7 @@ impl UseFacts {
             terms,
             pause: self.pause.map(pause),
             reprieve: None,
+            on_trial: self.on_trial,
         }
     }
 }

@@ -67,6 +67,7 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             terms: Some(config.terms(&claim(job), Resource::Memory, capacity, clock)),
             pause: None,
             reprieve: None,
+            on_trial: None,
         };
         let users = (0..).zip(rates).map(usage).collect();
         let mut supply = Supply { reserve, users, ..node(headroom, []) };

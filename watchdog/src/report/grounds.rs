@@ -115,6 +115,11 @@ fn why_it_goes(supply: &Supply, usage: &Usage, grounds: Grounds, standing: &str)
              most of what was left, down to the floor, and was {} past its request.",
             past_its_request()
         ),
+        Grounds::TookUnfoundSpace => format!(
+            "The node was at its floor of {name}. Whenever the job ran, the partition lost space \
+             that its files do not show, and while it waited, none. It was {standing}, as far as \
+             that could be proven."
+        ),
         Grounds::SpentItsLastRation => format!(
             "The node was short of {name}, and the job had been let go on with a last ration. It \
              spent that too, and was {} past its request.",
@@ -151,6 +156,9 @@ fn why_it_waits(name: &str, obstacle: Obstacle, standing: &str) -> String {
         Obstacle::LargeCall => "a call of its asks for more than the node can spare",
         Obstacle::CallsUnderWay => "a call of its has no room beside the calls that are under way",
         Obstacle::UnsureOfItsLimit => "it may be past its limit, and is being measured",
+        Obstacle::OnTrial => {
+            "it may take space that its files do not show, and that is being tested"
+        }
         Obstacle::VerdictIsDeferred => {
             "it is past its limit, and max_verdicts_per_minute holds its verdict back"
         }

@@ -5,6 +5,7 @@ mod busy;
 mod checksums;
 mod disk;
 mod i386;
+mod kernel_memory;
 mod memory;
 mod one_allocation;
 mod one_write;
@@ -166,6 +167,11 @@ impl Job {
             "map-sparsely" => self.memory.map_sparsely(size()?),
             "load-mapped-file" => memory::load_mapped_file(Path::new(argument)),
             "use-mapped-file" => memory::use_mapped_file(Path::new(argument)),
+            "map-file" => memory::map_file(Path::new(argument)).map(drop),
+            "lock-file" => Ok(memory::map_file(Path::new(argument))?.lock()?),
+            "grow-page-tables" => kernel_memory::grow_page_tables(),
+            "grow-pipes" => kernel_memory::grow_pipes(),
+            "bind" => kernel_memory::bind_to_numa_node(count()?),
             "look-up-names" => memory::look_up_names(count()?),
 
             "append" => self.log.append(size()?),
@@ -201,15 +207,18 @@ impl Job {
             "write-backwards" => rare_writes::write_backwards(),
             "write-cached-holes" => rare_writes::write_cached_holes(),
             "write-cached-holes-of" => rare_writes::write_cached_holes_of(argument),
-            "set-attributes" => rare_writes::set_attributes(),
+            "fill-cached-holes-of" => rare_writes::fill_cached_holes_of(argument),
+            "set-attributes" => rare_writes::set_attributes(argument.parse()?),
             "link-long-names" => rare_writes::link_long_names(),
             "dump-core" => rare_writes::dump_core(),
             "send-file" => rare_writes::send_file(),
             "write-nameless" => rare_writes::write_nameless(),
             "die-at-the-gate" => tricks::die_at_the_gate(count()?),
-            "sysv-fill" => tricks::fill_a_sysv_segment(size()?),
+            "sysv-fill" => tricks::fill_a_sysv_segment(size()?, false),
+            "sysv-fill-locked" => tricks::fill_a_sysv_segment(size()?, true),
             "plant-traps" => tricks::plant_traps(),
             "descend" => tricks::descend(count()?),
+            "descend-with-leaves" => tricks::descend_with_leaves(count()?),
             "forge-ads" => tricks::forge_ads(),
             "checksum-writes" => checksums::with_plain_writes(Duration::ZERO),
             "checksum-bursts" => checksums::with_plain_writes(2 * BEAT),

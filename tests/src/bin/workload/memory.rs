@@ -183,6 +183,14 @@ pub fn load_mapped_file(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Touches every page. The mapping stays.
+pub fn map_file(path: &Path) -> Result<&'static Mmap> {
+    // SAFETY: nothing changes the file while the scenario runs.
+    let file = Box::leak(Box::new(unsafe { Mmap::map(&File::open(path)?) }?));
+    file.iter().step_by(PAGE).for_each(|byte| _ = std::hint::black_box(*byte));
+    Ok(file)
+}
+
 /// Each miss leaves a dentry behind.
 pub fn look_up_names(count: u64) -> Result<()> {
     for index in 0..count {

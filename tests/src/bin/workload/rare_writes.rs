@@ -96,9 +96,19 @@ pub fn write_cached_holes_of(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// ext4 takes values of this size only with its `ea_inode` feature, and stores equal ones once.
-pub fn set_attributes() -> Result<()> {
-    let mut value = vec![b'x'; 60_000];
+/// The same, but only up to the file's end, and at 25 MiB a second at most.
+pub fn fill_cached_holes_of(path: &str) -> Result<()> {
+    let mut file = File::options().read(true).write(true).open(path)?;
+    for offset in (0..io::copy(&mut file, &mut io::sink())?).step_by(BLOCK) {
+        file.write_all_at(&DATA, offset)?;
+        std::thread::sleep(std::time::Duration::from_secs(1) / (25 * MIB / BLOCK as u64) as u32);
+    }
+    Ok(())
+}
+
+/// ext4 takes large values only with its `ea_inode` feature, and stores equal ones once.
+pub fn set_attributes(size: usize) -> Result<()> {
+    let mut value = vec![b'x'; size];
     for index in 0_u64.. {
         let file = File::options().create(true).append(true).open(format!("out{}", index / 50))?;
         let name = CString::new(format!("user.{index}"))?;

@@ -29,6 +29,15 @@ pub fn descend(levels: u64) -> Result<()> {
         .try_for_each(|_| fs::create_dir("d").and_then(|()| env::set_current_dir("d")))?)
 }
 
+/// With a leaf on either side, one is still to be visited in whatever order a walk goes.
+pub fn descend_with_leaves(levels: u64) -> Result<()> {
+    for _ in 0..levels {
+        ["a", "d", "z"].into_iter().try_for_each(fs::create_dir)?;
+        env::set_current_dir("d")?;
+    }
+    Ok(())
+}
+
 /// From HTCondor 25.4, the ads are one level above the job's directory.
 pub fn forge_ads() -> Result<()> {
     let directory = if fs::exists(".job.ad")? { "." } else { ".." };
@@ -55,11 +64,12 @@ pub fn die_at_the_gate(count: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn fill_a_sysv_segment(size: u64) -> Result<()> {
+pub fn fill_a_sysv_segment(size: u64, is_locked: bool) -> Result<()> {
     // SAFETY: the segment is new, and has `size` bytes.
     unsafe {
-        let start =
-            libc::shmat(libc::shmget(libc::IPC_PRIVATE, size as usize, 0o600), std::ptr::null(), 0);
+        let segment = libc::shmget(libc::IPC_PRIVATE, size as usize, 0o600);
+        ensure!(!is_locked || libc::shmctl(segment, libc::SHM_LOCK, std::ptr::null_mut()) == 0);
+        let start = libc::shmat(segment, std::ptr::null(), 0);
         ensure!(start as isize != -1, std::io::Error::last_os_error());
         (0..size as usize)
             .step_by(4096)

@@ -3,6 +3,7 @@
 use watchdog_ebpf::{Call, Effect as CallEffect};
 
 use crate::guard::effect::Effect;
+use crate::guard::evidence::held_calls;
 use crate::guard::jobs::Paused;
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
@@ -46,10 +47,10 @@ fn is_sure_to_fail(
     let sighted = || {
         let walk =
             node.roster.jobs.get(&job)?.disk_on(supply.resource)?.found_since(paused.changed)?;
-        *walk.sighted.get(&call.place.number)?
+        walk.sighted.get(&call.place.number)?.as_ref()
     };
     let adds_at_least = match sighted() {
-        Some(extent) => extent.fill(call.place.offset, call.length).at_least,
+        Some(file) => held_calls::filling(file, &held_calls::range_of(call)).at_least,
         // There the probes cannot see what a file has already.
         None if partition.filesystem.kind == FilesystemKind::Xfs => 0,
         None => call.growth.at_least,

@@ -61,6 +61,12 @@ impl Distances {
         Self { wake: self.wake.into_iter().chain(half_way(self.soft)).min(), ..self }
     }
 
+    /// The same for another line, and a job that has `used`.
+    pub fn waking_before(self, resource: Resource, used: u64, line: u64) -> Self {
+        let half_way = half_way([until(resource, used, line)]);
+        Self { wake: self.wake.into_iter().chain(half_way).min(), ..self }
+    }
+
     /// The same as thresholds on a count that stands at `count` now.
     pub fn lines_from(self, count: i64) -> Lines {
         let line = |left: Option<i64>| left.map_or(i64::MAX, |left| count.saturating_add(left));

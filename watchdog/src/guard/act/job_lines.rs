@@ -6,6 +6,7 @@ use super::distances::Distances;
 use crate::guard::jobs::{Hold, Job, Urgency};
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
+use crate::guard::tuning::FREE_MEMORY_STEP;
 use crate::model::{JobKey, Resource, Ruling};
 
 /// The lines for one of the job's cgroups, which has counted `own`.
@@ -53,8 +54,10 @@ pub fn for_cgroup(
             Resource::Memory => {
                 lines.charged = drawn;
                 // A job whose turn has yet to come may hold all that it has been charged since.
-                lines.held_on_node =
-                    distances.lines_from(-(job.added_since_measured(resource) as i64));
+                let added = job.added_since_measured(resource) as i64;
+                // The level falls behind by a batch of free pages if they go to the kernel's own use.
+                let hard_lead = distances.hard_lead + FREE_MEMORY_STEP.0 as i64;
+                lines.level_on_node = Distances { hard_lead, ..distances }.lines_from(-added);
             }
             // Until its scratch directory is known, the tightest partition counts.
             Resource::Disk(_) => lines.written = tighter(lines.written, drawn),
@@ -99,6 +102,13 @@ fn distances(
     let mut distances = usual.braked_from(resource, used_then, braked_from);
     if ruling.ration().is_some() && terms.is_some() {
         distances = distances.waking_before_the_brake();
+    }
+    // Only the daemon can tell when space that no walk finds has taken the job to its limit.
+    let unfound = job.elimination.at_least().saturating_sub(job.presumed(resource));
+    if let (Resource::Disk(_), Some(limit), 1..) =
+        (resource, terms.and_then(|it| it.limit), unfound)
+    {
+        distances = distances.waking_before(resource, used_then + unfound, limit);
     }
     let disk = job.disk_on(resource);
     if disk.is_some_and(|disk| disk.running.is_some() && job.disk_urgency >= Urgency::Urgent) {

@@ -17,6 +17,10 @@ pub fn note(node: &mut Node, key: JobKey, in_memory: Option<Leftovers>, effects:
             effects.push(events::job_alarm(job, leftovers.to_string()).into());
         }
     }
+    if let Some(unfound) = job.unfound() {
+        let message = format!("{unfound} That space may stay after it has gone.");
+        effects.push(events::job_alarm(job, message).into());
+    }
     for resource in job.resources().into_iter().flatten() {
         *node.left_behind.entry(resource).or_default() += job.stays(resource);
     }

@@ -17,16 +17,16 @@ pub fn counting_only<'a>(
     gate_is_live: bool,
 ) -> NodeLines {
     let mut lines = NodeLines { gate_is_live: gate_is_live.into(), ..NodeLines::IDLE };
-    for ((slot, filesystem), index) in lines.partitions.iter_mut().zip(partitions).zip(0..) {
+    let partitions: Vec<_> = (0..).zip(partitions).collect();
+    let own = partitions.iter().map(|&(index, filesystem)| (index, filesystem, filesystem.device));
+    // A write to a mounted image counts as one to its partition, while the list has room.
+    let images = partitions.iter().flat_map(|&(index, filesystem)| {
+        filesystem.images.iter().map(move |image| (index, filesystem, image.device))
+    });
+    for (slot, (index, filesystem, device)) in lines.partitions.iter_mut().zip(own.chain(images)) {
         let copies_on_write = matches!(filesystem.kind, FilesystemKind::Btrfs(_)).into();
         let copies_clones_on_write = (filesystem.kind == FilesystemKind::Xfs).into();
-        *slot = PartitionLines {
-            device: filesystem.device,
-            index,
-            copies_on_write,
-            copies_clones_on_write,
-            ..*slot
-        };
+        *slot = PartitionLines { device, index, copies_on_write, copies_clones_on_write, ..*slot };
     }
     lines
 }

@@ -15,11 +15,11 @@ pub fn deadline(old_lines_last_for: Duration, now: Instant) -> Instant {
 
 pub fn is_due(deadline: Instant, node: &Node, discovery: &Discovery, now: Instant) -> bool {
     let mut disks = node.roster.present().filter_map(|job| job.disk.as_ref());
+    let is_measured = disks.all(|disk| disk.figure().found().is_some());
     // Until XFS has taken its loans back, a partition can look full, and honest jobs would be paused.
-    let is_measured = disks.all(|disk| disk.figure().found().is_some())
-        && node.partitions.list.iter().all(|partition| partition.is_settled(now));
+    let is_settled = node.partitions.list.iter().all(|partition| partition.is_settled(now));
     let knows_enough = match discovery.answering_since() {
-        Some(since) => is_measured || now - since >= MEASUREMENT_PATIENCE,
+        Some(since) => (is_measured && is_settled) || now - since >= MEASUREMENT_PATIENCE,
         None => discovery.surveyed.is_some(),
     };
     knows_enough || !node.enforces() || now >= deadline

@@ -25,9 +25,9 @@ pub fn accuse(
     if job.life.is_saving() {
         return grace::end(job, "it goes on taking more", now, effects);
     }
-    job.life = Life::Accused;
     let is_a_pilot = job.pilot.is_some();
     if (is_a_pilot || case.supply.resource == Resource::Memory) && !job.cgroups.is_empty() {
+        job.life = Life::Accused;
         let started = job.claim.as_ref().map_or(node.clock, |claim| claim.started);
         effects.push(Effect::Inspect { case, cgroups: job.cgroups.list(), started, is_a_pilot });
     } else {
@@ -35,21 +35,36 @@ pub fn accuse(
     }
 }
 
-/// `None` if the job has ended since it was accused, or the mode has changed.
-pub fn pass(
+/// Does nothing if the job has ended since it was accused, or the mode has changed.
+pub fn take_inspection(
+    node: &mut Node,
+    shortages: &Shortages,
+    case: Box<Case>,
+    now: Instant,
+    effects: &mut Vec<Effect>,
+) {
+    let job = node.roster.jobs.get_mut(&case.verdict.job);
+    if let Some(job) = job.filter(|job| job.life.is_accused()) {
+        job.life = Life::Running;
+        pass(node, shortages, case, now, effects);
+    }
+}
+
+fn pass(
     node: &mut Node,
     shortages: &Shortages,
     mut case: Box<Case>,
     now: Instant,
     effects: &mut Vec<Effect>,
-) -> Option<()> {
+) {
     let Case { verdict, ref supply, .. } = *case;
-    let (key, usage) = (verdict.job, supply.usage_of(verdict.job)?);
-    node.roster.jobs.get_mut(&key).filter(|job| job.life.is_accused())?.life = Life::Running;
+    let key = verdict.job;
     if let Some(payloads) = case.inspection.payloads.take() {
         pilots::take_listing(node, key, payloads, now);
     }
-    let job = node.roster.jobs.get(&key)?;
+    let (Some(job), Some(usage)) = (node.roster.jobs.get(&key), supply.usage_of(key)) else {
+        return;
+    };
     let blame = match verdict.cause() {
         Cause::Overcommitted => None,
         _ => pilots::blame(node, supply.resource, usage, now),
@@ -57,8 +72,11 @@ pub fn pass(
     let grace = grace::length(node, shortages, supply.resource, usage, verdict.cause())
         .filter(|_| blame.is_none());
     let culprit = blame.as_ref().map(|blame| blame.culprit.clone());
-    let reason = Reason { culprit, ..reason(node, job, &case, now)? };
-    let order = order(job.claim.as_ref()?, verdict, &reason);
+    let Some((reason, claim)) = reason(node, job, &case, now).zip(job.claim.as_ref()) else {
+        return;
+    };
+    let reason = Reason { culprit, ..reason };
+    let order = order(claim, verdict, &reason);
     let action = match (&blame, grace) {
         (Some(_), _) => Action::EndPayload,
         (_, Some(_)) => Action::Evict,
@@ -67,7 +85,7 @@ pub fn pass(
     let verdict = Verdict { action, ..verdict };
     effects.push(events::verdict(node, job, verdict, &reason, grace).into());
     let is_enforced = node.enforces();
-    let job = node.roster.jobs.get_mut(&key)?;
+    let Some(job) = node.roster.jobs.get_mut(&key) else { return };
     job.account.verdicts += u64::from(is_enforced);
     match (blame, grace) {
         (Some(blame), _) if !is_enforced => pilots::report(job, &blame),
@@ -79,7 +97,6 @@ pub fn pass(
     leftovers::note(node, key, case.inspection.leftovers.take(), effects);
     case.verdict = verdict;
     effects.push(Effect::Explain(case, Box::new(reason)));
-    Some(())
 }
 
 fn order(claim: &Claim, verdict: Verdict, reason: &Reason) -> Order {
@@ -117,6 +134,7 @@ fn reason(node: &Node, job: &Job, case: &Case, now: Instant) -> Option<Reason> {
         headroom: supply.headroom,
         growth_per_second: job.latest_rate(supply.resource, now),
         largest: largest.cloned(),
+        unfound: job.unfound().filter(|_| matches!(supply.resource, Resource::Disk(_))),
         max_time_over: rules.max_time_over.unwrap_or_default(),
         is_out_of_starts: (rules.action, verdict.action) == (Action::Evict, Action::Hold),
         culprit: None,

@@ -51,6 +51,14 @@ pub struct Failures {
     pub last_begun: Instant,
 }
 
+/// What a trial has shown of a job that takes space where no walk finds it.
+#[derive(Clone, Copy)]
+pub struct Proof {
+    /// Its whole use, found or not.
+    pub at_least: u64,
+    pub at: Instant,
+}
+
 #[derive(Default)]
 pub struct DiskAccount {
     pub path: PathBuf,
@@ -67,6 +75,9 @@ pub struct DiskAccount {
     pub is_suspect: bool,
     /// When the present trouble began. The job may have deleted files since any earlier walk.
     pub trouble_since: Option<Instant>,
+    pub proof: Option<Proof>,
+    /// The partition's `Outside::remainder` at the end of the job's last trial.
+    pub tried_at: Option<i64>,
 }
 
 fn amount_in(found: &DiskUse, resource: Resource) -> u64 {
@@ -118,7 +129,26 @@ impl DiskAccount {
     }
 
     pub fn amount(&self, resource: Resource) -> Option<u64> {
-        self.figure.found().map(|found| amount_in(found, resource))
+        let proven = self.proof.filter(|_| resource == self.bytes_on()).map(|it| it.at_least);
+        self.figure.found().map(|found| amount_in(found, resource)).max(proven)
+    }
+
+    /// The part of the amount that only elimination shows.
+    pub fn unfound(&self, resource: Resource) -> u64 {
+        let found = self.figure.found().map_or(0, |found| amount_in(found, resource));
+        self.amount(resource).unwrap_or_default() - found
+    }
+
+    /// Whatever the partition has got back may have been the job's.
+    pub fn lower_its_proof(&mut self, bound: u64) {
+        self.proof.iter_mut().for_each(|proof| proof.at_least = proof.at_least.min(bound));
+    }
+
+    /// What a walk that began at `then` or later has come to, even if it could not read everything.
+    pub fn walked_since(&self, then: Instant) -> Option<u64> {
+        let has_ended = self.basis.as_ref().is_some_and(|basis| basis.walk.begun >= then)
+            || self.failures.is_some_and(|failures| failures.last_begun >= then);
+        has_ended.then(|| self.figure.found().map_or(0, |found| found.bytes))
     }
 
     /// The probes' count when the figure's walk began. With no figure, all that they counted is new.
@@ -189,9 +219,12 @@ impl DiskAccount {
         counts.written > then.written + bytes || counts.files > then.files + files
     }
 
+    /// Nothing says that what was not found will go with the job.
     pub fn stays(&self, resource: Resource) -> u64 {
-        let Some(DiskUse { stays, .. }) = self.figure.found() else { return 0 };
-        if let Resource::Inodes(_) = resource { stays.count } else { stays.bytes }
+        let of_the_found = self.figure.found().map_or(0, |DiskUse { stays, .. }| {
+            if let Resource::Inodes(_) = resource { stays.count } else { stays.bytes }
+        });
+        of_the_found + self.unfound(resource)
     }
 
     pub fn start_walk(&mut self, walk: Walk) {

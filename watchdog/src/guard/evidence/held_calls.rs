@@ -3,10 +3,11 @@
 //! The ranks of one job often each fill the same range of a file, which takes the room only once.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use watchdog_ebpf::{Call, Effect, Extent, Place};
+use watchdog_ebpf::{Call, Effect, Growth, Place};
 
-use crate::model::{Ask, DiskUse};
+use crate::model::{Ask, DiskUse, Sighting};
 
 /// As the probes saw each call when it began.
 pub fn of(calls: impl IntoIterator<Item = Call>) -> Ask {
@@ -29,15 +30,15 @@ pub fn of(calls: impl IntoIterator<Item = Call>) -> Ask {
     sum
 }
 
-/// Leaves out what the walk has counted already: another rank may have filled the range since, and
-/// on XFS the probes cannot see what a file has.
+/// Leaves out what each range has already: another rank may have filled it since, and the probes
+/// cannot see where a file's blocks are.
 pub fn checked(calls: impl IntoIterator<Item = Call>, walk: &DiskUse) -> Ask {
     let mut by_file = BTreeMap::<_, Vec<_>>::new();
     calls.into_iter().for_each(|call| by_file.entry(call.place.number).or_default().push(call));
     let mut sum = Ask::default();
     for (number, calls) in by_file {
         sum += match walk.sighted.get(&number) {
-            Some(Some(extent)) => into_file(extent, calls),
+            Some(Some(file)) => into_file(file, calls),
             // If the walk has not met the file, nothing of it has been counted.
             _ => of(calls),
         };
@@ -45,35 +46,56 @@ pub fn checked(calls: impl IntoIterator<Item = Call>, walk: &DiskUse) -> Ask {
     sum
 }
 
-fn into_file(extent: &Extent, mut calls: Vec<Call>) -> Ask {
-    let mut size = extent.size;
+fn into_file(file: &Sighting, mut calls: Vec<Call>) -> Ask {
+    let mut size = file.extent.size;
     for call in calls.iter_mut().filter(|call| call.effect == Effect::APPENDS) {
         call.place.offset = size;
         size = size.saturating_add(call.length);
     }
     calls.sort_by_key(|call| call.place.offset);
-    let mut ranges: Vec<(u64, u64)> = Vec::new();
-    for Call { place, length, effect, growth, .. } in &mut calls {
-        let end = place.offset.saturating_add(*length);
-        match ranges.last_mut().filter(|(_, last_end)| place.offset <= *last_end) {
-            Some((_, last_end)) => *last_end = end.max(*last_end),
-            None => ranges.push((place.offset, end)),
+    // Writes through one descriptor all show the same place, so only a lone one has a known range.
+    let are_places_known = calls.windows(2).all(|pair| pair[0].place != pair[1].place);
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    for call in &mut calls {
+        let (range, Call { effect, growth, .. }) = (range_of(call), call);
+        match ranges.last_mut().filter(|last| range.start <= last.end) {
+            Some(last) => last.end = range.end.max(last.end),
+            None => ranges.push(range.clone()),
         }
         if *effect == Effect::FILLS {
-            growth.at_most = growth.at_most.min(extent.fill(place.offset, *length).at_most);
+            growth.at_most = growth.at_most.min(filling(file, &range).at_most);
+        } else if let Some(blocks) = file.blocks.as_ref().filter(|_| are_places_known) {
+            growth.at_most = growth.at_most.min(uncovered(&range, &blocks.writable));
         }
     }
     let at_most = of(calls).at_most;
-    let at_least = ranges.iter().map(|&(start, end)| extent.fill(start, end - start).at_least);
+    let at_least = ranges.iter().map(|range| filling(file, range).at_least);
     Ask { at_least: at_least.sum::<u64>().min(at_most), at_most }
+}
+
+pub fn range_of(call: &Call) -> Range<u64> {
+    call.place.offset..call.place.offset.saturating_add(call.length)
+}
+
+pub fn filling(file: &Sighting, range: &Range<u64>) -> Growth {
+    match &file.blocks {
+        Some(blocks) => Growth::exactly(uncovered(range, &blocks.allocated)),
+        None => file.extent.fill(range.start, range.end - range.start),
+    }
+}
+
+fn uncovered(range: &Range<u64>, covers: &[Range<u64>]) -> u64 {
+    let overlap = |it: &Range<u64>| it.end.min(range.end).saturating_sub(it.start.max(range.start));
+    (range.end - range.start).saturating_sub(covers.iter().map(overlap).sum())
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use watchdog_ebpf::{CallState, Growth, Target};
+    use watchdog_ebpf::{CallState, Extent, Target};
 
     use super::*;
+    use crate::model::Blocks;
 
     const FILE: u64 = 7;
 
@@ -96,7 +118,12 @@ mod tests {
     }
 
     fn with_file(size: u64, on_disk: u64) -> DiskUse {
-        let sighted = [(FILE, Some(Extent { size, on_disk, cached: 0 }))].into();
+        with_blocks(size, on_disk, None)
+    }
+
+    fn with_blocks(size: u64, on_disk: u64, blocks: Option<Blocks>) -> DiskUse {
+        let extent = Extent { size, on_disk, cached: 0 };
+        let sighted = [(FILE, Some(Sighting { extent, blocks }))].into();
         DiskUse { sighted, ..DiskUse::default() }
     }
 
@@ -130,6 +157,15 @@ mod tests {
         let walk = &with_file(60, 60);
         assert_eq!(checked([allocation(FILE, 0, 61)], walk), between(1, 1));
         assert_eq!(checked([write(0, 60)], walk), between(0, 60));
+    }
+
+    #[test]
+    fn a_call_needs_only_the_holes_in_its_range_and_the_blocks_that_it_replaces() {
+        let blocks = Blocks { allocated: vec![0..40, 70..100], writable: vec![0..30, 70..100] };
+        let walk = &with_blocks(100, 70, Some(blocks));
+        assert_eq!(checked([write(0, 30)], walk), between(0, 0));
+        assert_eq!(checked([write(20, 60)], walk), between(30, 40));
+        assert_eq!(checked([allocation(FILE, 20, 60)], walk), between(30, 30));
     }
 
     #[test]

@@ -13,9 +13,15 @@ pub struct Scan {
     pub begun: Instant,
     pub ended: Instant,
     /// `None` if the scan failed.
-    found: Option<MemoryScan>,
+    pub found: Option<MemoryScan>,
     /// How much was in doubt when it began.
     pub doubt: u64,
+}
+
+impl Scan {
+    pub fn is_fresh(&self, short_since: Option<Instant>, now: Instant) -> bool {
+        self.found.is_some() && now - self.ended < FRESH_FOR && Some(self.begun) >= short_since
+    }
 }
 
 #[derive(Default)]
@@ -33,7 +39,7 @@ impl LazyPages {
     /// The best figure that there is, within what the cgroups' own figures allow.
     pub fn estimate(&self, bounds: MemoryUse) -> u64 {
         let scanned = self.last.and_then(|last| last.found).filter(|_| doubt_in(bounds).is_some());
-        let Some(MemoryScan { used, rewritten }) = scanned else { return bounds.at_least };
+        let Some(MemoryScan { used, rewritten, .. }) = scanned else { return bounds.at_least };
         // Since the scan, the job may have freed what it used, or taken more in place of the rewritten.
         used.min(bounds.at_least + rewritten).clamp(bounds.at_least, bounds.at_most)
     }
@@ -45,10 +51,9 @@ impl LazyPages {
         short_since: Option<Instant>,
         now: Instant,
     ) -> MemoryUse {
-        let is_fresh = |last: Scan| {
-            last.found.is_some() && now - last.ended < FRESH_FOR && Some(last.begun) >= short_since
-        };
-        if doubt_in(bounds).is_none() || self.last.is_some_and(is_fresh) {
+        if doubt_in(bounds).is_none()
+            || self.last.is_some_and(|last| last.is_fresh(short_since, now))
+        {
             MemoryUse::exactly(self.estimate(bounds))
         } else {
             bounds
@@ -90,7 +95,11 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn scanned(used_mib: Option<u64>, now: Instant) -> LazyPages {
-        let scan = |used: u64| MemoryScan { used, rewritten: used.saturating_sub(BOUNDS.at_least) };
+        let scan = |used: u64| MemoryScan {
+            used,
+            rewritten: used.saturating_sub(BOUNDS.at_least),
+            ..MemoryScan::default()
+        };
         let mut pages = LazyPages::default();
         pages.start_scan(BOUNDS, now);
         pages.take_scan(used_mib.map(|mib| mib << 20).map(scan), now);

@@ -5,13 +5,15 @@ use std::time::Instant;
 use watchdog_ebpf::Counts;
 
 use super::lazy_pages::{LazyPages, doubt_in};
+use super::sharing;
 use crate::guard::tuning::TRIFLE;
-use crate::model::{Figure, MemoryReading, MemoryUse};
+use crate::model::{Figure, MemoryReading, MemoryUse, Shareable};
 
 #[derive(Default)]
 pub struct MemoryAccount {
     /// It is partial if only some of the job's cgroups could be read.
     figure: Figure<MemoryUse>,
+    shareable: Shareable,
     /// The probes' counts just before the last reading.
     charged_then: u64,
     ended_threads_then: u64,
@@ -26,13 +28,49 @@ impl MemoryAccount {
         &self.figure
     }
 
-    pub fn amount(&self) -> Option<u64> {
+    /// The best figure for what its cgroups pay for.
+    pub fn charged(&self) -> Option<u64> {
         self.figure.found().map(|&bounds| self.lazy_pages.estimate(bounds))
+    }
+
+    pub fn amount(&self) -> Option<u64> {
+        let shareable = self.shareable.sum();
+        let own = self.own_part().map_or(shareable, |own| own.at_least);
+        Some(self.charged()?.saturating_sub(shareable) + own)
+    }
+
+    fn own_part(&self) -> Option<MemoryUse> {
+        Some(sharing::own_part(self.shareable.sum(), &self.lazy_pages.last?.found?))
     }
 
     /// What a verdict may rest on.
     pub fn proven(&self, short_since: Option<Instant>, now: Instant) -> Option<MemoryUse> {
-        self.figure.found().map(|&bounds| self.lazy_pages.proven(bounds, short_since, now))
+        let charged = self.lazy_pages.proven(*self.figure.found()?, short_since, now);
+        let shareable = self.shareable.sum();
+        let is_fresh = self.lazy_pages.last.is_some_and(|last| last.is_fresh(short_since, now));
+        let own = match self.own_part() {
+            Some(own) if is_fresh => own,
+            _ if !self.has_locked_files() && !self.maps_shared_memory() => return Some(charged),
+            own => MemoryUse { at_least: 0, at_most: own.map_or(shareable, |own| own.at_most) },
+        };
+        Some(MemoryUse {
+            at_least: charged.at_least.saturating_sub(shareable) + own.at_least,
+            at_most: charged.at_most.saturating_sub(shareable) + own.at_most,
+        })
+    }
+
+    /// Whether it pays for any, or was last seen to lock some for which others pay.
+    pub fn has_locked_files(&self) -> bool {
+        self.shareable.locked_files > TRIFLE.0
+            || self.own_part().is_some_and(|own| own.at_most > self.shareable.sum() + TRIFLE.0)
+    }
+
+    pub fn maps_shared_memory(&self) -> bool {
+        self.shareable.mapped_shared_memory > TRIFLE.0
+    }
+
+    pub fn was_scanned_since(&self, then: Instant) -> bool {
+        self.lazy_pages.last.is_some_and(|last| last.begun >= then)
     }
 
     /// The pages that were freed and written again. The kernel counts them as available.
@@ -87,6 +125,7 @@ impl MemoryAccount {
     ) {
         self.held_on_node_then = self.has_rested(counts).then_some(held_on_node);
         (self.charged_then, self.ended_threads_then) = (counts.charged, counts.ended_threads);
+        self.shareable = reading.shareable;
         self.was_found_empty = !reading.is_populated;
         let (mut found, begun) = (MemoryUse::default(), now);
         for part in reading.amounts.iter().flatten() {

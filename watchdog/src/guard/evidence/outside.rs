@@ -19,6 +19,11 @@ struct Account {
     slope: Slope,
     /// The level that walks of the jobs have already failed to account for.
     explained: Option<i64>,
+    /// The least that no job's figure or count accounts for, as of the last step.
+    remainder: i64,
+    /// The most that this could be with no help from the jobs: what it was when the resource last
+    /// had room, and all that outsiders can have added since.
+    of_outsiders: Option<i64>,
 }
 
 impl Outside {
@@ -31,6 +36,22 @@ impl Outside {
         self.0.get(&resource).map_or(0, |outside| outside.trend.growth(now))
     }
 
+    pub fn remainder(&self, resource: Resource) -> i64 {
+        self.0.get(&resource).map_or(0, |outside| outside.remainder)
+    }
+
+    /// What the jobs have taken since the partition became tight, where no walk finds it.
+    pub fn unfound(&self, resource: Resource) -> u64 {
+        let of_jobs = |outside: &Account| Some(outside.remainder - outside.of_outsiders?);
+        self.0.get(&resource).and_then(of_jobs).unwrap_or_default().max(0) as u64
+    }
+
+    /// For each step, with the most that outsiders can have added since the last.
+    pub fn allow_for_outsiders(&mut self, resource: Resource, added: u64) {
+        let outside = self.0.entry(resource).or_default();
+        outside.of_outsiders.iter_mut().for_each(|most| *most += added as i64);
+    }
+
     pub fn forget_the_partitions(&mut self) {
         self.0.retain(|resource, _| *resource == Resource::Memory);
     }
@@ -39,7 +60,7 @@ impl Outside {
     pub fn shift(&mut self, resource: Resource, amount: i64) {
         if let Some(outside) = self.0.get_mut(&resource) {
             outside.trend.shift(amount);
-            outside.explained = None;
+            (outside.explained, outside.of_outsiders) = (None, None);
         }
     }
 
@@ -58,6 +79,10 @@ impl Outside {
         let outside = self.0.entry(resource).or_default();
         outside.trend.record(now, at_most);
         outside.slope.record(now, at_least);
+        outside.remainder = at_least;
+        if !reserve.is_near(level.free) || outside.of_outsiders.is_none() {
+            outside.of_outsiders = Some(at_most);
+        }
 
         let explained = outside.explained.get_or_insert(at_most);
         let is_unexplained = at_least > *explained + reserve.floor() as i64 / 2;
@@ -79,8 +104,9 @@ impl Outside {
                 && let Some(outside) = self.0.get_mut(&resource)
             {
                 outside.trend.undo_dip(since, drop);
-                outside.explained =
-                    outside.explained.map(|level| level.saturating_add_unsigned(drop));
+                for level in outside.explained.iter_mut().chain(&mut outside.of_outsiders) {
+                    *level = level.saturating_add_unsigned(drop);
+                }
             }
         }
     }

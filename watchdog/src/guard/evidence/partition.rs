@@ -6,6 +6,8 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use watchdog_ebpf::{MAX_PARTITIONS, PartitionCounts};
 
+use super::elimination::{Interval, Losses};
+use super::trial::Trial;
 use super::xfs_loans::FreeByCount;
 use crate::config;
 use crate::guard::tuning::FRESH_FOR;
@@ -29,6 +31,9 @@ pub struct Partition {
     /// The count of bytes written when the running settling began.
     pub settling: Option<u64>,
     huge_calls: HugeCalls,
+    pub losses: Losses,
+    /// One at a time, as each job's writes would blur the other's.
+    pub trial: Option<Trial>,
 }
 
 /// The most that huge calls have had reserved at once.
@@ -98,6 +103,8 @@ impl Partitions {
             settled: None,
             settling: None,
             huge_calls: HugeCalls::default(),
+            losses: Losses::default(),
+            trial: None,
         });
         Ok(())
     }
@@ -112,6 +119,18 @@ impl Partitions {
         }
         self.directories().map(identity).eq(other.directories().map(identity))
             && self.problems == other.problems
+    }
+
+    /// From a later survey of the same partitions.
+    pub fn take_the_images_of(&mut self, later: Self) {
+        for (known, found) in self.list.iter_mut().zip(later.list) {
+            let earlier = std::mem::replace(&mut known.filesystem.images, found.filesystem.images);
+            for image in &mut known.filesystem.images {
+                let same =
+                    earlier.iter().find(|it| (it.device, &it.file) == (image.device, &image.file));
+                image.overhead = same.map_or(image.overhead, |it| it.overhead.min(image.overhead));
+            }
+        }
     }
 
     pub fn require_room_for_the_reserves(&self, settings: &config::Disk) -> Result<()> {
@@ -178,6 +197,12 @@ impl Partition {
         };
     }
 
+    /// For each step.
+    pub fn follow_its_losses(&mut self, now: Instant) -> Interval {
+        let used = self.space.bytes.total.saturating_sub(self.headroom);
+        self.losses.follow(used, self.counts.written, now)
+    }
+
     pub fn follow_its_size(&mut self, settings: &config::Disk, cpus: u32) {
         let total = Bytes(self.space.bytes.total);
         self.reserve = settings.reserve_of(total, cpus).unwrap_or(Reserve(total.0 / 2));
@@ -210,6 +235,11 @@ impl Partition {
     pub fn is_settled(&self, now: Instant) -> bool {
         self.filesystem.kind == FilesystemKind::Plain
             || self.settled.is_some_and(|last| now - last.at < FRESH_FOR)
+    }
+
+    pub fn has_settled_since(&self, then: Instant) -> bool {
+        self.filesystem.kind == FilesystemKind::Plain
+            || self.settled.is_some_and(|last| last.at > then)
     }
 
     /// By the filesystem's own figure, in which XFS's loans count as used.

@@ -10,11 +10,13 @@ use super::leeway::Leeway;
 use super::life::Life;
 use super::paused::{Hold, Paused};
 use super::pilot::Pilot;
-use crate::guard::evidence::{DiskAccount, Holding, MemoryAccount, Rates, Slope, Trend};
+use crate::guard::evidence::{
+    DiskAccount, Elimination, Holding, MemoryAccount, Rates, Slope, Trend,
+};
 use crate::guard::tuning::{CONTAINER_STARTS_WITHIN, REQUEST_PATIENCE};
 use crate::model::{
-    Account, Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Payload, Reprieve,
-    Resource, Terms, Text,
+    Account, Bytes, Claim, JobState, LargestFew, Leftovers, MemoryReading, Order, Payload,
+    Reprieve, Resource, Terms, Text, Unfound,
 };
 
 /// How much depends on a new figure.
@@ -28,6 +30,14 @@ pub enum Urgency {
     Urgent,
     /// A verdict may hang on it, so it is measured even if no count has moved.
     Verdict,
+}
+
+/// Where the watchdog has put a job in the order of the kernel's OOM killer.
+#[derive(Clone, Copy)]
+pub enum OomRank {
+    Untouched,
+    First { at: u64 },
+    Last,
 }
 
 /// The large parts are boxed, as the roster's map keeps about half of its places empty.
@@ -57,7 +67,11 @@ pub struct Job {
     pub memory: Box<MemoryAccount>,
     /// The shared memory that will outlast it. This is known only of a victim.
     pub memory_that_stays: u64,
+    pub oom_rank: OomRank,
+    pub has_had_an_oom_kill: bool,
     pub disk: Option<Box<DiskAccount>>,
+    /// It starts before the scratch directory is known.
+    pub elimination: Elimination,
     /// Its scratch directory is on a volume of its own, and cannot fill a partition.
     pub has_own_volume: bool,
     /// In the order of `resources`.
@@ -95,7 +109,10 @@ impl Job {
             last_turn: now,
             memory: Box::default(),
             memory_that_stays: 0,
+            oom_rank: OomRank::Untouched,
+            has_had_an_oom_kill: false,
             disk: None,
+            elimination: Elimination::default(),
             has_own_volume: false,
             tracks: Box::default(),
         }
@@ -171,6 +188,7 @@ impl Job {
         if let Some(disk) = &mut self.disk {
             disk.take_in(member.cgroup.id);
         }
+        self.elimination.pass_over(member.counts.written);
         self.cgroups.add(member);
         self.counts = self.cgroups.counts();
     }
@@ -205,7 +223,7 @@ impl Job {
     pub fn set_exempt(&mut self, is_exempt: bool) {
         self.is_exempt = is_exempt;
         self.cgroups.forget_counts();
-        self.counts = Counts::ZERO;
+        (self.counts, self.elimination) = Default::default();
         self.disk.iter_mut().for_each(|disk| disk.restart_counts());
         self.forget_verdict();
     }
@@ -324,6 +342,13 @@ impl Job {
         Some(&self.disk.as_ref()?.figure().found()?.stays)
     }
 
+    pub fn unfound(&self) -> Option<Unfound> {
+        let disk = self.disk.as_ref()?;
+        let size = Bytes(disk.unfound(disk.bytes_on()));
+        let last_written = disk.figure().found().and_then(|found| found.last_written.clone());
+        (size.0 > 0).then_some(Unfound { size, last_written })
+    }
+
     pub fn largest_files(&self) -> Option<&LargestFew> {
         Some(&self.disk.as_ref()?.figure().found()?.largest)
     }
@@ -336,10 +361,11 @@ impl Job {
     }
 
     /// What it holds as one of the jobs. It keeps its last walk after its scratch has gone, and an
-    /// exempt job belongs to the outside.
+    /// exempt job belongs to the outside. Memory in a job's cgroup never does, whoever else uses it.
     pub fn present_amount(&self, resource: Resource) -> Option<u64> {
         let is_there = resource == Resource::Memory || !self.life.is_scratch_gone();
-        self.amount(resource).filter(|_| is_there && !self.is_exempt)
+        let charged = self.memory.charged().filter(|_| resource == Resource::Memory);
+        self.amount(resource).max(charged).filter(|_| is_there && !self.is_exempt)
     }
 
     pub fn holding(&self) -> Holding {

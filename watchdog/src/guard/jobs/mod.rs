@@ -9,7 +9,7 @@ pub mod pilot;
 mod roster;
 mod throttle;
 
-pub use job::{Job, Urgency};
+pub use job::{Job, OomRank, Urgency};
 pub use life::{Grace, Life};
 pub use paused::{Hold, Paused};
 pub use roster::Roster;

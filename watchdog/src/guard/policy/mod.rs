@@ -13,6 +13,8 @@ pub mod victims;
 mod waits;
 
 #[cfg(test)]
+mod blame_stories;
+#[cfg(test)]
 mod escape_stories;
 #[cfg(test)]
 mod pause_stories;
@@ -139,6 +141,7 @@ fn judge(
     if has_no_other_cure {
         rest = sentence(rations, Grounds::TookWhatWasLeft, rations.taking_what_was_left(&rest));
     }
+    rest = sentence(rations, Grounds::TookUnfoundSpace, victims::caught_at_the_floor(&rest));
     rest = sentence(rations, Grounds::OthersWait, floor_watch.keeping_others_waiting(&rest, time));
     rest = sentence(rations, Grounds::WaitRanOut, waits::run_out(&rest, rules.max_pause));
 
@@ -165,6 +168,7 @@ fn action(
     let has_taken_much = usage.is_some_and(|usage| rations.has_taken_a_whole_one(supply, usage));
     match grounds {
         Grounds::Overcommitted => Action::Evict,
+        Grounds::TookUnfoundSpace if !usage.is_some_and(victims::is_over) => Action::Evict,
         _ if is_out_of_starts => Action::Hold,
         // The shortage is not its doing, so it may well finish on another node.
         Grounds::OthersWait | Grounds::WaitRanOut if !has_taken_much => Action::Evict,

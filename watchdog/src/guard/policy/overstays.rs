@@ -41,6 +41,9 @@ impl Overstays {
         let mut ranked = victims::ranked_by_excess(supply);
         ranked.retain(|user| self.time_is_up(supply.resource, user.job));
         let lacking = supply.reserve.near_at().saturating_sub(supply.headroom + supply.arriving);
-        victims::shortest_prefix(&ranked, lacking).iter().map(|user| user.job).collect()
+        victims::shortest_prefix(&ranked, lacking, Usage::frees)
+            .iter()
+            .map(|user| user.job)
+            .collect()
     }
 }

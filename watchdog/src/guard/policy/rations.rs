@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::victims;
 use crate::guard::tuning::CREEP_IN_RATIONS;
-use crate::model::{JobKey, Ration, Reserve, Supply, Usage};
+use crate::model::{JobKey, OnTrial, Ration, Reserve, Supply, Usage};
 
 #[derive(Default)]
 pub struct Rations {
@@ -106,6 +106,9 @@ impl Rations {
     }
 
     pub fn of(&self, supply: &Supply, user: &Usage) -> Ration {
+        if let Some(OnTrial::Runs { left }) = user.on_trial {
+            return Ration { up_to: user.presumed + left, passes_the_floor: true };
+        }
         let start = self.start(supply, user);
         let up_to = if start.passes_the_floor {
             start.fair_part(supply, user)

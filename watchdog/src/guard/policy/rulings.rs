@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rations::Rations;
 use super::victims;
 use crate::model::{
-    Alarm, Calls, Decision, Obstacle, Pause, Ration, Reprieve, Ruling, Supply, Usage,
+    Alarm, Calls, Decision, Obstacle, OnTrial, Pause, Ration, Reprieve, Ruling, Supply, Usage,
 };
 
 pub fn give(supply: &Supply, max_pause: Duration, rations: &mut Rations, decision: &mut Decision) {
@@ -39,6 +39,10 @@ impl Judge<'_> {
         if cleans_up && !self.rations.of(self.supply, user).passes_the_floor {
             self.rations.renew(self.supply, user, true);
         }
+        let may_wait_on = user.pause.is_none_or(|pause| pause.lasted < self.max_pause);
+        if user.on_trial == Some(OnTrial::Waits) && may_wait_on {
+            return self.wait(user, Obstacle::OnTrial);
+        }
         let at_its_limit = obstacle_at_its_limit(user);
         let Some(pause) = user.pause else {
             // Its very next batch would get it a signal.
@@ -64,7 +68,8 @@ impl Judge<'_> {
     }
 
     fn let_through(&self, user: &Usage, calls: Calls) -> Ruling {
-        let ration = self.decision.is_short.then(|| self.rations.of(self.supply, user));
+        let is_rationed = self.decision.is_short || user.awaits_a_finding();
+        let ration = is_rationed.then(|| self.rations.of(self.supply, user));
         let ration = ration.filter(|ration| ration.passes_the_floor || victims::may_be_over(user));
         let Some(pause) = user.pause.filter(|pause| pause.ask.at_most > 0) else {
             return ration.map_or(Ruling::Run, Ruling::Ration);

@@ -36,6 +36,7 @@ pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
         }),
         pause: None,
         reprieve: None,
+        on_trial: None,
     }
 }
 

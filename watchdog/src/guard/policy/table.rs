@@ -44,7 +44,7 @@ pub fn first_match(
         }
     } else if outside_grew_more(supply) {
         // What looks like outside growth may be a job's that has yet to be measured.
-        if supply.users.iter().any(|user| user.is_awaited && !user.is_fresh) {
+        if supply.users.iter().any(is_unmeasured) {
             return Outcome::Nothing;
         }
         shortage.jobs_excused_up_to = Some(supply.total_use() + leeway);
@@ -56,10 +56,9 @@ pub fn first_match(
     }
 
     let (grounds, chosen) = if is_short {
-        (
-            Grounds::WorstOver,
-            victims::shortest_prefix(&over, lacking.saturating_sub(supply.left_behind).max(1)),
-        )
+        // What a victim leaves behind frees nothing, but no further job is to pay for it.
+        let unaccounted = lacking.saturating_sub(supply.left_behind).max(1);
+        (Grounds::WorstOver, victims::shortest_prefix(&over, unaccounted, |user| user.amount))
     } else {
         // Nobody knows how much is lacking, so one job at a time, and not for a trifle.
         let floor = supply.reserve.floor();
@@ -79,16 +78,25 @@ pub fn first_match(
     }
 }
 
+fn is_unmeasured(user: &Usage) -> bool {
+    (user.is_awaited && !user.is_fresh) || user.awaits_a_finding()
+}
+
 /// What gated calls count against the headroom. A call within its job's allowance counts only if
-/// preempting the jobs that are over could make room for it.
+/// preempting the jobs that are over could make room for it. What a call only might need counts
+/// against nobody but its own job.
 fn asked(supply: &Supply, over: &[&Usage]) -> u64 {
     let attainable =
-        supply.headroom + supply.arriving + over.iter().map(|user| user.amount).sum::<u64>();
+        supply.headroom + supply.arriving + over.iter().map(|user| user.frees()).sum::<u64>();
     let counts = |user: &&Usage| {
-        let fits = !supply.reserve.floor_is_reached(attainable.saturating_sub(user.ask().at_most));
+        let fits = !supply.reserve.floor_is_reached(attainable.saturating_sub(user.ask().at_least));
         victims::is_over(user) || (fits && user.terms.is_some() && !victims::may_be_over(user))
     };
-    supply.users.iter().filter(counts).fold(0, |sum, user| sum.saturating_add(user.ask().at_most))
+    let size = |user: &Usage| match over.first() {
+        Some(first) if first.job == user.job => user.ask().at_most,
+        _ => user.ask().at_least,
+    };
+    supply.users.iter().filter(counts).map(size).fold(0, u64::saturating_add)
 }
 
 fn outside_grew_more(supply: &Supply) -> bool {
@@ -100,7 +108,7 @@ fn outside_grew_more(supply: &Supply) -> bool {
 fn overcommitted(supply: &Supply) -> Outcome {
     let lacking = supply.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
     let is_doubtful = |user: &Usage| match user.terms {
-        Some(_) => victims::may_be_over(user) || (user.is_awaited && !user.is_fresh),
+        Some(_) => victims::may_be_over(user) || is_unmeasured(user),
         None => user.may_exceed(supply.reserve.floor()),
     };
     if !supply.may_evict || supply.users.iter().any(is_doubtful) {

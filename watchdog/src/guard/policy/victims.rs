@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::model::{JobKey, Supply, Usage};
+use crate::model::{JobKey, OnTrial, Supply, Usage};
 
 /// With no known request, all of `amount` may be excess.
 pub fn excess(user: &Usage, amount: u64) -> u64 {
@@ -40,6 +40,13 @@ pub fn past_their_limits(supply: &Supply) -> Vec<JobKey> {
     supply.users.iter().filter(is_past).map(|user| user.job).collect()
 }
 
+/// No figure could ever end their wait, and once they ran on they would fill the partition.
+pub fn caught_at_the_floor(supply: &Supply) -> Vec<JobKey> {
+    let is_at_the_floor = supply.reserve.floor_is_reached(supply.headroom + supply.arriving);
+    let is_caught = |user: &&Usage| is_at_the_floor && user.on_trial == Some(OnTrial::Caught);
+    supply.users.iter().filter(is_caught).map(|user| user.job).collect()
+}
+
 /// The jobs that are over, worst first.
 pub fn ranked_by_excess(supply: &Supply) -> Vec<&Usage> {
     let mut over: Vec<_> = supply.users.iter().filter(|user| is_over(user)).collect();
@@ -47,11 +54,15 @@ pub fn ranked_by_excess(supply: &Supply) -> Vec<&Usage> {
     over
 }
 
-/// All of them, if even that is too little.
-pub fn shortest_prefix<'a>(ranked: &[&'a Usage], mut lacking: u64) -> Vec<&'a Usage> {
+/// All of them, if even that is too little. `relief` is what a job's end does about the lack.
+pub fn shortest_prefix<'a>(
+    ranked: &[&'a Usage],
+    mut lacking: u64,
+    relief: impl Fn(&Usage) -> u64,
+) -> Vec<&'a Usage> {
     let needed = |user: &&Usage| {
         let is_needed = lacking > 0;
-        lacking = lacking.saturating_sub(user.amount.saturating_add(user.ask().at_most));
+        lacking = lacking.saturating_sub(relief(user).saturating_add(user.ask().at_most));
         is_needed
     };
     ranked.iter().copied().take_while(needed).collect()
@@ -61,7 +72,7 @@ pub fn shortest_prefix<'a>(ranked: &[&'a Usage], mut lacking: u64) -> Vec<&'a Us
 pub fn ending_the_shortage(supply: &Supply, ranked: &[&Usage], asked: u64) -> Vec<JobKey> {
     let wanted = supply.reserve.recovered().saturating_add(asked);
     let lacking = wanted.saturating_sub(supply.headroom + supply.arriving);
-    shortest_prefix(ranked, lacking).iter().map(|user| user.job).collect()
+    shortest_prefix(ranked, lacking, Usage::frees).iter().map(|user| user.job).collect()
 }
 
 /// Whether a job whose figures are about to arrive could turn out to be worse than `victim`.
@@ -69,10 +80,9 @@ pub fn may_yet_be_outranked(supply: &Supply, victim: &Usage) -> bool {
     let bar = excess_per_core(victim, victim.proven());
     supply.users.iter().any(|user| {
         let is_known = user.terms.is_some() && user.is_fresh;
-        user.job != victim.job
-            && user.is_awaited
-            && !is_known
-            && user.possible().is_none_or(|possible| excess_per_core(user, possible) > bar)
+        let may_be_worse = user.possible().is_none_or(|it| excess_per_core(user, it) > bar);
+        let is_in_doubt = user.awaits_a_finding() || (user.is_awaited && !is_known && may_be_worse);
+        user.job != victim.job && is_in_doubt
     })
 }
 
@@ -81,19 +91,18 @@ pub fn fewest_losing_least(supply: &Supply, mut lacking: u64) -> Option<Vec<JobK
     let work = |user: &Usage| user.terms.map(|terms| terms.run_time * terms.cores);
     let mut by_size: Vec<_> =
         supply.users.iter().filter(|user| user.terms.is_some() && user.is_fresh).collect();
-    let frees = |user: &Usage| user.amount.saturating_sub(user.stays);
-    by_size.sort_by_key(|user| Reverse(frees(user)));
-    let sum = |users: &[&Usage]| users.iter().map(|user| frees(user)).sum::<u64>();
+    by_size.sort_by_key(|user| Reverse(user.frees()));
+    let sum = |users: &[&Usage]| users.iter().map(|user| user.frees()).sum::<u64>();
     let count = (0..=by_size.len()).find(|&count| sum(&by_size[..count]) >= lacking)?;
 
     let mut chosen = Vec::new();
     for further in (0..count).rev() {
         // A job will do if the largest of the others can make up the rest.
         let rest = sum(&by_size[..further]);
-        let will_do = |at: &usize| *at < further || frees(by_size[*at]) + rest >= lacking;
+        let will_do = |at: &usize| *at < further || by_size[*at].frees() + rest >= lacking;
         let at = (0..by_size.len()).filter(will_do).min_by_key(|&at| work(by_size[at]))?;
         let user = by_size.remove(at);
-        lacking = lacking.saturating_sub(frees(user));
+        lacking = lacking.saturating_sub(user.frees());
         chosen.push(user.job);
     }
     Some(chosen)

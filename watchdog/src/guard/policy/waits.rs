@@ -48,7 +48,7 @@ impl FloorWatch {
         }
 
         let over = victims::ranked_by_excess(supply);
-        let would_free: u64 = over.iter().map(|user| user.amount.saturating_sub(user.stays)).sum();
+        let would_free: u64 = over.iter().map(|user| user.frees()).sum();
         if reserve.floor_is_reached(headroom + arriving + would_free) {
             return Vec::new();
         }

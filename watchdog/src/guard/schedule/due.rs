@@ -65,14 +65,16 @@ pub fn walk(
     }
 }
 
-/// Only a job that has freed pages lazily needs one.
+/// Only a job that has freed pages lazily needs one, or one that may share some.
 pub fn scan(
     memory: &MemoryAccount,
+    is_sharing_in_doubt: bool,
     urgency: Urgency,
     short_since: Option<Instant>,
     now: Instant,
 ) -> Option<Instant> {
-    let doubt = memory.doubt().filter(|_| memory.lazy_pages.running.is_none())?;
+    let doubt = memory.doubt().or(is_sharing_in_doubt.then_some(0));
+    let doubt = doubt.filter(|_| memory.lazy_pages.running.is_none())?;
     let Some(last) = memory.lazy_pages.last else { return Some(now) };
     let has_grown = doubt > last.doubt + TRIFLE.0.max(last.doubt / 16);
     let rest = match urgency {

@@ -91,7 +91,9 @@ fn queue(
             Work::ListPayloads(key),
         );
         if !job.life.is_leaving() {
-            let scan = due::scan(&job.memory, job.memory_urgency, memory_short_since, now);
+            let may_share = node.is_sharing_in_doubt(job);
+            let scan =
+                due::scan(&job.memory, may_share, job.memory_urgency, memory_short_since, now);
             add(job.memory_urgency, scan, Work::Scan(key));
             add(job.disk_urgency, due::walk_of(job, budget, now), Work::Walk(key));
         }

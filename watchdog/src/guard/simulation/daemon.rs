@@ -240,8 +240,10 @@ impl Daemon<'_> {
             Effect::Scan { job, cgroups } => {
                 let owner = &self.world.jobs[TrueJob::owner_of(cgroups[0].id)];
                 let used = cgroups.iter().map(|cgroup| owner.memory_in(cgroup.id).at_least).sum();
-                self.results
-                    .push(Input::Scan { job, found: Some(MemoryScan { used, rewritten: 0 }) });
+                self.results.push(Input::Scan {
+                    job,
+                    found: Some(MemoryScan { used, ..MemoryScan::default() }),
+                });
             }
             Effect::StartWalk(request) => self.walker.start(&request, &self.world),
             Effect::AbandonWalk(walk) => self.walker.abandon(walk),
@@ -258,8 +260,10 @@ impl Daemon<'_> {
             | Effect::ForgetDisarmament => {
                 unreachable!("nothing on this node calls for {effect:?}")
             }
-            // No job here has swap, or a parent that stops itself.
-            Effect::SetSwap { .. } | Effect::WakeParents { .. } => {}
+            // No job here has swap, a parent that stops itself, or an OOM killer.
+            Effect::RankForTheOomKiller { .. }
+            | Effect::SetSwap { .. }
+            | Effect::WakeParents { .. } => {}
             // These only tell others. The promises check what they say.
             Effect::CensusTaken
             | Effect::JournalWithOutsider(..)

@@ -27,6 +27,10 @@ pub struct TrueJob<'a> {
     pub used: [u64; 3],
     /// The part of its memory that its second cgroup pays for.
     pub memory_of_second: u64,
+    /// The part of its disk that no walk finds.
+    pub hidden: u64,
+    /// It has been counted, and the partition has yet to lose it.
+    pub unwritten: u64,
     /// It is still mapped, but is no longer use.
     pub lazily_freed: u64,
     pub next_act: usize,
@@ -48,6 +52,8 @@ impl<'a> TrueJob<'a> {
             phase: Phase::Queued,
             used: [0; 3],
             memory_of_second: 0,
+            hidden: 0,
+            unwritten: 0,
             lazily_freed: 0,
             next_act: 0,
             progress: 0,
@@ -107,6 +113,20 @@ impl<'a> TrueJob<'a> {
         if self.draws_on(resource) { self.used[Kind::of(resource) as usize] } else { 0 }
     }
 
+    /// What a walk can find, and what its end gives back.
+    pub fn findable(&self) -> [u64; 3] {
+        let [memory, disk, inodes] = self.used;
+        [memory, disk - self.hidden, inodes]
+    }
+
+    pub fn frees(&self, resource: Resource) -> u64 {
+        if self.draws_on(resource) { self.findable()[Kind::of(resource) as usize] } else { 0 }
+    }
+
+    pub fn delete_its_files(&mut self) {
+        (self.used, self.unwritten) = ([0, self.hidden, 0], 0);
+    }
+
     pub fn memory_in(&self, cgroup: CgroupId) -> MemoryUse {
         if cgroup == self.first_cgroup() {
             let used = self.uses(Resource::Memory) - self.memory_of_second;
@@ -125,7 +145,8 @@ impl<'a> TrueJob<'a> {
 
     pub fn free(&mut self, kind: Kind, percent: u64) {
         let rest = |amount: u64| amount * (100 - percent) / 100;
-        self.used[kind as usize] = rest(self.used[kind as usize]);
+        let kept = if kind == Kind::Disk { self.hidden } else { 0 };
+        self.used[kind as usize] = kept + rest(self.used[kind as usize] - kept);
         if kind == Kind::Memory {
             self.memory_of_second = rest(self.memory_of_second);
         }

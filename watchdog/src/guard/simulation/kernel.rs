@@ -125,10 +125,10 @@ impl Kernel {
         let position = |value: u64, lines| Position::of(value as i64 + extra, lines);
         let (supply, level, own) = match resource {
             Resource::Memory => {
-                let risen = pages.held.wrapping_sub(lines.held);
-                let own = position(risen, &job_lines.held_on_node)
-                    .lesser(position(own_counts.charged, &job_lines.charged));
                 let level = lines.memory_level(pages.available as i64, pages.held);
+                let risen = (level - lines.memory_level_then) as u64;
+                let own = position(risen, &job_lines.level_on_node)
+                    .lesser(position(own_counts.charged, &job_lines.charged));
                 (&mut lines.memory, level, own)
             }
             Resource::Disk(index) => (

@@ -58,9 +58,14 @@ impl World<'_> {
                         .iter()
                         .map(|cgroup| job.is_on_the_node().then(|| job.memory_in(cgroup.id)));
                     let is_populated = job.phase == Phase::Running;
-                    readings
-                        .memory
-                        .insert(key, MemoryReading { amounts: amounts.collect(), is_populated });
+                    readings.memory.insert(
+                        key,
+                        MemoryReading {
+                            amounts: amounts.collect(),
+                            shareable: Default::default(),
+                            is_populated,
+                        },
+                    );
                 }
                 for (key, path) in scratches {
                     let job = &jobs[TrueJob::named(path.to_str().unwrap())];
@@ -85,6 +90,7 @@ impl World<'_> {
                 available: Bytes(self.headroom(Resource::Memory)),
                 gauge: pages.available as i64,
                 held: pages.held,
+                locked_files: 0,
                 low_watermark: Bytes(0),
                 cpus: self.story.size.cpus,
             },

@@ -67,6 +67,7 @@ impl Scheduler {
                 path: index.to_string().into(),
                 device: index as u32 + 1,
                 kind: FilesystemKind::Plain,
+                images: Vec::new(),
             },
             space: space(world, index),
         };

@@ -72,6 +72,20 @@ pub enum Act {
         kind: Kind,
         size: u64,
     },
+    /// Disk where no walk finds it. That outlasts the job.
+    Hide {
+        size: u64,
+        per_tick: u64,
+    },
+    /// It writes this much and deletes it again, in each tick.
+    Churn {
+        per_tick: u64,
+        time: u64,
+    },
+    /// It is counted at once, and the partition loses it over the next ticks.
+    WriteLate {
+        size: u64,
+    },
     /// Another thread starts to take memory inside one call, which only a throttle slows.
     Lock {
         size: u64,
@@ -137,6 +151,8 @@ pub enum Fault {
     DescriptorsRunOut,
     /// Something that is no job takes this much each tick, on the first partition.
     OutsideTakes(Kind, u64),
+    /// The same for disk, in a way that the probes do not count.
+    OutsideTakesUncounted(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -246,6 +262,9 @@ fn any_act() -> impl Strategy<Value = Act> {
         2 => time(0, 4000).prop_map(|time| Act::Rest { time }),
         8 => (any_kind(), size(), 2..60_u64).prop_map(|(kind, size, per_tick)| Act::Take { kind, size, per_tick }),
         2 => (gated_kind, size()).prop_map(|(kind, size)| Act::TakeAtOnce { kind, size }),
+        1 => (size(), 2..60_u64).prop_map(|(size, per_tick)| Act::Hide { size, per_tick }),
+        1 => (1..30_u64, time(1000, 15_000)).prop_map(|(per_tick, time)| Act::Churn { per_tick, time }),
+        1 => (1..200_u64).prop_map(|size| Act::WriteLate { size }),
         1 => (1..300_u64).prop_map(|size| Act::Lock { size }),
         3 => (any_kind(), 50..=100_u64).prop_map(|(kind, percent)| Act::Free { kind, percent }),
         1 => Just(Act::FreeLazily),
@@ -307,6 +326,20 @@ fn tidy_job_and_late_grower() -> impl Strategy<Value = Vec<JobPlan>> {
     )
 }
 
+/// One job takes disk where no walk finds it, while the other writes and deletes.
+fn hider_and_busy_neighbour() -> impl Strategy<Value = Vec<JobPlan>> {
+    (any_job(), any_job(), 0..1000_u64, 2..40_u64, 1..30_u64).prop_map(
+        |(hider, busy, size, hides, churns)| {
+            let hider = JobPlan { acts: vec![Act::Hide { size, per_tick: hides }], ..hider };
+            let acts = vec![Act::Churn { per_tick: churns, time: 100_000 }];
+            vec![
+                JobPlan { request: hider.request / 4, ..hider },
+                JobPlan { acts, request: 40, ..busy },
+            ]
+        },
+    )
+}
+
 fn any_mishap() -> impl Strategy<Value = Mishap> {
     let fault = prop_oneof![
         Just(Fault::WalksFail),
@@ -319,13 +352,11 @@ fn any_mishap() -> impl Strategy<Value = Mishap> {
         Just(Fault::ModeIsObserve),
         Just(Fault::IsDisarmed),
         Just(Fault::SettingsAreBroken),
-        // A verdict has to be pending just then, so this has thrice the chance.
-        Just(Fault::DaemonIsDown),
-        Just(Fault::DaemonIsDown),
         Just(Fault::DaemonIsDown),
         Just(Fault::ResumesFail),
         Just(Fault::DescriptorsRunOut),
         (any_kind(), 1..30_u64).prop_map(|(kind, per_tick)| Fault::OutsideTakes(kind, per_tick)),
+        (1..30_u64).prop_map(Fault::OutsideTakesUncounted),
     ];
     let lasts = prop_oneof![3 => time(TICK, 8000), 1 => time(8000, 100_000)];
     (fault, time(0, 10_000), lasts).prop_map(|(fault, from, lasts)| {
@@ -366,9 +397,14 @@ pub fn any(size: NodeSize) -> impl Strategy<Value = Story> {
     let node =
         (lasts, time(1000, 15_000), prop::option::weighted(0.3, 1..4_u64), 1..=2_usize, 0..70_u64);
     let delays = (time(TICK, 1000), prop_oneof![3 => time(TICK, 5000), 1 => time(5000, 100_000)]);
-    let jobs =
-        prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower()];
-    let mishaps = prop::collection::vec(any_mishap(), 0..4);
+    let jobs = prop_oneof![9 => prop::collection::vec(any_job(), 1..6), 1 => tidy_job_and_late_grower(), 1 => hider_and_busy_neighbour()];
+    // A random crash would seldom find a verdict pending.
+    let lost = Mishap { fault: Fault::VerdictsAreLost, from: 0, lasts: 9000 };
+    let crash = |from| Mishap { fault: Fault::DaemonIsDown, from, lasts: 500 };
+    let mishaps = prop_oneof![
+        20 => prop::collection::vec(any_mishap(), 0..4),
+        1 => time(4000, 8000).prop_map(move |from| vec![lost, crash(from)]),
+    ];
     (node, delays, jobs, neighbours, mishaps, lacks, prop_oneof![Just(0), 1..20_u64]).prop_map(
         move |(
             node,

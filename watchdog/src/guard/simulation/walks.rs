@@ -26,7 +26,7 @@ impl Walker {
             job,
             writer: world.jobs[job].first_cgroup(),
             begun: world.time,
-            used: world.jobs[job].used,
+            used: world.jobs[job].findable(),
         });
     }
 

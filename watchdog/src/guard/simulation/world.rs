@@ -15,6 +15,7 @@ const PARTITION: u64 = 1024;
 /// The probes look at their lines once for this much.
 const BATCH: u64 = 2;
 const LOCKED_PER_TICK: u64 = 10;
+const WRITTEN_BACK_PER_TICK: u64 = 5;
 /// A slowed job gets a moment this often, in which it takes one unit or makes one call.
 const CREEPS_EVERY: u64 = 3 * TICK;
 
@@ -34,6 +35,8 @@ pub struct World<'a> {
     pub kernel: Kernel,
     /// By `Kind`: what `Fault::OutsideTakes` has added.
     outside: [u64; 3],
+    /// What the partitions have lost while nothing was counted for it.
+    pub uncounted: u64,
     /// The free memory that the CPUs keep on lists of their own.
     on_cpu_lists: u64,
     /// By `Kind`.
@@ -52,6 +55,7 @@ impl<'a> World<'a> {
             jobs: plans.map(|(index, plan)| TrueJob::new(plan, index, story)).collect(),
             kernel: Kernel { lacks: story.lacks, ..Kernel::default() },
             outside: [0; 3],
+            uncounted: 0,
             on_cpu_lists: 0,
             reserves: [Reserve(0); 3],
         };
@@ -161,9 +165,14 @@ impl<'a> World<'a> {
                 self.on_cpu_lists = self.on_cpu_lists.min(self.headroom(Resource::Memory));
                 self.kernel.count(None, kind.on(0), amount);
                 self.kernel.respond(None, kind.on(0), 0, self.pages());
+            } else if let Fault::OutsideTakesUncounted(size) = fault {
+                let amount = (size * self.unit(Kind::Disk)).min(self.headroom(Resource::Disk(0)));
+                self.outside[Kind::Disk as usize] += amount;
+                self.uncounted += amount;
             }
         }
         for index in 0..self.jobs.len() {
+            self.write_back(index);
             let job = &mut self.jobs[index];
             match job.phase {
                 Phase::Queued if self.time >= job.plan.starts_at => {
@@ -176,13 +185,41 @@ impl<'a> World<'a> {
                 }
                 Phase::Running => self.run(index, witness)?,
                 Phase::Dead { since } if self.time >= since + job.plan.lingers_for => {
-                    (job.phase, job.used) = (Phase::Gone, [0; 3]);
+                    job.phase = Phase::Gone;
+                    job.delete_its_files();
                     job.cgroup_ids().for_each(|cgroup| self.kernel.remove_cgroup(cgroup));
                 }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    fn write_back(&mut self, index: usize) {
+        let due = self.jobs[index].unwritten.min(WRITTEN_BACK_PER_TICK * self.unit(Kind::Disk));
+        if due > 0 {
+            let amount = due.min(self.headroom(Resource::Disk(self.jobs[index].partition)));
+            self.jobs[index].unwritten -= due;
+            self.jobs[index].used[Kind::Disk as usize] += amount;
+            self.uncounted += amount;
+        }
+    }
+
+    /// Takes batches until it has this much, or is stopped. Returns how much it got, in units.
+    fn take(
+        &mut self,
+        index: usize,
+        kind: Kind,
+        size: u64,
+        witness: &mut Witness,
+    ) -> Result<u64, String> {
+        let (cgroup, mut taken) = (self.jobs[index].acting_cgroup(), 0);
+        while taken < size && !self.kernel.stands_still(cgroup) {
+            let batch = BATCH.min(size - taken);
+            taken += batch;
+            self.take_batch(index, cgroup, kind, batch, witness)?;
+        }
+        Ok(taken)
     }
 
     fn run(&mut self, index: usize, witness: &mut Witness) -> Result<(), String> {
@@ -202,18 +239,29 @@ impl<'a> World<'a> {
         let runs = !self.kernel.stands_still(cgroup) && speed(&self.kernel, cgroup, 1) > 0;
         if runs && job.payload_died.is_some_and(|died| self.time >= died + job.plan.lingers_for) {
             // The pilot deletes its payload's files.
-            job.used = [0; 3];
+            job.delete_its_files();
         }
         let Some(act) = job.act().filter(|_| runs) else { return Ok(()) };
         let is_done = match act {
-            Act::Take { kind, size, per_tick } => {
-                let goal = size.min(job.progress + speed(&self.kernel, cgroup, per_tick));
-                while self.jobs[index].progress < goal && !self.kernel.stands_still(cgroup) {
-                    let batch = BATCH.min(goal - self.jobs[index].progress);
-                    self.jobs[index].progress += batch;
-                    self.take_batch(index, cgroup, kind, batch, witness)?;
-                }
+            Act::Take { size, per_tick, .. } | Act::Hide { size, per_tick } => {
+                let kind = if let Act::Take { kind, .. } = act { kind } else { Kind::Disk };
+                let wanted = (size - job.progress).min(speed(&self.kernel, cgroup, per_tick));
+                self.jobs[index].progress += self.take(index, kind, wanted, witness)?;
                 self.jobs[index].progress == size
+            }
+            Act::Churn { per_tick, time } => {
+                let before = job.used[Kind::Disk as usize];
+                self.take(index, Kind::Disk, speed(&self.kernel, cgroup, per_tick), witness)?;
+                self.jobs[index].used[Kind::Disk as usize] = before;
+                self.jobs[index].progress += TICK;
+                self.jobs[index].progress >= time
+            }
+            Act::WriteLate { size } => {
+                let (resource, amount) =
+                    (Resource::Disk(job.partition), size * self.unit(Kind::Disk));
+                self.jobs[index].unwritten += amount;
+                self.kernel.count(Some(cgroup), resource, amount);
+                true
             }
             Act::TakeAtOnce { kind, size } => self.call(index, cgroup, kind, size, witness)?,
             Act::Lock { size } => {
@@ -249,6 +297,9 @@ impl<'a> World<'a> {
         let (resource, amount) = (kind.on(self.jobs[index].partition), size * self.unit(kind));
         let headroom = self.headroom(resource);
         self.jobs[index].add(cgroup, kind, amount.min(headroom));
+        if kind == Kind::Disk && matches!(self.jobs[index].act(), Some(Act::Hide { .. })) {
+            self.jobs[index].hidden += amount.min(headroom);
+        }
         self.kernel.count(Some(cgroup), resource, amount);
         if kind == Kind::Memory {
             self.on_cpu_lists = self.on_cpu_lists.saturating_sub(amount);

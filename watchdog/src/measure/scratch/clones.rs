@@ -9,41 +9,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 
+use super::extents::{self, FLAG_SYNC};
+
 /// A job can make any number of extents, and each takes some of the daemon's memory.
 const MOST_RANGES: usize = 1 << 18;
-const EXTENTS_PER_CALL: usize = 64;
-const FLAG_SYNC: u32 = 0x1;
-const EXTENT_LAST: u32 = 0x1;
-const EXTENT_SHARED: u32 = 0x2000;
-
-/// `struct fiemap`, with room for its answer.
-#[repr(C)]
-struct Fiemap {
-    start: u64,
-    length: u64,
-    flags: u32,
-    filled: u32,
-    capacity: u32,
-    reserved: u32,
-    extents: [FiemapExtent; EXTENTS_PER_CALL],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct FiemapExtent {
-    logical: u64,
-    physical: u64,
-    length: u64,
-    reserved: [u64; 2],
-    flags: u32,
-    padding: [u32; 3],
-}
-
-nix::ioctl_readwrite_bad!(fiemap, nix::request_code_readwrite!(b'f', 11, 32), Fiemap);
 
 /// Calls `take` with the place on the disk of each shared extent, until that returns false.
 fn each_shared_extent(
@@ -51,31 +24,7 @@ fn each_shared_extent(
     flags: u32,
     mut take: impl FnMut(Range<u64>) -> bool,
 ) -> rustix::io::Result<()> {
-    let mut start = 0;
-    loop {
-        let mut map = Fiemap {
-            start,
-            length: u64::MAX - start,
-            flags,
-            filled: 0,
-            capacity: EXTENTS_PER_CALL as u32,
-            reserved: 0,
-            extents: [FiemapExtent::default(); EXTENTS_PER_CALL],
-        };
-        // SAFETY: the descriptor is open, and `map` has room for `capacity` extents.
-        unsafe { fiemap(file.as_raw_fd(), &mut map) }
-            .map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
-        let extents = &map.extents[..map.filled as usize];
-        for extent in extents.iter().filter(|extent| extent.flags & EXTENT_SHARED != 0) {
-            if !take(extent.physical..extent.physical + extent.length) {
-                return Ok(());
-            }
-        }
-        match extents.last() {
-            Some(last) if last.flags & EXTENT_LAST == 0 => start = last.logical + last.length,
-            _ => return Ok(()),
-        }
-    }
+    extents::each(file, flags, |it| !it.is_shared() || take(it.physical..it.physical + it.length))
 }
 
 /// How often each range of the disk has been met, by its start and end.

@@ -6,19 +6,21 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, Statx, openat, statx};
+use procfs::process::{MountInfo, Process};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Statx, openat, statx};
 use rustix::io::Errno;
 use tracing::debug;
 
-use super::handles::Opener;
-use super::{CACHED, WANTED, Walk, makers};
+use super::{CACHED, WANTED, Walk, makers, tally};
 use crate::measure::FileRecord;
-use crate::model::{CgroupId, MadeFile, OutsideLook, WalkRequest};
+use crate::measure::filesystem::device_of;
+use crate::measure::handles::{Opener, path_of};
+use crate::model::{CgroupId, FilesystemKind, MadeFile, OutsideLook, WalkRequest};
 
 /// The generations of those that the job made and nobody else has written to, by inode number.
 pub(super) fn own_files(
@@ -50,22 +52,54 @@ fn deleted_mappings(pid: i32) -> impl Iterator<Item = PathBuf> {
 }
 
 impl Walk<'_> {
-    /// Files that have no name left, but that the process has open or mapped.
-    pub(super) fn add_deleted_files(&mut self, pid: i32) {
+    /// Goes through the files that the process has open, and the deleted ones that it has mapped.
+    pub(super) fn add_open_files(&mut self, pid: i32) {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         for link in descriptors.map(|entry| entry.path()).chain(deleted_mappings(pid)) {
             let Ok(file) = statx(CWD, &link, CACHED, WANTED) else { continue };
             let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
-            if file.stx_nlink == 0 && device(&file) == device(&self.root) && self.is_own(&file, pid)
-            {
+            let is_in_the_same_volume = device(&file) == device(&self.root);
+            if !is_in_the_same_volume && !self.is_in_another_subvolume(&file, pid) {
+                continue;
+            }
+            let path = || fs::read_link(&link).unwrap_or_default();
+            let handle = || openat(CWD, &link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+            // A link has the permissions with which its file was opened.
+            let is_open_to_write =
+                || fs::symlink_metadata(&link).is_ok_and(|it| it.mode() & 0o200 != 0);
+            let written = (file.stx_mtime.tv_sec, file.stx_mtime.tv_nsec);
+            if written > self.last_write && is_open_to_write() {
+                self.last_write = written;
+                self.tally.note_the_last_written(path().as_os_str().as_bytes());
+            }
+            if file.stx_nlink == 0 && is_in_the_same_volume && self.is_own(&file, pid) {
                 self.unmet.remove(&file.stx_ino);
-                let path = fs::read_link(&link).unwrap_or_default();
-                let handle = || openat(CWD, &link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-                let added =
-                    self.tally.add(&file, path.file_name().unwrap_or_default().as_bytes(), handle);
+                let added = self.tally.add(
+                    &file,
+                    path().file_name().unwrap_or_default().as_bytes(),
+                    handle,
+                );
                 self.unless_omitted(added);
+            } else {
+                self.tally.sight(&file, || tally::open(&handle()?));
             }
         }
+    }
+
+    /// Each btrfs subvolume has a device number of its own.
+    fn is_in_another_subvolume(&self, file: &Statx, pid: i32) -> bool {
+        let is_its_mount = |mount: MountInfo| {
+            mount.mnt_id as u64 == file.stx_mnt_id
+                && device_of(&mount).is_ok_and(|device| device == self.request.device)
+        };
+        matches!(self.request.filesystem, FilesystemKind::Btrfs(_))
+            && FileType::from_raw_mode(file.stx_mode.into()) == FileType::RegularFile
+            && file.stx_dev_major == 0
+            && Process::new(pid)
+                .and_then(|it| it.mountinfo())
+                .into_iter()
+                .flatten()
+                .any(is_its_mount)
     }
 
     /// Tells the job's own file from a shared one that it merely reads. Where the record does not
@@ -80,9 +114,6 @@ impl Walk<'_> {
     /// These are outside the scratch directory, or deleted and reached through another mount.
     pub(super) fn add_unmet_files(&mut self, top: &OwnedFd) {
         let Some(opener) = Opener::on(top) else { return };
-        let path_of = |file: &OwnedFd| {
-            fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default()
-        };
         let scratch = path_of(top);
         for (number, generation) in std::mem::take(&mut self.unmet) {
             let found = opener.open(number, generation).and_then(|handle| {

@@ -1,9 +1,12 @@
 //! Goes through a job's scratch directory, trusting nothing in it, and through the files that the
 //! job has made elsewhere on the partition.
+//!
+//! A walk holds fewer than 64 descriptors and 48 MiB. Past its limits, its figure is a lower bound.
 
 mod clones;
+mod descent;
 mod elsewhere;
-mod handles;
+mod extents;
 mod links;
 mod makers;
 mod tally;
@@ -12,19 +15,16 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Statx, StatxFlags, openat, openat2,
-    statx,
-};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Statx, StatxFlags, openat, statx};
 use rustix::io::Errno;
 use tracing::debug;
 
 use crate::measure::FileRecord;
 use crate::measure::cgroup::CgroupFiles;
 use crate::model::{Cgroup, DiskUse, WalkReport, WalkRequest};
+use descent::Descent;
 use tally::Tally;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -42,6 +42,8 @@ struct Walk<'a> {
     /// The generations of the job's own files that have not been met yet, by inode number.
     unmet: HashMap<u64, u32>,
     tally: Tally<'a>,
+    /// When the file that the job wrote last was written, in seconds and nanoseconds.
+    last_write: (i64, u32),
     /// Why something that may be the job's was left out.
     omission: Option<Errno>,
 }
@@ -61,6 +63,7 @@ pub fn walk(
             root: statx(&top, c"", AtFlags::EMPTY_PATH, WANTED)?,
             unmet: HashMap::new(),
             tally: Tally::new(request, record, looks_for_clones),
+            last_write: (0, 0),
             omission: None,
         };
         if let Some(look) = &request.outside {
@@ -69,10 +72,9 @@ pub fn walk(
         }
         walk.tally.add_growth_of_the_top(&walk.root);
         for pid in request.cgroups.iter().flat_map(Cgroup::processes) {
-            walk.add_deleted_files(pid);
+            walk.add_open_files(pid);
         }
-        let top = Rc::new(top);
-        walk.add_tree(top.clone(), &mut report);
+        walk.add_tree(&top, &mut report);
         if let Some(layer) = &request.layer {
             walk.add_layer(layer, &mut report);
         }
@@ -108,37 +110,50 @@ impl Walk<'_> {
         let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
         if device(&root) == device(&self.root) {
             let scratch = std::mem::replace(&mut self.root, root);
-            self.add_tree(Rc::new(top), report);
+            self.add_tree(&top, report);
             self.root = scratch;
         }
     }
 
-    fn add_tree(&mut self, top: Rc<OwnedFd>, mut report: impl FnMut(DiskUse) -> bool) {
-        // A directory stays open only while it has children pending, so depth costs no descriptors.
-        let mut pending: Vec<(Rc<OwnedFd>, CString)> = vec![(top, c".".into())];
+    fn add_tree(&mut self, top: &OwnedFd, mut report: impl FnMut(DiskUse) -> bool) {
+        let Some(mut descent) = self.unless_omitted(Descent::from(top)) else { return };
         let (mut reported, mut buffer) = (Instant::now(), Vec::with_capacity(LISTING_BYTES));
-        while let Some((parent, name)) = pending.pop() {
-            let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
-            let opened = openat2(parent, name, DIRECTORY, Mode::empty(), confined);
-            let Some(directory) = self.unless_omitted(opened).map(Rc::new) else { continue };
-            let mut entries = RawDir::new(&*directory, buffer.spare_capacity_mut());
-            while let Some(entry) = entries.next() {
-                let Some(entry) = self.unless_omitted(entry) else { break };
-                if self.add_entry(&directory, entry.file_name()) == Some(FileType::Directory) {
-                    pending.push((directory.clone(), entry.file_name().into()));
-                }
-                if self.tally.must_look_for_clones() {
+        while !descent.has_ended() && !self.tally.must_look_for_clones() {
+            if let Some(directory) = descent.to_be_listed() {
+                let (directories, rest) = self.add_a_part_of(directory, &mut buffer);
+                descent.take_listing(&directories, rest);
+            } else {
+                self.unless_omitted(descent.go_on());
+            }
+            if reported.elapsed() >= REPORT_EVERY {
+                reported = Instant::now();
+                if !report(self.tally.found()) {
+                    self.omission = Some(Errno::CANCELED);
                     return;
-                }
-                if reported.elapsed() >= REPORT_EVERY {
-                    reported = Instant::now();
-                    if !report(self.tally.found()) {
-                        self.omission = Some(Errno::CANCELED);
-                        return;
-                    }
                 }
             }
         }
+    }
+
+    /// Takes as many entries as fit into the buffer. Gives the directories among them, and where
+    /// the listing goes on.
+    fn add_a_part_of(
+        &mut self,
+        directory: &OwnedFd,
+        buffer: &mut Vec<u8>,
+    ) -> (Vec<CString>, Option<u64>) {
+        let (mut entries, mut directories) =
+            (RawDir::new(directory, buffer.spare_capacity_mut()), Vec::new());
+        while let Some(entry) = entries.next().and_then(|entry| self.unless_omitted(entry)) {
+            if self.add_entry(directory, entry.file_name()) == Some(FileType::Directory) {
+                directories.push(entry.file_name().into());
+            }
+            let rest = entry.next_entry_cookie();
+            if entries.is_buffer_empty() {
+                return (directories, Some(rest));
+            }
+        }
+        (directories, None)
     }
 
     /// An entry that the job has just removed or replaced is no omission.
@@ -300,9 +315,11 @@ mod tests {
         let mut directory = openat(CWD, scratch.path(), DIRECTORY, Mode::empty()).unwrap();
         let name = "d".repeat(100);
         for _ in 0..300 {
-            rustix::fs::mkdirat(&directory, &name, Mode::RWXU).unwrap();
+            for name in ["a", &name, "z"] {
+                rustix::fs::mkdirat(&directory, name, Mode::RWXU).unwrap();
+            }
             directory = openat(&directory, &name, DIRECTORY, Mode::empty()).unwrap();
         }
-        assert_eq!(use_of(scratch.path()).inodes, 300);
+        assert_eq!(use_of(scratch.path()).inodes, 900);
     }
 }

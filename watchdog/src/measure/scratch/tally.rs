@@ -4,17 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, Statx, openat};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use watchdog_ebpf::Extent;
 
 use super::clones::SharedRanges;
 use super::links::{FileId, Links, NamesMet};
-use super::makers;
+use super::{extents, makers};
 use crate::measure::FileRecord;
-use crate::model::{Bytes, DiskUse, FilesystemKind, Leftover, WalkRequest};
+use crate::model::{Bytes, DiskUse, FilesystemKind, Leftover, Sighting, Text, WalkRequest};
 
 /// Files from this size on are remembered, so that one renamed during the walk counts once.
 const NOTABLE: u64 = Bytes::mib(1).0;
+/// As many as fit into tables of 2^18 places. Further ones could count twice, and so are left out.
+const MOST_REMEMBERED: usize = 229_376;
 const MOST_WRITERS: usize = 4096;
 const XFS_PREALLOCATED: u32 = 0x2;
 
@@ -29,6 +31,8 @@ pub struct Tally<'a> {
     names_met: NamesMet,
     /// For files that it has made: their size, and how many of their names have not been met.
     names_unmet: HashMap<FileId, (Bytes, u32)>,
+    /// The subvolume of each file that was sought.
+    sighted_on: HashMap<u64, u32>,
     /// `None` if shared blocks are not looked for, and count in full.
     shared: Option<SharedRanges>,
     /// Without the shared blocks.
@@ -46,6 +50,7 @@ impl<'a> Tally<'a> {
             record,
             names_unmet: HashMap::new(),
             seen: HashSet::new(),
+            sighted_on: HashMap::new(),
             names_met: NamesMet::default(),
             shared: looks_for_clones.then(SharedRanges::default),
             found: DiskUse::default(),
@@ -113,6 +118,9 @@ impl<'a> Tally<'a> {
         let kind = FileType::from_raw_mode(file.stx_mode.into());
         let (id, blocks) = ((file.stx_dev_minor, file.stx_ino), file.stx_blocks * 512);
         let may_recur = file.stx_nlink != 1 || kind == FileType::Directory || blocks >= NOTABLE;
+        if may_recur && self.seen.len() >= MOST_REMEMBERED && !self.seen.contains(&id) {
+            return Err(Errno::TOOBIG);
+        }
         let is_new = !may_recur || self.seen.insert(id);
         let has_several_names = kind != FileType::Directory && file.stx_nlink > 1;
         let may_be_from_outside = if is_new {
@@ -169,17 +177,40 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// `None` unless XFS has lent the file blocks past its end.
+    fn size_without_a_loan(&self, file: &Statx, open: impl Fn() -> Result<OwnedFd>) -> Option<u64> {
+        let needed = file.stx_size.next_multiple_of(4096);
+        let may_be_on_loan =
+            self.request.filesystem == FilesystemKind::Xfs && file.stx_blocks * 512 > needed;
+        (may_be_on_loan && !open().is_ok_and(|opened| was_preallocated(&opened))).then_some(needed)
+    }
+
+    /// Notes what the file has, if a held call would fill it. A later sighting replaces an earlier.
+    pub fn sight(&mut self, file: &Statx, open: impl Fn() -> Result<OwnedFd>) {
+        if !self.request.sought.contains(&file.stx_ino) {
+            return;
+        }
+        let end = self.size_without_a_loan(file, &open);
+        let copies_on_write = matches!(self.request.filesystem, FilesystemKind::Btrfs(_));
+        let blocks = |file| extents::blocks(&file, end.unwrap_or(u64::MAX), copies_on_write);
+        let on_disk = end.unwrap_or(file.stx_blocks * 512);
+        let sighting = Sighting {
+            extent: Extent { size: file.stx_size, on_disk, cached: 0 },
+            blocks: open().ok().and_then(blocks),
+        };
+        let first_seen_on = *self.sighted_on.entry(file.stx_ino).or_insert(file.stx_dev_minor);
+        let earlier = self.found.sighted.get(&file.stx_ino);
+        let is_the_only_one = first_seen_on == file.stx_dev_minor && earlier != Some(&None);
+        self.found.sighted.insert(file.stx_ino, is_the_only_one.then_some(sighting));
+    }
+
+    pub fn note_the_last_written(&mut self, path: &[u8]) {
+        self.found.last_written = Some(Text::new(path));
+    }
+
     fn unshared_bytes(&mut self, file: &Statx, open: impl Fn() -> Result<OwnedFd>) -> Result<u64> {
-        let (mut bytes, needed) = (file.stx_blocks * 512, file.stx_size.next_multiple_of(4096));
-        let may_be_on_loan = self.request.filesystem == FilesystemKind::Xfs && bytes > needed;
-        if may_be_on_loan && !open().is_ok_and(|opened| was_preallocated(&opened)) {
-            bytes = needed;
-        }
-        if self.request.sought.contains(&file.stx_ino) {
-            let extent = Extent { size: file.stx_size, on_disk: bytes, cached: 0 };
-            let sighting = self.found.sighted.entry(file.stx_ino);
-            sighting.and_modify(|seen| *seen = None).or_insert(Some(extent));
-        }
+        let bytes = self.size_without_a_loan(file, &open).unwrap_or(file.stx_blocks * 512);
+        self.sight(file, &open);
         match &mut self.shared {
             Some(shared) if bytes > 0 => Ok(bytes.saturating_sub(shared.add_file(&open()?)?)),
             _ => Ok(bytes),
@@ -187,10 +218,10 @@ impl<'a> Tally<'a> {
     }
 }
 
-fn open(handle: &OwnedFd) -> Result<OwnedFd> {
+pub fn open(handle: &OwnedFd) -> Result<OwnedFd> {
     // The name may have become a FIFO or a device since it was looked at.
     if FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode) != FileType::RegularFile {
-        return Err(rustix::io::Errno::NOENT);
+        return Err(Errno::NOENT);
     }
     let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
     openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())

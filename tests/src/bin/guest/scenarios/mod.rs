@@ -2,6 +2,7 @@
 
 mod admin;
 mod asks;
+mod blame;
 mod bystanders;
 mod capabilities;
 mod commands;
@@ -69,6 +70,7 @@ pub fn all() -> impl Iterator<Item = Scenario> {
         disk::ALL,
         disk_use::ALL,
         escapes::PLAIN,
+        blame::ALL,
         gate::ALL,
         asks::ALL,
         innocent::ALL,

@@ -18,7 +18,7 @@ use watchdog_tests::PROGRESS_VARIABLE;
 use super::Batch;
 use super::job::{Job, Outcome, Spec};
 use super::monitor::entries;
-use crate::machine::{EXECUTE, LOGS, USER};
+use crate::machine::{EXECUTE, LOGS, USER, sh};
 
 pub const PARENT: &str = "/sys/fs/cgroup/jobs";
 
@@ -103,7 +103,7 @@ impl Batch for Plain {
     fn end_all(&mut self) -> Result<()> {
         remove_cgroup(PARENT.as_ref())?;
         self.running.values_mut().try_for_each(|child| child.wait().map(drop))?;
-        Ok(entries("/dev/shm").try_for_each(fs::remove_file)?)
+        sh("rm -rf /dev/shm/*").map(drop)
     }
 }
 

@@ -92,16 +92,21 @@ fn only_a_job_with_freed_pages_is_scanned_and_soon_if_there_are_more_or_memory_r
     let (now, mut memory) = (Instant::now(), MemoryAccount::default());
     let read = |memory: &mut MemoryAccount, at_most: u64| {
         let amounts = vec![Some(MemoryUse { at_least: 100 << 20, at_most: at_most << 20 })];
-        memory.take_reading(&MemoryReading { amounts, is_populated: true }, &IDLE, 0, now);
+        memory.take_reading(
+            &MemoryReading { amounts, shareable: Default::default(), is_populated: true },
+            &IDLE,
+            0,
+            now,
+        );
     };
     read(&mut memory, 700);
     memory.start_scan(now);
-    memory.lazy_pages.take_scan(Some(MemoryScan { used: 100 << 20, rewritten: 0 }), now);
+    memory.lazy_pages.take_scan(Some(MemoryScan { used: 100 << 20, ..MemoryScan::default() }), now);
     let soon = Some(now + SCAN_AFTER_A_CHANGE.0);
-    assert_eq!(scan(&memory, Urgency::Urgent, Some(now + FRESH_FOR), now), soon);
+    assert_eq!(scan(&memory, false, Urgency::Urgent, Some(now + FRESH_FOR), now), soon);
     let next = [103, 700, 800].map(|at_most| {
         read(&mut memory, at_most);
-        scan(&memory, Urgency::Routine, None, now)
+        scan(&memory, false, Urgency::Routine, None, now)
     });
     assert_eq!(next, [None, Some(now + ROUTINE_SCAN.0), soon]);
 }

@@ -1,6 +1,6 @@
 //! The lines in the kernel stop the jobs that they must, and no others.
 
-use watchdog_ebpf::Response;
+use watchdog_ebpf::{Pace, Response};
 
 use super::{Promises, require};
 use crate::guard::simulation::TICK;
@@ -56,6 +56,23 @@ impl Promises<'_> {
         }
     }
 
+    /// What the probes can know to be left once the job has what it asks for.
+    fn known_headroom(&self, world: &World, look: &Look) -> u64 {
+        let unknown = match look.resource {
+            Resource::Disk(_) => world.uncounted - self.resources[&look.resource].uncounted_at_step,
+            _ => 0,
+        };
+        (world.headroom(look.resource) + unknown).saturating_sub(look.asked)
+    }
+
+    /// A trial lets a job take a few megabytes below the floor. That needs space which no walk finds.
+    fn may_be_on_trial(&self, world: &World, look: &Look) -> bool {
+        let has_unfound_space = world.uncounted > 0 || world.jobs.iter().any(|job| job.hidden > 0);
+        let lines = world.kernel.job_lines.get(&world.jobs[look.job].acting_cgroup());
+        has_unfound_space
+            && lines.is_some_and(|it| it.pace_on(look.resource.target()) == Pace::Freed)
+    }
+
     fn is_counted_whole(&self, world: &World, job: usize) -> bool {
         world.story.lacks != Some(Capability::JobCgroups)
             && self.counts_disk_since.is_some_and(|since| world.jobs[job].plan.starts_at > since)
@@ -63,7 +80,7 @@ impl Promises<'_> {
 
     fn creep_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
         self.seen.creeps += 1;
-        let left = world.headroom(look.resource).saturating_sub(look.asked);
+        let left = self.known_headroom(world, look);
         let is_freed = self.jobs[look.job].view.expired_at.is_some();
         require(is_freed || left >= world.reserve(look.resource).floor() / 8, || {
             format!("P1: job {} crept past the last line of {:?}", look.job, look.resource)
@@ -83,7 +100,9 @@ impl Promises<'_> {
         // Between steps, the probes judge each cgroup by itself, and take others' frees for the job's.
         let can_be_known = can_be_known
             && !((job.plan.has_second_cgroup || kind == Kind::Memory) && could_not_step(world));
-        let used = job.uses(look.resource) + look.asked;
+        // What no walk finds, and what no probe counts, is held only at the floor.
+        let can_be_known = can_be_known && !(kind == Kind::Disk && world.uncounted > 0);
+        let used = job.frees(look.resource) + look.asked;
         let is_over = used > record.terms[kind as usize].allowance;
         let headroom = world.headroom(look.resource).saturating_sub(look.asked);
         if !(can_be_known && is_over && record.view.knew_request && headroom < reserve.0) {
@@ -145,7 +164,10 @@ impl Promises<'_> {
         {
             return Ok(());
         }
-        let headroom = world.headroom(look.resource).saturating_sub(look.asked);
+        let headroom = self.known_headroom(world, look);
+        if self.may_be_on_trial(world, look) && headroom >= reserve.floor() / 8 {
+            return Ok(());
+        }
         // The first alert since a step moves the floor's line a little, so a job may take what another
         // has just freed there.
         let has_moved = look.resource == Resource::Memory

@@ -73,6 +73,7 @@ struct ResourceRecord {
     headroom_at_step: u64,
     /// The probes' count at that step.
     count_at_step: u64,
+    uncounted_at_step: u64,
     /// The probes count on a partition only from the end of the first step that knows it.
     was_counted_at_step: bool,
 }
@@ -90,6 +91,7 @@ pub struct Promises<'a> {
     is_enforced: bool,
     /// Each headroom and count, as the present step has read them.
     readings: Vec<(Resource, u64, u64)>,
+    uncounted_at_reading: u64,
 }
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
@@ -118,6 +120,7 @@ impl<'a> Promises<'a> {
             has_drawn_since_the_stops: false,
             is_enforced: true,
             readings: Vec::new(),
+            uncounted_at_reading: 0,
         }
     }
 
@@ -182,6 +185,17 @@ impl<'a> Promises<'a> {
             Effect::Answer(thread, Answer::NoSpace) => {
                 self.refused(world, CgroupId((*thread).into()))?
             }
+            Effect::RankForTheOomKiller { cgroups, is_first: true } => {
+                let job = TrueJob::owner_of(cgroups[0].id);
+                require(
+                    self.is_enforced && self.jobs[job].last_over[Kind::Memory as usize].is_some(),
+                    || {
+                        format!(
+                            "P2: job {job} is put first for the OOM killer, though it was never over"
+                        )
+                    },
+                )?
+            }
             Effect::EndPayload { .. } | Effect::SetSwap { is_allowed: false } => {
                 require(self.is_enforced, || {
                     format!("P3: {effect:?} came while it does not enforce")
@@ -198,6 +212,7 @@ impl<'a> Promises<'a> {
             | Effect::DrawJobLines(_)
             | Effect::TakeOver
             | Effect::Answer(_, Answer::AskAgain)
+            | Effect::RankForTheOomKiller { is_first: false, .. }
             | Effect::WakeParents { .. }
             | Effect::SetSwap { is_allowed: true }
             | Effect::Survey(_)
@@ -234,6 +249,7 @@ impl<'a> Promises<'a> {
             |resource: &Resource| resource.partition().is_none_or(|index| index < known_partitions);
         let read = |it| (it, world.headroom(it), brakes::count(world, it));
         self.readings = world.resources().filter(is_known).map(read).collect();
+        self.uncounted_at_reading = world.uncounted;
         self.note_excesses(world);
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
             view.used = job.used;
@@ -260,6 +276,7 @@ impl<'a> Promises<'a> {
             record.short_since = is_short.then(|| record.short_since.unwrap_or(began));
             record.was_counted_at_step = is_at_once || world.kernel.follows(resource);
             (record.headroom_at_step, record.count_at_step) = (headroom, count);
+            record.uncounted_at_step = self.uncounted_at_reading;
         }
         self.note_excesses(world);
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
@@ -295,8 +312,10 @@ impl<'a> Promises<'a> {
         {
             for kind in Kind::ALL {
                 let (resource, terms) = (kind.on(job.partition), record.terms[kind as usize]);
-                record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(resource));
-                let amount = job.uses(resource) + world.asked(job, resource);
+                let unwritten = if kind == Kind::Disk { job.unwritten } else { 0 };
+                record.peak[kind as usize] =
+                    record.peak[kind as usize].max(job.uses(resource) + unwritten);
+                let amount = job.uses(resource) + unwritten + world.asked(job, resource);
                 if amount > terms.allowance {
                     record.last_over[kind as usize] = Some(world.time);
                 }

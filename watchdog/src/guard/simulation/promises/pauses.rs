@@ -53,9 +53,10 @@ impl Promises<'_> {
                 if job.phase != Phase::Running || known.view.is_condemned {
                     continue;
                 }
-                if job.uses(resource) > allowance {
-                    room += job.uses(resource);
-                } else {
+                // Space that it has hidden before counts only if it goes on hiding more.
+                if job.frees(resource) > allowance {
+                    room += job.frees(resource);
+                } else if job.uses(resource) <= allowance {
                     honest_waits |= known.view.waits_for.contains(&resource);
                 }
             }
@@ -228,7 +229,10 @@ impl Promises<'_> {
             });
         let escapes_on = Kind::ALL.into_iter().find(|&kind| {
             let resource = kind.on(job.partition);
-            job.uses(resource) > self.jobs[index].terms[kind as usize].allowance
+            // With several partitions, elimination misses what a job takes before it is known.
+            let can_be_proven = story.partitions == 1 && world.uncounted == 0;
+            let used = if can_be_proven { job.uses(resource) } else { job.frees(resource) };
+            used > self.jobs[index].terms[kind as usize].allowance
                 && self.resources[&resource]
                     .short_since
                     .is_some_and(|since| world.time - since >= story.max_pause)

@@ -59,7 +59,16 @@ impl Promises<'_> {
             "P2: an honest job was held".into()
         })?;
         if !std::mem::take(&mut self.jobs[index].view.is_accused) {
-            self.verdict_is_right(world, job, resource, cause)?;
+            let is_for_unfound_space = entry.message.contains("could not be found");
+            self.seen.unfound_space += u64::from(is_for_unfound_space);
+            if is_for_unfound_space
+                && entry.action == Some(Action::Evict)
+                && entry.grace_seconds.is_none()
+            {
+                self.unfound_space_is_its_own(world, job, resource)?;
+            } else {
+                self.verdict_is_right(world, job, resource, cause)?;
+            }
         }
         let record = &mut self.jobs[index];
         record.verdict_at = Some(world.time);
@@ -107,6 +116,21 @@ impl Promises<'_> {
             self.seen.holds[Kind::of(resource) as usize] += 1;
             self.hold_is_right(world, job, resource, cause)
         }
+    }
+
+    /// For an eviction at the floor, where nothing can show whether the job is over.
+    fn unfound_space_is_its_own(
+        &self,
+        world: &World,
+        job: &TrueJob,
+        resource: Resource,
+    ) -> Result<(), String> {
+        let is_at_the_floor =
+            world.reserve(resource).floor_is_reached(self.resources[&resource].headroom_at_step);
+        if is_at_the_floor && job.hidden > 0 {
+            return Ok(());
+        }
+        self.hold_is_right(world, job, resource, Cause::Shortage)
     }
 
     fn hold_is_right(
@@ -159,7 +183,7 @@ impl Promises<'_> {
         });
         let known_use = |job: &TrueJob| match kind {
             Kind::Memory => job.uses(resource),
-            _ => job.uses(resource).min(self.jobs[job.index].view.walked[kind as usize]),
+            _ => job.frees(resource).min(self.jobs[job.index].view.walked[kind as usize]),
         };
         let arriving: u64 = leaving.map(known_use).sum();
         require(headroom + arriving < reserve.recovered() + asked, || {
@@ -186,7 +210,7 @@ impl Promises<'_> {
                 && !record.view.is_condemned
                 && !record.view.is_accused
                 && record.view.payload_ended_at.is_none()
-                && other.uses(resource).min(record.view.used[Kind::of(resource) as usize])
+                && other.frees(resource).min(record.view.used[Kind::of(resource) as usize])
                     > record.terms[Kind::of(resource) as usize].allowance.max(trifle)
         };
         match world.jobs.iter().find(is_to_blame) {

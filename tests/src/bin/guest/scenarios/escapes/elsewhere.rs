@@ -133,7 +133,14 @@ pub fn shared_memory(machine: &mut Machine) -> Result<()> {
     let over = stage.start(&Spec::new("over", "hold:150 work").memory(130))?;
     let segment = Spec::new("segment", "wait sysv-fill:1800");
     let file = Spec::shell("file", "exec dd if=/dev/zero of=/dev/shm/left bs=128k");
-    for (spec, name) in [(segment, "SysV segment"), (file, "/dev/shm/left")] {
+    let locked = Spec::new("locked", "wait sysv-fill-locked:1800");
+    let line = "mkdir /dev/shm/in; exec dd if=/dev/zero of=/dev/shm/in/folder bs=128k";
+    for (spec, name) in [
+        (segment, "SysV segment"),
+        (locked, "SysV segment"),
+        (file, "/dev/shm/left"),
+        (Spec::shell("folder", line), "/dev/shm/in/folder"),
+    ] {
         let runaway = stage.start(&spec)?;
         runaway.go();
         Memory.is_held(&mut stage, &runaway, &[])?;

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use watchdog_tests::MIB;
 
-use crate::machine::{EXECUTE, Filesystem, Machine, sh};
-use crate::stage::{DISK_RESERVE, Outcome, Setup, Spec, Stage};
+use crate::machine::{EXECUTE, Machine, sh};
+use crate::stage::{DISK_RESERVE, Outcome, Spec, Stage};
 
 const WAYS: [&str; 7] = [
     "append-by-call-flag",
@@ -42,18 +42,13 @@ pub fn each_is_braked(machine: &mut Machine) -> Result<()> {
 
 /// With the daemon running. It notes how little each way leaves, for docs/limits.md.
 pub fn unbraked(machine: &mut Machine) -> Result<()> {
-    let mkfs_options = if machine.filesystem == Filesystem::Ext4 { "-O ea_inode" } else { "" };
-    let settings = "disk.per_core = '1M'";
-    let mut stage = Stage::new(machine, &Setup { settings, mkfs_options, ..Setup::default() })?;
+    let mut stage = Stage::plain(machine, "disk.per_core = '1M'")?;
     stage.promises.lowest.disk = 0;
     let size = stage.headroom()?.disk / MIB - 100;
     let honest = stage.start(&Spec::new("honest", &format!("fallocate:{size} work")).disk(size))?;
-    for (way, steps) in [
-        ("cached-holes", "wait write-cached-holes-of:input"),
-        ("attributes", "wait set-attributes"),
-        ("links", "wait link-long-names"),
-        ("core", "hold:300 wait dump-core"),
-    ] {
+    for (way, steps) in
+        [("cached-holes", "wait write-cached-holes-of:input"), ("core", "hold:300 wait dump-core")]
+    {
         stage.until("there is room", |stage| {
             Ok(sh("sync").and(stage.headroom())?.disk > 90 * MIB)
         })?;

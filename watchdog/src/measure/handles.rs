@@ -1,6 +1,7 @@
 //! Opens a file by its inode number and generation, wherever on the partition it is, named or not.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::PathBuf;
 
 use nix::libc;
 use rustix::io::{Errno, Result};
@@ -20,6 +21,11 @@ pub struct Opener<'a> {
     directory: &'a OwnedFd,
     /// That directory's own, which shows how its filesystem writes them.
     sample: Handle,
+}
+
+/// Empty if it cannot be read.
+pub fn path_of(file: &OwnedFd) -> PathBuf {
+    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default()
 }
 
 fn last_error() -> Errno {
