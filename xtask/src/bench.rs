@@ -12,7 +12,7 @@ use crate::kernels::Kernel;
 
 const PAGE: &str = "docs/performance.md";
 const END: &str = "<!-- end -->";
-const TIME_LIMIT: Duration = Duration::from_mins(60);
+const TIME_LIMIT: Duration = Duration::from_mins(90);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,6 +49,8 @@ enum Benchmark {
     Files,
     /// The watchdog against stock HTCondor, polling, earlyoom and systemd-oomd
     Race,
+    /// A queue of padded jobs on real HTCondor, with and without lending
+    Lending,
 }
 
 impl Benchmark {
@@ -62,6 +64,7 @@ impl Benchmark {
                 | Self::Churn
                 | Self::Startd
                 | Self::Pauses
+                | Self::Lending
         );
         let kernel =
             if let Self::CostElLike = self { Kernel::ElLike } else { Guest::REFERENCE.kernel };
@@ -75,7 +78,11 @@ impl Benchmark {
             },
             cpus: if counts_instructions { 1 } else { Guest::REFERENCE.cpus },
             // With less, 2,560 jobs and their files would leave the node no room.
-            memory_gib: if let Self::Busy = self { 4 } else { Guest::REFERENCE.memory_gib },
+            memory_gib: if let Self::Busy | Self::Lending = self {
+                4
+            } else {
+                Guest::REFERENCE.memory_gib
+            },
             counts_instructions,
             has_systemd: matches!(self, Self::Race),
             ..Guest::REFERENCE

@@ -35,7 +35,7 @@ pub fn time_for(scenario: &str) -> Duration {
         "service_enables_a_stock_node" | "service_is_enabled_by_ansible" => 12,
         _ if scenario.starts_with("harmless_pauses") => 12,
         _ if scenario.starts_with("capability_") => 8,
-        "site_overcommits_twice" | "grid_site_with_every_kind_of_job" => 20,
+        "site_lends_and_evicts_only_borrowers" | "grid_site_with_every_kind_of_job" => 20,
         _ => 4,
     })
 }

@@ -13,7 +13,7 @@ pub struct Options {
     /// Keep HTCondor's hard memory limit just above memory.job_limit, or above this fixed limit
     #[arg(long, value_name = "LIMIT")]
     lenient: Option<Option<Limit>>,
-    /// Offer this many times the node's memory, such as 1.5 or 2
+    /// Lend the memory that jobs leave unused: "auto", or up to this many times the node's
     #[arg(long, value_name = "FACTOR")]
     overcommit: Option<Overcommit>,
     /// Refuse a job whose requests exceed what is really free, which favours small jobs

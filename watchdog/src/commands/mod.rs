@@ -1,6 +1,7 @@
 //! The command line.
 
 mod advise;
+mod capacity;
 mod chart;
 mod check_config;
 mod condor_config;
@@ -71,6 +72,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Forecast from a history how many more jobs a node would run if it lent memory
+    Capacity(capacity::Options),
     /// Show headroom and each job's use; fails unless the node is guarded
     Status {
         /// Print one JSON object
@@ -180,6 +183,7 @@ impl Command {
             Self::Disable => enable::disable().await,
             Self::CondorConfig(options) => condor_config::show(options),
             Self::Advise { json } => advise::show(json).await,
+            Self::Capacity(options) => capacity::show(options).await,
             Self::Status { json } => status::show(json).await,
             Self::Top => top::show().await,
             Self::Explain { job, json } => explain::show(&job, json).await,

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::table::{amount, or_dash, size, table};
 use crate::check::caps::about_the_caps;
 use crate::config::Mode;
-use crate::model::Bytes;
+use crate::model::{Bytes, JobState};
 use crate::report::client::Client;
 use crate::report::status::{JobStatus, PayloadStatus, ResourceStatus, Status, UseStatus};
 
@@ -30,7 +30,20 @@ pub fn headline(status: &Status) -> String {
         (_, true, Mode::Observe) => "Observing: verdicts are reported, not carried out.".into(),
     };
     headline.extend(status.admission_closed.then_some(" No new job is admitted."));
+    headline.extend(
+        status.lending.as_ref().map(|lending| {
+            format!(" Lent: {}. Room: {}.", Bytes(lending.lent), Bytes(lending.room))
+        }),
+    );
     headline
+}
+
+pub fn state_of(job: &JobStatus) -> &'static str {
+    match job.state {
+        _ if job.exempt => "exempt",
+        JobState::Running if job.borrower => "borrows",
+        state => state.name(),
+    }
 }
 
 pub fn resource_table(resources: &[ResourceStatus]) -> String {
@@ -95,7 +108,7 @@ fn job_row(job: &JobStatus) -> [String; 8] {
     [
         job.job.to_string(),
         or_dash(job.owner.as_ref()),
-        if job.exempt { "exempt" } else { job.state.name() }.into(),
+        state_of(job).into(),
         against_request(&job.memory),
         against_request(&job.disk),
         rates.faults().to_string(),

@@ -16,9 +16,19 @@ pub enum Lenience {
     UpTo(Limit),
 }
 
-/// How many times over the slots offer the node's memory.
+/// Whether the node lends memory. The daemon decides how much, up to this.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Overcommit(pub f64);
+pub enum Overcommit {
+    Auto,
+    Times(f64),
+}
+
+impl Overcommit {
+    /// How many times over the slots offer the node's memory.
+    pub fn ceiling(self) -> f64 {
+        if let Self::Times(factor) = self { factor } else { MOST_OVERCOMMIT }
+    }
+}
 
 written_as_text!(Lenience, Overcommit);
 
@@ -51,15 +61,23 @@ impl FromStr for Overcommit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
         let number = text.trim().trim_end_matches(['x', 'X', '×']).trim_end().parse().ok();
         let factor = number.filter(|factor| (1.0..=MOST_OVERCOMMIT).contains(factor));
-        factor.map(Self).ok_or(format!("give a number from 1 to {MOST_OVERCOMMIT}, such as 1.5"))
+        factor
+            .map(Self::Times)
+            .ok_or(format!("give \"auto\", or a number from 1 to {MOST_OVERCOMMIT}"))
     }
 }
 
 impl fmt::Display for Overcommit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Times(factor) => factor.fmt(f),
+        }
     }
 }
 
@@ -70,7 +88,8 @@ mod tests {
 
     #[test]
     fn a_factor_is_read_as_people_type_it_or_refused() {
-        assert!(["2", "2x", " 2.0 X"].iter().all(|it| it.parse() == Ok(Overcommit(2.0))));
+        assert!(["2", "2x", " 2.0 X"].iter().all(|it| it.parse() == Ok(Overcommit::Times(2.0))));
+        assert_eq!(" Auto".parse(), Ok(Overcommit::Auto));
         let refused = ["0.5", "11", "nan", "1,5", "200%"];
         assert!(refused.iter().all(|it| it.parse::<Overcommit>().is_err()));
     }
@@ -87,7 +106,7 @@ mod tests {
                 toml::from_str(&format!("memory.lenient = {value}\nmemory.overcommit = 1.5"))
                     .unwrap();
             let choices = (config.memory.lenient, config.memory.overcommit);
-            assert_eq!(choices, (Some(lenience), Some(Overcommit(1.5))));
+            assert_eq!(choices, (Some(lenience), Some(Overcommit::Times(1.5))));
             assert_eq!(toml::from_str(&toml::to_string(&config).unwrap()), Ok(config));
         }
     }

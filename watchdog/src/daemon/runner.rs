@@ -140,6 +140,7 @@ impl Runner {
                 self.background.ask_outcome(order, answer);
             }
             Effect::SaveVerdicts(orders) => self.saved_verdicts.save(orders),
+            Effect::SavePrograms(programs) => self.bookkeeper.take(Task::Programs(programs)),
             Effect::ForceOut { job, claim } => {
                 let attempt = self.scheduler.force_out(&claim);
                 self.background.force_out(job, claim, attempt);

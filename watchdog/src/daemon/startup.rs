@@ -35,9 +35,9 @@ use crate::report::inquirer::Inquirer;
 use crate::report::journal::Journal;
 use crate::report::journal_files::JournalFiles;
 use crate::report::metrics::Totals;
-use crate::report::saved_explanations;
 use crate::report::server::Server;
 use crate::report::tally::Tally;
+use crate::report::{saved_explanations, saved_programs};
 use crate::scheduler::saved_verdicts::SavedVerdicts;
 use crate::{process, scheduler};
 
@@ -93,6 +93,7 @@ pub async fn run(source: Source, record: Option<&Path>) -> Result<()> {
         gate_is_live: attachment.gate_is_live(),
         missing: attachment.missing.clone(),
         inherited: saved_verdicts.inherited(),
+        programs: saved_programs::load()?.map_err(|alarm| journal.alarm(alarm)).unwrap_or_default(),
         predecessor_guards_for: has_predecessor.then(|| {
             predecessors.iter().filter_map(PinnedProbes::time_left).max().unwrap_or_default()
         }),

@@ -191,7 +191,7 @@ fn is_a_verdict_near(node: &Node, policy: &Policy) -> bool {
         let asks = node.roster.pauses().map(|paused| paused.ask(resource).at_most);
         let after_the_calls = asks.fold(level.free, u64::saturating_sub);
         reserve.floor_is_reached(level.free)
-            || (is_short && jobs().any(may_be_over))
+            || (is_short && jobs().any(|job| may_be_over(job) || job.tenancy.is_a_borrower()))
             || (reserve.is_near(after_the_calls) && node.has_a_paused_job())
     };
     let passes_the_floor = |ruling: &Ruling| ruling.ration().is_some_and(|it| it.passes_the_floor);

@@ -182,6 +182,8 @@ impl Discovery {
         node.partitions.take_cores(&census.slots, is_whole);
         if is_whole {
             node.roster.end_those_without(&census.claims, now);
+            node.grants = census.grants;
+            node.grants.iter_mut().for_each(|it| it.slots.sort_by_key(|grant| grant.seniority));
         }
         node.roster.take_claims(census.claims, began, now);
         Some(began)

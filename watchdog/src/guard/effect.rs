@@ -5,6 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use watchdog_ebpf::{JobLines, NodeLines};
 
+use super::policy::programs::Runs;
 use crate::model::{
     Answer, Base, Case, Cgroup, CgroupId, Claim, Decision, Entry, Filesystem, JobKey, Moment,
     Order, Reason, Restraint, WalkId, WalkRequest,
@@ -63,6 +64,7 @@ pub enum Effect {
     },
     /// For the next daemon.
     SaveVerdicts(Vec<Order>),
+    SavePrograms(Vec<Runs>),
     /// The attempt names only the slot, so it must end with the job's pending order.
     ForceOut {
         job: JobKey,

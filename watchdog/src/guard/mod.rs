@@ -33,6 +33,7 @@ use crate::model::{
 };
 use act::escalation::Escalation;
 pub use act::lines::counting_only;
+use act::loans::Lending;
 use act::pauses::{self, PausedCgroups};
 use act::resumes::Resumes;
 use act::{oom_killer, pilots, succession, verdicts};
@@ -44,6 +45,7 @@ pub use input::Input;
 pub use jobs::Job;
 pub use node::Node;
 use policy::Policy;
+use policy::programs::Runs;
 use schedule::{Call, Steps, Walks};
 
 /// What a guard starts from.
@@ -58,6 +60,8 @@ pub struct Setup {
     pub missing: Vec<Missing>,
     /// The verdicts that an earlier daemon had not seen carried out.
     pub inherited: Vec<InheritedOrder>,
+    /// What earlier daemons have learned.
+    pub programs: Vec<Runs>,
     /// If its probes are still attached: how long they go on braking.
     pub predecessor_guards_for: Option<Duration>,
     /// Why the pauses of one that has left no probes have not all been ended.
@@ -74,6 +78,7 @@ pub struct Guard {
     paused_cgroups: PausedCgroups,
     resumes: Resumes,
     escalation: Escalation,
+    lending: Lending,
     steps: Steps,
     alarms: RaisedAlarms,
     step: Step,
@@ -109,6 +114,7 @@ impl Guard {
             paused_cgroups: PausedCgroups::default(),
             resumes: Resumes::new(setup.takeover_error, now),
             escalation: Escalation::new(setup.inherited),
+            lending: Lending::new(setup.programs, now),
             steps: Steps::new(now),
             alarms: RaisedAlarms::default(),
             step: Step { began: now, stopped: None, newly_paused: Vec::new() },

@@ -11,8 +11,8 @@ use super::evidence::{Caps, Outside, Partition, Partitions, ThrashingDetector};
 use super::jobs::{Job, Roster, Urgency};
 use crate::config::{Capacity, Config, Mode};
 use crate::model::{
-    ActivityReading, Capability, Confinement, Decision, JobReadings, Level, Missing, NodeMemory,
-    NodeReading, Reservations, Reserve, Resource, Terms, lacks,
+    ActivityReading, Capability, Confinement, Decision, Grants, JobReadings, Level, Loans, Missing,
+    NodeMemory, NodeReading, Reservations, Reserve, Resource, Terms, lacks,
 };
 
 pub struct Node {
@@ -35,6 +35,9 @@ pub struct Node {
     pub reservations: Reservations,
     /// What victims have made that stays, until the shortage ends.
     pub left_behind: BTreeMap<Resource, u64>,
+    /// These two are `None` unless the node lends memory. The grants are the oldest first.
+    pub grants: Option<Grants>,
+    pub loans: Option<Loans>,
     /// Those of the last step.
     pub decisions: BTreeMap<Resource, Decision>,
     /// Why the last step was given up.
@@ -70,6 +73,8 @@ impl Node {
             rewritten: 0,
             thrashing: ThrashingDetector::default(),
             outside: Outside::default(),
+            grants: None,
+            loans: None,
             decisions: BTreeMap::new(),
             read_error: None,
             started: now,

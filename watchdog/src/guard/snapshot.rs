@@ -148,6 +148,7 @@ fn usage(
         pause: job.paused.as_ref().and_then(|paused| pause(paused, job, resource, now)),
         reprieve: job.reprieve(resource),
         on_trial: None,
+        is_a_borrower: resource == Resource::Memory && job.tenancy.is_a_borrower(),
     };
     let measured = match job.amount(resource) {
         Some(amount) => Usage { amount, ceiling: Some(amount), ..unmeasured },

@@ -6,15 +6,16 @@
 use std::time::Instant;
 
 use super::act::{
-    grace, leeway, leftovers, lines, oom_killer, pauses, pilots, succession, trials, verdicts,
+    grace, leeway, leftovers, lines, loans, oom_killer, pauses, pilots, succession, trials,
+    verdicts,
 };
 use super::effect::{Effect, Read};
 use super::schedule::{self, Call, readings};
 use super::snapshot::{self, Judgement};
 use super::{Guard, events};
 use crate::model::{
-    ActivityReading, Case, CgroupListing, Entry, Inspection, JobReadings, NodeReading, Stopped,
-    Survey,
+    ActivityReading, Case, CgroupListing, Entry, Grounds, Inspection, JobReadings, NodeReading,
+    Stopped, Survey,
 };
 
 impl Guard {
@@ -145,6 +146,7 @@ impl Guard {
         }
         grace::end_those_due(&mut self.node, &self.policy.shortages, began, effects);
         pilots::follow(&mut self.node, began, effects);
+        loans::mark_the_borrowers(&mut self.node, began);
         trials::follow(&mut self.node, began);
         self.attention.rank_disks(&mut self.node, &self.policy, began);
         let short_since = self.memory_short_since();
@@ -205,6 +207,9 @@ impl Guard {
         for (supply, decision) in &judgement.0 {
             self.alarms.announce(node, supply, decision, effects);
             for verdict in decision.verdicts() {
+                if verdict.grounds == Grounds::Borrowed {
+                    self.lending.take_an_eviction(node, &node.roster.jobs[&verdict.job], began);
+                }
                 let (supply, verdicts) = (supply.clone(), decision.verdicts().collect());
                 let case = Case { verdict, supply, verdicts, inspection: Inspection::default() };
                 verdicts::accuse(node, &self.policy.shortages, Box::new(case), began, effects);
@@ -217,6 +222,7 @@ impl Guard {
             || self.attention.has_a_headroom_moved;
         node.decisions = judgement.into_decisions();
         leftovers::forget_unless_they_matter(node);
+        self.lending.follow(node, began, effects);
         oom_killer::rank_the_jobs(node, effects);
         self.escalation.press(node, began, effects);
         self.steps.take_step(node, is_moving, began);

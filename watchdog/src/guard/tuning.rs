@@ -178,6 +178,18 @@ pub const RELEASE_DELAY: Duration = seconds(2);
 /// A victim that leaves less behind is no reason for an alarm.
 pub const FEW_LEFTOVER_BYTES: Bytes = Bytes::mib(1);
 
+// Lending.
+
+/// The record of programs has this many, each with the peaks of this many runs: 400 KiB at most.
+pub const MOST_PROGRAMS: usize = 512;
+pub const PEAKS_KEPT: usize = 32;
+/// With fewer runs, a program's request counts as one more.
+pub const RUNS_TO_TRUST: usize = 3;
+/// What is held back after an eviction halves in this time.
+pub const CAUTION_HALVES_IN: Duration = Duration::from_mins(30);
+/// A crash costs the record this much of what it has learned.
+pub const SAVE_PROGRAMS_EVERY: Duration = seconds(10);
+
 // The scheduler.
 
 /// New jobs bring a survey of their own, so this is only for changes to its settings.

@@ -78,8 +78,6 @@ impl Handle {
             (0x81, 12) => [&number, &generation, &[]],
             // btrfs. The subvolume is taken to be the scratch directory's.
             (0x4d, 20) => [&number, &self.bytes[8..16], &generation],
-            // tmpfs.
-            (0x01, 12) => [&generation, &number, &[]],
             _ => return None,
         };
         let bytes = parts.concat();

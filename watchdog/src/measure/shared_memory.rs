@@ -1,18 +1,21 @@
 //! The shared memory that would outlast a job: its SysV segments, and its files in any tmpfs.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::os::fd::OwnedFd;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use procfs::process::Process;
 use procfs::{Current, SharedMemorySegments, Shm};
+use walkdir::{DirEntryExt, WalkDir};
 
 use super::cgroup::CgroupFiles;
-use super::handles::{Opener, path_of};
 use super::{FileRecord, filesystem};
 use crate::model::{Bytes, Cgroup, Leftover, Leftovers, Text};
+
+/// For each tmpfs on which the job has made a file.
+const MOST_ENTRIES: usize = 100_000;
 
 /// Whether it goes when its last user detaches. procfs reads the octal digits of its mode as a
 /// decimal number. In the first of four, that bit is 1, and the one for a locked segment is 2.
@@ -53,22 +56,27 @@ fn add_segments(found: &mut Leftovers, job: &[Cgroup], started: SystemTime) {
 /// A `/dev/shm` of the job's own, as HTCondor gives it by default, is not mounted here and goes with it.
 fn add_files(found: &mut Leftovers, job: &[Cgroup], record: &dyn FileRecord) {
     let makers = job.iter().map(|cgroup| cgroup.id).collect();
-    let mut made = record.files_made_by(&makers).unwrap_or_default();
+    let made = record.files_made_by(&makers).unwrap_or_default();
     let mounts = Process::myself().and_then(|own| own.mountinfo()).into_iter().flatten();
+    let mut searched = BTreeSet::new();
     for mount in mounts.filter(|mount| mount.fs_type == "tmpfs") {
         let Ok(device) = filesystem::device_of(&mount) else { continue };
-        let Ok(top) = File::open(&mount.mount_point).map(OwnedFd::from) else { continue };
-        let Some(opener) = Opener::on(&top) else { continue };
-        for made in made.extract_if(.., |file| file.device == device) {
-            let Ok(handle) = opener.open(made.number, made.generation) else { continue };
-            let Ok(file) = rustix::fs::fstat(&handle) else { continue };
-            if file.st_nlink > 0 && file.st_blocks > 0 {
-                let (size, on) =
-                    (Bytes(file.st_blocks as u64 * 512), format!("{:?}", mount.mount_point));
-                let path = path_of(&handle);
-                found.add(size, || {
-                    Some(Leftover::file(path.as_os_str().as_bytes(), made.number, size, &on))
-                });
+        let on_it = made.iter().filter(|file| file.device == device);
+        let numbers: BTreeSet<_> = on_it.map(|file| file.number).collect();
+        if numbers.is_empty() || !searched.insert((device, mount.root)) {
+            continue;
+        }
+        let on = format!("{:?}", mount.mount_point);
+        // A tmpfs opens by handle only the files that it has been asked a handle for.
+        let entries = WalkDir::new(&mount.mount_point).same_file_system(true).into_iter();
+        for entry in entries.take(MOST_ENTRIES).flatten() {
+            if numbers.contains(&entry.ino())
+                && let Ok(file) = entry.metadata()
+                && file.blocks() > 0
+            {
+                let (path, size) =
+                    (entry.path().as_os_str().as_bytes(), Bytes(file.blocks() * 512));
+                found.add(size, || Some(Leftover::file(path, file.ino(), size, &on)));
             }
         }
     }

@@ -23,6 +23,9 @@ pub struct Account {
     /// What a job that was evicted in place of a hold has to request before it runs again.
     pub needed_memory: Option<u64>,
     pub needed_disk: Option<u64>,
+    /// Its work on borrowed memory. It is known once the job borrows no longer.
+    #[serde(default)]
+    pub gained_core_seconds: u64,
 }
 
 /// One run's account, and whose it is.
@@ -55,6 +58,7 @@ impl Account {
             verdicts: self.verdicts + earlier.verdicts,
             needed_memory: self.needed_memory.or(earlier.needed_memory),
             needed_disk: self.needed_disk.or(earlier.needed_disk),
+            gained_core_seconds: self.gained_core_seconds + earlier.gained_core_seconds,
         }
     }
 }

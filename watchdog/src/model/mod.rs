@@ -12,6 +12,7 @@ mod finding;
 mod job;
 mod largest;
 mod leftovers;
+mod lending;
 mod measurements;
 mod moment;
 mod occupancy;
@@ -40,6 +41,7 @@ pub use finding::{Finding, Severity, TimedOut};
 pub use job::{Claim, JobKey, JobState, SlotName};
 pub use largest::{Largest, LargestFew};
 pub use leftovers::{Leftover, Leftovers};
+pub use lending::{Footprint, Grant, Grants, Loans, Program};
 pub use measurements::{
     Blocks, Confinement, DiskUse, Filesystem, FilesystemKind, Image, Level, MemoryScan, MemoryUse,
     NodeMemory, Paging, Shareable, Sighting, Space,

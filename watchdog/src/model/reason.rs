@@ -20,6 +20,7 @@ pub struct Reason {
     pub max_time_over: Duration,
     /// It would have been evicted, had it not been started so often.
     pub is_out_of_starts: bool,
+    pub is_a_borrower: bool,
     pub culprit: Option<Culprit>,
 }
 
@@ -79,6 +80,11 @@ impl Reason {
     }
 
     fn advice(&self) -> String {
+        if self.cause == Cause::Overcommitted && self.is_a_borrower {
+            return "The job did nothing wrong: it had started early, on memory that other jobs \
+                    had requested and now use. It can run again as it is, and will not borrow again."
+                .into();
+        }
         if self.cause == Cause::Overcommitted {
             return "The job did nothing wrong: the node had promised more than it has. \
                     It can run again as it is."
@@ -181,6 +187,7 @@ mod tests {
             unfound: None,
             max_time_over: Duration::from_mins(30),
             is_out_of_starts: false,
+            is_a_borrower: false,
             culprit: None,
         }
     }

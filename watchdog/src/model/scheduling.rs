@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Base, Bytes, Cap, Claim, ExecuteDirectory, Resource, SchedulerLimits, SlotName, Text,
+    Action, Base, Bytes, Cap, Claim, ExecuteDirectory, Grants, Resource, SchedulerLimits, SlotName,
+    Text,
 };
 
 /// Where jobs will appear. It is known even while the scheduler is down.
@@ -41,6 +42,8 @@ pub struct Census {
     pub claims: Vec<Claim>,
     pub slots: Vec<Provision>,
     pub caps: BTreeMap<SlotName, Cap>,
+    /// `None` unless the scheduler offers more memory than there is.
+    pub grants: Option<Grants>,
     /// Whether the daemon's heartbeat has made the round trip.
     pub has_echo: bool,
     /// The user, beside root, who may use the control socket.

@@ -113,6 +113,24 @@ pub struct Supply {
 }
 
 impl Supply {
+    /// On a node where nothing else is going on.
+    pub fn of(resource: Resource, headroom: u64, reserve: Reserve, users: Vec<Usage>) -> Self {
+        Self {
+            resource,
+            headroom,
+            reserve,
+            is_settled: true,
+            is_thrashing: false,
+            may_evict: true,
+            arriving: 0,
+            left_behind: 0,
+            under_way: 0,
+            outside_growth: 0,
+            outside_rate: 0.0,
+            users,
+        }
+    }
+
     pub fn usage_of(&self, job: JobKey) -> Option<&Usage> {
         self.users.iter().find(|usage| usage.job == job)
     }
@@ -158,6 +176,8 @@ pub struct Usage {
     pub pause: Option<Pause>,
     pub reprieve: Option<Reprieve>,
     pub on_trial: Option<OnTrial>,
+    /// Its request did not fit beside the older ones. This is only ever set for memory.
+    pub is_a_borrower: bool,
 }
 
 /// For a job that may take space where no walk finds it.
@@ -249,6 +269,27 @@ impl AddAssign for Ask {
 }
 
 impl Usage {
+    /// Of a running job that has just been measured.
+    pub fn exactly(job: JobKey, amount: u64, terms: Terms) -> Self {
+        Self {
+            job,
+            amount,
+            stays: 0,
+            is_fresh: true,
+            ceiling: Some(amount),
+            presumed: amount,
+            leeway: 0,
+            is_awaited: false,
+            growth: 0,
+            rate: 0.0,
+            terms: Some(terms),
+            pause: None,
+            reprieve: None,
+            on_trial: None,
+            is_a_borrower: false,
+        }
+    }
+
     pub fn ask(&self) -> Ask {
         self.pause.map(|pause| pause.ask).unwrap_or_default()
     }

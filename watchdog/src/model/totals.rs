@@ -18,6 +18,8 @@ pub struct OwnerTotals {
     pub evicted: u64,
     pub payloads_ended: u64,
     pub lost_core_seconds: u64,
+    /// Done on borrowed memory, by jobs that had no verdict.
+    pub gained_core_seconds: u64,
     pub pauses: u64,
     pub paused_seconds: f64,
 }
@@ -31,6 +33,7 @@ impl AddAssign for OwnerTotals {
         self.held += other.held;
         self.evicted += other.evicted;
         self.payloads_ended += other.payloads_ended;
+        self.gained_core_seconds += other.gained_core_seconds;
         // A job's owner can write any figure into its ad.
         self.lost_core_seconds = self.lost_core_seconds.saturating_add(other.lost_core_seconds);
         self.pauses = self.pauses.saturating_add(other.pauses);

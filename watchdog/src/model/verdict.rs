@@ -18,7 +18,7 @@ impl Verdict {
         match self.grounds {
             Grounds::PastItsLimit => Cause::JobLimit,
             Grounds::Thrashing => Cause::Thrashing,
-            Grounds::Overcommitted => Cause::Overcommitted,
+            Grounds::Borrowed | Grounds::Overcommitted => Cause::Overcommitted,
             Grounds::TimeOver => Cause::TimeOver,
             Grounds::WorstOver
             | Grounds::TookWhatWasLeft
@@ -47,6 +47,8 @@ pub enum Grounds {
     /// It is over, and jobs that are not are waiting at the floor.
     OthersWait,
     Thrashing,
+    /// It runs on borrowed memory, which is short with no job over.
+    Borrowed,
     Overcommitted,
     TimeOver,
 }

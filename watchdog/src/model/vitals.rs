@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Text};
+use super::{Action, Loans, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vitals {
@@ -15,6 +15,9 @@ pub struct Vitals {
     pub missing: Vec<Text>,
     #[serde(default)]
     pub scheduler_limit_first: bool,
+    /// `None` unless the node lends memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loans: Option<Loans>,
 }
 
 /// Of the last 24 hours.

@@ -110,6 +110,8 @@ pub struct UseFacts {
     pause: Option<PauseFacts>,
     #[serde(skip_serializing_if = "is_default")]
     on_trial: Option<OnTrial>,
+    #[serde(skip_serializing_if = "is_default")]
+    is_a_borrower: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -235,6 +237,7 @@ impl UseFacts {
             },
             pause: usage.pause.map(pause),
             on_trial: usage.on_trial,
+            is_a_borrower: usage.is_a_borrower,
         }
     }
 
@@ -261,6 +264,7 @@ impl UseFacts {
             pause: self.pause.map(pause),
             reprieve: None,
             on_trial: self.on_trial,
+            is_a_borrower: self.is_a_borrower,
         }
     }
 }

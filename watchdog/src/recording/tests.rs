@@ -68,6 +68,7 @@ fn observe(config: &Config, rates: &[u64], seconds: u64) -> (Vec<u8>, Vec<(u64, 
             pause: None,
             reprieve: None,
             on_trial: None,
+            is_a_borrower: false,
         };
         let users = (0..).zip(rates).map(usage).collect();
         let mut supply = Supply { reserve, users, ..node(headroom, []) };

@@ -1,5 +1,5 @@
-//! Writes down what has to outlast the daemon: the journal, the daily totals, the explanations and the
-//! accounts. It has a thread of its own, as a disk may be slow or full, and catches up once there is room.
+//! Writes down what has to outlast the daemon: the journal, the daily totals, the explanations, the
+//! accounts and the programs. It has a thread of its own, as a disk may be slow or full, and catches up once there is room.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ use tracing::warn;
 
 use super::journal_files::JournalFiles;
 use super::ledger::Ledger;
-use super::saved_explanations;
+use super::{saved_explanations, saved_programs};
+use crate::guard::policy::programs::Runs;
 use crate::model::{Entry, JobKey, Statement};
 use crate::state::{self, RUN_DIRECTORY};
 
@@ -31,6 +32,7 @@ pub enum Task {
     Closed(Vec<Statement>),
     /// One has been saved.
     Explanation,
+    Programs(Vec<Runs>),
     Stop(oneshot::Sender<()>),
 }
 
@@ -51,6 +53,7 @@ struct Books {
     /// The next daemon would count that job again, so the accounts are saved with the totals.
     has_closed_one: bool,
     has_new_explanation: bool,
+    unwritten_programs: Option<Vec<Runs>>,
     has_failed: bool,
 }
 
@@ -101,6 +104,7 @@ impl Books {
                 Ok(Task::Accounts(changes)) => self.take_accounts(changes),
                 Ok(Task::Closed(statements)) => statements.iter().for_each(|last| self.close(last)),
                 Ok(Task::Explanation) => self.has_new_explanation = true,
+                Ok(Task::Programs(programs)) => self.unwritten_programs = Some(programs),
                 Ok(Task::Stop(done)) => {
                     self.write(Duration::ZERO);
                     let _ = done.send(());
@@ -121,6 +125,7 @@ impl Books {
             && self.ledger.is_all_written()
             && self.running_changed.is_none()
             && !self.has_new_explanation
+            && self.unwritten_programs.is_none()
     }
 
     fn take_entry(&mut self, entry: Entry) {
@@ -176,6 +181,11 @@ impl Books {
             let kept = saved_explanations::keep_for_a_reboot();
             self.has_new_explanation = kept.is_err();
             outcome = outcome.and(kept);
+        }
+        if let Some(programs) = &self.unwritten_programs {
+            let saved = saved_programs::save(programs.clone());
+            self.unwritten_programs.take_if(|_| saved.is_ok());
+            outcome = outcome.and(saved);
         }
         let are_due = self.running_changed.is_some_and(|then| then.elapsed() >= accounts_after);
         if are_due || self.has_closed_one {

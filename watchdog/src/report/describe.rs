@@ -6,7 +6,9 @@ use std::time::Instant;
 use watchdog_ebpf::Counts;
 
 use super::health;
-use super::status::{Activity, JobStatus, PayloadStatus, ResourceStatus, Status, UseStatus};
+use super::status::{
+    Activity, JobStatus, LendingStatus, PayloadStatus, ResourceStatus, Status, UseStatus,
+};
 use crate::guard::{Guard, Job, Node};
 use crate::model::{Outlook, Payload, Resource, Text};
 
@@ -35,6 +37,10 @@ pub fn status(guard: &Guard, journal_error: Option<String>, now: Instant) -> Sta
         capped_jobs: node.caps.jobs.clone(),
         caps_new_jobs: health::are_new_jobs_capped(node),
         scheduler_limits_disk: has_volumes(node),
+        lending: node
+            .loans
+            .as_ref()
+            .map(|it| LendingStatus { room: it.room.max(0) as u64, lent: it.lent }),
         resources: resources(guard),
         jobs: node.roster.present().map(|present| job(guard, present)).collect(),
         dropped_events: node.counts.dropped_events,
@@ -87,6 +93,7 @@ pub fn job(guard: &Guard, job: &Job) -> JobStatus {
         owner: owner(job),
         state: guard.state_of(job),
         exempt: job.is_exempt,
+        borrower: job.tenancy.is_a_borrower(),
         memory,
         disk,
         inodes,

@@ -142,6 +142,11 @@ fn why_it_goes(supply: &Supply, usage: &Usage, grounds: Grounds, standing: &str)
             "The job was {standing}. It had been over for max_time_over while the node was tight, \
              and such jobs go in that order until there is room."
         ),
+        Grounds::Borrowed => format!(
+            "The node was short of {name} with no job over, and this one ran on borrowed memory. \
+             The fewest borrowers go that end that, and of those the ones that lose the least \
+             core time."
+        ),
         Grounds::Overcommitted => format!(
             "The node was at its floor of {name} with no job over. The fewest jobs go that end \
              that, and of those the ones that lose the least core time."

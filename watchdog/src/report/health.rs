@@ -85,6 +85,7 @@ impl HealthWatch {
             memory: Some(room(Resource::Memory)),
             disk: disks.min_by_key(|disk| disk.headroom.saturating_sub(disk.reserve)),
             verdicts,
+            loans: node.loans.clone(),
             scheduler_limit_first: is_the_schedulers_limit_first(node),
             missing: node.missing.iter().map(|it| Text::new(it.capability.name())).collect(),
         }

@@ -73,7 +73,14 @@ impl Ledger {
     /// For a job that has gone.
     pub fn close(&mut self, last: &Statement) {
         let over_and_left_alone = u64::from(last.was_over && last.account.verdicts == 0);
-        let totals = OwnerTotals { jobs: 1, over_and_left_alone, ..OwnerTotals::default() };
+        let is_kept = last.account.verdicts == 0;
+        let gained_core_seconds = if is_kept { last.account.gained_core_seconds } else { 0 };
+        let totals = OwnerTotals {
+            jobs: 1,
+            over_and_left_alone,
+            gained_core_seconds,
+            ..OwnerTotals::default()
+        };
         self.add_today(last.owner.as_ref(), totals);
     }
 

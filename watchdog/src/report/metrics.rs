@@ -6,7 +6,7 @@ use prometheus::{
     GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
-use super::status::{JobStatus, ResourceStatus, Status};
+use super::status::{JobStatus, LendingStatus, ResourceStatus, Status};
 use crate::config::Mode;
 use crate::model::{Capability, Cause, Entry, EntryKind, JobState, Resource, lacks};
 
@@ -132,6 +132,19 @@ impl Page {
         })
     }
 
+    fn lending(&self, status: &Status) -> Result<()> {
+        let of_the_node = |metric, value: fn(&LendingStatus) -> u64| {
+            self.gauges(metric, [], status.lending.iter().map(|it| ([], value(it))))
+        };
+        of_the_node(("lending_room_bytes", "The largest request that could borrow."), |it| {
+            it.room
+        })?;
+        of_the_node(("lent_bytes", "The borrowers' requests."), |it| it.lent)?;
+        let borrowers = status.jobs.iter().filter(|job| job.borrower).take(MOST_SLOTS);
+        let slots = borrowers.filter_map(|job| Some(([job.slot.as_ref()?.as_str()], 1)));
+        self.gauges(("slot_borrows", "1 for each slot whose job is a borrower."), ["slot"], slots)
+    }
+
     fn resources(&self, all: &[ResourceStatus]) -> Result<()> {
         fn labels(it: &ResourceStatus) -> [&str; 2] {
             [&it.resource, it.path.as_deref().unwrap_or_default()]
@@ -183,6 +196,7 @@ pub fn render(status: &Status, totals: &Totals) -> Result<String> {
     let page = Page(Registry::new_custom(Some(PREFIX.into()), None)?);
     page.health(status)?;
     page.resources(&status.resources)?;
+    page.lending(status)?;
     page.slots(&status.jobs)?;
     page.add(totals.verdicts.clone())?;
     page.add(totals.alarms.clone())?;

@@ -17,6 +17,7 @@ pub mod metrics;
 pub mod protocol;
 mod remedy;
 pub mod saved_explanations;
+pub mod saved_programs;
 pub mod server;
 pub mod status;
 pub mod tally;

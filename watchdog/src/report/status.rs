@@ -32,10 +32,20 @@ pub struct Status {
     /// Whether it gives each job a volume. Their use of disk is then not known.
     #[serde(default)]
     pub scheduler_limits_disk: bool,
+    /// `None` unless the node lends memory.
+    pub lending: Option<LendingStatus>,
     pub resources: Vec<ResourceStatus>,
     pub jobs: Vec<JobStatus>,
     pub dropped_events: u64,
     pub dropped_entries: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LendingStatus {
+    /// The largest request that could start on borrowed memory now.
+    pub room: u64,
+    /// The borrowers' requests.
+    pub lent: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +70,8 @@ pub struct JobStatus {
     pub owner: Option<Text>,
     pub state: JobState,
     pub exempt: bool,
+    #[serde(default)]
+    pub borrower: bool,
     pub memory: UseStatus,
     pub disk: UseStatus,
     pub inodes: UseStatus,

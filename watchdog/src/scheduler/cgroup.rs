@@ -149,6 +149,7 @@ impl Scheduler for PlainCgroups {
                 execute: filesystem::execute_directories(&site.execute),
                 site,
                 census: Ok(Census {
+                    grants: None,
                     caps: Default::default(),
                     claims,
                     slots,

@@ -143,6 +143,10 @@ impl Job {
                 thread::sleep(10 * BEAT);
                 self.memory.grow((count()? << 10).max(8192) / 2, memory::Pages::Small)
             }),
+            "rest" => {
+                thread::sleep(Duration::from_secs(count()?));
+                Ok(())
+            }
             "slowly" => self.slowly(argument),
             "shell" => {
                 ensure!(Command::new("sh").args(["-ec", argument]).status()?.success());

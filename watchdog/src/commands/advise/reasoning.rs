@@ -161,13 +161,13 @@ fn for_memory(node: &Occupancy, offered: Share, claimed: Share, used: Use) -> Re
     let in_force = offered.memory as f64 / node.detected_memory as f64;
     match overcommit(claimed.memory, used as f64) {
         Some(factor) if factor < in_force * LEAST_OVERCOMMIT => {
-            (None, "The node already promises about as much as is safe. Lower requests would help.")
+            (None, "The node already lends what it safely can. Lower requests would help.")
         }
-        Some(factor) => (
-            Some(format!("memory.overcommit = {factor}")),
-            "The requests are padded, so the node can promise more than it has: put that in \
-             /etc/condor-watchdog/conf.d, and run `condor-watchdog enable`. Lower requests would do \
-             the same.",
+        Some(_) => (
+            Some("memory.overcommit = \"auto\"".into()),
+            "The requests are padded, so the node can lend what they leave unused. \
+             `condor-watchdog capacity` says how many more jobs that would run. Put the setting in \
+             /etc/condor-watchdog/conf.d, and run `condor-watchdog enable`.",
         ),
         None => (None, "The jobs use what they requested: only more memory would help."),
     }
@@ -238,7 +238,7 @@ mod tests {
     fn padded_requests_strand_the_cores() {
         let advice = advise(&node(&[4000, 4000], share(6, 100)));
         assert_eq!((advice.limited_by, advice.stranded.cores), (Bottleneck::Memory, 6));
-        assert_eq!(advice.setting.unwrap(), "memory.overcommit = 2");
+        assert_eq!(advice.setting.unwrap(), "memory.overcommit = \"auto\"");
     }
 
     #[test]

@@ -15,7 +15,7 @@ use super::times;
 use crate::model::{Bytes, OwnerTotals, Suggestion, Text};
 use crate::process;
 use crate::report::ledger::{self, Ledger};
-use crate::scheduler::htcondor::history;
+use crate::scheduler::htcondor::history::{self, History};
 use requests::{ProgramRow, Sizing};
 
 #[derive(clap::Args)]
@@ -91,9 +91,10 @@ fn of_the_node(since: SystemTime) -> Result<Report> {
 
 async fn of_the_pool(collector: Option<&str>, since: SystemTime) -> Result<Report> {
     let asked = since.duration_since(UNIX_EPOCH)?.as_secs();
-    let history = history::read(collector, asked).await?;
-    let since = history.reaches_back_to.values().copied().min().unwrap_or(asked);
-    let shorter = history.reaches_back_to.into_iter().filter(|(_, start)| *start > since);
+    let mut history = History::default();
+    let coverage = history::read(collector, asked, |job| history.add(job)).await?;
+    let since = coverage.reaches_back_to.values().copied().min().unwrap_or(asked);
+    let shorter = coverage.reaches_back_to.into_iter().filter(|(_, start)| *start > since);
     let show = |seconds: u64| {
         let time = UNIX_EPOCH + Duration::from_secs(seconds);
         humantime::format_rfc3339_seconds(time.min(SystemTime::now())).to_string()
@@ -107,7 +108,7 @@ async fn of_the_pool(collector: Option<&str>, since: SystemTime) -> Result<Repor
             .into_iter()
             .map(|(key, program)| ProgramRow::of(key, &program))
             .collect(),
-        gaps: history.gaps,
+        gaps: coverage.gaps,
     })
 }
 
@@ -125,6 +126,7 @@ fn describe(report: &Report, is_of_the_pool: bool) -> String {
         "EVICTED",
         "PAYLOADS",
         "CORE TIME LOST",
+        "GAINED",
         "PAUSED",
     ];
     let shorter = report.shorter_histories.iter();
@@ -147,8 +149,9 @@ fn describe(report: &Report, is_of_the_pool: bool) -> String {
     parts.join("\n\n")
 }
 
-fn owner_cells(OwnerRow { owner, totals }: &OwnerRow, is_of_the_pool: bool) -> [String; 9] {
+fn owner_cells(OwnerRow { owner, totals }: &OwnerRow, is_of_the_pool: bool) -> [String; 10] {
     let observed = (totals.observed > 0).then(|| format!(" (+{} observed)", totals.observed));
+    let time = |seconds| humantime::format_duration(Duration::from_secs(seconds));
     // A job's ad does not say these.
     let known_to_the_node = |count: u64| or_dash((!is_of_the_pool).then_some(count));
     [
@@ -159,7 +162,8 @@ fn owner_cells(OwnerRow { owner, totals }: &OwnerRow, is_of_the_pool: bool) -> [
         totals.held.to_string(),
         known_to_the_node(totals.evicted),
         known_to_the_node(totals.payloads_ended),
-        humantime::format_duration(Duration::from_secs(totals.lost_core_seconds)).to_string(),
+        time(totals.lost_core_seconds).to_string(),
+        or_dash((!is_of_the_pool).then(|| time(totals.gained_core_seconds))),
         format!("{:.1} s in {}", totals.paused_seconds, totals.pauses),
     ]
 }

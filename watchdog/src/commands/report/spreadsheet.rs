@@ -38,6 +38,7 @@ pub fn of_owners(owners: &[OwnerRow]) -> Result<String> {
         "lost_core_seconds",
         "pauses",
         "paused_seconds",
+        "gained_core_seconds",
     ];
     let row = |OwnerRow { owner, totals }: &OwnerRow| {
         let OwnerTotals { jobs, over_and_left_alone, verdicts, observed, held, evicted, .. } =
@@ -54,6 +55,7 @@ pub fn of_owners(owners: &[OwnerRow]) -> Result<String> {
             totals.lost_core_seconds.to_string(),
             totals.pauses.to_string(),
             format!("{:.3}", totals.paused_seconds),
+            totals.gained_core_seconds.to_string(),
         ]
     };
     csv(header, owners.iter().map(row))

@@ -119,9 +119,8 @@ fn payload_row(payload: &PayloadStatus, [job_width, _]: [u16; 2]) -> Row<'static
 fn job_cells(job: &JobStatus, [job_width, owner_width]: [u16; 2]) -> [String; 9] {
     let owner = job.owner.as_ref().and_then(|owner| owner.as_str().split('@').next());
     let state = match job.state {
-        _ if job.exempt => "exempt",
-        JobState::Condemned => "verdict",
-        state => state.name(),
+        JobState::Condemned if !job.exempt => "verdict",
+        _ => super::super::status::state_of(job),
     };
     [
         end_of(job.job.as_str(), job_width.into()),

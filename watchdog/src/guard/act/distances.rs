@@ -61,10 +61,12 @@ impl Distances {
         Self { wake: self.wake.into_iter().chain(half_way(self.soft)).min(), ..self }
     }
 
-    /// The same for another line, and a job that has `used`.
-    pub fn waking_before(self, resource: Resource, used: u64, line: u64) -> Self {
-        let half_way = half_way([until(resource, used, line)]);
-        Self { wake: self.wake.into_iter().chain(half_way).min(), ..self }
+    /// The same with an alert, but never a stop, where a job that has `used` would pass `line`.
+    pub fn alerting_at(self, resource: Resource, used: u64, line: u64) -> Self {
+        match (self.hard, until(resource, used, line)) {
+            (Some(hard), left @ 1..) => Self { hard_lead: self.hard_lead.max(hard - left), ..self },
+            _ => self,
+        }
     }
 
     /// The same as thresholds on a count that stands at `count` now.

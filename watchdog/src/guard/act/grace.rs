@@ -22,18 +22,25 @@ pub fn length(
     let (job, terms) = (node.roster.jobs.get(&usage.job)?, usage.terms?);
     let is_within_the_margin =
         terms.limit.is_none_or(|limit| usage.proven() <= limit + terms.grace_margin());
+    let is_for_borrowing = cause == Cause::Overcommitted && usage.is_a_borrower;
     // No request buys more inodes, so nothing would keep the job from coming back for ever.
-    let is_granted = matches!(cause, Cause::JobLimit | Cause::TimeOver)
+    let is_granted = (matches!(cause, Cause::JobLimit | Cause::TimeOver) || is_for_borrowing)
         && !matches!(resource, Resource::Inodes(_))
         && job.claim.as_ref()?.deserves_grace
         && is_within_the_margin
-        && !lacks_room(node.thrashing.is_thrashing(), shortages, job);
+        && !lacks_room(node, shortages, job);
     is_granted.then_some(length)
 }
 
-fn lacks_room(is_thrashing: bool, shortages: &Shortages, job: &Job) -> bool {
-    let mut resources = job.resources().into_iter().flatten();
-    is_thrashing || resources.any(|resource| shortages.since(resource).is_some())
+/// A borrower has to go only once memory is short, so it keeps the first quarter of the reserve.
+fn lacks_room(node: &Node, shortages: &Shortages, job: &Job) -> bool {
+    let lacks = |resource| match node.level(resource) {
+        (level, reserve) if resource == Resource::Memory && job.tenancy.is_a_borrower() => {
+            level.free < reserve.0 - reserve.floor()
+        }
+        _ => shortages.since(resource).is_some(),
+    };
+    node.thrashing.is_thrashing() || job.resources().into_iter().flatten().any(lacks)
 }
 
 pub fn begin(job: &mut Job, order: Order, resource: Resource, usage: &Usage, until: Instant) {
@@ -56,14 +63,15 @@ pub fn end_those_due(
     now: Instant,
     effects: &mut Vec<Effect>,
 ) {
-    let is_thrashing = node.thrashing.is_thrashing();
-    for job in node.roster.jobs.values_mut() {
-        let Life::Saving(grace) = &job.life else { continue };
-        if now >= grace.until {
-            end(job, "its time is up", now, effects);
-        } else if lacks_room(is_thrashing, shortages, job) {
-            end(job, "the node has run short", now, effects);
-        }
+    let cause_to_end = |job: &Job| match &job.life {
+        Life::Saving(grace) if now >= grace.until => Some("its time is up"),
+        Life::Saving(_) if lacks_room(node, shortages, job) => Some("the node has run short"),
+        _ => None,
+    };
+    let jobs = node.roster.jobs.iter();
+    let due: Vec<_> = jobs.filter_map(|(key, job)| Some((*key, cause_to_end(job)?))).collect();
+    for (key, cause) in due {
+        node.roster.jobs.entry(key).and_modify(|job| end(job, cause, now, effects));
     }
 }
 

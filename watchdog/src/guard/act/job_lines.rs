@@ -108,7 +108,7 @@ fn distances(
     if let (Resource::Disk(_), Some(limit), 1..) =
         (resource, terms.and_then(|it| it.limit), unfound)
     {
-        distances = distances.waking_before(resource, used_then + unfound, limit);
+        distances = distances.alerting_at(resource, used_then + unfound, limit);
     }
     let disk = job.disk_on(resource);
     if disk.is_some_and(|disk| disk.running.is_some() && job.disk_urgency >= Urgency::Urgent) {

@@ -97,11 +97,13 @@ fn for_memory(node: &Node, supply: &Supply, decision: &Decision) -> SupplyLines 
 }
 
 fn for_partition(node: &Node, supply: &Supply, decision: &Decision, count: u64) -> SupplyLines {
+    // A stop is better than the error of a full partition, or than having no room for a trial.
+    let eighths_kept = if node.hides_much(supply.resource) { 6 } else { 1 };
+    let kept = supply.reserve.floor() / 8 * eighths_kept;
     SupplyLines {
         lines: Distances::for_node(supply.headroom, supply.reserve).lines_from(count as i64),
         soft_lead: lead_within(supply.reserve.0 / 8),
-        // A stop is better than the error of a full partition.
-        last: count.saturating_add(supply.headroom) as i64 - (supply.reserve.floor() / 8) as i64,
+        last: count.saturating_add(supply.headroom) as i64 - kept as i64,
         ..common(node, supply, decision, count as i64)
     }
 }

@@ -8,6 +8,7 @@ mod job_lines;
 pub mod leeway;
 pub mod leftovers;
 pub mod lines;
+pub mod loans;
 pub mod oom_killer;
 mod outcomes;
 pub mod pauses;

@@ -23,7 +23,7 @@ pub fn follow(node: &mut Node, now: Instant) {
     }
 }
 
-/// A run is four times this, and must leave most of the floor.
+/// A run is four times this, and so at most a quarter of the floor.
 fn noise(node: &Node, index: usize) -> u64 {
     let in_batches = UNCOUNTED.0.max(LAG_OF_EACH_CPU.0 * u64::from(node.memory.cpus));
     in_batches.min(node.partitions.list[index].reserve.floor() / 16)
@@ -62,7 +62,7 @@ fn next_suspect(node: &Node, index: usize, now: Instant) -> Option<JobKey> {
             && tried_at.is_none_or(has_news)
             && is_at_stake(node, job, resource)
     };
-    let has_room_for_a_run = level.free > reserve.floor() * 3 / 4;
+    let has_room_for_a_run = level.free > reserve.floor() * 3 / 8;
     let jobs = node.roster.jobs.iter().filter(|(_, job)| has_room_for_a_run && is_suspect(job));
     let tried_at = |job: &Job| job.disk.as_ref()?.tried_at;
     let first = jobs.min_by_key(|(_, job)| (tried_at(job), Reverse(job.elimination.at_least())));
@@ -75,7 +75,7 @@ fn go_on_with(mut trial: Trial, node: &mut Node, index: usize, now: Instant) -> 
     let job = node.roster.jobs.get(&trial.job)?;
     let (level, reserve) = node.level(resource);
     let has_no_room_to_run =
-        level.free <= reserve.floor() / 2 && !trial.has_run(job.counts.written);
+        level.free <= reserve.floor() / 8 && !trial.has_run(job.counts.written);
     if !matches!(job.life, Life::Running) || !is_at_stake(node, job, resource) || has_no_room_to_run
     {
         return None;

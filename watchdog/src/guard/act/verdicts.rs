@@ -137,6 +137,7 @@ fn reason(node: &Node, job: &Job, case: &Case, now: Instant) -> Option<Reason> {
         unfound: job.unfound().filter(|_| matches!(supply.resource, Resource::Disk(_))),
         max_time_over: rules.max_time_over.unwrap_or_default(),
         is_out_of_starts: (rules.action, verdict.action) == (Action::Evict, Action::Hold),
+        is_a_borrower: usage.is_a_borrower,
         culprit: None,
     })
 }

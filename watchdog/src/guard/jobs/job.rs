@@ -10,6 +10,7 @@ use super::leeway::Leeway;
 use super::life::Life;
 use super::paused::{Hold, Paused};
 use super::pilot::Pilot;
+use super::tenancy::Tenancy;
 use crate::guard::evidence::{
     DiskAccount, Elimination, Holding, MemoryAccount, Rates, Slope, Trend,
 };
@@ -57,6 +58,7 @@ pub struct Job {
     /// `None` unless the settings name it as one.
     pub pilot: Option<Box<Pilot>>,
     pub account: Account,
+    pub tenancy: Tenancy,
     /// The sum over its cgroups.
     pub counts: Counts,
     pub rates: Rates,
@@ -102,6 +104,7 @@ impl Job {
             is_exempt: false,
             pilot: None,
             account: Account::default(),
+            tenancy: Tenancy::default(),
             counts: Counts::ZERO,
             rates: Rates::new(now),
             memory_urgency: Urgency::Routine,

@@ -7,6 +7,7 @@ mod life;
 mod paused;
 pub mod pilot;
 mod roster;
+mod tenancy;
 mod throttle;
 
 pub use job::{Job, OomRank, Urgency};

@@ -12,7 +12,7 @@ fn a_job_on_trial_waits_or_runs_as_told_and_no_other_goes_meanwhile() {
     let at = |stage| after(&[node(90, [on_trial(stage, job(1, 0, 100)), job(2, 150, 100)])]);
     let (waits, runs) = (at(OnTrial::Waits), at(OnTrial::Runs { left: 5 }));
     assert_eq!((waiting(&waits), past_the_floor(&runs)), (vec![1], vec![1]));
-    assert_eq!([victims(&waits), victims(&runs)], [[]; 2]);
+    assert!(victims(&waits).is_empty() && victims(&runs).is_empty());
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! Gives each job its ruling: it runs, waits or is preempted. No I/O and no clock.
 
 mod forecast;
+pub mod lending;
 mod overcommitment;
 mod overstays;
 mod pace;
 pub mod payloads;
+pub mod programs;
 mod rations;
 mod rulings;
 mod shortages;
@@ -14,6 +16,8 @@ mod waits;
 
 #[cfg(test)]
 mod blame_stories;
+#[cfg(test)]
+mod borrowing_stories;
 #[cfg(test)]
 mod escape_stories;
 #[cfg(test)]
@@ -145,10 +149,13 @@ fn judge(
     rest = sentence(rations, Grounds::OthersWait, floor_watch.keeping_others_waiting(&rest, time));
     rest = sentence(rations, Grounds::WaitRanOut, waits::run_out(&rest, rules.max_pause));
 
+    // A job that is saving its work is about to make room.
+    let saving = rest.users.iter().filter(|user| user.reprieve == Some(Reprieve::SavesItsWork));
+    let rest = without(&rest, &saving.map(|user| user.job).collect());
+    if decision.is_short {
+        sentence(rations, Grounds::Borrowed, table::borrowers_to_go(&rest));
+    }
     if !decision.alarms.contains(&Alarm::OutsideGrowth) {
-        // A job that is saving its work is about to make room.
-        let saving = rest.users.iter().filter(|user| user.reprieve == Some(Reprieve::SavesItsWork));
-        let rest = without(&rest, &saving.map(|user| user.job).collect());
         sentence(rations, Grounds::TimeOver, overstays.chosen(&rest));
     }
     verdicts
@@ -167,7 +174,7 @@ fn action(
         starts.zip(rules.hold_after).is_some_and(|(starts, most)| starts as usize >= most);
     let has_taken_much = usage.is_some_and(|usage| rations.has_taken_a_whole_one(supply, usage));
     match grounds {
-        Grounds::Overcommitted => Action::Evict,
+        Grounds::Borrowed | Grounds::Overcommitted => Action::Evict,
         Grounds::TookUnfoundSpace if !usage.is_some_and(victims::is_over) => Action::Evict,
         _ if is_out_of_starts => Action::Hold,
         // The shortage is not its doing, so it may well finish on another node.

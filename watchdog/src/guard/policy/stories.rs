@@ -15,29 +15,8 @@ pub const RULES: Rules = Rules {
 
 pub fn job(key: u64, amount: u64, allowance: u64) -> Usage {
     let run_time = Duration::from_secs(100);
-    Usage {
-        job: JobKey(key),
-        amount,
-        stays: 0,
-        is_fresh: true,
-        ceiling: Some(amount),
-        presumed: amount,
-        leeway: 0,
-        is_awaited: false,
-        growth: 0,
-        rate: 0.0,
-        terms: Some(Terms {
-            requested: allowance,
-            allowance,
-            limit: None,
-            cores: 1,
-            run_time,
-            starts: None,
-        }),
-        pause: None,
-        reprieve: None,
-        on_trial: None,
-    }
+    let terms = Terms { requested: allowance, allowance, cores: 1, run_time, ..Terms::default() };
+    Usage::exactly(JobKey(key), amount, terms)
 }
 
 impl Usage {
@@ -59,20 +38,7 @@ impl Usage {
 }
 
 pub fn node<const N: usize>(headroom: u64, users: [Usage; N]) -> Supply {
-    Supply {
-        resource: Resource::Memory,
-        headroom,
-        reserve: Reserve(400),
-        is_settled: true,
-        is_thrashing: false,
-        may_evict: true,
-        arriving: 0,
-        left_behind: 0,
-        under_way: 0,
-        outside_growth: 0,
-        outside_rate: 0.0,
-        users: users.into(),
-    }
+    Supply::of(Resource::Memory, headroom, Reserve(400), users.into())
 }
 
 /// The decision on the last of `supplies`, which come ten seconds apart.

@@ -105,16 +105,32 @@ fn outside_grew_more(supply: &Supply) -> bool {
     supply.outside_growth > own.fold(0, u64::saturating_add).max(supply.reserve.floor())
 }
 
-fn overcommitted(supply: &Supply) -> Outcome {
-    let lacking = supply.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
+/// `None` unless jobs that have done nothing wrong may go. Otherwise it gives how much is lacking.
+fn lacking_with_nobody_over(supply: &Supply) -> Option<u64> {
     let is_doubtful = |user: &Usage| match user.terms {
         Some(_) => victims::may_be_over(user) || is_unmeasured(user),
         None => user.may_exceed(supply.reserve.floor()),
     };
-    if !supply.may_evict || supply.users.iter().any(is_doubtful) {
+    let lacking = supply.reserve.recovered().saturating_sub(supply.headroom + supply.arriving);
+    (supply.may_evict && supply.is_settled && !supply.users.iter().any(is_doubtful))
+        .then_some(lacking)
+}
+
+/// They go at the reserve, whoever began the shortage, so that no guaranteed job waits at the floor.
+pub fn borrowers_to_go(supply: &Supply) -> Vec<JobKey> {
+    let Some(lacking) = lacking_with_nobody_over(supply) else { return Vec::new() };
+    let borrowers: Vec<_> =
+        supply.users.iter().filter(|it| it.is_a_borrower && it.is_fresh).collect();
+    let all = || borrowers.iter().map(|user| user.job).collect();
+    victims::fewest_losing_least(borrowers.iter().copied(), lacking).unwrap_or_else(all)
+}
+
+fn overcommitted(supply: &Supply) -> Outcome {
+    let has_borrowers = supply.users.iter().any(|user| user.is_a_borrower);
+    let Some(lacking) = lacking_with_nobody_over(supply).filter(|_| !has_borrowers) else {
         return Outcome::Nothing;
-    }
-    match victims::fewest_losing_least(supply, lacking) {
+    };
+    match victims::fewest_losing_least(supply.users.iter(), lacking) {
         Some(jobs) => Outcome::Preempt(Grounds::Overcommitted, jobs),
         None => Outcome::Alarm(Alarm::BeyondTheJobs),
     }

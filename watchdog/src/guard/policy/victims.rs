@@ -87,10 +87,12 @@ pub fn may_yet_be_outranked(supply: &Supply, victim: &Usage) -> bool {
 }
 
 /// As few jobs as can free `lacking`, preferring those that have done the least work.
-pub fn fewest_losing_least(supply: &Supply, mut lacking: u64) -> Option<Vec<JobKey>> {
+pub fn fewest_losing_least<'a>(
+    users: impl Iterator<Item = &'a Usage>,
+    mut lacking: u64,
+) -> Option<Vec<JobKey>> {
     let work = |user: &Usage| user.terms.map(|terms| terms.run_time * terms.cores);
-    let mut by_size: Vec<_> =
-        supply.users.iter().filter(|user| user.terms.is_some() && user.is_fresh).collect();
+    let mut by_size: Vec<_> = users.filter(|user| user.terms.is_some() && user.is_fresh).collect();
     by_size.sort_by_key(|user| Reverse(user.frees()));
     let sum = |users: &[&Usage]| users.iter().map(|user| user.frees()).sum::<u64>();
     let count = (0..=by_size.len()).find(|&count| sum(&by_size[..count]) >= lacking)?;

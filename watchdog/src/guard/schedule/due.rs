@@ -96,6 +96,8 @@ pub fn survey(node: &Node, discovery: &Discovery, now: Instant) -> Option<Instan
             || job.awaits_request(now)
             || job.may_run_outside_any_cgroup()
     };
+    // It counts against the room in full, and nothing else shows when it is given up.
+    let has_an_idle_grant = node.grants.iter().flat_map(|it| &it.slots).any(|it| it.run.is_none());
     let rest: Duration = if discovery.is_surveying {
         return None;
     } else if discovery.problem().is_some() || !node.partitions.problems.is_empty() {
@@ -104,7 +106,7 @@ pub fn survey(node: &Node, discovery: &Discovery, now: Instant) -> Option<Instan
         discovery.profile.least_rest
     } else if node.roster.jobs.values().any(raises_questions) {
         EAGER_SURVEY_EVERY
-    } else if discovery.is_partly_answered() {
+    } else if discovery.is_partly_answered() || has_an_idle_grant {
         RETRY_SURVEY_EVERY
     } else {
         SURVEY_EVERY

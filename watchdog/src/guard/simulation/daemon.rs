@@ -14,6 +14,7 @@ use super::scheduler::{self, Scheduler};
 use super::story::{Fault, Story};
 use super::walks::Walker;
 use super::world::World;
+use crate::guard::policy::programs::Runs;
 use crate::guard::{Effect, Guard, Input, Read, Setup};
 use crate::model::{
     Answer, CgroupId, InheritedOrder, MemoryScan, Missing, NodeReading, Order, Shortfall, Unresumed,
@@ -38,6 +39,7 @@ struct Daemon<'a> {
     epoch: Instant,
     wake_at: Instant,
     saved_verdicts: Vec<Order>,
+    saved_programs: Vec<Runs>,
     accounts: Accounts,
 }
 
@@ -57,6 +59,7 @@ pub fn live(story: &Story, seen: &mut Seen) -> Result<(), String> {
         epoch,
         wake_at: epoch,
         saved_verdicts: Vec::new(),
+        saved_programs: story.programs(),
         accounts: Accounts::new(Vec::new()),
     };
     while daemon.world.time < story.lasts {
@@ -100,6 +103,7 @@ impl Daemon<'_> {
             gate_is_live: true,
             missing: self.world.story.lacks.map(missing).into_iter().collect(),
             inherited: self.saved_verdicts.iter().map(inherit).collect(),
+            programs: self.saved_programs.clone(),
             predecessor_guards_for: None,
             takeover_error: None,
             is_recorded: false,
@@ -111,6 +115,7 @@ impl Daemon<'_> {
         self.world.kernel = Kernel { lacks: self.world.story.lacks, ..Kernel::default() };
         (self.guard, self.walker, self.admin, self.results, self.slow_reading) = Default::default();
         self.accounts = Accounts::new(Vec::new());
+        self.world.slots.loans = None;
         self.scheduler.forget_the_question();
         self.promises.daemon_crashed();
     }
@@ -219,8 +224,13 @@ impl Daemon<'_> {
                 return Some(Input::Resumed(cgroup, Ok(())));
             }
             Effect::Survey(cgroups) => self.scheduler.ask(&cgroups, self.now(), &self.world),
-            Effect::Publish(pending) => self.scheduler.publish(&pending, &self.world),
+            Effect::Publish(pending) => {
+                self.scheduler.publish(&pending, &self.world);
+                let node = self.guard.as_ref().unwrap().node();
+                self.world.slots.loans = node.loans.clone().filter(|_| node.enforces());
+            }
             Effect::SaveVerdicts(orders) => self.saved_verdicts = orders,
+            Effect::SavePrograms(programs) => self.saved_programs = programs,
             Effect::AskOutcome { order, .. } => {
                 return Some(Input::OutcomeKnown(order));
             }

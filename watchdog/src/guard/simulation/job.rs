@@ -23,6 +23,7 @@ pub struct TrueJob<'a> {
     pub partition: usize,
     request: Bytes,
     pub phase: Phase,
+    pub started_at: u64,
     /// By `Kind`, in bytes or inodes.
     pub used: [u64; 3],
     /// The part of its memory that its second cgroup pays for.
@@ -50,6 +51,7 @@ impl<'a> TrueJob<'a> {
             partition: plan.partition % story.partitions,
             request: Bytes::mib(plan.request * story.size.scale),
             phase: Phase::Queued,
+            started_at: 0,
             used: [0; 3],
             memory_of_second: 0,
             hidden: 0,
@@ -180,7 +182,7 @@ impl<'a> TrueJob<'a> {
             cores: 1,
             memory: self.request,
             disk: self.request,
-            started: SystemTime::UNIX_EPOCH + Duration::from_millis(self.plan.starts_at),
+            started: SystemTime::UNIX_EPOCH + Duration::from_millis(self.started_at),
             starts: None,
             global_id: None,
             layer: None,

@@ -11,6 +11,7 @@ mod promises;
 mod rare_stories;
 mod readings;
 mod scheduler;
+mod slots;
 mod story;
 mod walks;
 mod world;
@@ -33,12 +34,16 @@ fn number_from(variable: &str) -> Option<u32> {
 
 #[test]
 fn the_promises_hold_on_random_nodes() {
-    follow(600, story::any(NodeSize::SMALL));
+    follow(600, stories(NodeSize::SMALL));
 }
 
 #[test]
 fn the_promises_hold_on_random_nodes_with_512_cores_and_2_tib() {
-    follow(400, story::any(NodeSize::LARGE));
+    follow(400, stories(NodeSize::LARGE));
+}
+
+fn stories(size: NodeSize) -> impl Strategy<Value = Story> {
+    prop_oneof![9 => story::any(size), 1 => story::any_that_lends(size)]
 }
 
 fn follow(usual_nodes: u32, stories: impl Strategy<Value = Story>) {

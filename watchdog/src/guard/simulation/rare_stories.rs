@@ -23,6 +23,7 @@ fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
 fn node(survey_takes: u64, jobs: Vec<JobPlan>) -> Story {
     Story {
         size: NodeSize::SMALL,
+        lending: None,
         neighbours: Vec::new(),
         lacks: None,
         reading_takes: 0,

@@ -88,6 +88,7 @@ impl Scheduler {
                 caps: Default::default(),
                 claims: world.jobs.iter().filter(is_listed).map(claim).collect(),
                 slots: partitions.clone().map(slot).collect(),
+                grants: world.slots.grants(world.story),
                 has_echo: true,
                 service_user: None,
                 gaps: Vec::from_iter(has_gaps.then(|| "one part is down".into())),

@@ -8,7 +8,8 @@ use proptest::prelude::*;
 
 use super::TICK;
 use crate::config::{Config, Grace, Limit, Mode, Period, Size, SizeOrShare};
-use crate::model::{Bytes, Capability, Resource};
+use crate::guard::policy::programs::Runs;
+use crate::model::{Bytes, Capability, Program, Resource, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -162,9 +163,20 @@ pub struct Mishap {
     pub lasts: u64,
 }
 
+/// For a node that lends memory. All of its jobs are runs of one program.
+#[derive(Clone, Copy, Debug)]
+pub struct Lending {
+    pub real: u64,
+    pub request: u64,
+    /// What earlier runs have reached.
+    pub usual_peak: u64,
+    pub reuses_claims: bool,
+}
+
 #[derive(Clone)]
 pub struct Story {
     pub size: NodeSize,
+    pub lending: Option<Lending>,
     pub lasts: u64,
     pub max_pause: u64,
     /// As a multiple of the request.
@@ -194,6 +206,24 @@ impl Story {
         (config.disk.reserve, config.disk.job_limit) = (self.size.reserve, limit);
         config.disk.per_core = Some(Size(Bytes::mib(1)));
         config
+    }
+
+    pub fn in_bytes(&self, memory: u64) -> u64 {
+        Bytes::mib(memory * self.size.scale).0
+    }
+
+    pub fn program(&self) -> Option<Program> {
+        let request = self.in_bytes(self.lending?.request);
+        Some(Program { owner: Text::new("owner"), executable: Text::new("program"), request })
+    }
+
+    /// What the first daemon finds in its record.
+    pub fn programs(&self) -> Vec<Runs> {
+        let runs = |(program, lending): (Program, Lending)| Runs {
+            program,
+            peaks: [self.in_bytes(lending.usual_peak); 8].into(),
+        };
+        self.program().zip(self.lending).map(runs).into_iter().collect()
     }
 
     /// How late the daemon can be by the time that its steps take.
@@ -240,6 +270,7 @@ impl fmt::Debug for Story {
             self.lacks,
             self.reading_takes
         )?;
+        self.lending.iter().try_for_each(|lending| writeln!(f, "  {lending:?}"))?;
         for (index, job) in self.jobs.iter().enumerate() {
             writeln!(f, "  job {index}: {job:?}")?;
         }
@@ -418,6 +449,7 @@ pub fn any(size: NodeSize) -> impl Strategy<Value = Story> {
             let (lasts, max_pause, job_limit, partitions, used_outside) = node;
             Story {
                 size,
+                lending: None,
                 lacks,
                 reading_takes,
                 neighbours: (0..neighbours).map(neighbour).collect(),
@@ -430,6 +462,47 @@ pub fn any(size: NodeSize) -> impl Strategy<Value = Story> {
                 verdict_takes,
                 jobs,
                 mishaps,
+            }
+        },
+    )
+}
+
+/// A burst of jobs that use a part of their requests. Some leave, and some grow to all of it at once.
+pub fn any_that_lends(size: NodeSize) -> impl Strategy<Value = Story> {
+    let role = prop_oneof![8 => Just(Role::Ordinary), 1 => Just(Role::Pilot), 3 => Just(Role::Checkpointer)];
+    // What it goes on to, in percent of its request. At 0, it leaves.
+    let goal = prop_oneof![3 => Just(0_u64), 6 => Just(100), 2 => Just(40), 1 => Just(400)];
+    let jobs = prop::collection::vec((role, time(0, 1000), goal, time(0, 2000), 1..12_u64), 8..30);
+    (any(size), jobs, 100..400_u64, time(2000, 8000), prop::bool::ANY).prop_map(
+        |(story, jobs, request, grow_at, reuses_claims)| {
+            let usual_peak = request * 2 / 5;
+            let take = |size, per_tick| Act::Take { kind: Kind::Memory, size, per_tick };
+            let plan = |(role, starts_at, goal, later, per_tick)| {
+                let last = match goal {
+                    0 => Act::Exit,
+                    _ => take(request * goal / 100 - usual_peak, per_tick),
+                };
+                let acts = vec![take(usual_peak, 20), Act::Rest { time: grow_at + later }, last];
+                JobPlan {
+                    role,
+                    starts_at,
+                    request,
+                    acts,
+                    lingers_for: later / 500 * TICK,
+                    ..neighbour(0)
+                }
+            };
+            // Nothing else takes what the guaranteed jobs are promised.
+            let is_in_the_way =
+                |it: &Mishap| matches!(it.fault, Fault::OutsideTakes(Kind::Memory, _));
+            Story {
+                lending: Some(Lending { real: 1500, request, usual_peak, reuses_claims }),
+                used_outside: 5,
+                lasts: 25_000,
+                jobs: jobs.into_iter().map(plan).collect(),
+                neighbours: Vec::new(),
+                mishaps: story.mishaps.into_iter().filter(|it| !is_in_the_way(it)).collect(),
+                ..story
             }
         },
     )

@@ -5,6 +5,7 @@ use watchdog_ebpf::Response;
 use super::TICK;
 use super::job::{Phase, TrueJob};
 use super::kernel::{Kernel, Pages};
+use super::slots::Slots;
 use super::story::{Act, Fault, Kind, Story};
 use crate::config::Mode;
 use crate::model::{Bytes, CgroupId, Level, Reserve, Resource};
@@ -33,6 +34,7 @@ pub struct World<'a> {
     pub time: u64,
     pub jobs: Vec<TrueJob<'a>>,
     pub kernel: Kernel,
+    pub slots: Slots,
     /// By `Kind`: what `Fault::OutsideTakes` has added.
     outside: [u64; 3],
     /// What the partitions have lost while nothing was counted for it.
@@ -54,6 +56,7 @@ impl<'a> World<'a> {
             time: 0,
             jobs: plans.map(|(index, plan)| TrueJob::new(plan, index, story)).collect(),
             kernel: Kernel { lacks: story.lacks, ..Kernel::default() },
+            slots: Slots::default(),
             outside: [0; 3],
             uncounted: 0,
             on_cpu_lists: 0,
@@ -176,11 +179,8 @@ impl<'a> World<'a> {
             let job = &mut self.jobs[index];
             match job.phase {
                 Phase::Queued if self.time >= job.plan.starts_at => {
-                    job.phase = Phase::Running;
-                    for cgroup in job.cgroup_ids() {
-                        self.kernel.make_cgroup(cgroup);
-                        // No process starts without a page.
-                        self.kernel.count(Some(cgroup), Resource::Memory, 4096);
+                    if self.slots.admit(self.story, index, self.time) {
+                        self.start(index);
                     }
                 }
                 Phase::Running => self.run(index, witness)?,
@@ -188,11 +188,25 @@ impl<'a> World<'a> {
                     job.phase = Phase::Gone;
                     job.delete_its_files();
                     job.cgroup_ids().for_each(|cgroup| self.kernel.remove_cgroup(cgroup));
+                    let next = self.jobs.iter().position(|job| job.phase == Phase::Queued);
+                    if self.slots.pass_on(self.story, index, next) {
+                        next.into_iter().for_each(|next| self.start(next));
+                    }
                 }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    fn start(&mut self, index: usize) {
+        let job = &mut self.jobs[index];
+        (job.phase, job.started_at) = (Phase::Running, self.time);
+        for cgroup in job.cgroup_ids() {
+            self.kernel.make_cgroup(cgroup);
+            // No process starts without a page.
+            self.kernel.count(Some(cgroup), Resource::Memory, 4096);
+        }
     }
 
     fn write_back(&mut self, index: usize) {

@@ -12,7 +12,7 @@ use super::docker::Docker;
 use super::settings::{self, Settings, Startds};
 use super::starters::Starters;
 use super::traces::Traces;
-use super::{Outbox, slots};
+use super::{Outbox, lending, slots};
 use crate::measure::cgroup::CgroupFiles;
 use crate::measure::filesystem;
 use crate::model::{Base, Bytes, Cap, Census, Cgroup, Claim, Survey, TimedOut};
@@ -73,6 +73,8 @@ async fn of_all(
             (Ok(further), Some(whole)) => {
                 whole.claims.extend(further.claims);
                 whole.slots.extend(further.slots);
+                // Each would be given the same room.
+                whole.grants = None;
                 whole.has_echo &= further.has_echo;
             }
         }
@@ -108,6 +110,7 @@ async fn of_one(
     let census = Census {
         claims: slots.iter().filter_map(|slot| slot.claim(&traces)).collect(),
         slots: provisions,
+        grants: startd.real_memory.map(|real| lending::grants(&slots, real)),
         has_echo: slots.iter().any(|slot| outbox.is_echo(slot.heartbeat())),
         // The startd writes the file as the user that it runs the relay as.
         service_user: Some(fs::metadata(&startd.startd_address_file)?.uid()),

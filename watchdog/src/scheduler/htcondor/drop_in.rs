@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::lending;
 use super::order_file::ORDER_FILE;
 use super::site_policy::{self, without_macros};
 use super::update_ad::METRICS;
@@ -34,7 +35,9 @@ pub fn configuration(config: &Config) -> Result<String> {
         Some(Lenience::UpToTheJobLimit) => text += &site_policy::lenient_as_the_daemon(),
         Some(Lenience::UpTo(limit)) => text += &site_policy::lenient(limit, config),
     }
-    text.extend(config.memory.overcommit.map(|factor| site_policy::overcommit(factor.0, config)));
+    text.extend(
+        config.memory.overcommit.map(|factor| lending::admission(factor.ceiling(), config)),
+    );
     text.extend(config.require_headroom.then_some(site_policy::REQUIRE_HEADROOM));
     text.extend(config.access_point.then(|| format!("\n{}", site_policy::ACCESS_POINT)));
     Ok(text)

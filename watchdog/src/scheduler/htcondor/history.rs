@@ -18,6 +18,11 @@ pub struct History {
     pub owners: BTreeMap<Text, OwnerTotals>,
     /// By owner and executable.
     pub programs: BTreeMap<(Text, Text), Program>,
+}
+
+/// How much of the pool's past has been read.
+#[derive(Default)]
+pub struct Coverage {
     /// For each schedd, from when its jobs are all there. A schedd drops its oldest records.
     pub reaches_back_to: BTreeMap<Text, u64>,
     /// Why some jobs are missing.
@@ -31,24 +36,34 @@ pub struct Program {
     pub disk: Vec<Run>,
 }
 
-/// `since` is in seconds since 1970.
-pub async fn read(collector: Option<&str>, since: u64) -> Result<History> {
+/// Calls `take` with each job. `since` is in seconds since 1970.
+pub async fn read(
+    collector: Option<&str>,
+    since: u64,
+    mut take: impl FnMut(&JobRecord),
+) -> Result<Coverage> {
     let pool: Vec<_> = collector.into_iter().flat_map(|collector| ["-pool", collector]).collect();
     let query = [&pool[..], &["-schedd", "-af", "MyAddress", "Name"]].concat();
     let schedds = tool("condor_status", &query).await.context("the collector does not answer")?;
     ensure!(!schedds.trim().is_empty(), "the collector knows no schedd");
-    let mut history = History::default();
+    let mut coverage = Coverage::default();
     for (address, name) in schedds.lines().filter_map(|line| line.split_once(' ')) {
         let name = Text::new(name);
-        if let Err(error) = history.add_schedd(&name, address, since).await {
-            history.gaps.push(format!("{name}: {error:#}"));
+        if let Err(error) = coverage.add_schedd(&name, address, since, &mut take).await {
+            coverage.gaps.push(format!("{name}: {error:#}"));
         }
     }
-    Ok(history)
+    Ok(coverage)
 }
 
-impl History {
-    async fn add_schedd(&mut self, name: &Text, address: &str, since: u64) -> Result<()> {
+impl Coverage {
+    async fn add_schedd(
+        &mut self,
+        name: &Text,
+        address: &str,
+        since: u64,
+        mut take: impl FnMut(&JobRecord),
+    ) -> Result<()> {
         let (is_recent, most) =
             (format!("EnteredCurrentStatus >= {since}"), MOST_JOBS_OF_A_SCHEDD.to_string());
         // A history is in the order in which jobs left the queue, where some stay long after their end.
@@ -61,7 +76,7 @@ impl History {
         let (mut jobs, mut oldest) = (0, u64::MAX);
         for job in QUERY.ads(&printed).map(JobRecord) {
             (jobs, oldest) = (jobs + 1, oldest.min(job.count("EnteredCurrentStatus")));
-            self.add(&job);
+            take(&job);
         }
         if jobs > 0 {
             let older =
@@ -75,8 +90,10 @@ impl History {
         );
         Ok(())
     }
+}
 
-    pub(super) fn add(&mut self, job: &JobRecord) {
+impl History {
+    pub fn add(&mut self, job: &JobRecord) {
         let (memory, disk) = (job.run(Resource::Memory), job.run(Resource::Disk(0)));
         // The ad has only its last run's figures, but keeps the reason of an earlier hold.
         let held = u64::from(job.our_reason().is_some());

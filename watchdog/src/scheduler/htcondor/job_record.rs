@@ -20,7 +20,8 @@ pub const QUERY: Query = Query(
     "ClusterId ProcId User Cmd JobStatus EnteredCurrentStatus ExitBySignal HoldReason LastHoldReason
      RequestCpus RequestMemory RequestDisk MemoryProvisioned DiskProvisioned ResidentSetSize
      RemoteWallClockTime CommittedTime WatchdogMemoryUsage WatchdogDiskUsage
-     WatchdogPauseCountUsage WatchdogPauseSecondsUsage WatchdogVerdictCountUsage",
+     WatchdogPauseCountUsage WatchdogPauseSecondsUsage WatchdogVerdictCountUsage
+     Owner MemoryUsage LastRemoteWallClockTime",
 );
 /// For one cluster.
 const MOST_JOBS: &str = "20";
@@ -155,7 +156,7 @@ mod tests {
         #![proptest_config(crate::seeded(512))]
         #[test]
         fn any_ad_gives_a_suggestion_above_its_peak_or_none(
-            cells in prop::collection::vec(r#"-?[0-9]{1,21}|[0-9]\.[0-9]E[+-][0-9]{1,3}|true|"[a-z ]{0,3}"|"#, 22)
+            cells in prop::collection::vec(r#"-?[0-9]{1,21}|[0-9]\.[0-9]E[+-][0-9]{1,3}|true|"[a-z ]{0,3}"|"#, 25)
         ) {
             let record = JobRecord(QUERY.ads(&cells.join("\t")).next().unwrap());
             for run in [Resource::Memory, Resource::Disk(0)].into_iter().flat_map(|it| record.run(it)) {

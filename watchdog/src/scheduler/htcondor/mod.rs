@@ -14,12 +14,14 @@ pub mod daemons;
 mod docker;
 pub mod drop_in;
 mod dump;
+pub mod footprints;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 pub mod history;
 pub mod installation;
 mod job_ads;
 pub mod job_record;
+mod lending;
 pub mod occupancy;
 mod order_file;
 mod orders;

@@ -8,8 +8,9 @@ use futures_util::stream::{self, BoxStream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::lending;
 use super::orders::WrittenOrder;
-use crate::model::{Room, Vitals};
+use crate::model::{Loans, Room, Vitals};
 use crate::state::seconds_since_1970;
 
 /// Each beat also repeats the orders, which a startd that is reconfigured may forget.
@@ -28,9 +29,10 @@ pub struct Bulletin {
 }
 
 impl Bulletin {
-    /// A dead daemon does not close the node, but its verdicts stand.
+    /// A dead daemon does not close the node, but its verdicts stand, and a borrower stays one.
     pub fn without_daemon(&self) -> Self {
-        let ad = Vitals { verdicts: self.ad.verdicts.clone(), ..Vitals::default() };
+        let loans = self.ad.loans.clone().map(|loans| Loans { room: 0, ..loans });
+        let ad = Vitals { verdicts: self.ad.verdicts.clone(), loans, ..Vitals::default() };
         Self { closes_admission: false, ad, ..self.clone() }
     }
 }
@@ -84,8 +86,9 @@ impl Outbox {
         }
         let now = seconds_since_1970();
         self.bulletin.send_if_modified(|sent| {
-            let is_moving =
-                has_moved(sent.ad.memory, ad.memory) || has_moved(sent.ad.disk, ad.disk);
+            let is_moving = has_moved(sent.ad.memory, ad.memory)
+                || has_moved(sent.ad.disk, ad.disk)
+                || lending::has_changed(sent.ad.loans.as_ref(), ad.loans.as_ref());
             let rest = if is_moving { SECONDS_BETWEEN_FIGURES } else { SECONDS_BETWEEN_BEATS };
             let is_due = now.abs_diff(sent.heartbeat) >= rest
                 || ad.verdicts != sent.ad.verdicts

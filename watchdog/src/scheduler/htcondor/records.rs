@@ -4,8 +4,8 @@
 //! ends. The relay's begins by blanking them on every slot, even if the program has been removed. If the
 //! relay is not on the startd's list of cron jobs, the drop-in ignores them.
 
-use super::Bulletin;
 use super::orders::WrittenOrder;
+use super::{Bulletin, lending};
 use crate::model::{LastVerdict, Room, SlotName, Text};
 
 /// Sent to every slot. The relay's attributes outrank any that a user sets, so nobody else can
@@ -19,7 +19,9 @@ pub fn between(before: &Bulletin, now: &Bulletin) -> String {
     let withdrawals = before.orders.iter().filter(is_withdrawn);
     let withdrawals = withdrawals.map(|old| for_slot(&old.slot, "WatchdogJob = \"\"\n", false));
     let orders = now.orders.iter().map(|order| verdict(order, !before.orders.contains(order)));
-    let node = format!("{}- node update:{}\n", node_attributes(now), is_news(before, now));
+    let has_loans = before.ad.loans.is_some() || now.ad.loans.is_some();
+    let loans = if has_loans { lending::attributes(now.ad.loans.as_ref()) } else { String::new() };
+    let node = format!("{}{loans}- node update:{}\n", node_attributes(now), is_news(before, now));
     orders.chain(withdrawals).chain([node]).collect()
 }
 
@@ -30,6 +32,7 @@ pub fn is_news(before: &Bulletin, now: &Bulletin) -> bool {
         || (now.ad.verdicts.last.is_some() && now.ad.verdicts.last != before.ad.verdicts.last)
         || has_cleared(before.ad.memory, now.ad.memory)
         || has_cleared(before.ad.disk, now.ad.disk)
+        || lending::has_changed(before.ad.loans.as_ref(), now.ad.loans.as_ref())
 }
 
 pub fn has_new_order(before: &Bulletin, now: &Bulletin) -> bool {

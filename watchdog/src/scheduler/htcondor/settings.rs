@@ -8,14 +8,15 @@ use anyhow::{Context, Result, ensure};
 
 use super::ads::Query;
 use super::dump::{self, Dump, Setting};
+use super::lending::REAL_MEMORY;
 use super::slots::Slot;
 use super::{TOOL_DEADLINE, output_of};
-use crate::model::{Base, CapPolicy, SchedulerLimits, Site};
+use crate::model::{Base, Bytes, CapPolicy, SchedulerLimits, Site};
 
 /// With any prefix, such as a subsystem's or a local name.
 const WANTED: &str = "^([A-Z0-9_]+[.])?((SLOT[0-9]+_)?EXECUTE|BASE_CGROUP|STARTD_ADDRESS_FILE|\
     DAEMON_LIST|CGROUP_MEMORY_LIMIT_POLICY|DISABLE_SWAP_FOR_JOB|STARTD_ENFORCE_DISK_LIMITS|\
-    WATCHDOG_RUN)$";
+    WATCHDOG_RUN|WATCHDOG_REAL_MEMORY)$";
 
 /// Those of one startd.
 #[derive(Debug)]
@@ -31,6 +32,8 @@ pub struct Settings {
     pub limits: SchedulerLimits,
     /// A drop-in of an earlier release does not.
     pub reads_the_order_file: bool,
+    /// `None` unless the drop-in has it lend memory.
+    pub real_memory: Option<Bytes>,
 }
 
 pub struct Startds {
@@ -178,6 +181,7 @@ impl Settings {
             memory_policy,
             limits: SchedulerLimits { memory, has_volumes },
             reads_the_order_file: values.contains_key("WATCHDOG_RUN"),
+            real_memory: values.get(REAL_MEMORY).and_then(|it| it.parse().ok()).map(Bytes::mib),
         })
     }
 

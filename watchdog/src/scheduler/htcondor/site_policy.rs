@@ -1,4 +1,4 @@
-//! The parts of the drop-in that a site chooses: lenience, overcommitting and strict admission.
+//! The parts of the drop-in that a site chooses: lenience and strict admission.
 
 use crate::config::{
     Config, DEFAULT_MEMORY_RESERVE, DEFAULT_RESERVE_PERCENT, DefaultReserve, Limit, Name,
@@ -27,7 +27,7 @@ fn mib(size: Bytes) -> u64 {
 }
 
 /// An expression, since one drop-in may serve nodes of many sizes.
-fn usable_memory(config: &Config) -> String {
+pub fn usable_memory(config: &Config) -> String {
     let share = |percent: f64| format!("int($(DETECTED_MEMORY) * {percent:?} / 100)");
     let DefaultReserve { least, most, for_each_cpu } = DEFAULT_MEMORY_RESERVE;
     let reserve = match config.memory.reserve {
@@ -68,7 +68,11 @@ pub fn lenient(limit: Limit, config: &Config) -> String {
     };
     let overrides = config.overrides.iter().filter_map(|it| Some((&it.whom, it.memory_limit?)));
     let ours = overrides.rfold(in_mib(limit), |otherwise, (whom, limit)| {
-        format!("ifThenElse({}, {}, {otherwise})", covers(whom), in_mib(limit))
+        format!(
+            "ifThenElse({}, {}, {otherwise})",
+            covers(whom, "MY.RemoteUser", "MY.AccountingGroup"),
+            in_mib(limit)
+        )
     });
     let with_grace = match config.grace.0 {
         Some(_) => format!(" * ifThenElse({CAN_SAVE_ITS_WORK}, 1.25, 1)"),
@@ -89,9 +93,9 @@ DISABLE_SWAP_FOR_JOB = {}
 }
 
 /// `Selection::covers` as a ClassAd expression, in which `==` ignores case and `=?=` does not.
-fn covers(whom: &Selection) -> String {
+pub fn covers(whom: &Selection, user: &str, group: &str) -> String {
     let test = |name: &Name, attribute: &str, is_group: bool| {
-        let ((local, domain), parts) = (name.parts(), format!("splitUserName(MY.{attribute})"));
+        let ((local, domain), parts) = (name.parts(), format!("splitUserName({attribute})"));
         let (length, local) = (local.len() + 1, without_macros(local));
         let name = match is_group {
             true => format!("substr(strcat({parts}[0], \".\"), 0, {length}) == \"{local}.\""),
@@ -100,28 +104,9 @@ fn covers(whom: &Selection) -> String {
         let domain = domain.map(|it| format!(" && {parts}[1] == \"{}\"", without_macros(it)));
         format!("({name}{}) =?= true", domain.unwrap_or_default())
     };
-    let users = whom.users.iter().map(|name| test(name, "RemoteUser", false));
-    let groups = whom.groups.iter().map(|name| test(name, "AccountingGroup", true));
+    let users = whom.users.iter().map(|name| test(name, user, false));
+    let groups = whom.groups.iter().map(|name| test(name, group, true));
     users.chain(groups).collect::<Vec<_>>().join(" || ")
-}
-
-pub fn overcommit(factor: f64, config: &Config) -> String {
-    format!(
-        "
-# The slots offer {factor} times the memory. That takes a restart of the startd.
-if ! defined MEMORY
-  MEMORY = $(DETECTED_MEMORY)
-endif
-MEMORY = int((($(MEMORY)) - ($(RESERVED_MEMORY))) * {factor:?}) + ($(RESERVED_MEMORY))
-# No job may request more than there really is. Unless the watchdog guards, nor may all together.
-WATCHDOG_GUARDS = (($(WATCHDOG_LIVES) && MY.WatchdogHealth == \"guarding\") =?= true)
-WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && ((TARGET.RequestMemory > {}) =!= true)
-WATCHDOG_ADMITS = $(WATCHDOG_ADMITS) && ($(WATCHDOG_GUARDS) || ((MY.PartitionableSlot && \\
-    MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory > \\
-    (($(MEMORY)) - ($(RESERVED_MEMORY))) / {factor:?} * MY.TotalSlotMemory / MY.TotalMemory) =!= true))
-",
-        usable_memory(config)
-    )
 }
 
 pub const ACCESS_POINT: &str = r#"# For an access point. Save this in config.d, then run condor_reconfig.

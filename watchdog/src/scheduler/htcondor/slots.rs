@@ -10,10 +10,11 @@ use super::starters;
 use super::traces::Traces;
 use crate::model::{Bytes, Claim, Provision, SlotName, Text};
 
-/// The last five are copied from the job's ad.
+/// The last six are copied from the job's ad.
 pub const QUERY: Query = Query(
     "Name SlotID Activity Cpus Memory Disk JobId GlobalJobId JobStart RemoteUser AccountingGroup
-     BackfillSlot WatchdogHeartbeat NumShadowStarts WhenToTransferOutput WantFTOnCheckpoint
+     BackfillSlot WatchdogHeartbeat PartitionableSlot DSlotId State EnteredCurrentState
+     Cmd NumShadowStarts WhenToTransferOutput WantFTOnCheckpoint
      WatchdogNeededMemoryUsage WatchdogNeededDiskUsage",
 );
 
@@ -54,7 +55,7 @@ impl Slot {
     }
 
     /// A dynamic slot has its parent's.
-    fn id(&self) -> u32 {
+    pub fn id(&self) -> u32 {
         self.ad["SlotID"].as_u64().unwrap_or_default() as u32
     }
 
@@ -85,8 +86,17 @@ impl Slot {
             && !lacks("WatchdogNeededDiskUsage", "Disk")
     }
 
+    /// In seconds since 1970. `None` unless it has a job.
+    fn job_start(&self) -> Option<u64> {
+        self.ad["JobStart"].as_u64().filter(|_| self.ad["Activity"] != "Idle")
+    }
+
+    pub fn run(&self) -> Option<String> {
+        Some(format!("{}/{}", self.ad["GlobalJobId"].as_str()?, self.job_start()?))
+    }
+
     pub fn claim(&self, traces: &Traces) -> Option<Claim> {
-        let started = self.ad["JobStart"].as_u64().filter(|_| self.ad["Activity"] != "Idle")?;
+        let started = self.job_start()?;
         let scratch = traces.scratch_of(&self.name);
         let container = scratch.and_then(|scratch| traces.container_of(scratch));
         let cgroups: Vec<_> =
@@ -95,7 +105,7 @@ impl Slot {
             global_id: self.text("GlobalJobId"),
             layer: container.and_then(|container| container.layer.clone()),
             deserves_grace: self.deserves_grace(),
-            run: format!("{}/{started}", self.ad["GlobalJobId"].as_str()?),
+            run: self.run()?,
             name: self.text("JobId")?,
             owner: self.text("RemoteUser"),
             group: self.text("AccountingGroup"),

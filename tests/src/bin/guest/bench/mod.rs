@@ -6,6 +6,7 @@ mod cost;
 mod crowd;
 mod files;
 mod latency;
+mod lending;
 mod near_limit;
 mod overshoot;
 mod pauses;
@@ -39,6 +40,7 @@ pub enum Benchmark {
     Latency,
     Files,
     Race,
+    Lending,
 }
 
 pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
@@ -55,6 +57,7 @@ pub fn run(machine: &mut Machine, benchmark: Benchmark) -> Result<()> {
         Benchmark::Overshoot => overshoot::run(machine),
         Benchmark::Files => files::run(machine),
         Benchmark::Race => race::run(machine),
+        Benchmark::Lending => lending::run(machine),
     }
 }
 

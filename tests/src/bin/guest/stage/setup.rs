@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::monitor::{Headroom, Monitor};
 use super::watchdog::{ACCOUNTS, EXPLANATIONS, STATE};
 use super::{Batch, DISK_RESERVE, MEMORY_RESERVE, Promises, Stage, condor, job, plain};
-use crate::machine::{DATA, EXECUTE, LOGS, Machine, sh};
+use crate::machine::{AS_ENABLED, DATA, EXECUTE, LOGS, Machine, sh};
 
 const DEADLINE: Duration = Duration::from_secs(240);
 /// A job that nobody stops fails as soon as the partition is full. Its files stay for this long,
@@ -66,6 +66,19 @@ impl<'a> Stage<'a> {
             machine,
             &Setup { kind: Kind::Condor, settings, pool_settings, ..Setup::default() },
         )
+    }
+
+    /// The pool starts with the drop-in that `enable` would write for these settings.
+    pub fn as_enabled_with(
+        machine: &'a mut Machine,
+        pool_settings: &str,
+        settings: &str,
+    ) -> Result<Self> {
+        let file = "/run/settings.toml";
+        std::fs::write(file, settings)?;
+        let drop_in = sh(&format!("condor-watchdog condor-config {AS_ENABLED} --config {file}"))?;
+        let (kind, drop_in) = (Kind::Condor, Some(drop_in.as_str()));
+        Self::new(machine, &Setup { kind, settings, pool_settings, drop_in, ..Setup::default() })
     }
 
     pub fn new(machine: &'a mut Machine, setup: &Setup) -> Result<Self> {

@@ -2,6 +2,7 @@
 //!
 //! P1: a runaway is stopped in time. P2: the right job goes. P3: with room, a job runs on.
 //! P4: a pause ends, and harms nothing. P5: a verdict is explained. P6: no job is left paused.
+//! P8: only a borrower is evicted for what the node has promised.
 
 mod brakes;
 mod pauses;
@@ -219,6 +220,7 @@ impl<'a> Promises<'a> {
             | Effect::AskOutcome { .. }
             | Effect::Overdue { to_kill: None, .. }
             | Effect::SaveVerdicts(_)
+            | Effect::SavePrograms(_)
             | Effect::ListPayloads { .. }
             | Effect::Scan { .. }
             | Effect::StartWalk(_)

@@ -4,7 +4,8 @@
 pub struct Seen {
     /// By `Kind`.
     pub holds: [u64; 3],
-    pub evictions: u64,
+    /// At the floor, and of borrowers.
+    pub evictions: [u64; 2],
     pub ended_payloads: u64,
     pub graces: u64,
     pub unfound_space: u64,
@@ -23,7 +24,6 @@ pub struct Seen {
 impl Seen {
     pub fn least(&self) -> u64 {
         let others = [
-            self.evictions,
             self.ended_payloads,
             self.graces,
             self.unfound_space,
@@ -38,6 +38,6 @@ impl Seen {
             self.inherited_verdicts,
             self.abandoned_walks,
         ];
-        self.holds.into_iter().chain(others).min().unwrap()
+        self.holds.into_iter().chain(self.evictions).chain(others).min().unwrap()
     }
 }

@@ -110,7 +110,7 @@ impl Promises<'_> {
         cause: Cause,
     ) -> Result<(), String> {
         if cause == Cause::Overcommitted {
-            self.seen.evictions += 1;
+            self.seen.evictions[usize::from(world.story.lending.is_some())] += 1;
             self.eviction_is_right(world, job, resource)
         } else {
             self.seen.holds[Kind::of(resource) as usize] += 1;
@@ -198,9 +198,19 @@ impl Promises<'_> {
         resource: Resource,
     ) -> Result<(), String> {
         let (index, reserve) = (job.index, world.reserve(resource));
-        require(reserve.floor_is_reached(self.resources[&resource].headroom_at_step), || {
-            format!("P2: job {index} was evicted above the floor")
-        })?;
+        let record = &self.resources[&resource];
+        if world.story.lending.is_some() {
+            require(!world.slots.started_within_real_memory.contains(&index), || {
+                format!("P8: job {index} started within real memory, and was evicted")
+            })?;
+            require(record.short_since.is_some(), || {
+                format!("P2: borrower {index} was evicted from a node with room")
+            })?;
+        } else {
+            require(reserve.floor_is_reached(record.headroom_at_step), || {
+                format!("P2: job {index} was evicted above the floor")
+            })?;
+        }
         let is_to_blame = |other: &&TrueJob| {
             let record = &self.jobs[other.index];
             // A job whose request is not known yet is passed over if it holds a trifle.

@@ -1,7 +1,5 @@
 //! No tree takes many of the daemon's descriptors, or keeps its memory.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 
@@ -31,11 +29,11 @@ pub fn walks_are_bounded(machine: &mut Machine) -> Result<()> {
                 && watchdog::job_status(name)?["inodes"]["used"].as_u64() >= Some(inodes))
         })?;
     }
-    stage.pass(Duration::from_secs(2))?;
+    // The next walk may be under way already.
+    let kept = || Ok::<_, anyhow::Error>(resident_kib()?.saturating_sub(resident_before));
+    stage.until("the daemon has given all but 2 MiB back", |_| Ok(kept()? <= 2048))?;
     let more_descriptors = most_descriptors - descriptors_before;
     ensure!(more_descriptors <= 64, "a walk held {more_descriptors} descriptors");
-    let kept = resident_kib()?.saturating_sub(resident_before);
-    ensure!(kept <= 2048, "the daemon has kept {kept} KiB");
-    stage.note(format!("{more_descriptors} descriptors; {kept} KiB kept"));
+    stage.note(format!("{more_descriptors} descriptors"));
     Ok(())
 }

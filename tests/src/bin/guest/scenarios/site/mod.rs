@@ -1,6 +1,7 @@
 //! The site policies of docs/recipes.md, against real HTCondor.
 
 mod admission;
+mod lending;
 mod limits;
 mod multi_core;
 mod retries;
@@ -37,7 +38,9 @@ pub const WITH_HTCONDOR: &[Scenario] = &[
     ("site_lacks_cores", NO_HARM, utilisation::lacks_cores),
     ("site_caps_one_core_jobs_on_a_node", &[TooMuchAdmitted], multi_core::on_a_node),
     ("site_caps_one_core_jobs_in_the_pool", &[TooMuchAdmitted], multi_core::in_the_pool),
-    ("site_overcommits_twice", NO_HARM, utilisation::overcommits),
+    ("site_lacks_memory", NO_HARM, utilisation::lacks_memory),
+    ("site_lends_to_no_burst", NO_HARM, lending::to_no_burst),
+    ("site_lends_and_evicts_only_borrowers", NO_HARM, lending::and_evicts_only_borrowers),
 ];
 
 pub const PLAIN: &[Scenario] = &[
