@@ -20,7 +20,7 @@ use crate::scheduler::htcondor::{footprints, history};
 use forecast::{Forecast, NodeSize};
 use sample::Sample;
 
-const MOST_CORES: i64 = 4096;
+const MOST_CORES: i64 = 1024;
 const BAR_LENGTH: f64 = 40.0;
 
 #[derive(clap::Args)]
