@@ -5,12 +5,14 @@
 mod growth;
 mod layout;
 mod lines;
+mod map_size;
 mod records;
 mod rule;
 
 pub use growth::{Extent, Growth};
 pub use layout::KernelLayout;
 pub use lines::{JobLines, NodeLines, PartitionLines, available_memory};
+pub use map_size::{KEPT_BY_EACH_CPU, entries_for};
 pub use records::{
     Alert, Call, CallState, Counts, Effect, Event, EventKind, FileKey, FileNote, NodeCounts,
     PartitionCounts, Place, Reservation, Stop, StopKey, Target,

@@ -2,6 +2,7 @@
 
 mod kernel_memory;
 mod shared_memory;
+mod small_map;
 mod trees;
 mod unfound;
 
@@ -23,5 +24,6 @@ pub const ALL: &[Scenario] = &[
     ("blame_memory_on_neither_sharer", &[MemoryExhausted], shared_memory::sharers_stay),
     ("blame_memory_in_tables_and_pipes", &[MemoryExhausted], kernel_memory::limit_holds),
     ("blame_no_tree_for_the_daemons_end", NO_HARM, trees::walks_are_bounded),
+    ("probes_remember_on_many_cpus", NO_HARM, small_map::remembers),
     ("numa_node_runs_out", &[MemoryExhausted], kernel_memory::bound_runaway),
 ];
