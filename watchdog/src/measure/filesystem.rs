@@ -57,9 +57,12 @@ fn images_on(device: u32) -> Result<Vec<Image>> {
 }
 
 pub fn space(filesystem: &Filesystem) -> Result<Space> {
-    let mut space = own_space(filesystem)?;
+    Ok(less_its_images(own_space(filesystem)?, filesystem))
+}
+
+fn less_its_images(mut space: Space, filesystem: &Filesystem) -> Space {
     space.bytes.free = space.bytes.free.saturating_sub(images::unwritten(&filesystem.images));
-    Ok(space)
+    space
 }
 
 fn own_space(filesystem: &Filesystem) -> Result<Space> {
@@ -92,7 +95,8 @@ fn reported_space(filesystem: &Filesystem) -> Result<Space> {
     })
 }
 
-/// Has the filesystem give back now what it would give back when full. This blocks.
+/// Has the filesystem give back now what it would give back when full. This blocks. The figure leaves
+/// out what btrfs owes to later writes, so it is the most that can be free.
 pub fn settle(filesystem: &Filesystem) -> Result<Space> {
     let directory = File::open(&filesystem.path)?;
     match filesystem.kind {
@@ -106,7 +110,7 @@ pub fn settle(filesystem: &Filesystem) -> Result<Space> {
             unsafe { xfs_free_eof_blocks(directory.as_raw_fd(), &mut request) }?;
         }
     }
-    space(filesystem)
+    Ok(less_its_images(reported_space(filesystem)?, filesystem))
 }
 
 pub fn mount_id(path: &Path) -> io::Result<MountId> {
@@ -117,9 +121,8 @@ pub fn mount_id(path: &Path) -> io::Result<MountId> {
 
 /// Space for data that is still in the page cache, or is written but not yet committed.
 fn btrfs_owes(directory: &Path) -> Result<u64> {
-    let read = |name| -> Result<u64> {
-        Ok(fs::read_to_string(directory.join("allocation/data").join(name))?.trim().parse()?)
-    };
+    let read =
+        |name| -> Result<u64> { Ok(fs::read_to_string(directory.join(name))?.trim().parse()?) };
     Ok(read("bytes_may_use")? + read("bytes_reserved")?)
 }
 
@@ -128,7 +131,10 @@ fn btrfs_directory(path: &Path) -> Result<PathBuf> {
     // SAFETY: the descriptor is open, and the buffer has the size that btrfs expects.
     unsafe { btrfs_fs_info(directory.as_raw_fd(), &mut info) }?;
     let id = uuid::Uuid::from_slice(&info[16..32])?;
-    Ok(Path::new("/sys/fs/btrfs").join(id.to_string()))
+    let allocation = Path::new("/sys/fs/btrfs").join(id.to_string()).join("allocation");
+    // A small filesystem may keep its data and metadata together.
+    let mixed = allocation.join("mixed");
+    Ok(if mixed.exists() { mixed } else { allocation.join("data") })
 }
 
 /// This may block, as a partition can hang.

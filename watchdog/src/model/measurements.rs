@@ -105,7 +105,7 @@ pub enum FilesystemKind {
     Plain,
     /// Lends space to growing files, and shows it as used.
     Xfs,
-    /// Shows buffered writes as free, and deleted files as used. The path is its sysfs directory.
+    /// Shows buffered writes as free, and deleted files as used. The path is where sysfs shows that.
     Btrfs(PathBuf),
 }
 

@@ -233,8 +233,16 @@ impl Partition {
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {
-        self.filesystem.kind == FilesystemKind::Plain
-            || self.settled.is_some_and(|last| now - last.at < FRESH_FOR)
+        let last = self.settled.filter(|last| now - last.at < FRESH_FOR);
+        let has_room = |headroom| headroom >= self.reserve.recovered();
+        match self.filesystem.kind {
+            FilesystemKind::Plain => true,
+            FilesystemKind::Xfs => last.is_some(),
+            // It sets space aside even for a write into preallocated blocks, until writeback.
+            FilesystemKind::Btrfs(_) => {
+                last.is_some_and(|last| has_room(self.headroom) || !has_room(last.headroom))
+            }
+        }
     }
 
     pub fn has_settled_since(&self, then: Instant) -> bool {

@@ -71,19 +71,20 @@ pub fn beside_a_busy_neighbour(machine: &mut Machine) -> Result<()> {
 }
 
 pub fn metadata(machine: &mut Machine) -> Result<()> {
-    let (mkfs_options, attribute_size) = match machine.filesystem {
-        Filesystem::Ext4 => ("-O ea_inode", 60_000),
-        Filesystem::Xfs => ("", 60_000),
-        // On so small a partition, one new chunk for metadata would be more than the reserve.
-        Filesystem::Btrfs => ("--mixed --nodesize 4096", 3000),
+    let (mkfs_options, attribute_size, reserve) = match machine.filesystem {
+        Filesystem::Ext4 => ("-O ea_inode", 60_000, 64),
+        Filesystem::Xfs => ("", 60_000, 64),
+        // It takes 100 MiB for metadata at once, which on so small a partition is more than 5%.
+        Filesystem::Btrfs => ("", 15_000, 160),
     };
-    let setup = Setup { settings: SETTINGS, mkfs_options, ..Setup::default() };
+    let settings = format!("{SETTINGS}\ndisk.reserve = '{reserve}M'");
+    let setup = Setup { settings: &settings, mkfs_options, ..Setup::default() };
     let mut stage = Stage::new(machine, &setup)?;
-    let honest = leave_free(&mut stage, 90)?;
+    let honest = leave_free(&mut stage, reserve * 3 / 2 - 6)?;
     let attributes = format!("set-attributes:{attribute_size}");
     for (name, step) in [("attributes", attributes.as_str()), ("links", "link-long-names")] {
         stage.until("there is room", |stage| {
-            Ok(sh("sync").and(stage.headroom())?.disk > 80 * MIB)
+            Ok(sh("sync").and(stage.headroom())?.disk > reserve * 5 / 4 * MIB)
         })?;
         let runaway = stage.start(&Spec::new(name, &format!("wait {step}")).disk(5))?;
         runaway.go();
@@ -151,7 +152,12 @@ pub fn outsider(machine: &mut Machine) -> Result<()> {
 /// Each write is larger than what is free, and takes nothing.
 pub fn preallocated(machine: &mut Machine) -> Result<()> {
     let mut stage = Stage::plain(machine, SETTINGS)?;
-    let over = stage.start(&Spec::new("over", "append:60 work"))?;
+    if stage.machine.filesystem == Filesystem::Btrfs {
+        // It sets space aside for such a write until writeback, or until another write needs it.
+        // The observer takes that for use, so here the neighbour's writes show that none is lacking.
+        stage.promises.lowest.disk = 0;
+    }
+    let over = stage.start(&Spec::new("over", "append:60 work-appending"))?;
     let size = (stage.headroom()?.disk / MIB - 150) / 3;
     let line = format!(
         "fallocate -l {}M data; dd if=/dev/zero of=data bs={size}M count=3 conv=notrunc",
