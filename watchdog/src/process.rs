@@ -8,8 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
-use procfs::process::Process;
-use rustix::mm::{MlockAllFlags, mlockall};
+use procfs::process::{MMPermissions, MMapPath, Process};
+use rustix::mm::{Advice, MlockAllFlags, madvise, mlockall};
 use tracing::warn;
 
 use crate::model::CGROUP_ROOT;
@@ -88,10 +88,27 @@ pub fn take_precedence() {
     tolerate("do without huge pages", nix::sys::prctl::set_thp_disable(true));
     // SAFETY: it has no preconditions. It returns the memory that reading the BTF took.
     unsafe { libc::malloc_trim(0) };
+    tolerate("drop the code of its start", unmap_the_binarys_pages());
     let flags = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
     tolerate("lock its memory", mlockall(flags));
     tolerate("shield itself from the OOM killer", fs::write("/proc/self/oom_score_adj", "-1000"));
     tolerate("raise its priority", rustix::process::setpriority_process(None, HIGHEST_PRIORITY));
+}
+
+/// Much of what has run so far never runs again. The rest comes back from the page cache.
+fn unmap_the_binarys_pages() -> Result<()> {
+    for map in Process::myself()?.smaps()? {
+        let is_as_in_its_file = matches!(map.pathname, MMapPath::Path(_))
+            && map.perms.contains(MMPermissions::PRIVATE)
+            && !map.perms.contains(MMPermissions::WRITE)
+            && map.extension.map.get("Anonymous") == Some(&0);
+        if is_as_in_its_file {
+            let (start, end) = map.address;
+            // SAFETY: no page of it has been or can be changed, so each reads the same again.
+            unsafe { madvise(start as _, (end - start) as usize, Advice::LinuxDontNeed) }?;
+        }
+    }
+    Ok(())
 }
 
 /// Threads inherit the loop's priority, which a long walk must not have.

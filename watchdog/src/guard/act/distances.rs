@@ -61,12 +61,14 @@ impl Distances {
         Self { wake: self.wake.into_iter().chain(half_way(self.soft)).min(), ..self }
     }
 
-    /// The same with an alert, but never a stop, where a job that has `used` would pass `line`.
+    /// The same with an alert where a job that has `used` would pass `line`, and the stop well after.
     pub fn alerting_at(self, resource: Resource, used: u64, line: u64) -> Self {
-        match (self.hard, until(resource, used, line)) {
-            (Some(hard), left @ 1..) => Self { hard_lead: self.hard_lead.max(hard - left), ..self },
-            _ => self,
-        }
+        let left = until(resource, used, line);
+        let Some(hard) = self.hard.filter(|&hard| left > 0 && left < hard - self.hard_lead) else {
+            return self;
+        };
+        let hard = hard.min(left.saturating_add_unsigned(line));
+        Self { hard: Some(hard), hard_lead: hard - left, ..self }
     }
 
     /// The same as thresholds on a count that stands at `count` now.

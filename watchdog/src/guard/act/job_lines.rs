@@ -105,8 +105,8 @@ fn distances(
     }
     // Only the daemon can tell when space that no walk finds has taken the job to its limit.
     let unfound = job.elimination.at_least().saturating_sub(job.presumed(resource));
-    if let (Resource::Disk(_), Some(limit), 1..) =
-        (resource, terms.and_then(|it| it.limit), unfound)
+    if let (Resource::Disk(_), Some(terms)) = (resource, terms)
+        && let Some(limit) = terms.limit.filter(|_| unfound > terms.margin_of_limit())
     {
         distances = distances.alerting_at(resource, used_then + unfound, limit);
     }

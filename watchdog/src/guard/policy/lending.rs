@@ -74,11 +74,15 @@ impl Lender {
         (usable as f64 - sum - variance.sqrt() - self.held_back(time)) as i64
     }
 
-    /// The peak of a run that was cut short is only a lower bound.
+    /// The peak of a run that was cut short is only a lower bound. What such a run had past its
+    /// request needs no room, as the next one like it would go before any borrower.
     pub fn take_an_end(&mut self, tenant: Tenant, was_cut_short: bool) {
         let Some(program) = tenant.program else { return };
-        if !was_cut_short || tenant.peak_so_far as f64 > self.programs.expect(program).mean {
+        let within_its_request = tenant.peak_so_far.min(tenant.request);
+        if !was_cut_short {
             self.programs.take_a_run(program, tenant.peak_so_far);
+        } else if within_its_request as f64 > self.programs.expect(program).mean {
+            self.programs.take_a_run(program, within_its_request);
         }
     }
 
@@ -127,6 +131,15 @@ mod tests {
         lender.take_an_end(evicted, true);
         let later = [0, 1].map(|halves| room(&lender, 10, CAUTION_HALVES_IN * halves));
         assert_eq!(later, [2500, 2650]);
+    }
+
+    #[test]
+    fn a_runaway_teaches_no_more_than_a_job_that_uses_its_request() {
+        let (mut lender, program) = (after_runs(&[300; 4]), program());
+        lender
+            .take_an_end(Tenant { request: 900, program: Some(&program), peak_so_far: 9000 }, true);
+        let honest = after_runs(&[300, 300, 300, 300, 900]);
+        assert_eq!(room(&lender, 10, Duration::ZERO), room(&honest, 10, Duration::ZERO));
     }
 
     proptest! {
