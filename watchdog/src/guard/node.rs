@@ -340,7 +340,9 @@ impl Node {
                 measured += amount;
             }
             if let Some(disk) = job.disk_on(resource) {
-                counted_since += disk.added_since(resource, &job.counts);
+                let found = disk.amount(resource).unwrap_or_default();
+                let yet_to_be_found = disk.findable(resource, &job.counts) - found;
+                counted_since += yet_to_be_found.max(disk.added_since(resource, &job.counts));
             } else if job.disk.is_none() && resource != Resource::Memory && job.awaits_request(now)
             {
                 counted_since += job.count(resource);

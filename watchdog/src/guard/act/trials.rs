@@ -18,8 +18,11 @@ pub fn follow(node: &mut Node, now: Instant) {
             continue;
         }
         let trial = ongoing.and_then(|trial| go_on_with(trial, node, index, now));
-        node.partitions.list[index].trial = trial
-            .or_else(|| Some(Trial::new(next_suspect(node, index, now)?, noise(node, index), now)));
+        let next = || {
+            let trial = Trial::new(next_suspect(node, index, now)?, noise(node, index), now);
+            has_room_for(&trial, node, Resource::Disk(index), 0).then_some(trial)
+        };
+        node.partitions.list[index].trial = trial.or_else(next);
     }
 }
 
@@ -34,14 +37,22 @@ fn is_writing(job: &Job, index: usize, now: Instant) -> bool {
         || job.paused.as_ref().is_some_and(|paused| paused.is_for(index))
 }
 
+/// Busy neighbours leave every bound useless. At the floor they wait, so a trial is still sharp.
+fn may_be_anyones(node: &Node, resource: Resource) -> bool {
+    let (level, reserve) = node.level(resource);
+    reserve.floor_is_reached(level.free) && node.hides_much(resource)
+}
+
+fn has_room_for(trial: &Trial, node: &Node, resource: Resource, count: u64) -> bool {
+    let ((level, reserve), left) = (node.level(resource), trial.left_to_run(count));
+    left == 0 || level.free > reserve.floor() / 8 + left
+}
+
 /// Whether the job would be in trouble, if it turned out to take space that no walk finds.
 fn is_at_stake(node: &Node, job: &Job, resource: Resource) -> bool {
     let Some(terms) = job.disk_on(resource).and(node.terms(job, resource)) else { return false };
     let ((level, reserve), bound) = (node.level(resource), job.elimination.at_least());
-    // Busy neighbours leave every bound useless. At the floor they wait, so a trial is still sharp.
-    let may_be_filling_it = reserve.floor_is_reached(level.free)
-        && node.hides_much(resource)
-        && job.count(resource) > terms.allowance;
+    let may_be_filling_it = may_be_anyones(node, resource) && job.count(resource) > terms.allowance;
     terms.limit.is_some_and(|limit| bound > limit)
         || (reserve.is_reached(level.free) && bound > terms.allowance)
         || may_be_filling_it
@@ -49,21 +60,22 @@ fn is_at_stake(node: &Node, job: &Job, resource: Resource) -> bool {
 
 fn next_suspect(node: &Node, index: usize, now: Instant) -> Option<JobKey> {
     let (resource, noise) = (Resource::Disk(index), noise(node, index));
-    let (level, reserve) = node.level(resource);
     let is_suspect = |job: &Job| {
-        let is_at_the_floor = reserve.floor_is_reached(level.free);
-        let may_have =
-            if is_at_the_floor { job.count(resource) } else { job.elimination.at_least() };
-        let tried_at = job.disk.as_ref().and_then(|disk| disk.tried_at);
+        let may_have = if may_be_anyones(node, resource) {
+            job.count(resource)
+        } else {
+            job.elimination.at_least()
+        };
+        let Some(disk) = job.disk_on(resource) else { return false };
+        let findable = disk.findable(resource, &job.counts);
         let has_news = |then| node.outside.remainder(resource) > then + 4 * noise as i64;
         is_writing(job, index, now)
             && matches!(job.life, Life::Running)
-            && may_have > job.presumed(resource) + noise
-            && tried_at.is_none_or(has_news)
+            && may_have > findable + noise
+            && disk.tried_at.is_none_or(has_news)
             && is_at_stake(node, job, resource)
     };
-    let has_room_for_a_run = level.free > reserve.floor() * 3 / 8;
-    let jobs = node.roster.jobs.iter().filter(|(_, job)| has_room_for_a_run && is_suspect(job));
+    let jobs = node.roster.jobs.iter().filter(|(_, job)| is_suspect(job));
     let tried_at = |job: &Job| job.disk.as_ref()?.tried_at;
     let first = jobs.min_by_key(|(_, job)| (tried_at(job), Reverse(job.elimination.at_least())));
     first.map(|(key, _)| *key)
@@ -73,11 +85,8 @@ fn next_suspect(node: &Node, index: usize, now: Instant) -> Option<JobKey> {
 fn go_on_with(mut trial: Trial, node: &mut Node, index: usize, now: Instant) -> Option<Trial> {
     let (resource, partition) = (Resource::Disk(index), &node.partitions.list[index]);
     let job = node.roster.jobs.get(&trial.job)?;
-    let (level, reserve) = node.level(resource);
-    let has_no_room_to_run =
-        level.free <= reserve.floor() / 8 && !trial.has_run(job.counts.written);
-    if !matches!(job.life, Life::Running) || !is_at_stake(node, job, resource) || has_no_room_to_run
-    {
+    let is_needed = matches!(job.life, Life::Running) && is_at_stake(node, job, resource);
+    if !is_needed || !has_room_for(&trial, node, resource, job.counts.written) {
         return None;
     }
     let job = node.roster.jobs.get_mut(&trial.job)?;

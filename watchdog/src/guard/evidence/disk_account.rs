@@ -173,6 +173,15 @@ impl DiskAccount {
         resource.count_in(counts).saturating_sub(self.count_then(resource))
     }
 
+    /// The most that its walks can come to show. What lies past the end of one that has failed, or
+    /// was cut short, is left to elimination.
+    pub fn findable(&self, resource: Resource, counts: &Counts) -> u64 {
+        match self.failures {
+            Some(_) => self.amount(resource).unwrap_or_default(),
+            None => self.presumed_then(resource) + self.added_since(resource, counts),
+        }
+    }
+
     /// Only a complete figure bounds the job's use.
     pub fn ceiling(&self, resource: Resource, counts: &Counts) -> Option<u64> {
         let amount = self.amount(resource).filter(|_| self.figure.is_complete())?;

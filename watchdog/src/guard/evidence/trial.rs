@@ -52,26 +52,25 @@ impl Trial {
 
     /// What the job may do, now that it has this count.
     pub fn demand(&self, count: u64) -> OnTrial {
-        let left = self.left_to_run(count).filter(|_| !self.is_waiting());
-        left.map_or(OnTrial::Waits, |left| OnTrial::Runs { left })
+        if self.is_waiting() {
+            OnTrial::Waits
+        } else {
+            OnTrial::Runs { left: self.left_to_run(count) }
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
         matches!(self.stage, Stage::Waits(_))
     }
 
-    pub fn has_run(&self, count: u64) -> bool {
-        self.left_to_run(count) == Some(0)
-    }
-
-    /// `None` in the first wait.
-    fn left_to_run(&self, count: u64) -> Option<u64> {
-        Some((self.before?.count + 4 * self.noise).saturating_sub(count))
+    pub fn left_to_run(&self, count: u64) -> u64 {
+        let counted = self.before.map_or(0, |before| count.saturating_sub(before.count));
+        (4 * self.noise).saturating_sub(counted)
     }
 
     /// `None` while it goes on.
     pub fn follow(&mut self, sight: Sight, now: Instant) -> Option<Finding> {
-        if !self.is_waiting() && self.has_run(sight.count) {
+        if !self.is_waiting() && self.left_to_run(sight.count) == 0 {
             (self.stage, self.stage_began) = (Stage::Waits(None), now);
             return None;
         }

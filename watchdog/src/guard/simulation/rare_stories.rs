@@ -108,3 +108,18 @@ fn no_honest_job_is_evicted_for_what_an_unknown_job_wrote_before_it_was_seen() {
         ..node(1000, vec![honest, unknown, job(1600, 20, &[])])
     });
 }
+
+#[test]
+fn elimination_finds_what_lies_past_the_end_of_a_walk() {
+    // Each walk finds less than the job has requested.
+    let runaway = job(1500, 400, &[Take { kind: Disk, size: 2000, per_tick: 10 }]);
+    let story = Story {
+        lasts: 25_000,
+        max_pause: 10_000,
+        mishaps: vec![Mishap { fault: Fault::WalksAreCutShort, from: 0, lasts: 25_000 }],
+        ..node(100, vec![JobPlan { walk_takes: 100, ..runaway }])
+    };
+    let mut seen = Seen::default();
+    assert_eq!(daemon::live(&story, &mut seen), Ok(()));
+    assert_eq!((seen.holds[Disk as usize], seen.expired_pauses), (1, 0));
+}

@@ -130,6 +130,12 @@ pub struct JobPlan {
     pub acts: Vec<Act>,
 }
 
+impl JobPlan {
+    pub fn writes_late(&self) -> bool {
+        self.acts.iter().any(|act| matches!(act, Act::WriteLate { .. }))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     WalksFail,

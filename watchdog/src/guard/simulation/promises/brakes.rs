@@ -4,7 +4,8 @@ use watchdog_ebpf::{Pace, Response};
 
 use super::{Promises, require};
 use crate::guard::simulation::TICK;
-use crate::guard::simulation::story::{Fault, Kind, Role};
+use crate::guard::simulation::job::TrueJob;
+use crate::guard::simulation::story::{Act, Fault, Kind, Role};
 use crate::guard::simulation::world::{Look, World};
 use crate::model::{Capability, Resource};
 
@@ -67,7 +68,16 @@ impl Promises<'_> {
 
     /// A trial lets a job take a few megabytes below the floor. That needs space which no walk finds.
     fn may_be_on_trial(&self, world: &World, look: &Look) -> bool {
-        let has_unfound_space = world.uncounted > 0 || world.jobs.iter().any(|job| job.hidden > 0);
+        let has_had_bad_walks = world
+            .story
+            .mishaps
+            .iter()
+            .any(|mishap| matches!(mishap.fault, Fault::WalksFail | Fault::WalksAreCutShort));
+        // A figure from before a deletion can make it seem so, too.
+        let deletes = |act: &Act| matches!(act, Act::Free { kind: Kind::Disk, .. });
+        let hides = |job: &TrueJob| job.hidden > 0 || job.plan.acts.iter().any(deletes);
+        let has_unfound_space =
+            has_had_bad_walks || world.uncounted > 0 || world.jobs.iter().any(hides);
         let lines = world.kernel.job_lines.get(&world.jobs[look.job].acting_cgroup());
         has_unfound_space
             && lines.is_some_and(|it| it.pace_on(look.resource.target()) == Pace::Freed)
@@ -122,7 +132,11 @@ impl Promises<'_> {
         let (reserve, headroom) = (world.reserve(look.resource), world.headroom(look.resource));
         let view = &mut self.jobs[look.job].view;
         let used = world.jobs[look.job].uses(look.resource);
-        if headroom >= reserve.floor() || view.expired_at.is_some() || !view.unresumed.is_empty() {
+        // No brake holds back what was written earlier.
+        let is_beyond_a_brake = view.expired_at.is_some()
+            || !view.unresumed.is_empty()
+            || world.jobs[look.job].plan.writes_late();
+        if headroom >= reserve.floor() || is_beyond_a_brake {
             return Ok(());
         }
         let at_first = *view.used_at_the_floor.entry(look.resource).or_insert(used);

@@ -230,7 +230,10 @@ impl Promises<'_> {
         let escapes_on = Kind::ALL.into_iter().find(|&kind| {
             let resource = kind.on(job.partition);
             // With several partitions, elimination misses what a job takes before it is known.
-            let can_be_proven = story.partitions == 1 && world.uncounted == 0;
+            let has_room_for_a_trial =
+                world.headroom(resource) > world.reserve(resource).floor() / 2;
+            let can_be_proven =
+                story.partitions == 1 && world.uncounted == 0 && has_room_for_a_trial;
             let used = if can_be_proven { job.uses(resource) } else { job.frees(resource) };
             used > self.jobs[index].terms[kind as usize].allowance
                 && self.resources[&resource]

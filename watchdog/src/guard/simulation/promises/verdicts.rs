@@ -51,6 +51,8 @@ impl Promises<'_> {
             format!("P5: job {index} got a second verdict")
         })?;
         let is_cleaning_up = view.payload_ended_at.is_some_and(|at| world.time - at < 60_000);
+        // What shows only once its payload has gone cannot be told from the pilot's own.
+        let is_cleaning_up = is_cleaning_up && !job.plan.writes_late();
         require(!is_cleaning_up || entry.cause == Some(Cause::Overcommitted), || {
             format!("P2: pilot {index} goes for a payload that has been ended already")
         })?;
