@@ -75,7 +75,8 @@ impl Background {
             let outcome = survey.await.map_err(describe);
             let census = outcome.iter().flat_map(|survey| &survey.census);
             census.filter_map(|census| census.service_user).for_each(server::admit);
-            let _ = results.send(Finished::Input(Input::Survey { began, outcome })).await;
+            let input = Input::Survey { began, outcome: Box::new(outcome) };
+            let _ = results.send(Finished::Input(input)).await;
         });
     }
 

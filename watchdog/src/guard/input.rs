@@ -46,7 +46,7 @@ pub enum Input {
     // These end work that ran beside the loop.
     Survey {
         began: Instant,
-        outcome: Result<Survey, String>,
+        outcome: Box<Result<Survey, String>>,
     },
     /// `found` is `None` if the scan failed.
     Scan {

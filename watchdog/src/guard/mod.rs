@@ -159,7 +159,7 @@ impl Guard {
             }
             Input::TakenOver(result) => self.resumes.takeover_error = result.err(),
 
-            Input::Survey { began, outcome } => self.take_survey(began, outcome, now, effects),
+            Input::Survey { began, outcome } => self.take_survey(began, *outcome, now, effects),
             Input::Walk(id, report) => {
                 self.steps.call(self.walks.take_report(&mut self.node, id, report, now, effects));
             }

@@ -79,8 +79,9 @@ fn is_all_use_bounded(node: &Node, resource: Resource) -> bool {
             || node.hides_much(resource)
             || node.roster.present().any(is_over_by_elimination)
     };
-    !node.roster.present().any(may_have_older_files)
-        && !(matches!(resource, Resource::Disk(_)) && may_hide_bytes())
+    let is_unbounded = node.roster.present().any(may_have_older_files)
+        || (matches!(resource, Resource::Disk(_)) && may_hide_bytes());
+    !is_unbounded
 }
 
 /// The shortage may be no real one, if it rests on pages that a job has since given up again. And

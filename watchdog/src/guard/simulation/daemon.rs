@@ -139,7 +139,7 @@ impl Daemon<'_> {
             if self.guard.as_ref().is_some_and(|guard| guard.node().read_error.is_none()) {
                 self.promises.survey(&self.world, &survey);
             }
-            self.tell(Input::Survey { began, outcome: Ok(survey) })?;
+            self.tell(Input::Survey { began, outcome: Box::new(Ok(survey)) })?;
         }
         for (job, id, report) in self.walker.reports(&self.world) {
             self.promises.walk(job, &report);

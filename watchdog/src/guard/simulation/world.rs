@@ -178,10 +178,11 @@ impl<'a> World<'a> {
             self.write_back(index);
             let job = &mut self.jobs[index];
             match job.phase {
-                Phase::Queued if self.time >= job.plan.starts_at => {
-                    if self.slots.admit(self.story, index, self.time) {
-                        self.start(index);
-                    }
+                Phase::Queued
+                    if self.time >= job.plan.starts_at
+                        && self.slots.admit(self.story, index, self.time) =>
+                {
+                    self.start(index);
                 }
                 Phase::Running => self.run(index, witness)?,
                 Phase::Dead { since } if self.time >= since + job.plan.lingers_for => {

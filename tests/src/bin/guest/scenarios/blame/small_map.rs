@@ -14,7 +14,9 @@ pub fn remembers(machine: &mut Machine) -> Result<()> {
     let cpus = thread::available_parallelism()?.get() as u32;
     let small = KEPT_BY_EACH_CPU * cpus;
     // A thread of its own, as the jobs of later scenarios would inherit its CPU.
-    let forgotten = |entries| thread::spawn(move || forgotten(entries, cpus)).join().unwrap();
+    let forgotten = |entries| {
+        thread::spawn(move || forgotten(entries, cpus)).join().expect("it does not panic")
+    };
     let (as_it_is, sized) = (forgotten(small)?, forgotten(entries_for(small, cpus))?);
     ensure!(sized == 0, "a map that is sized by the CPUs forgot {sized} fresh entries");
     machine.notes.push(format!("one that is not sized by the CPUs forgot {as_it_is}"));
