@@ -30,6 +30,11 @@ impl Distances {
         Self { wake: Some(half_way(lines).unwrap_or(0).max(smallest_step)), soft, hard, hard_lead }
     }
 
+    /// For a node that is short, and so learns nothing from reaching its reserve.
+    pub fn waking_for_the_floor_alone(self) -> Self {
+        Self { wake: self.wake.max(half_way(self.hard)), ..self }
+    }
+
     /// The job is braked at the node's reserve from its allowance on. Its counts may run past its
     /// limit by `leeway` until the alert, and by as much again until the stop.
     pub fn for_job(resource: Resource, used: u64, terms: &Terms, leeway: u64) -> Self {
@@ -116,6 +121,10 @@ mod tests {
         assert_eq!(distances(at(1320)), [500, 1000, 1240]);
         assert_eq!(distances(at(280)), [100, -40, 200]);
         assert_eq!(at(0).wake, Some(10));
+        assert_eq!(
+            [at(360).wake, at(360).waking_for_the_floor_alone().wake],
+            [Some(20), Some(140)]
+        );
     }
 
     #[test]

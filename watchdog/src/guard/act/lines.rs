@@ -78,11 +78,16 @@ fn for_node(node: &Node, judgement: &Judgement) -> NodeLines {
     lines
 }
 
+fn distances_of(supply: &Supply, decision: &Decision) -> Distances {
+    let distances = Distances::for_node(supply.headroom, supply.reserve);
+    if decision.is_short { distances.waking_for_the_floor_alone() } else { distances }
+}
+
 fn for_memory(node: &Node, supply: &Supply, decision: &Decision) -> SupplyLines {
     let (reserve, available) = (supply.reserve, node.available_memory());
     // The brake never comes so early that the policy would not yet call the node short.
     let early = FREE_MEMORY_STEP.0.min(reserve.0 / 16);
-    let distances = Distances::for_node(supply.headroom, reserve);
+    let distances = distances_of(supply, decision);
     let soft = distances.soft.map(|left| left - early as i64);
     // Rewritten pages leave the kernel's figure as reclaim meets them. If the floor allowed
     // for them too, that would stop honest jobs above it.
@@ -101,7 +106,7 @@ fn for_partition(node: &Node, supply: &Supply, decision: &Decision, count: u64) 
     let eighths_kept = if node.hides_much(supply.resource) { 6 } else { 1 };
     let kept = supply.reserve.floor() / 8 * eighths_kept;
     SupplyLines {
-        lines: Distances::for_node(supply.headroom, supply.reserve).lines_from(count as i64),
+        lines: distances_of(supply, decision).lines_from(count as i64),
         soft_lead: lead_within(supply.reserve.0 / 8),
         last: count.saturating_add(supply.headroom) as i64 - kept as i64,
         ..common(node, supply, decision, count as i64)
