@@ -33,6 +33,7 @@ pub fn time_for(scenario: &str) -> Duration {
         SOAK => 150,
         "escape_by_ways_that_no_brake_stops" | "service_holds_docker_jobs" => 12,
         "service_enables_a_stock_node" | "service_is_enabled_by_ansible" => 12,
+        "service_lends_until_it_is_disabled" => 12,
         _ if scenario.starts_with("harmless_pauses") => 12,
         _ if scenario.starts_with("capability_") => 8,
         "site_lends_and_evicts_only_borrowers" | "grid_site_with_every_kind_of_job" => 20,
@@ -73,7 +74,7 @@ pub fn all() -> Vec<Plan> {
             with_systemd(reference),
             "service_is_killed_a_few service_installs_up",
             "service_installs service_is_killed service_resumes service_restarts service_upgrades service_holds
-             service_enables service_says service_follows service_is_enabled_by service_leaves",
+             service_enables service_says service_follows service_is_enabled_by service_leaves service_lends",
         ),
         plan(
             reference,

@@ -45,8 +45,7 @@ async fn examine(source: &Source, findings: &mut Findings) -> Result<()> {
     findings.unless_failed(tried);
 
     let census = survey.and_then(|survey| findings.unless_failed(survey.census));
-    let slots = census.as_ref().map_or(&[][..], |census| &census.slots);
-    let examined = node::memory_and_promises(&config, slots, &partitions, findings);
+    let examined = node::memory_and_promises(&config, census.as_ref(), &partitions, findings);
     findings.unless_failed(examined);
     if census.is_some() {
         let audit = findings.unless_failed(scheduler.audit(&config).await);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Findings;
 use crate::config::Config;
 use crate::measure::{filesystem, node_memory, shared_memory};
-use crate::model::{Bytes, Filesystem, Finding, Provision};
+use crate::model::{Bytes, Census, Filesystem, Finding, Provision};
 
 /// Returns each filesystem that has room for a trial, once.
 pub fn partitions(
@@ -51,7 +51,7 @@ fn partition(path: &Path, config: &Config, findings: &mut Findings) -> Result<Op
 
 pub fn memory_and_promises(
     config: &Config,
-    slots: &[Provision],
+    census: Option<&Census>,
     partitions: &[Filesystem],
     findings: &mut Findings,
 ) -> Result<()> {
@@ -63,7 +63,11 @@ pub fn memory_and_promises(
     }
     let total = node_memory::total()?;
     let reserve = config.memory.reserve_of(total, node_memory::cpus())?;
-    let (usable, promised) = (total.0 - reserve.0, slots.iter().map(|slot| slot.memory.0).sum());
+    let slots = census.map_or(&[][..], |census| &census.slots);
+    // What is offered beyond the real memory is only lent.
+    let real = census.and_then(|census| census.grants.as_ref()).map(|grants| grants.real.0);
+    let promised = real.unwrap_or_else(|| slots.iter().map(|slot| slot.memory.0).sum());
+    let usable = total.0 - reserve.0;
     let figures =
         format!("{}, and the node has {} above its reserve", Bytes(promised), Bytes(usable));
     findings.add(match promised {

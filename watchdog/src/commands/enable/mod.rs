@@ -48,6 +48,7 @@ pub async fn enable(is_a_dry_run: bool) -> Result<()> {
 
     let record = node::recorded()?;
     node::note_for_disable(record.as_ref(), &present)?;
+    wanted.keep_the_slots_to_real_memory(&present)?;
     let attempt = async {
         wanted.replace(&present).await?;
         let is_on_guard = |status: &Status| status.guarding && status.mode == Mode::Enforce;
@@ -82,12 +83,10 @@ pub async fn disable() -> Result<()> {
         say("Nothing to change: `enable` is not in effect here.");
         return Ok(());
     };
+    before.keep_the_slots_to_real_memory(&before.as_it_is()?)?;
     before.restore().await?;
     node::set_record(None)?;
     say("Running jobs keep the memory limit with which they have started.");
-    if Source::new(None, false).load().is_ok_and(|config| config.memory.overcommit.is_some()) {
-        say(RESTART_FOR_OVERCOMMIT);
-    }
     Ok(())
 }
 

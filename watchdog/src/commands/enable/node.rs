@@ -11,6 +11,7 @@ use super::service::{self, ServiceState};
 use crate::config::Source;
 use crate::process::say;
 use crate::scheduler::htcondor::daemons;
+use crate::scheduler::htcondor::lending::{REAL_MEMORY, UNTIL_A_RESTART};
 use crate::state::{self, unless_missing};
 
 /// The node as it was before the first `enable`.
@@ -97,6 +98,22 @@ impl Node {
             say(format_args!("Ran systemctl {verb} condor-watchdog"));
         }
         reconfigured
+    }
+
+    /// This comes before any change that ends the lending, and is not undone.
+    pub fn keep_the_slots_to_real_memory(&self, present: &Self) -> Result<()> {
+        let lends =
+            |file: &&FileState| file.text.as_ref().is_some_and(|it| it.contains(REAL_MEMORY));
+        if let Some(drop_in) = present.files.iter().find(lends)
+            && !self.files.iter().any(|file| lends(&file))
+        {
+            let (name, text) = UNTIL_A_RESTART;
+            let file = FileState::with(drop_in.path.with_file_name(name), text.into());
+            file.put()?;
+            let path = file.path.display();
+            say(format_args!("Wrote {path}, which can go once the startd has been restarted"));
+        }
+        Ok(())
     }
 
     pub async fn restore(&self) -> Result<()> {

@@ -8,6 +8,18 @@ use crate::model::{Bytes, Grant, Grants, Loans, Program, SlotName, Text};
 /// In MiB. The daemon reads it from the configuration, where no user can change it.
 pub const REAL_MEMORY: &str = "WATCHDOG_REAL_MEMORY";
 
+/// A file that has to outlast the drop-in, beside it. It has no effect while the node lends.
+pub const UNTIL_A_RESTART: (&str, &str) = (
+    "99-watchdog-real-memory.conf",
+    "\
+# condor-watchdog has stopped lending here, but the slots offer more memory than there is until the
+# startd is restarted. This keeps them from handing it out. Afterwards it does nothing, and can go.
+WATCHDOG_OFFERED = (($(MEMORY:$(DETECTED_MEMORY))) - ($(RESERVED_MEMORY)))
+START = ($(START)) && ((MY.PartitionableSlot && MY.TotalSlotMemory - MY.Memory + TARGET.RequestMemory > \\
+    $(WATCHDOG_OFFERED) * real(MY.TotalSlotMemory) / MY.TotalMemory) =!= true)
+",
+);
+
 /// Its part of the drop-in. The slots offer `ceiling` times the memory.
 pub fn admission(ceiling: f64, config: &Config) -> String {
     let usable = usable_memory(config);

@@ -21,7 +21,7 @@ pub mod history;
 pub mod installation;
 mod job_ads;
 pub mod job_record;
-mod lending;
+pub mod lending;
 pub mod occupancy;
 mod order_file;
 mod orders;

@@ -12,6 +12,7 @@ use crate::scenarios::packages::with_a_pool;
 use crate::scenarios::runaway::Resource::Memory;
 use crate::scenarios::service::install_deb;
 use crate::scenarios::views::says;
+use crate::stage::condor::slot_ads;
 use crate::stage::{Spec, watchdog};
 
 const MANUAL: &str = include_str!("../../../../../../docs/install.md");
@@ -71,6 +72,31 @@ pub fn by_hand(machine: &mut Machine) -> Result<()> {
     ensure!(settings()? == before, "`disable` has left {}", settings()?);
     ensure!(sh("pgrep -x condor_startd")? == startd, "the startd was restarted");
     Ok(())
+}
+
+/// The slots go on offering the ceiling after `disable`, with no daemon to watch over them.
+pub fn with_lending(machine: &mut Machine) -> Result<()> {
+    let mut stage = with_a_pool(machine, "RESERVED_MEMORY = $(DETECTED_MEMORY) - 1024", "")?;
+    install_deb()?;
+    let site = "/etc/condor-watchdog/conf.d/site.toml";
+    fs::write(site, "memory.overcommit = 'auto'")?;
+    says("condor-watchdog enable", &["only once the startd has been restarted"])?;
+    sh("condor_restart -fast -startd")?;
+    stage.ask_until("the ceiling is offered, and there is room", || {
+        Ok(slot_ads("TotalMemory WatchdogMemoryRoom").is_ok_and(|it| it == "10240 1024"))
+    })?;
+    let findings = sh("condor-watchdog check")?;
+    ensure!(!findings.contains("RESERVED_MEMORY"), "{findings}");
+
+    says("condor-watchdog disable", &["can go once the startd has been restarted"])?;
+    let spec = |name| Spec::new(name, "work").memory(768);
+    let first = stage.start(&spec("first"))?;
+    let second = stage.submit(&spec("second"))?;
+    stage.pass(Duration::from_secs(20))?;
+    ensure!(second.pid() == 0, "a job has started on memory that is not there");
+    stage.finishes(&first)?;
+    stage.finishes(&second)?;
+    sh(&format!("rm {site} /etc/condor/config.d/99-watchdog-real-memory.conf")).map(drop)
 }
 
 pub fn by_ansible(machine: &mut Machine) -> Result<()> {

@@ -12,6 +12,7 @@ use crate::harm::NO_HARM;
 
 pub const WITH_SYSTEMD: &[Scenario] = &[
     ("service_enables_a_stock_node", NO_HARM, enabling::by_hand),
+    ("service_lends_until_it_is_disabled", NO_HARM, enabling::with_lending),
     ("service_is_enabled_by_ansible", NO_HARM, enabling::by_ansible),
     ("service_leaves_volumes_to_htcondor", NO_HARM, limits::volumes),
 ];
