@@ -340,9 +340,7 @@ impl Node {
                 measured += amount;
             }
             if let Some(disk) = job.disk_on(resource) {
-                let found = disk.amount(resource).unwrap_or_default();
-                let yet_to_be_found = disk.findable(resource, &job.counts) - found;
-                counted_since += yet_to_be_found.max(disk.added_since(resource, &job.counts));
+                counted_since += disk.yet_to_be_found(resource, &job.counts);
             } else if job.disk.is_none() && resource != Resource::Memory && job.awaits_request(now)
             {
                 counted_since += job.count(resource);

@@ -71,8 +71,10 @@ fn is_all_use_bounded(node: &Node, resource: Resource) -> bool {
     // Only a walk finds what a job wrote before it was first seen, and that needs its claim.
     let may_have_older_files = |job: &Job| job.claim.is_none() && !job.memory.was_found_empty();
     let is_over_by_elimination = |job: &Job| {
-        let allowance = job.disk_on(resource).and(node.terms(job, resource)).map(|it| it.allowance);
-        allowance.is_some_and(|it| job.elimination.at_least() > it) && !job.life.is_leaving()
+        let bound = job.elimination.at_least();
+        bound > 0
+            && job.disk_on(resource).is_some()
+            && node.terms(job, resource).is_some_and(|terms| bound > terms.allowance)
     };
     let may_hide_bytes = || {
         node.lacks(Capability::Writes)
@@ -173,8 +175,13 @@ fn usage(
                 is_awaited: disk.is_awaited(now),
                 ..measured
             };
-            let is_for_bytes = resource == disk.bytes_on();
-            Some(if is_for_bytes { with_its_trial(walked, node, job, disk, now) } else { walked })
+            let has_to_do_with_a_trial = resource == disk.bytes_on()
+                && (disk.proof.is_some() || node.partitions.list[disk.partition].trial.is_some());
+            Some(if has_to_do_with_a_trial {
+                with_its_trial(walked, node, job, disk, now)
+            } else {
+                walked
+            })
         }
         // Its scratch is on another partition, so it matters only if it was braked at this one's floor.
         (None, Some(own)) => {

@@ -104,8 +104,9 @@ fn distances(
         distances = distances.waking_before_the_brake();
     }
     // Only the daemon can tell when space that no walk finds has taken the job to its limit.
-    let unfound = job.elimination.at_least().saturating_sub(job.presumed(resource));
-    if let (Resource::Disk(_), Some(terms)) = (resource, terms)
+    if let (Resource::Disk(_), bound @ 1.., Some(terms)) =
+        (resource, job.elimination.at_least(), &terms)
+        && let unfound = bound.saturating_sub(job.presumed(resource))
         && let Some(limit) = terms.limit.filter(|_| unfound > terms.margin_of_limit())
     {
         distances = distances.alerting_at(resource, used_then + unfound, limit);

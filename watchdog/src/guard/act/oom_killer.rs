@@ -11,10 +11,12 @@ use crate::model::{CgroupId, Resource};
 /// Until some job is over, the scheduler's own scores stand.
 pub fn rank_the_jobs(node: &mut Node, effects: &mut Vec<Effect>) {
     let amount_if_over = |job: &Job| {
-        let allowance = node.terms(job, Resource::Memory)?.allowance;
-        job.memory
+        let amount = job
+            .memory
             .amount()
-            .filter(|&amount| amount > allowance && node.enforces() && !job.is_exempt)
+            .filter(|&it| it > job.claim.as_ref().map_or(0, |claim| claim.memory.0))?;
+        let is_over = amount > node.terms(job, Resource::Memory)?.allowance;
+        (is_over && node.enforces() && !job.is_exempt).then_some(amount)
     };
     let over: Vec<_> = node.roster.jobs.values().map(amount_if_over).collect();
     let is_any_over = over.iter().any(Option::is_some);

@@ -60,18 +60,15 @@ fn is_at_stake(node: &Node, job: &Job, resource: Resource) -> bool {
 
 fn next_suspect(node: &Node, index: usize, now: Instant) -> Option<JobKey> {
     let (resource, noise) = (Resource::Disk(index), noise(node, index));
+    let may_be_anyones = may_be_anyones(node, resource);
+    let has_news = |then| node.outside.remainder(resource) > then + 4 * noise as i64;
     let is_suspect = |job: &Job| {
-        let may_have = if may_be_anyones(node, resource) {
-            job.count(resource)
-        } else {
-            job.elimination.at_least()
-        };
-        let Some(disk) = job.disk_on(resource) else { return false };
-        let findable = disk.findable(resource, &job.counts);
-        let has_news = |then| node.outside.remainder(resource) > then + 4 * noise as i64;
+        let may_have =
+            if may_be_anyones { job.count(resource) } else { job.elimination.at_least() };
+        let Some(disk) = job.disk_on(resource).filter(|_| may_have > noise) else { return false };
         is_writing(job, index, now)
             && matches!(job.life, Life::Running)
-            && may_have > findable + noise
+            && may_have > disk.findable(resource, &job.counts) + noise
             && disk.tried_at.is_none_or(has_news)
             && is_at_stake(node, job, resource)
     };

@@ -182,6 +182,14 @@ impl DiskAccount {
         }
     }
 
+    /// The most that its amount can still rise by, with nothing hidden.
+    pub fn yet_to_be_found(&self, resource: Resource, counts: &Counts) -> u64 {
+        if self.figure.is_complete() || self.failures.is_some() {
+            return self.added_since(resource, counts);
+        }
+        self.findable(resource, counts) - self.amount(resource).unwrap_or_default()
+    }
+
     /// Only a complete figure bounds the job's use.
     pub fn ceiling(&self, resource: Resource, counts: &Counts) -> Option<u64> {
         let amount = self.amount(resource).filter(|_| self.figure.is_complete())?;

@@ -24,6 +24,9 @@ impl Unseen {
 
     /// Returns how much of the loss the counts explain.
     fn explain(&mut self, lost: i64, counted: u64, now: Instant) -> u64 {
+        if counted == 0 && self.sum() == 0 {
+            return 0;
+        }
         if self.newer_since.is_none_or(|since| now - since >= WRITEBACK_WITHIN) {
             *self = Self { older: self.newer, newer: 0, newer_since: Some(now) };
         }
