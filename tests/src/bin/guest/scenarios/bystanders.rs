@@ -137,14 +137,14 @@ fn walks_fail(machine: &mut Machine) -> Result<()> {
     // It has a ration, and creeps by another.
     stage.promises.lowest.disk = DISK_RESERVE - 2 * DISK_RATION - 4 * MIB;
     let honest = stage.start(&Disk.large_honest())?;
-    let runaway = stage.start(&Disk.runaway())?;
+    let runaway = stage.start(&Spec::new("runaway", "append:1 wait append:5 wait append"))?;
     sh(&format!("cd {EXECUTE}; mv runaway moved; ln -s moved runaway"))?;
     runaway.go();
-    stage.while_running(&runaway, "is paused", || runaway.is_paused())?;
     stage.ask_until("status says why", || watchdog::has_problem("cannot be read whole"))?;
     ensure!(stage.outcome(&runaway).is_none(), "it was preempted with no figure");
 
-    sh(&format!("cd {EXECUTE}; rm runaway; mv moved runaway"))?;
-    Disk.is_held(&mut stage, &runaway, &["Largest file: output.log"])?;
+    runaway.go();
+    stage.is_held(&runaway, 104, &["could not be found in its files"])?;
+    sh(&format!("cd {EXECUTE}; rm -rf runaway moved"))?;
     stage.finishes_untouched(&honest)
 }
