@@ -1,5 +1,7 @@
 //! No tree takes many of the daemon's descriptors, or keeps its memory.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
 
@@ -29,11 +31,15 @@ pub fn walks_are_bounded(machine: &mut Machine) -> Result<()> {
                 && watchdog::job_status(name)?["inodes"]["used"].as_u64() >= Some(inodes))
         })?;
     }
-    // The next walk may be under way already.
-    let kept = || Ok::<_, anyhow::Error>(resident_kib()?.saturating_sub(resident_before));
-    stage.until("the daemon has given all but 2 MiB back", |_| Ok(kept()? <= 2048))?;
+    // The next walk may be under way already, so the least of several looks counts.
+    let mut kept = u64::MAX;
+    for _ in 0..10 {
+        stage.pass(Duration::from_secs(1))?;
+        kept = kept.min(resident_kib()?.saturating_sub(resident_before));
+    }
     let more_descriptors = most_descriptors - descriptors_before;
     ensure!(more_descriptors <= 64, "a walk held {more_descriptors} descriptors");
-    stage.note(format!("{more_descriptors} descriptors"));
+    ensure!(kept <= 2048, "the daemon has kept {kept} KiB");
+    stage.note(format!("{more_descriptors} descriptors; {kept} KiB kept"));
     Ok(())
 }
