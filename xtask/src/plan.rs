@@ -36,6 +36,7 @@ pub fn time_for(scenario: &str) -> Duration {
         "service_lends_until_it_is_disabled" => 12,
         _ if scenario.starts_with("harmless_pauses") => 12,
         _ if scenario.starts_with("capability_") => 8,
+        "blame_no_tree_for_the_daemons_end" => 8,
         "site_lends_and_evicts_only_borrowers" | "grid_site_with_every_kind_of_job" => 20,
         _ => 4,
     })

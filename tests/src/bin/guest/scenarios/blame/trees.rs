@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 use procfs::process::Process;
 
 use crate::machine::{Filesystem, Machine};
@@ -21,12 +22,16 @@ pub fn walks_are_bounded(machine: &mut Machine) -> Result<()> {
         ("wide", "create-directories:140000", 140_000),
     ] {
         let job = stage.start(&Spec::new(name, &format!("wait {step} work")).disk(900))?;
+        // After a walk of half the tree, the daemon would rest fifty times as long.
+        stage.signal_watchdog(Signal::SIGSTOP)?;
         job.go();
+        stage.while_running(&job, "has its tree", || job.rounds() > 0)?;
+        stage.signal_watchdog(Signal::SIGCONT)?;
         let mut looks = 0;
         stage.until(&format!("all of {name} has been walked"), |_| {
             most_descriptors = daemon.fd_count()?.max(most_descriptors);
             looks += 1;
-            let is_worth_asking = job.rounds() > 0 && looks % 20 == 0;
+            let is_worth_asking = looks % 20 == 0;
             Ok(is_worth_asking
                 && watchdog::job_status(name)?["inodes"]["used"].as_u64() >= Some(inodes))
         })?;
