@@ -38,6 +38,8 @@ impl Walks {
     ) {
         self.waiting.clear();
         if due.is_empty() {
+            // It can take megabytes, and the next walk may be long in coming.
+            self.look = Arc::default();
             return;
         }
         self.unclaimed = node.roster.unclaimed_counts();
