@@ -106,9 +106,25 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
             figures += &format!("{line}\n");
         })?;
         ensure!(finished, "{name} failed; the guest's console is in {}", logs.display());
+        let figures = without_targets(&figures);
         shell.write_file(PAGE, with_figures(&shell.read_file(PAGE)?, &name, &figures)?)?;
     }
     Ok(())
+}
+
+/// Targets are for whoever runs the benchmark. The manual has the figures.
+fn without_targets(tables: &str) -> String {
+    let (mut kept, mut target_columns) = (String::new(), Vec::new());
+    for line in tables.lines() {
+        let cells = || line.split('|').enumerate();
+        if !line.starts_with('|') {
+            target_columns.clear();
+        }
+        target_columns.extend(cells().filter(|(_, cell)| *cell == " Target ").map(|(at, _)| at));
+        let others = cells().filter(|(at, _)| !target_columns.contains(at)).map(|(_, cell)| cell);
+        kept += &(others.collect::<Vec<_>>().join("|") + "\n");
+    }
+    kept
 }
 
 fn with_figures(page: &str, name: &str, figures: &str) -> Result<String> {
@@ -122,6 +138,12 @@ fn with_figures(page: &str, name: &str, figures: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_columns_of_targets_are_left_out() {
+        let with = "| A | Target | B |\n|---|---|---|\n| 1 | 2: met | 3 |\n\n| C | D |\n";
+        assert_eq!(without_targets(with), "| A | B |\n|---|---|\n| 1 | 3 |\n\n| C | D |\n");
+    }
 
     #[test]
     fn new_figures_replace_only_their_own() {

@@ -63,18 +63,22 @@ pub fn run(machine: &mut Machine) -> Result<()> {
         "Held",
         "Pages swapped",
         "OOM kills",
+        "Target",
     ]);
     let speed = |run: &Run| stock.took.div_duration_f64(run.took);
-    for (name, run, forecast) in [
-        ("Stock HTCondor", &stock, &forecast["stock"]),
-        ("`overcommit = 2`", &twice, &Value::Null),
-        ("`overcommit = \"auto\"`", &auto, &forecast["borrowing"]),
+    let harms = auto.evicted_though_guaranteed as u64 + auto.pages_swapped + auto.oom_kills;
+    let outcome = if speed(&auto) >= TARGET && harms == 0 { "met" } else { "**missed**" };
+    let target = format!("{TARGET} times as fast, with no harm: {outcome}");
+    for (name, run, forecast, target) in [
+        ("Stock HTCondor", &stock, &forecast["stock"], ""),
+        ("`overcommit = 2`", &twice, &Value::Null, ""),
+        ("`overcommit = \"auto\"`", &auto, &forecast["borrowing"], &target),
     ] {
         let Run { jobs_at_once, evicted, evicted_though_guaranteed, pages_swapped, .. } = run;
         let forecast = forecast["jobs_at_once"].as_f64().map(|it| format!("{it:.1}"));
         println!(
             "| {name} | {} s | {:.2} | {jobs_at_once:.1} | {} | {evicted} ({evicted_though_guaranteed}) \
-             | {} | {pages_swapped} | {} |",
+             | {} | {pages_swapped} | {} | {target} |",
             run.took.as_secs(),
             speed(run),
             forecast.unwrap_or_default(),
@@ -86,11 +90,6 @@ pub fn run(machine: &mut Machine) -> Result<()> {
             run.oom_kills
         );
     }
-    let harms = auto.evicted_though_guaranteed as u64 + auto.pages_swapped + auto.oom_kills;
-    let outcome = if speed(&auto) >= TARGET && harms == 0 { "met" } else { "**missed**" };
-    println!(
-        "\n{TARGET} times as fast, with no swap, OOM kill or guaranteed job evicted: {outcome}."
-    );
     Ok(())
 }
 
