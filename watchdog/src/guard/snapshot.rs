@@ -76,10 +76,17 @@ fn is_all_use_bounded(node: &Node, resource: Resource) -> bool {
             && job.disk_on(resource).is_some()
             && node.terms(job, resource).is_some_and(|terms| bound > terms.allowance)
     };
+    // What was counted before a walk, and has arrived since, is in neither its figure nor the counts.
+    let last_arrival = node.partition(resource).and_then(|it| it.losses.outran_the_count);
+    let was_walked_too_early = |job: &Job| {
+        let begun = job.disk_on(resource).and_then(|disk| disk.figure().begun());
+        !job.is_exempt && begun.is_some() && begun < last_arrival
+    };
     let may_hide_bytes = || {
         node.lacks(Capability::Writes)
             || node.hides_much(resource)
             || node.roster.present().any(is_over_by_elimination)
+            || node.roster.present().any(was_walked_too_early)
     };
     let is_unbounded = node.roster.present().any(may_have_older_files)
         || (matches!(resource, Resource::Disk(_)) && may_hide_bytes());
@@ -203,7 +210,9 @@ fn with_its_trial(usage: Usage, node: &Node, job: &Job, disk: &DiskAccount, now:
     match disk.proof.filter(|proof| now - proof.at < FRESH_FOR && proof.at_least > 0) {
         Some(proof) => {
             let amount = if usage.is_fresh { usage.amount } else { proof.at_least };
-            Usage { amount, is_fresh: true, on_trial: Some(OnTrial::Caught), ..usage }
+            // A walk that fails, or is cut short, misses an honest job's files too.
+            let on_trial = disk.failures.is_none().then_some(OnTrial::Caught);
+            Usage { amount, is_fresh: true, on_trial, ..usage }
         }
         None => usage,
     }

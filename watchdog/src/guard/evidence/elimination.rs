@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use crate::guard::tuning::WRITEBACK_WITHIN;
+use crate::guard::tuning::{UNCOUNTED, WRITEBACK_WITHIN};
 
 /// Bytes that have been counted, and that the partition may have yet to show. Most of those that it
 /// never shows have been deleted again, so they lapse.
@@ -56,12 +56,17 @@ pub struct Losses {
     /// What was used and counted at the last step.
     last: Option<(u64, u64)>,
     unseen: Unseen,
+    /// When it last lost more than was counted just then, as it does to late writeback.
+    pub outran_the_count: Option<Instant>,
 }
 
 impl Losses {
     pub fn follow(&mut self, used: u64, count: u64, now: Instant) -> Interval {
         let (used_then, count_then) = self.last.replace((used, count)).unwrap_or((used, count));
         let (lost, counted) = (used as i64 - used_then as i64, count.saturating_sub(count_then));
+        if lost > (counted + UNCOUNTED.0) as i64 {
+            self.outran_the_count = Some(now);
+        }
         let uncounted = lost.max(0) as u64 - self.unseen.explain(lost, counted, now);
         Interval { lost, counted, uncounted, unseen: self.unseen.sum() }
     }
@@ -82,8 +87,8 @@ impl Interval {
 /// For one job.
 #[derive(Clone, Copy, Default)]
 pub struct Elimination {
-    /// Negative while the others' writes may have yet to show.
-    at_least: i64,
+    /// Negative while the others' writes may have yet to show. `None` before its first interval.
+    at_least: Option<i64>,
     /// The sum of all changes to that, as if it had no lowest value.
     pub course: i64,
     count: u64,
@@ -93,7 +98,7 @@ pub struct Elimination {
 
 impl Elimination {
     pub fn at_least(&self) -> u64 {
-        self.at_least.max(0) as u64
+        self.at_least.unwrap_or_default().max(0) as u64
     }
 
     /// For a count that may be of another partition.
@@ -114,19 +119,20 @@ impl Elimination {
         }
         let left = interval.lost - interval.counted.saturating_sub(own) as i64;
         let change = left.min(self.unseen.explain(left, own, now) as i64);
-        let owed_by_others = interval.unseen.saturating_sub(self.unseen.sum());
-        self.at_least = (self.at_least + change).max(-(owed_by_others as i64));
+        let lowest = -(interval.unseen.saturating_sub(self.unseen.sum()) as i64);
+        // What others wrote before the job came can still arrive, too.
+        self.at_least = Some((self.at_least.unwrap_or(lowest) + change).max(lowest));
         self.course += change;
         own
     }
 
     pub fn raise_to(&mut self, proven: u64) {
-        self.at_least = self.at_least.max(proven as i64);
+        self.at_least = self.at_least.max(Some(proven as i64));
     }
 
     /// For when something has been seen to take space uncounted.
     pub fn withdraw(&mut self) {
-        self.at_least = self.at_least.min(0);
+        self.at_least = self.at_least.min(Some(0));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::daemon;
 use super::promises::Seen;
-use super::story::Act::{self, Free, Lock, Take, TakeAtOnce};
+use super::story::Act::{self, Churn, Free, Hide, Lock, Rest, Take, TakeAtOnce, WriteLate};
 use super::story::Kind::{Disk, Inodes, Memory};
 use super::story::{Fault, JobPlan, Mishap, NodeSize, Role, Story};
 
@@ -96,7 +96,7 @@ fn a_walk_that_finds_a_victims_files_deleted_costs_no_second_victim() {
 
 #[test]
 fn no_honest_job_is_evicted_for_what_an_unknown_job_wrote_before_it_was_seen() {
-    let slowly = [Act::Rest { time: 500 }, Take { kind: Disk, size: 334, per_tick: 12 }];
+    let slowly = [Rest { time: 500 }, Take { kind: Disk, size: 334, per_tick: 12 }];
     let at_once = [TakeAtOnce { kind: Disk, size: 700 }, Free { kind: Disk, percent: 50 }];
     let honest = JobPlan { can_be_slowed: false, walk_takes: 0, ..job(0, 285, &slowly) };
     let unknown = JobPlan { role: Role::Pilot, walk_takes: 0, ..job(500, 20, &at_once) };
@@ -122,4 +122,67 @@ fn elimination_finds_what_lies_past_the_end_of_a_walk() {
     let mut seen = Seen::default();
     assert_eq!(daemon::live(&story, &mut seen), Ok(()));
     assert_eq!((seen.holds[Disk as usize], seen.expired_pauses), (1, 0));
+}
+
+#[test]
+fn no_honest_job_goes_at_the_floor_for_files_that_a_failed_walk_has_missed() {
+    let plan = |starts_at, request, acts: &[Act]| JobPlan {
+        can_be_slowed: false,
+        walk_takes: 0,
+        ..job(starts_at, request, acts)
+    };
+    let write = |size, per_tick| Take { kind: Disk, size, per_tick };
+    let runaway = plan(500, 34, &[Rest { time: 2200 }, write(412, 16)]);
+    let honest = plan(0, 357, &[Churn { per_tick: 9, time: 3600 }, write(390, 9)]);
+    let other = plan(0, 205, &[Rest { time: 200 }, Rest { time: 2600 }, write(234, 18)]);
+    keeps_the_promises(Story {
+        lasts: 8900,
+        used_outside: 9,
+        max_pause: 3400,
+        neighbours: (0..42).map(super::story::neighbour).collect(),
+        mishaps: vec![Mishap { fault: Fault::WalksAreCutShort, from: 3400, lasts: 5400 }],
+        ..node(100, vec![JobPlan { role: Role::Pilot, ..runaway }, honest, other])
+    });
+}
+
+#[test]
+fn a_walk_from_before_late_writeback_acquits_nobody() {
+    let acts = [WriteLate { size: 111 }, Take { kind: Disk, size: 381, per_tick: 28 }];
+    let over = JobPlan {
+        role: Role::Pilot,
+        partition: 1,
+        can_be_slowed: false,
+        walk_takes: 1300,
+        ..job(2400, 425, &acts)
+    };
+    keeps_the_promises(Story {
+        partitions: 2,
+        used_outside: 50,
+        max_pause: 3100,
+        ..node(400, vec![over])
+    });
+}
+
+#[test]
+fn a_new_job_is_not_charged_with_the_late_writeback_of_an_older_one() {
+    let plan = |starts_at, request, acts: &[Act]| JobPlan {
+        can_be_slowed: false,
+        walk_takes: 0,
+        ..job(starts_at, request, acts)
+    };
+    let jobs = vec![
+        plan(2900, 435, &[Churn { per_tick: 1, time: 1000 }, Hide { size: 484, per_tick: 12 }]),
+        plan(2200, 20, &[WriteLate { size: 61 }]),
+        plan(
+            0,
+            20,
+            &[Take { kind: Disk, size: 23, per_tick: 2 }, Free { kind: Disk, percent: 50 }],
+        ),
+    ];
+    keeps_the_promises(Story {
+        lasts: 10_300,
+        used_outside: 43,
+        max_pause: 1200,
+        ..node(200, jobs)
+    });
 }

@@ -404,7 +404,7 @@ fn any_mishap() -> impl Strategy<Value = Mishap> {
 }
 
 /// Each has its own rhythm.
-fn neighbour(number: u64) -> JobPlan {
+pub fn neighbour(number: u64) -> JobPlan {
     let round = [Kind::Memory, Kind::Disk].into_iter().flat_map(|kind| {
         let rest = Act::Rest { time: 3000 + number % 50 * TICK };
         [rest, Act::Take { kind, size: 1, per_tick: 1 }, Act::Free { kind, percent: 100 }]

@@ -57,13 +57,18 @@ impl Promises<'_> {
         }
     }
 
+    /// Since the last step, and with no probe to count it.
+    fn taken_unseen(&self, world: &World, resource: Resource) -> u64 {
+        match resource {
+            Resource::Disk(_) => world.uncounted - self.resources[&resource].uncounted_at_step,
+            _ => 0,
+        }
+    }
+
     /// What the probes can know to be left once the job has what it asks for.
     fn known_headroom(&self, world: &World, look: &Look) -> u64 {
-        let unknown = match look.resource {
-            Resource::Disk(_) => world.uncounted - self.resources[&look.resource].uncounted_at_step,
-            _ => 0,
-        };
-        (world.headroom(look.resource) + unknown).saturating_sub(look.asked)
+        let unseen = self.taken_unseen(world, look.resource);
+        (world.headroom(look.resource) + unseen).saturating_sub(look.asked)
     }
 
     /// A trial lets a job take a few megabytes below the floor. That needs space which no walk finds.
@@ -106,7 +111,7 @@ impl Promises<'_> {
         let (kind, reserve) = (Kind::of(look.resource), world.reserve(look.resource));
         // The use of a job that is older than the counts is known only once it has been measured.
         let can_be_known =
-            kind == Kind::Memory || is_counted_whole || record.view.has_complete_walk;
+            kind == Kind::Memory || is_counted_whole || record.view.had_complete_walk;
         // Between steps, the probes judge each cgroup by itself, and take others' frees for the job's.
         let can_be_known = can_be_known
             && !((job.plan.has_second_cgroup || kind == Kind::Memory) && could_not_step(world));
@@ -129,7 +134,8 @@ impl Promises<'_> {
 
     /// A job that runs on after an alert takes little, however late the daemon is.
     fn grace_is_bounded(&mut self, world: &World, look: &Look) -> Result<(), String> {
-        let (reserve, headroom) = (world.reserve(look.resource), world.headroom(look.resource));
+        let reserve = world.reserve(look.resource);
+        let headroom = world.headroom(look.resource) + self.taken_unseen(world, look.resource);
         let view = &mut self.jobs[look.job].view;
         let used = world.jobs[look.job].uses(look.resource);
         // No brake holds back what was written earlier.
@@ -179,7 +185,9 @@ impl Promises<'_> {
             return Ok(());
         }
         let headroom = self.known_headroom(world, look);
-        if self.may_be_on_trial(world, look) && headroom >= reserve.floor() / 8 {
+        // Its run was granted by the last step's figure, which an outsider may have overtaken.
+        let had_room = self.resources[&look.resource].headroom_at_step >= reserve.floor() / 8;
+        if self.may_be_on_trial(world, look) && had_room {
             return Ok(());
         }
         // The first alert since a step moves the floor's line a little, so a job may take what another

@@ -38,8 +38,9 @@ struct JobRecord {
 #[derive(Default)]
 struct DaemonsView {
     has_request: bool,
-    /// These two are as of the last step.
+    /// These three are as of the last step.
     knew_request: bool,
+    had_complete_walk: bool,
     used: [u64; 3],
     /// The most that it has taken between the counts and the measurements, which is then in both.
     taken_during_a_step: [u64; 3],
@@ -283,6 +284,7 @@ impl<'a> Promises<'a> {
         self.note_excesses(world);
         for (job, JobRecord { view, .. }) in world.jobs.iter().zip(&mut self.jobs) {
             view.knew_request = view.has_request;
+            view.had_complete_walk = view.has_complete_walk;
             for (kind, most) in view.taken_during_a_step.iter_mut().enumerate() {
                 *most = job.used[kind].saturating_sub(view.used[kind]).max(*most);
             }

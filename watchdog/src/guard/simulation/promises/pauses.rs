@@ -236,8 +236,10 @@ impl Promises<'_> {
                 story.partitions == 1 && world.uncounted == 0 && has_room_for_a_trial;
             let used = if can_be_proven { job.uses(resource) } else { job.frees(resource) };
             used > self.jobs[index].terms[kind as usize].allowance
-                && self.resources[&resource]
-                    .short_since
+                && self
+                    .resources
+                    .get(&resource)
+                    .and_then(|record| record.short_since)
                     .is_some_and(|since| world.time - since >= story.max_pause)
         });
         require(!is_smooth || escapes_on.is_none(), || {
