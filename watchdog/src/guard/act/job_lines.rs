@@ -3,6 +3,7 @@
 use watchdog_ebpf::{Counts, JobLines, Lines};
 
 use super::distances::Distances;
+use super::trials;
 use crate::guard::jobs::{Hold, Job, Urgency};
 use crate::guard::node::Node;
 use crate::guard::snapshot::Judgement;
@@ -29,7 +30,12 @@ pub fn for_cgroup(
     let is_slowed = job.paused.as_ref().is_some_and(|paused| paused.hold == Hold::Slowed)
         && !judgement.decisions().any(|(_, it)| matches!(it.ruling(key), Ruling::Preempt(_)));
     for (supply, decision) in &judgement.0 {
-        let (resource, ruling) = (supply.resource, decision.ruling(key));
+        let (resource, mut ruling) = (supply.resource, decision.ruling(key));
+        if let Ruling::Wait { creeps_to, .. } = &mut ruling
+            && let Some(end) = trials::end_of_its_creep(node, key, resource)
+        {
+            *creeps_to = end.min(*creeps_to);
+        }
         if ruling.ration().is_some_and(|ration| ration.passes_the_floor) {
             lines.freed_on |= resource.target().bit();
         }

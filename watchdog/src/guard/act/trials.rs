@@ -7,7 +7,7 @@ use crate::guard::evidence::Proof;
 use crate::guard::evidence::trial::{Finding, Sight, Trial};
 use crate::guard::jobs::{Job, Life};
 use crate::guard::node::Node;
-use crate::guard::tuning::{IDLE_AFTER, LAG_OF_EACH_CPU, UNCOUNTED};
+use crate::guard::tuning::{CREEP_IN_RATIONS, IDLE_AFTER, LAG_OF_EACH_CPU, UNCOUNTED};
 use crate::model::{JobKey, Resource};
 
 /// For each step.
@@ -19,11 +19,23 @@ pub fn follow(node: &mut Node, now: Instant) {
         }
         let trial = ongoing.and_then(|trial| go_on_with(trial, node, index, now));
         let next = || {
-            let trial = Trial::new(next_suspect(node, index, now)?, noise(node, index), now);
+            let suspect = next_suspect(node, index, now)?;
+            let count = node.roster.jobs[&suspect].counts.written;
+            let trial = Trial::new(suspect, count, noise(node, index), now);
             has_room_for(&trial, node, Resource::Disk(index), 0).then_some(trial)
         };
         node.partitions.list[index].trial = trial.or_else(next);
     }
+}
+
+/// The use up to which a job on trial may creep. Its walks show none of that, so its count decides.
+pub fn end_of_its_creep(node: &Node, key: JobKey, resource: Resource) -> Option<u64> {
+    let Resource::Disk(index) = resource else { return None };
+    let (partition, job) = (node.partitions.list.get(index)?, node.roster.jobs.get(&key)?);
+    let trial = partition.trial.as_ref().filter(|trial| trial.job == key)?;
+    let taken = job.counts.written.saturating_sub(trial.first_count);
+    let left = (CREEP_IN_RATIONS * partition.reserve.ration()).saturating_sub(taken);
+    Some(job.presumed(resource) + left)
 }
 
 /// A run is four times this, and so at most a quarter of the floor.

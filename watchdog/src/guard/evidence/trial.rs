@@ -27,6 +27,8 @@ pub struct Trial {
     noise: u64,
     stage: Stage,
     pub stage_began: Instant,
+    /// The job's count when the trial began.
+    pub first_count: u64,
     /// At the end of the first wait.
     before: Option<Sight>,
 }
@@ -46,8 +48,8 @@ pub enum Finding {
 }
 
 impl Trial {
-    pub fn new(job: JobKey, noise: u64, now: Instant) -> Self {
-        Self { job, noise, stage: Stage::Waits(None), stage_began: now, before: None }
+    pub fn new(job: JobKey, first_count: u64, noise: u64, now: Instant) -> Self {
+        Self { job, noise, stage: Stage::Waits(None), stage_began: now, first_count, before: None }
     }
 
     /// What the job may do, now that it has this count.
@@ -103,7 +105,7 @@ mod tests {
     /// Each is the count, the course, what is beyond the count, and what is found, a second apart.
     fn finding(sights: &[(u64, i64, i64, u64)]) -> Option<Finding> {
         let start = Instant::now();
-        let mut trial = Trial::new(JobKey(1), 10, start);
+        let mut trial = Trial::new(JobKey(1), 0, 10, start);
         (0..).zip(sights).find_map(|(second, &(count, course, beyond_the_count, found))| {
             let sight = Sight { count, course, beyond_the_count, found: Some(found) };
             trial.follow(sight, start + STANDS_STILL_FOR * second)
