@@ -67,7 +67,8 @@ STARTER.STARTD_CRON_WATCHDOG_METRICS = {}
 
 # Off that list, the attributes could be a user's.
 WATCHDOG_RELAYED = stringListIMember(\"WATCHDOG\", \"$(STARTD_CRON_JOBLIST)\")
-WATCHDOG_RUN = strcat(MY.GlobalJobId, \"/\", MY.JobStart)
+# If the slot's ad named these two, the negotiator would match each idle job by itself.
+WATCHDOG_RUN = strcat(eval(\"MY.GlobalJobId\"), \"/\", eval(\"MY.JobStart\"))
 WATCHDOG_HIT = (isString(MY.WatchdogJob) && MY.WatchdogJob =?= $(WATCHDOG_RUN) && $(WATCHDOG_RELAYED))
 WATCHDOG_HOLD = (MY.WatchdogHold =?= true)
 WATCHDOG_SOFT = (MY.WatchdogSoft =?= true)

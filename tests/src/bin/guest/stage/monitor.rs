@@ -60,7 +60,7 @@ pub fn figure(file: impl AsRef<Path>, name: &str) -> Option<u64> {
     text.split_once(name)?.1.split_whitespace().next()?.parse().ok()
 }
 
-/// XFS's preallocation past the ends of the files that the jobs' user has open.
+/// XFS's preallocation past the ends of the files that jobs, or Docker's client, have open.
 fn lent(filesystem: Filesystem) -> u64 {
     if filesystem != Filesystem::Xfs {
         return 0;
@@ -69,7 +69,7 @@ fn lent(filesystem: Filesystem) -> u64 {
     let is_job = |process: &PathBuf| {
         let is_a_process =
             process.as_os_str().as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
-        is_a_process && fs::metadata(process).is_ok_and(|it| it.uid() == crate::machine::USER)
+        is_a_process && fs::metadata(process).is_ok_and(|it| it.uid() != 0)
     };
     let files = entries("/proc").filter(is_job).flat_map(|process| entries(process.join("fd")));
     let files: HashMap<_, _> = files

@@ -120,13 +120,19 @@ impl Promises<'_> {
         let used = job.frees(look.resource) + look.asked;
         let is_over = used > record.terms[kind as usize].allowance;
         let headroom = world.headroom(look.resource).saturating_sub(look.asked);
+        // What it takes while there is room again is on no ration.
+        if headroom >= reserve.0 {
+            record.view.used_at_the_reserve.remove(&look.resource);
+        }
         if !(can_be_known && is_over && record.view.knew_request && headroom < reserve.0) {
             return Ok(());
         }
         let at_first = *record.view.used_at_the_reserve.entry(look.resource).or_insert(used);
         let is_freed = record.view.expired_at.is_some();
+        // Each of its cgroups is judged by itself until the next step.
+        let rations = 4 * job.cgroup_ids().count() as u64;
         // What a slow step has counted twice puts the start of its ration off by as much.
-        let most = 4 * reserve.ration() + record.view.taken_during_a_step[kind as usize];
+        let most = rations * reserve.ration() + record.view.taken_during_a_step[kind as usize];
         require(is_freed || used.saturating_sub(at_first) <= most, || {
             format!("P1: job {} is over, and took {:?} past its ration", look.job, look.resource)
         })

@@ -6,7 +6,7 @@ use crate::guard::simulation::TICK;
 use crate::guard::simulation::job::{Phase, TrueJob};
 use crate::guard::simulation::story::{Fault, GRACE, Kind, Role};
 use crate::guard::simulation::world::World;
-use crate::model::{Action, Case, Cause, Entry, EntryKind, Resource};
+use crate::model::{Action, Case, Cause, Entry, EntryKind, Grounds, Resource};
 
 /// A walk's figure may convict for this long after the walk's end.
 const FRESH_FOR: u64 = 2000;
@@ -51,8 +51,9 @@ impl Promises<'_> {
             format!("P5: job {index} got a second verdict")
         })?;
         let is_cleaning_up = view.payload_ended_at.is_some_and(|at| world.time - at < 60_000);
-        // What shows only once its payload has gone cannot be told from the pilot's own.
-        let is_cleaning_up = is_cleaning_up && !job.plan.writes_late();
+        // What shows only once its payload has gone, or never, cannot be told from the pilot's own.
+        let is_for_unfound_space = entry.message.contains("could not be found");
+        let is_cleaning_up = is_cleaning_up && !job.plan.writes_late() && !is_for_unfound_space;
         require(!is_cleaning_up || entry.cause == Some(Cause::Overcommitted), || {
             format!("P2: pilot {index} goes for a payload that has been ended already")
         })?;
@@ -61,7 +62,6 @@ impl Promises<'_> {
             "P2: an honest job was held".into()
         })?;
         if !std::mem::take(&mut self.jobs[index].view.is_accused) {
-            let is_for_unfound_space = entry.message.contains("could not be found");
             self.seen.unfound_space += u64::from(is_for_unfound_space);
             if is_for_unfound_space
                 && entry.action == Some(Action::Evict)
@@ -93,12 +93,12 @@ impl Promises<'_> {
         case: &Case,
     ) -> Result<(), String> {
         if self.is_enforced {
-            self.verdict_is_right(
-                world,
-                &world.jobs[index],
-                case.supply.resource,
-                case.verdict.cause(),
-            )?;
+            let (job, resource, verdict) = (&world.jobs[index], case.supply.resource, case.verdict);
+            if (verdict.grounds, verdict.action) == (Grounds::TookUnfoundSpace, Action::Evict) {
+                self.unfound_space_is_its_own(world, job, resource)?;
+            } else {
+                self.verdict_is_right(world, job, resource, verdict.cause())?;
+            }
             self.jobs[index].view.is_accused = true;
         }
         Ok(())

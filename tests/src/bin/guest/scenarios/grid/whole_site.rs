@@ -38,12 +38,13 @@ fn run_the_jobs(stage: &mut Stage) -> Result<()> {
     stage.while_running(&glidein, "has both payloads", || steady.is_ready() && wild.is_ready())?;
     sh("condor-watchdog status")?;
 
-    docker.go();
     apptainer.go();
     checkpointing.go();
     Memory.is_held(stage, &apptainer, &["Largest process: workload"])?;
-    Disk.is_held(stage, &docker, &["Largest file: output.log"])?;
     grace::is_held_and_resumes(stage, &checkpointing)?;
+    // Only now, as a shortage would end that grace.
+    docker.go();
+    Disk.is_held(stage, &docker, &["Largest file: output.log"])?;
 
     // The kernel counts the process twice: by itself, and with its cgroup.
     stage.promises.oom_kills = 2;

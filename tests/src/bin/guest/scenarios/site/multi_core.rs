@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{Reconfigured, recipe};
 use crate::harm::Harm::TooMuchAdmitted;
-use crate::machine::Machine;
+use crate::machine::{Machine, sh};
 use crate::stage::condor::event_log;
 use crate::stage::{Job, Spec, Stage};
 
@@ -46,6 +46,8 @@ fn in_a_flood(machine: &mut Machine, settings: &str) -> Result<()> {
         Ok(())
     };
     stage.until("the flood is under way", |_| is_capped().map(|()| ended() >= 2))?;
+    let kinds = sh("condor_q -allusers -idle -af AutoClusterId | sort -u | wc -l")?;
+    ensure!(kinds == "1", "the negotiator takes the idle jobs for {kinds} kinds");
     let large = stage.start(&Spec::new("large", "work").cores(8))?;
     let before = ended();
     ensure!(before < FLOOD / 2, "the large job started only after {before} of the flood");
