@@ -48,7 +48,9 @@ fn in_a_flood(machine: &mut Machine, settings: &str) -> Result<()> {
     stage.until("the flood is under way", |_| is_capped().map(|()| ended() >= 2))?;
     let kinds = sh("condor_q -allusers -idle -af AutoClusterId | sort -u | wc -l")?;
     ensure!(kinds == "1", "the negotiator takes the idle jobs for {kinds} kinds");
-    let large = stage.start(&Spec::new("large", "work").cores(8))?;
+    // HTCondor 25 offers the negotiator only the first 20 jobs of each submitter.
+    let large = Spec::new("large", "work").cores(8).submit("accounting_group = group_other");
+    let large = stage.start(&large)?;
     let before = ended();
     ensure!(before < FLOOD / 2, "the large job started only after {before} of the flood");
     stage.until("the flood goes on beside it", |_| Ok(ended() > before))?;
