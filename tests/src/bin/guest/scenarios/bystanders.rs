@@ -44,7 +44,10 @@ fn frees_one_job(machine: &mut Machine) -> Result<()> {
     stage.signal_watchdog(Signal::SIGSTOP)?;
     second.go();
     stage.while_running(&second, "is stopped", || second.is_stopped())?;
-    ensure!(stage.headroom()?.disk > 6 * MIB, "the second job was stopped late");
+    // The probes give two graces, one for a batch and one for a held call, each of a quarter of the
+    // 14 MiB. A job that counted as slowed would leave 2 MiB, and a freed one nothing.
+    let left = stage.headroom()?.disk;
+    ensure!(left > 3 * MIB, "the second job was stopped late, with {left} bytes left");
     fs::remove_file(BALLAST)?;
     stage.signal_watchdog(Signal::SIGCONT)?;
     stage.finishes(&first)?;
