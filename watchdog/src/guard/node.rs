@@ -318,9 +318,10 @@ impl Node {
     fn eliminate(&mut self, index: usize, now: Instant) {
         let interval = self.partitions.list[index].follow_its_losses(now);
         let is_the_only_one = self.partitions.list.len() == 1;
-        let mut by_jobs = 0;
+        let (mut by_jobs, mut unseen_of_jobs) = (0, 0);
         for job in self.roster.jobs.values_mut() {
             if job.disk.as_ref().map_or(is_the_only_one, |disk| disk.partition == index) {
+                unseen_of_jobs += job.elimination.unseen();
                 by_jobs += job.elimination.follow(interval, job.counts.written, now);
                 job.disk
                     .iter_mut()
@@ -329,7 +330,7 @@ impl Node {
                 job.elimination.start_from(job.counts.written);
             }
         }
-        let added = interval.left_for_outsiders(by_jobs);
+        let added = interval.left_for_outsiders(by_jobs, unseen_of_jobs);
         self.outside.allow_for_outsiders(Resource::Disk(index), added);
     }
 

@@ -78,9 +78,11 @@ impl Losses {
 }
 
 impl Interval {
-    /// The most that those who are no jobs can have taken, if the jobs have counted `by_jobs`.
-    pub fn left_for_outsiders(self, by_jobs: u64) -> u64 {
-        self.counted.saturating_sub(by_jobs) + self.uncounted
+    /// The most that those who are no jobs can have taken. The jobs have counted `by_jobs`, and
+    /// earlier `unseen_of_jobs`. An outsider's long call also shows later than it is counted.
+    pub fn left_for_outsiders(self, by_jobs: u64, unseen_of_jobs: u64) -> u64 {
+        let beyond_the_jobs = (self.lost.max(0) as u64).saturating_sub(by_jobs + unseen_of_jobs);
+        beyond_the_jobs.max(self.counted.saturating_sub(by_jobs) + self.uncounted)
     }
 }
 
@@ -99,6 +101,11 @@ pub struct Elimination {
 impl Elimination {
     pub fn at_least(&self) -> u64 {
         self.at_least.unwrap_or_default().max(0) as u64
+    }
+
+    /// What it has counted, and the partition may have yet to show.
+    pub fn unseen(&self) -> u64 {
+        self.unseen.sum()
     }
 
     /// For a count that may be of another partition.
@@ -174,6 +181,16 @@ mod tests {
     fn a_write_that_shows_late_is_its_writers() {
         assert_eq!(bound_after(&[(0, 40, 0), (40, 0, 0)]), 40);
         assert_eq!(bound_after(&[(0, 300, 200), (200, 0, 0)]), 0);
+    }
+
+    #[test]
+    fn the_rest_of_an_outsiders_call_is_no_jobs() {
+        let (mut losses, now) = (Losses::default(), Instant::now());
+        losses.follow(0, 0, now);
+        losses.follow(400, 900, now);
+        let rest = losses.follow(900, 900, now);
+        assert_eq!(rest.left_for_outsiders(0, 0), 500);
+        assert_eq!(rest.left_for_outsiders(0, 200), 300);
     }
 
     proptest! {
