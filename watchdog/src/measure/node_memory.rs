@@ -1,8 +1,8 @@
 //! The node's memory, as a whole.
 //!
 //! Free pages on the CPUs' own lists count as headroom, though the kernel may reclaim page cache before it
-//! drains those lists. They are slow to read, so the headroom may be off by 1 MiB for each CPU, or by 1/128
-//! of itself while no job is paused.
+//! drains those lists. They are slow to read, so the headroom may be too low by 1 MiB for each CPU, or by
+//! 1/128 of itself while no job is paused. It is not too high, as the kernel's lines are drawn from it.
 
 use std::fs;
 use std::time::Duration;
@@ -53,7 +53,9 @@ impl MemoryMeter {
         let now = Meminfo::read()?;
         let cpus = cpus();
         let zones = match self.0 {
-            Some((zones, then)) if now.has_the_same_lists_as(&then, cpus, precision) => zones,
+            Some((zones, then)) if now.has_the_same_lists_as(&then, cpus, precision) => {
+                zones.less_what_has_left(&then, &now)
+            }
             _ => {
                 let listing =
                     fs::read_to_string("/proc/zoneinfo").context("reading /proc/zoneinfo")?;
@@ -109,8 +111,11 @@ impl Meminfo {
             Precision::Rough => least.max(self.available / PARTS_OF_A_ROUGH_FIGURE),
             Precision::Fine => least,
         };
-        let listed = |it: &Self| it.free + it.file + it.reclaimable_slab + it.held;
-        self.total == earlier.total && listed(self).abs_diff(listed(earlier)) < notable
+        self.total == earlier.total && self.listed().abs_diff(earlier.listed()) < notable
+    }
+
+    fn listed(&self) -> u64 {
+        self.free + self.file + self.reclaimable_slab + self.held
     }
 }
 
@@ -122,6 +127,12 @@ impl Zones {
             page_size * counts.filter_map(|pages| pages.parse::<u64>().ok()).sum::<u64>()
         };
         Self { low_watermark: sum(" low "), on_the_cpus_lists: sum(" count:") }
+    }
+
+    /// What the other figures have gained may have come from the lists.
+    fn less_what_has_left(self, then: &Meminfo, now: &Meminfo) -> Self {
+        let gained = now.listed().saturating_sub(then.listed());
+        Self { on_the_cpus_lists: self.on_the_cpus_lists.saturating_sub(gained), ..self }
     }
 }
 
@@ -194,6 +205,13 @@ mod tests {
             held: held << 20,
             locked_files: 0,
         }
+    }
+
+    #[test]
+    fn pages_that_have_left_the_lists_are_not_counted_twice() {
+        let zones = Zones { low_watermark: 0, on_the_cpus_lists: 30 << 20 };
+        let left = |now| zones.less_what_has_left(&mib(1000, 100), &now).on_the_cpus_lists >> 20;
+        assert_eq!([mib(1004, 107), mib(900, 200), mib(990, 100)].map(left), [19, 30, 30]);
     }
 
     #[test]
