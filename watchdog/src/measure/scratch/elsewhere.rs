@@ -9,7 +9,7 @@ use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use procfs::process::{MountInfo, Process};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Statx, openat, statx};
@@ -49,6 +49,12 @@ fn deleted_mappings(pid: i32) -> impl Iterator<Item = PathBuf> {
         let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).ok());
         Some(format!("/proc/{pid}/map_files/{:x}-{:x}", start?, end?).into())
     })
+}
+
+/// Writeback can keep a deleted file's inode for seconds after its last close. Whoever has such a file
+/// open also keeps its last name, so one that a handle opens with no name is held by nobody.
+fn is_being_freed(file: &Statx, path: &Path) -> bool {
+    file.stx_nlink == 0 && path == Path::new("/")
 }
 
 impl Walk<'_> {
@@ -125,11 +131,11 @@ impl Walk<'_> {
                 );
             }
             let Some((file, handle)) = self.unless_omitted(found) else { continue };
-            if makers::is_older_than_the_job(self.request, &file) {
+            let path = path_of(&handle);
+            if makers::is_older_than_the_job(self.request, &file) || is_being_freed(&file, &path) {
                 continue;
             }
             self.tally.note_a_find_outside();
-            let path = path_of(&handle);
             let (name, handle) =
                 (path.as_os_str().as_bytes(), || rustix::io::fcntl_dupfd_cloexec(&handle, 0));
             // A file that was moved during the walk can still be inside.
