@@ -55,6 +55,8 @@ pub struct Interval {
 pub struct Losses {
     /// What was used and counted at the last step.
     last: Option<(u64, u64)>,
+    /// What was used beyond that, and is left for a later step.
+    put_off: u64,
     unseen: Unseen,
     /// When it last lost more than was counted just then, as it does to late writeback.
     pub outran_the_count: Option<Instant>,
@@ -62,6 +64,7 @@ pub struct Losses {
 
 impl Losses {
     pub fn follow(&mut self, used: u64, count: u64, now: Instant) -> Interval {
+        self.put_off = 0;
         let (used_then, count_then) = self.last.replace((used, count)).unwrap_or((used, count));
         let (lost, counted) = (used as i64 - used_then as i64, count.saturating_sub(count_then));
         if lost > (counted + UNCOUNTED.0) as i64 {
@@ -71,9 +74,19 @@ impl Losses {
         Interval { lost, counted, uncounted, unseen: self.unseen.sum() }
     }
 
+    /// For a use that may be too high for a moment. A job would be charged with none of such a rise,
+    /// and credited with all of the fall. So what outruns the count is put off.
+    pub fn follow_warily(&mut self, used: u64, count: u64, now: Instant) -> Interval {
+        let most = |(used_then, then): (u64, u64)| used_then + count.saturating_sub(then);
+        let sure = used.min(self.last.map_or(used, most));
+        let interval = self.follow(sure, count, now);
+        self.put_off = used - sure;
+        interval
+    }
+
     /// This rises only while something takes space that is not counted just then.
     pub fn beyond_the_count(&self) -> i64 {
-        self.last.map_or(0, |(used, count)| used as i64 - count as i64)
+        self.last.map_or(0, |(used, count)| (used + self.put_off) as i64 - count as i64)
     }
 }
 
@@ -191,6 +204,18 @@ mod tests {
         let rest = losses.follow(900, 900, now);
         assert_eq!(rest.left_for_outsiders(0, 0), 500);
         assert_eq!(rest.left_for_outsiders(0, 200), 300);
+    }
+
+    #[test]
+    fn a_commit_that_holds_blocks_twice_for_a_moment_costs_the_bound_nothing() {
+        let (mut losses, mut job, now) =
+            (Losses::default(), Elimination::default(), Instant::now());
+        job.follow(losses.follow(0, 0, now), 0, now);
+        job.follow(losses.follow(40, 40, now), 40, now);
+        job.follow(losses.follow_warily(70, 40, now), 40, now);
+        assert_eq!(losses.beyond_the_count(), 30);
+        job.follow(losses.follow(40, 40, now), 40, now);
+        assert_eq!(job.at_least(), 40);
     }
 
     proptest! {

@@ -200,7 +200,12 @@ impl Partition {
     /// For each step.
     pub fn follow_its_losses(&mut self, now: Instant) -> Interval {
         let used = self.space.bytes.total.saturating_sub(self.headroom);
-        self.losses.follow(used, self.counts.written, now)
+        // A commit counts the new copy of each block of metadata before it lets go of the old one.
+        if matches!(self.filesystem.kind, FilesystemKind::Btrfs(_)) && self.settling.is_some() {
+            self.losses.follow_warily(used, self.counts.written, now)
+        } else {
+            self.losses.follow(used, self.counts.written, now)
+        }
     }
 
     pub fn follow_its_size(&mut self, settings: &config::Disk, cpus: u32) {

@@ -71,16 +71,16 @@ pub fn beside_a_busy_neighbour(machine: &mut Machine) -> Result<()> {
 }
 
 pub fn metadata(machine: &mut Machine) -> Result<()> {
-    let (mkfs_options, attribute_size, reserve) = match machine.filesystem {
-        Filesystem::Ext4 => ("-O ea_inode", 60_000, 64),
-        Filesystem::Xfs => ("", 60_000, 64),
-        // It takes 100 MiB for metadata at once, which on so small a partition is more than 5%.
-        Filesystem::Btrfs => ("", 15_000, 160),
+    let (mkfs_options, attribute_size, reserve, free) = match machine.filesystem {
+        Filesystem::Ext4 => ("-O ea_inode", 60_000, 64, 90),
+        Filesystem::Xfs => ("", 60_000, 64, 90),
+        // It takes up to 220 MiB for metadata at once, which on so small a partition is far past 5%.
+        Filesystem::Btrfs => ("", 15_000, 256, 340),
     };
     let settings = format!("{SETTINGS}\ndisk.reserve = '{reserve}M'");
     let setup = Setup { settings: &settings, mkfs_options, ..Setup::default() };
     let mut stage = Stage::new(machine, &setup)?;
-    let honest = leave_free(&mut stage, reserve * 3 / 2 - 6)?;
+    let honest = leave_free(&mut stage, free)?;
     let attributes = format!("set-attributes:{attribute_size}");
     for (name, step) in [("attributes", attributes.as_str()), ("links", "link-long-names")] {
         stage.until("there is room", |stage| {
