@@ -5,9 +5,9 @@ use aya_ebpf::programs::{FEntryContext, FExitContext};
 use watchdog_ebpf::{CallState, EventKind, Reservation, Target};
 
 use super::files::{ask_of_allocation, may_allocate};
-use super::{Ask, mark, unmark};
+use super::{Ask, ENOSPC, mark, unmark};
 use crate::jobs::current_job;
-use crate::kernel::{self, LAYOUT, field, is_worker};
+use crate::kernel::{LAYOUT, field, is_worker};
 use crate::syscall::Allocation;
 use crate::{calls, disk, maps, partitions};
 
@@ -60,7 +60,10 @@ fn end_fallocate(ctx: FExitContext) -> u32 {
         // They rest on room that is now gone.
         maps::emit(EventKind::HALF_WAY, current_job());
     }
-    if is_worker() == Some(true) && may_allocate(ctx.arg(0), ctx.arg(1)) {
+    // One that runs out of room keeps what it got. XFS's inodes do not show how much that is.
+    let result: i32 = ctx.arg(4);
+    let took_room = result == 0 || result == -ENOSPC;
+    if took_room && is_worker() == Some(true) && may_allocate(ctx.arg(0), ctx.arg(1)) {
         after_fallocate(ctx.arg(0), ctx.arg(3));
     }
     0
@@ -69,5 +72,5 @@ fn end_fallocate(ctx: FExitContext) -> u32 {
 #[inline(always)]
 fn after_fallocate(file: u64, length: u64) -> Option<u64> {
     let inode = field(file, &LAYOUT.file_inode)?;
-    disk::count(partitions::partition_of(inode)?, inode, length.min(kernel::extent(inode)?.on_disk))
+    disk::count(partitions::partition_of(inode)?, inode, length)
 }
