@@ -138,9 +138,12 @@ impl Machine {
             Filesystem::Xfs => ("xfs", "-f"),
             Filesystem::Btrfs => ("btrfs", "-f"),
         };
-        // Those of EL9. Today's are experimental in most of the kernels, or unknown to them.
-        let features =
-            if kind == "xfs" { "-c options=/usr/share/xfsprogs/mkfs/lts_5.15.conf" } else { "" };
+        // Today's are experimental in most of the kernels, or unknown to them. XFS gets EL9's.
+        let features = match self.filesystem {
+            Filesystem::Ext4 => "",
+            Filesystem::Xfs => "-c options=/usr/share/xfsprogs/mkfs/lts_5.15.conf",
+            Filesystem::Btrfs => "-O ^block-group-tree",
+        };
         sh(&format!(
             "if mountpoint -q {at}; then umount {at}; fi
              modprobe {kind}
