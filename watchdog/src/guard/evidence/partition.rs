@@ -27,6 +27,8 @@ pub struct Partition {
     /// `space`, plus what XFS has only lent.
     headroom: u64,
     by_count: FreeByCount,
+    /// Whether the probes count every way to take space.
+    is_all_counted: bool,
     pub settled: Option<Settled>,
     /// The count of bytes written when the running settling began.
     pub settling: Option<u64>,
@@ -100,6 +102,7 @@ impl Partitions {
             counts: PartitionCounts::default(),
             headroom: 0,
             by_count: FreeByCount::default(),
+            is_all_counted: true,
             settled: None,
             settling: None,
             huge_calls: HugeCalls::default(),
@@ -185,12 +188,16 @@ impl Partition {
         [Resource::Disk(index)].into_iter().chain(inodes)
     }
 
-    /// Unless the probes count every way to take space, use cannot be told from a loan.
+    /// Unless all is counted, only a settling tells use from a loan, and only a tight partition is
+    /// settled.
     pub fn take_reading(&mut self, space: Space, counts: PartitionCounts, is_all_counted: bool) {
         let written = counts.written.saturating_sub(self.counts.written);
-        (self.space, self.counts) = (space, counts);
+        (self.space, self.counts, self.is_all_counted) = (space, counts, is_all_counted);
+        if !is_all_counted && !self.looks_tight() {
+            self.by_count.reset(space.bytes.free, self.huge_calls.now);
+        }
         self.headroom = match self.filesystem.kind {
-            FilesystemKind::Xfs if is_all_counted => {
+            FilesystemKind::Xfs => {
                 self.by_count.update(space.bytes.free, written, self.huge_calls.now)
             }
             _ => self.space.bytes.free,
@@ -255,6 +262,10 @@ impl Partition {
             || self.settled.is_some_and(|last| last.at > then)
     }
 
+    pub fn may_have_been_written_since(&self, last: Settled) -> bool {
+        !self.is_all_counted || last.written != self.counts.written
+    }
+
     /// By the filesystem's own figure, in which XFS's loans count as used.
     pub fn looks_tight(&self) -> bool {
         self.reserve.is_near(self.space.bytes.free)
@@ -274,11 +285,14 @@ impl Partition {
         self.huge_calls.before_the_running_settling = 0;
         if let Some(space) = space {
             self.headroom = self.headroom.max(space.bytes.free);
-            // A write meanwhile may have taken a new loan.
-            if written == written_before {
+            // A write meanwhile may have taken a new loan. A count with gaps is still worse.
+            if written == written_before || !self.is_all_counted {
                 self.by_count.reset(space.bytes.free, self.huge_calls.since_settling_began);
             }
         }
         self.settled = Some(Settled { at: now, written: written_before, headroom: self.headroom });
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -122,7 +122,7 @@ pub fn is_settling_due(node: &Node, index: usize, now: Instant) -> bool {
         return false;
     }
     let Some(last) = partition.settled else { return true };
-    let has_written = last.written != partition.counts.written;
+    let has_written = partition.may_have_been_written_since(last);
     let is_wanted = partition.looks_tight()
         || node.is_tight(Resource::Inodes(index))
         || node.roster.pauses().any(|paused| paused.is_for(index));
