@@ -210,8 +210,7 @@ fn with_its_trial(usage: Usage, node: &Node, job: &Job, disk: &DiskAccount, now:
     match disk.proof.filter(|proof| now - proof.at < FRESH_FOR && proof.at_least > 0) {
         Some(proof) => {
             let amount = if usage.is_fresh { usage.amount } else { proof.at_least };
-            // A walk that fails, or is cut short, misses an honest job's files too.
-            let on_trial = disk.failures.is_none().then_some(OnTrial::Caught);
+            let on_trial = proof.is_outside_its_files.then_some(OnTrial::Caught);
             Usage { amount, is_fresh: true, on_trial, ..usage }
         }
         None => usage,

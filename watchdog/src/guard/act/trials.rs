@@ -116,6 +116,7 @@ fn go_on_with(mut trial: Trial, node: &mut Node, index: usize, now: Instant) -> 
         found: disk
             .walked_since(trial.stage_began)
             .filter(|_| partition.has_settled_since(trial.stage_began)),
+        is_walk_whole: disk.failures.is_none(),
     };
     let finding = if is_given_up { Some(Finding::Nothing) } else { trial.follow(sight, now) };
     match finding {
@@ -123,9 +124,11 @@ fn go_on_with(mut trial: Trial, node: &mut Node, index: usize, now: Instant) -> 
         Some(Finding::Nothing) => {}
         Some(Finding::SomethingElseTakesSpace) => job.elimination.withdraw(),
         Some(Finding::Unfound(added)) => {
-            let found = disk.figure().found().filter(|_| disk.figure().is_complete());
-            job.elimination.raise_to(found.map_or(0, |found| found.bytes + added));
-            disk.proof = Some(Proof { at_least: job.elimination.at_least(), at: now });
+            let is_outside_its_files = trial.had_whole_walks(sight);
+            let found = sight.found.filter(|_| is_outside_its_files);
+            job.elimination.raise_to(found.map_or(0, |found| found + added));
+            let at_least = job.elimination.at_least();
+            disk.proof = Some(Proof { at_least, at: now, is_outside_its_files });
         }
     }
     disk.tried_at = Some(node.outside.remainder(resource));

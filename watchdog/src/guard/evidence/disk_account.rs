@@ -57,6 +57,8 @@ pub struct Proof {
     /// Its whole use, found or not.
     pub at_least: u64,
     pub at: Instant,
+    /// Otherwise the space may lie in its own files, where the trial's walks did not get.
+    pub is_outside_its_files: bool,
 }
 
 #[derive(Default)]

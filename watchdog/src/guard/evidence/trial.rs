@@ -19,6 +19,8 @@ pub struct Sight {
     pub beyond_the_count: i64,
     /// By a walk during the present wait. `None` until there is one, and the partition has settled.
     pub found: Option<u64>,
+    /// A walk that fails, or is cut short, misses an honest job's files too.
+    pub is_walk_whole: bool,
 }
 
 pub struct Trial {
@@ -65,6 +67,11 @@ impl Trial {
         matches!(self.stage, Stage::Waits(_))
     }
 
+    /// Whether both waits have had a whole walk, if this is the sight that ends the second.
+    pub fn had_whole_walks(&self, last: Sight) -> bool {
+        last.is_walk_whole && self.before.is_some_and(|before| before.is_walk_whole)
+    }
+
     pub fn left_to_run(&self, count: u64) -> u64 {
         let counted = self.before.map_or(0, |before| count.saturating_sub(before.count));
         (4 * self.noise).saturating_sub(counted)
@@ -107,7 +114,8 @@ mod tests {
         let start = Instant::now();
         let mut trial = Trial::new(JobKey(1), 0, 10, start);
         (0..).zip(sights).find_map(|(second, &(count, course, beyond_the_count, found))| {
-            let sight = Sight { count, course, beyond_the_count, found: Some(found) };
+            let found = Some(found);
+            let sight = Sight { count, course, beyond_the_count, found, is_walk_whole: true };
             trial.follow(sight, start + STANDS_STILL_FOR * second)
         })
     }

@@ -186,3 +186,77 @@ fn a_new_job_is_not_charged_with_the_late_writeback_of_an_older_one() {
         ..node(200, jobs)
     });
 }
+
+#[test]
+fn a_trial_with_walks_that_were_cut_short_catches_nobody_once_they_work_again() {
+    let disk = |size, per_tick| Take { kind: Disk, size, per_tick };
+    let plan = |starts_at, request, walk_takes, acts: &[Act]| JobPlan {
+        can_be_slowed: false,
+        walk_takes,
+        ..job(starts_at, request, acts)
+    };
+    let memory = Take { kind: Memory, size: 119, per_tick: 20 };
+    let jobs = vec![
+        plan(0, 200, 0, &[Rest { time: 3400 }, memory, disk(175, 10)]),
+        plan(2300, 20, 300, &[TakeAtOnce { kind: Disk, size: 217 }]),
+        plan(3400, 369, 0, &[Churn { per_tick: 6, time: 8200 }, disk(200, 32)]),
+    ];
+    keeps_the_promises(Story {
+        lasts: 20_000,
+        used_outside: 43,
+        max_pause: 4200,
+        neighbours: (0..23).map(super::story::neighbour).collect(),
+        mishaps: vec![Mishap { fault: Fault::WalksAreCutShort, from: 6800, lasts: 12_300 }],
+        ..node(600, jobs)
+    });
+}
+
+#[test]
+fn each_cgroup_of_a_new_job_gets_one_alert_below_the_floor() {
+    let acts = [TakeAtOnce { kind: Disk, size: 11 }, Take { kind: Disk, size: 6, per_tick: 6 }];
+    let late = JobPlan {
+        role: Role::Pilot,
+        has_second_cgroup: true,
+        can_be_slowed: false,
+        walk_takes: 0,
+        ..job(3100, 20, &acts)
+    };
+    let filler = JobPlan {
+        can_be_slowed: false,
+        walk_takes: 0,
+        ..job(0, 844, &[Take { kind: Disk, size: 952, per_tick: 32 }])
+    };
+    keeps_the_promises(Story {
+        lasts: 4200,
+        used_outside: 4,
+        max_pause: 2000,
+        verdict_takes: 800,
+        ..node(200, vec![late, filler])
+    });
+}
+
+#[test]
+fn a_stop_while_the_daemon_cannot_read_the_node_runs_out_like_any_pause() {
+    let disk = |size, per_tick| Take { kind: Disk, size, per_tick };
+    let jobs = vec![
+        JobPlan { role: Role::Pilot, walk_takes: 1100, ..job(2700, 267, &[disk(304, 18)]) },
+        JobPlan { can_be_slowed: false, ..job(1500, 20, &[disk(700, 15)]) },
+        JobPlan {
+            role: Role::Pilot,
+            can_be_slowed: false,
+            walk_takes: 0,
+            ..job(500, 207, &[Lock { size: 1 }, disk(231, 5)])
+        },
+    ];
+    keeps_the_promises(Story {
+        lasts: 13_000,
+        used_outside: 9,
+        max_pause: 6500,
+        neighbours: (0..3).map(super::story::neighbour).collect(),
+        mishaps: vec![
+            Mishap { fault: Fault::ResumesFail, from: 1000, lasts: 3300 },
+            Mishap { fault: Fault::DescriptorsRunOut, from: 4200, lasts: 5700 },
+        ],
+        ..node(300, jobs)
+    });
+}

@@ -33,6 +33,9 @@ impl Promises<'_> {
         if look.response != Response::Run {
             record.view.waits_for.insert(look.resource);
         }
+        if look.response == Response::Stop && could_not_step(world) {
+            record.view.stopped_unattended_at.entry(job.acting_cgroup()).or_insert(world.time);
+        }
         let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
         let counted = counted.map(|counts| look.resource.count_in(counts)).sum::<u64>();
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
@@ -151,7 +154,9 @@ impl Promises<'_> {
         if headroom >= reserve.floor() || is_beyond_a_brake {
             return Ok(());
         }
-        let at_first = *view.used_at_the_floor.entry(look.resource).or_insert(used);
+        // A cgroup that has not been matched yet is not slowed for another's alert.
+        let cgroup = world.jobs[look.job].acting_cgroup();
+        let at_first = *view.used_at_the_floor.entry((cgroup, look.resource)).or_insert(used);
         require(used.saturating_sub(at_first) <= reserve.floor() / 2, || {
             format!("P1: job {} ran on below the floor of {:?}", look.job, look.resource)
         })

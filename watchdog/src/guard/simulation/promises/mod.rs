@@ -49,14 +49,16 @@ struct DaemonsView {
     walked: [u64; 3],
     /// By cgroup, as each is a job of its own until it has been matched.
     pause_seen_at: BTreeMap<CgroupId, u64>,
+    /// When the kernel stopped each, if the daemon could make no step just then.
+    stopped_unattended_at: BTreeMap<CgroupId, u64>,
     was_stopped_for_memory: bool,
     waits_for: BTreeSet<Resource>,
     /// The cgroups whose last resume has failed.
     unresumed: BTreeSet<CgroupId>,
     /// When it first took something below each reserve while it was over, in this shortage.
     used_at_the_reserve: BTreeMap<Resource, u64>,
-    /// At its first alert below each floor, since it was last resumed.
-    used_at_the_floor: BTreeMap<Resource, u64>,
+    /// At each cgroup's first alert below each floor, since the job was last resumed.
+    used_at_the_floor: BTreeMap<(CgroupId, Resource), u64>,
     /// When a pause of its own last ran out.
     expired_at: Option<u64>,
     /// Its verdict has been checked, and waits for the look at its processes.

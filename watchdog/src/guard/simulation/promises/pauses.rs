@@ -206,7 +206,9 @@ impl Promises<'_> {
             record.view.pause_seen_at.keys().any(|other| *other != cgroup);
         record.view.waits_for.clear();
         record.view.used_at_the_floor.clear();
-        let lasted = record.view.pause_seen_at.remove(&cgroup).map(|seen| world.time - seen);
+        let beginnings = [&mut record.view.pause_seen_at, &mut record.view.stopped_unattended_at];
+        let began = beginnings.into_iter().filter_map(|times| times.remove(&cgroup)).min();
+        let lasted = began.map(|began| world.time - began);
         if job.phase != Phase::Running
             || lasted.is_none_or(|lasted| lasted + world.story.lateness() < world.story.max_pause)
         {
