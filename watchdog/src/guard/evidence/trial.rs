@@ -96,6 +96,10 @@ impl Trial {
             (self.stage, self.stage_began, self.before) = (Stage::Runs, now, Some(sight));
             return None;
         };
+        // The names of deleted files can go long before their blocks do.
+        if found + self.noise < before.found? {
+            return Some(Finding::Nothing);
+        }
         // A slowed job creeps on, and the walk may be older than this sight.
         let explained = found.saturating_sub(before.found?) + (sight.count - first.count);
         Some(match u64::try_from(sight.course - before.course - explained as i64) {

@@ -167,7 +167,8 @@ impl Daemon<'_> {
                 if let (Effect::Publish(_), Some(guard)) = (&effect, &self.guard) {
                     let mut statements =
                         self.accounts.changes(guard.node()).into_iter().flat_map(|it| it.1);
-                    statements.try_for_each(|statement| self.promises.account(&statement))?;
+                    statements
+                        .try_for_each(|statement| self.promises.account(&self.world, &statement))?;
                 }
                 inputs.extend(self.carry_out(effect));
             }

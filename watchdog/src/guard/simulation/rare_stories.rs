@@ -260,3 +260,24 @@ fn a_stop_while_the_daemon_cannot_read_the_node_runs_out_like_any_pause() {
         ..node(300, jobs)
     });
 }
+
+#[test]
+fn a_job_that_exits_during_its_trial_has_hidden_nothing() {
+    let acts = [
+        Churn { per_tick: 8, time: 9200 },
+        Take { kind: Disk, size: 230, per_tick: 37 },
+        Act::Exit,
+    ];
+    let honest = JobPlan { walk_takes: 0, lingers_for: 1100, ..job(1500, 441, &acts) };
+    let mishaps = vec![
+        Mishap { fault: Fault::OutsideTakesUncounted(6), from: 8200, lasts: 2900 },
+        Mishap { fault: Fault::DaemonIsDown, from: 0, lasts: 1500 },
+    ];
+    keeps_the_promises(Story {
+        lasts: 14_000,
+        used_outside: 58,
+        max_pause: 1400,
+        mishaps,
+        ..node(100, vec![honest])
+    });
+}

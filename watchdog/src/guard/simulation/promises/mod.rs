@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 use super::job::{Phase, TrueJob};
 use super::scheduler::CORES;
-use super::story::{Fault, Kind};
+use super::story::{Act, Fault, Kind};
 use super::world::World;
 use crate::config::{Capacity, Mode};
 use crate::guard::{Effect, Read};
@@ -240,9 +240,16 @@ impl<'a> Promises<'a> {
         Ok(())
     }
 
-    pub fn account(&self, statement: &Statement) -> Result<(), String> {
+    pub fn account(&self, world: &World, statement: &Statement) -> Result<(), String> {
         let (index, account) = (TrueJob::named(&statement.run), statement.account);
-        let [memory, disk, _] = self.jobs[index].peak.map(|it| Some(it.next_multiple_of(1 << 20)));
+        let (job, [memory, disk, _]) = (&world.jobs[index], self.jobs[index].peak);
+        // Nothing tells what a job has written and deleted from what an outsider took uncounted just
+        // then. It is charged with that only once it has been caught hiding space.
+        let deletes =
+            |act: &Act| matches!(act, Act::Churn { .. } | Act::Free { kind: Kind::Disk, .. });
+        let is_in_doubt = job.hidden > 0 && job.plan.acts.iter().any(deletes);
+        let disk = disk + if is_in_doubt { world.uncounted } else { 0 };
+        let [memory, disk] = [memory, disk].map(|it| Some(it.next_multiple_of(1 << 20)));
         require(account.peak_memory <= memory && account.peak_disk <= disk, || {
             format!("P5: job {index} has {account:?}, which is more than it has ever used")
         })
