@@ -35,7 +35,8 @@ pub fn caps(machine: &mut Machine) -> Result<()> {
     stage.promises.no_swap_at_all = true;
     let big = Spec::new("big", "hold:500 append:60 work-appending");
     let big = stage.submit(&big.submit("accounting_group = group_big.sub"))?;
-    let memory = stage.submit(&Spec::new("memory", "wait hold-small"))?;
+    // Beside a busy neighbour, a count can run 3% ahead of the use, from the job's last measurement on.
+    let memory = stage.submit(&Spec::new("memory", "hold-small:300 wait hold-small"))?;
     let disk = stage.start(&Spec::new("disk", "wait append"))?;
     [&big, &memory].into_iter().try_for_each(|job| stage.ready(job))?;
     let backstops = [hard_limit_mib(&memory)?, hard_limit_mib(&big)?];
