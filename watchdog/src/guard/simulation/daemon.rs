@@ -149,11 +149,15 @@ impl Daemon<'_> {
             self.tell(result)?;
         }
         // A glance can call for a step, and that step for another. More would be a busy loop.
-        for _ in 0..6 {
-            if self.wake_at > self.now() || self.slow_reading.is_some() {
+        // While steps take time, others can fall due. But the clock stands at the end of the tick.
+        let mut at_one_instant = 0;
+        while at_one_instant < 6 {
+            let then = self.now();
+            if self.wake_at > then || self.slow_reading.is_some() {
                 return Ok(());
             }
             self.tell(Input::Timer)?;
+            at_one_instant += u32::from(self.now() == then);
         }
         Err("the guard never rests".into())
     }

@@ -281,3 +281,48 @@ fn a_job_that_exits_during_its_trial_has_hidden_nothing() {
         ..node(100, vec![honest])
     });
 }
+
+#[test]
+fn a_pause_outlasts_the_step_that_kills_an_overdue_job() {
+    let memory = |size, per_tick| Take { kind: Memory, size, per_tick };
+    let plan = |starts_at, acts: &[Act]| JobPlan {
+        can_be_slowed: false,
+        walk_takes: 0,
+        ..job(starts_at, 20, acts)
+    };
+    let late = WriteLate { size: 1 };
+    let jobs = vec![
+        plan(1000, &[memory(211, 27), late, late, Lock { size: 149 }, memory(602, 43)]),
+        JobPlan { role: Role::Pilot, ..plan(0, &[Rest { time: 3100 }, memory(331, 2)]) },
+        plan(0, &[TakeAtOnce { kind: Memory, size: 432 }]),
+    ];
+    keeps_the_promises(Story {
+        lasts: 34_000,
+        used_outside: 18,
+        max_pause: 1200,
+        verdict_takes: 30_100,
+        neighbours: (0..17).map(super::story::neighbour).collect(),
+        ..node(100, jobs)
+    });
+}
+
+#[test]
+fn slow_steps_can_fall_due_one_after_another() {
+    let writer = JobPlan {
+        role: Role::Checkpointer,
+        can_be_slowed: false,
+        walk_takes: 0,
+        ..job(2500, 20, &[Take { kind: Disk, size: 337, per_tick: 2 }])
+    };
+    keeps_the_promises(Story {
+        size: NodeSize::LARGE,
+        lasts: 16_600,
+        max_pause: 1000,
+        job_limit: Some(1),
+        verdict_takes: 8400,
+        reading_takes: 7,
+        neighbours: (0..142).map(super::story::neighbour).collect(),
+        mishaps: vec![Mishap { fault: Fault::SchedulerIsDown, from: 3500, lasts: 2400 }],
+        ..node(300, vec![writer])
+    });
+}

@@ -78,10 +78,10 @@ impl Promises<'_> {
     }
 
     pub(super) fn pauses_end(&mut self, world: &World) -> Result<(), String> {
-        // The room of a payload that this very step has ended is for the next one to see.
-        let has_ended_a_payload =
-            self.jobs.iter().any(|it| it.view.payload_ended_at == Some(world.time));
-        let has_room = !has_ended_a_payload
+        // The room of a payload or a job that this very step has ended is for the next one to see.
+        let has_ended_one = self.jobs.iter().any(|it| it.view.payload_ended_at == Some(world.time))
+            || world.jobs.iter().any(|job| job.phase == Phase::Dead { since: world.time });
+        let has_room = !has_ended_one
             && world.resources().all(|resource| {
                 // A call that has just been given its pass is about to take its room too.
                 let calls =
