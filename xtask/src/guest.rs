@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
@@ -151,8 +151,9 @@ impl Payload {
         let disks = self.disks(host, guest, task)?;
         let boot = || Qemu::start(host, guest, disks.path(), limit, &console);
         let mut qemu = boot()?;
-        // On a busy host, an emulated CPU can lose its timer at boot. Nothing of ours has run yet.
-        if qemu.lines.recv_timeout(TIME_TO_INIT) == Err(RecvTimeoutError::Timeout) {
+        // On a busy host, an emulated CPU can lose its timer at boot, and QEMU can abort there.
+        // Nothing of ours has run yet.
+        if qemu.lines.recv_timeout(TIME_TO_INIT).is_err() {
             announce(format!("The kernel of {guest} has not reached init; booting it again"));
             let pid = qemu.process.id().to_string();
             cmd!(shell, "sh -c 'kill $0' {pid}").quiet().run()?;
