@@ -20,6 +20,19 @@ fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
     }
 }
 
+/// It cannot be slowed, and its walks take no time.
+fn real_time_job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
+    JobPlan { can_be_slowed: false, walk_takes: 0, ..job(starts_at, request, acts) }
+}
+
+fn disk(size: u64, per_tick: u64) -> Act {
+    Take { kind: Disk, size, per_tick }
+}
+
+fn memory(size: u64, per_tick: u64) -> Act {
+    Take { kind: Memory, size, per_tick }
+}
+
 fn node(survey_takes: u64, jobs: Vec<JobPlan>) -> Story {
     Story {
         size: NodeSize::SMALL,
@@ -46,16 +59,18 @@ fn keeps_the_promises(story: Story) {
 #[test]
 fn two_cgroups_that_were_paused_apart_are_resumed_by_the_earlier_time() {
     let both = job(2400, 20, &[Lock { size: 150 }, TakeAtOnce { kind: Disk, size: 456 }]);
-    let hog = [Free { kind: Memory, percent: 50 }, Take { kind: Memory, size: 754, per_tick: 29 }];
+    let hog = [Free { kind: Memory, percent: 50 }, memory(754, 29)];
     let jobs = vec![JobPlan { has_second_cgroup: true, ..both }, job(1200, 20, &hog)];
     keeps_the_promises(Story { used_outside: 43, ..node(700, jobs) });
 }
 
 #[test]
 fn a_walk_that_waited_its_turn_counts_nothing_twice() {
-    let quick =
-        |starts_at, request, acts| JobPlan { walk_takes: 0, ..job(starts_at, request, acts) };
-    let near_its_limit = quick(3300, 85, &[Take { kind: Disk, size: 253, per_tick: 12 }]);
+    let quick = |starts_at, request, acts: &[Act]| JobPlan {
+        walk_takes: 0,
+        ..job(starts_at, request, acts)
+    };
+    let near_its_limit = quick(3300, 85, &[disk(253, 12)]);
     let elsewhere = JobPlan { partition: 1, ..quick(3300, 20, &[]) };
     let jobs = vec![
         elsewhere,
@@ -69,8 +84,7 @@ fn a_walk_that_waited_its_turn_counts_nothing_twice() {
 
 #[test]
 fn a_pilot_does_not_pay_for_what_a_slow_walk_finds_of_its_ended_payload() {
-    let acts =
-        [Take { kind: Disk, size: 448, per_tick: 20 }, Take { kind: Disk, size: 612, per_tick: 8 }];
+    let acts = [disk(448, 20), disk(612, 8)];
     let pilot =
         JobPlan { role: Role::Pilot, walk_takes: 4700, lingers_for: 200, ..job(2600, 117, &acts) };
     keeps_the_promises(Story {
@@ -96,9 +110,9 @@ fn a_walk_that_finds_a_victims_files_deleted_costs_no_second_victim() {
 
 #[test]
 fn no_honest_job_is_evicted_for_what_an_unknown_job_wrote_before_it_was_seen() {
-    let slowly = [Rest { time: 500 }, Take { kind: Disk, size: 334, per_tick: 12 }];
+    let slowly = [Rest { time: 500 }, disk(334, 12)];
     let at_once = [TakeAtOnce { kind: Disk, size: 700 }, Free { kind: Disk, percent: 50 }];
-    let honest = JobPlan { can_be_slowed: false, walk_takes: 0, ..job(0, 285, &slowly) };
+    let honest = real_time_job(0, 285, &slowly);
     let unknown = JobPlan { role: Role::Pilot, walk_takes: 0, ..job(500, 20, &at_once) };
     keeps_the_promises(Story {
         size: NodeSize::LARGE,
@@ -112,7 +126,7 @@ fn no_honest_job_is_evicted_for_what_an_unknown_job_wrote_before_it_was_seen() {
 #[test]
 fn elimination_finds_what_lies_past_the_end_of_a_walk() {
     // Each walk finds less than the job has requested.
-    let runaway = job(1500, 400, &[Take { kind: Disk, size: 2000, per_tick: 10 }]);
+    let runaway = job(1500, 400, &[disk(2000, 10)]);
     let story = Story {
         lasts: 25_000,
         max_pause: 10_000,
@@ -126,15 +140,9 @@ fn elimination_finds_what_lies_past_the_end_of_a_walk() {
 
 #[test]
 fn no_honest_job_goes_at_the_floor_for_files_that_a_failed_walk_has_missed() {
-    let plan = |starts_at, request, acts: &[Act]| JobPlan {
-        can_be_slowed: false,
-        walk_takes: 0,
-        ..job(starts_at, request, acts)
-    };
-    let write = |size, per_tick| Take { kind: Disk, size, per_tick };
-    let runaway = plan(500, 34, &[Rest { time: 2200 }, write(412, 16)]);
-    let honest = plan(0, 357, &[Churn { per_tick: 9, time: 3600 }, write(390, 9)]);
-    let other = plan(0, 205, &[Rest { time: 200 }, Rest { time: 2600 }, write(234, 18)]);
+    let runaway = real_time_job(500, 34, &[Rest { time: 2200 }, disk(412, 16)]);
+    let honest = real_time_job(0, 357, &[Churn { per_tick: 9, time: 3600 }, disk(390, 9)]);
+    let other = real_time_job(0, 205, &[Rest { time: 200 }, Rest { time: 2600 }, disk(234, 18)]);
     keeps_the_promises(Story {
         lasts: 8900,
         used_outside: 9,
@@ -147,7 +155,7 @@ fn no_honest_job_goes_at_the_floor_for_files_that_a_failed_walk_has_missed() {
 
 #[test]
 fn a_walk_from_before_late_writeback_acquits_nobody() {
-    let acts = [WriteLate { size: 111 }, Take { kind: Disk, size: 381, per_tick: 28 }];
+    let acts = [WriteLate { size: 111 }, disk(381, 28)];
     let over = JobPlan {
         role: Role::Pilot,
         partition: 1,
@@ -165,19 +173,14 @@ fn a_walk_from_before_late_writeback_acquits_nobody() {
 
 #[test]
 fn a_new_job_is_not_charged_with_the_late_writeback_of_an_older_one() {
-    let plan = |starts_at, request, acts: &[Act]| JobPlan {
-        can_be_slowed: false,
-        walk_takes: 0,
-        ..job(starts_at, request, acts)
-    };
     let jobs = vec![
-        plan(2900, 435, &[Churn { per_tick: 1, time: 1000 }, Hide { size: 484, per_tick: 12 }]),
-        plan(2200, 20, &[WriteLate { size: 61 }]),
-        plan(
-            0,
-            20,
-            &[Take { kind: Disk, size: 23, per_tick: 2 }, Free { kind: Disk, percent: 50 }],
+        real_time_job(
+            2900,
+            435,
+            &[Churn { per_tick: 1, time: 1000 }, Hide { size: 484, per_tick: 12 }],
         ),
+        real_time_job(2200, 20, &[WriteLate { size: 61 }]),
+        real_time_job(0, 20, &[disk(23, 2), Free { kind: Disk, percent: 50 }]),
     ];
     keeps_the_promises(Story {
         lasts: 10_300,
@@ -189,17 +192,13 @@ fn a_new_job_is_not_charged_with_the_late_writeback_of_an_older_one() {
 
 #[test]
 fn a_trial_with_walks_that_were_cut_short_catches_nobody_once_they_work_again() {
-    let disk = |size, per_tick| Take { kind: Disk, size, per_tick };
-    let plan = |starts_at, request, walk_takes, acts: &[Act]| JobPlan {
-        can_be_slowed: false,
-        walk_takes,
-        ..job(starts_at, request, acts)
-    };
-    let memory = Take { kind: Memory, size: 119, per_tick: 20 };
     let jobs = vec![
-        plan(0, 200, 0, &[Rest { time: 3400 }, memory, disk(175, 10)]),
-        plan(2300, 20, 300, &[TakeAtOnce { kind: Disk, size: 217 }]),
-        plan(3400, 369, 0, &[Churn { per_tick: 6, time: 8200 }, disk(200, 32)]),
+        real_time_job(0, 200, &[Rest { time: 3400 }, memory(119, 20), disk(175, 10)]),
+        JobPlan {
+            walk_takes: 300,
+            ..real_time_job(2300, 20, &[TakeAtOnce { kind: Disk, size: 217 }])
+        },
+        real_time_job(3400, 369, &[Churn { per_tick: 6, time: 8200 }, disk(200, 32)]),
     ];
     keeps_the_promises(Story {
         lasts: 20_000,
@@ -213,19 +212,10 @@ fn a_trial_with_walks_that_were_cut_short_catches_nobody_once_they_work_again() 
 
 #[test]
 fn each_cgroup_of_a_new_job_gets_one_alert_below_the_floor() {
-    let acts = [TakeAtOnce { kind: Disk, size: 11 }, Take { kind: Disk, size: 6, per_tick: 6 }];
-    let late = JobPlan {
-        role: Role::Pilot,
-        has_second_cgroup: true,
-        can_be_slowed: false,
-        walk_takes: 0,
-        ..job(3100, 20, &acts)
-    };
-    let filler = JobPlan {
-        can_be_slowed: false,
-        walk_takes: 0,
-        ..job(0, 844, &[Take { kind: Disk, size: 952, per_tick: 32 }])
-    };
+    let acts = [TakeAtOnce { kind: Disk, size: 11 }, disk(6, 6)];
+    let late =
+        JobPlan { role: Role::Pilot, has_second_cgroup: true, ..real_time_job(3100, 20, &acts) };
+    let filler = real_time_job(0, 844, &[disk(952, 32)]);
     keeps_the_promises(Story {
         lasts: 4200,
         used_outside: 4,
@@ -237,16 +227,10 @@ fn each_cgroup_of_a_new_job_gets_one_alert_below_the_floor() {
 
 #[test]
 fn a_stop_while_the_daemon_cannot_read_the_node_runs_out_like_any_pause() {
-    let disk = |size, per_tick| Take { kind: Disk, size, per_tick };
     let jobs = vec![
         JobPlan { role: Role::Pilot, walk_takes: 1100, ..job(2700, 267, &[disk(304, 18)]) },
         JobPlan { can_be_slowed: false, ..job(1500, 20, &[disk(700, 15)]) },
-        JobPlan {
-            role: Role::Pilot,
-            can_be_slowed: false,
-            walk_takes: 0,
-            ..job(500, 207, &[Lock { size: 1 }, disk(231, 5)])
-        },
+        JobPlan { role: Role::Pilot, ..real_time_job(500, 207, &[Lock { size: 1 }, disk(231, 5)]) },
     ];
     keeps_the_promises(Story {
         lasts: 13_000,
@@ -263,11 +247,7 @@ fn a_stop_while_the_daemon_cannot_read_the_node_runs_out_like_any_pause() {
 
 #[test]
 fn a_job_that_exits_during_its_trial_has_hidden_nothing() {
-    let acts = [
-        Churn { per_tick: 8, time: 9200 },
-        Take { kind: Disk, size: 230, per_tick: 37 },
-        Act::Exit,
-    ];
+    let acts = [Churn { per_tick: 8, time: 9200 }, disk(230, 37), Act::Exit];
     let honest = JobPlan { walk_takes: 0, lingers_for: 1100, ..job(1500, 441, &acts) };
     let mishaps = vec![
         Mishap { fault: Fault::OutsideTakesUncounted(6), from: 8200, lasts: 2900 },
@@ -284,17 +264,18 @@ fn a_job_that_exits_during_its_trial_has_hidden_nothing() {
 
 #[test]
 fn a_pause_outlasts_the_step_that_kills_an_overdue_job() {
-    let memory = |size, per_tick| Take { kind: Memory, size, per_tick };
-    let plan = |starts_at, acts: &[Act]| JobPlan {
-        can_be_slowed: false,
-        walk_takes: 0,
-        ..job(starts_at, 20, acts)
-    };
     let late = WriteLate { size: 1 };
     let jobs = vec![
-        plan(1000, &[memory(211, 27), late, late, Lock { size: 149 }, memory(602, 43)]),
-        JobPlan { role: Role::Pilot, ..plan(0, &[Rest { time: 3100 }, memory(331, 2)]) },
-        plan(0, &[TakeAtOnce { kind: Memory, size: 432 }]),
+        real_time_job(
+            1000,
+            20,
+            &[memory(211, 27), late, late, Lock { size: 149 }, memory(602, 43)],
+        ),
+        JobPlan {
+            role: Role::Pilot,
+            ..real_time_job(0, 20, &[Rest { time: 3100 }, memory(331, 2)])
+        },
+        real_time_job(0, 20, &[TakeAtOnce { kind: Memory, size: 432 }]),
     ];
     keeps_the_promises(Story {
         lasts: 34_000,
@@ -308,12 +289,7 @@ fn a_pause_outlasts_the_step_that_kills_an_overdue_job() {
 
 #[test]
 fn slow_steps_can_fall_due_one_after_another() {
-    let writer = JobPlan {
-        role: Role::Checkpointer,
-        can_be_slowed: false,
-        walk_takes: 0,
-        ..job(2500, 20, &[Take { kind: Disk, size: 337, per_tick: 2 }])
-    };
+    let writer = JobPlan { role: Role::Checkpointer, ..real_time_job(2500, 20, &[disk(337, 2)]) };
     keeps_the_promises(Story {
         size: NodeSize::LARGE,
         lasts: 16_600,

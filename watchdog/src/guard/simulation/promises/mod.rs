@@ -244,7 +244,7 @@ impl<'a> Promises<'a> {
         let (index, account) = (TrueJob::named(&statement.run), statement.account);
         let (job, [memory, disk, _]) = (&world.jobs[index], self.jobs[index].peak);
         // Nothing tells what a job has written and deleted from what an outsider took uncounted just
-        // then. It is charged with that only once it has been caught hiding space.
+        // then. Only a job that also hides space may be charged with that.
         let deletes =
             |act: &Act| matches!(act, Act::Churn { .. } | Act::Free { kind: Kind::Disk, .. });
         let is_in_doubt = job.hidden > 0 && job.plan.acts.iter().any(deletes);
