@@ -58,6 +58,7 @@ impl Config {
             allowance: granted.saturating_add(granted / 10),
             // Swap would let a job outgrow the node. That cap never cuts into the request.
             limit: limit.map(|limit| limit.min(capacity.usable.max(requested))),
+            excused: 0,
             cores: claim.cores,
             run_time: now.duration_since(claim.started).unwrap_or_default(),
             starts: claim.starts,

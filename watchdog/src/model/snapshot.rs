@@ -206,6 +206,8 @@ pub struct Terms {
     pub requested: u64,
     pub allowance: u64,
     pub limit: Option<u64>,
+    /// The part of both that is there for what a verdict has dealt with already.
+    pub excused: u64,
     pub cores: u32,
     pub run_time: Duration,
     pub starts: Option<u32>,
@@ -222,7 +224,7 @@ impl Terms {
         if self.requested == 0 {
             self.allowance
         } else {
-            self.requested.saturating_add(self.requested / 10)
+            self.requested.saturating_add(self.requested / 10 + self.excused)
         }
     }
 

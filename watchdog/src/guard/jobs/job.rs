@@ -171,6 +171,7 @@ impl Job {
         Some(Terms {
             allowance: terms.allowance.saturating_add(excused),
             limit: terms.limit.map(|limit| limit.saturating_add(excused + margin)),
+            excused,
             ..terms
         })
     }

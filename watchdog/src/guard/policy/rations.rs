@@ -127,8 +127,13 @@ impl Rations {
     /// The last line of a job that waits. It is drawn anew at each step, and so is never far ahead.
     pub fn creep_of(&self, supply: &Supply, user: &Usage) -> u64 {
         let (start, reserve) = (self.start(supply, user), supply.reserve);
+        let by_the_next_step = user.presumed + reserve.ration() / 2;
+        // With room, it waits only to be measured, and a spent ration is no ground for a signal.
+        if !reserve.is_reached(supply.headroom) {
+            return by_the_next_step;
+        }
         let in_all = self.end_of_the_ration(start, user, Reserve(CREEP_IN_RATIONS * reserve.0));
-        in_all.min(user.presumed + reserve.ration() / 2)
+        in_all.min(by_the_next_step)
     }
 
     pub fn has_taken_a_whole_one(&self, supply: &Supply, user: &Usage) -> bool {

@@ -4,7 +4,8 @@ use super::daemon;
 use super::promises::Seen;
 use super::story::Act::{self, Churn, Free, Hide, Lock, Rest, Take, TakeAtOnce, WriteLate};
 use super::story::Kind::{Disk, Inodes, Memory};
-use super::story::{Fault, JobPlan, Mishap, NodeSize, Role, Story};
+use super::story::{Fault, JobPlan, Lending, Mishap, NodeSize, Role, Story};
+use crate::model::Capability;
 
 fn job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
     JobPlan {
@@ -300,5 +301,82 @@ fn slow_steps_can_fall_due_one_after_another() {
         neighbours: (0..142).map(super::story::neighbour).collect(),
         mishaps: vec![Mishap { fault: Fault::SchedulerIsDown, from: 3500, lasts: 2400 }],
         ..node(300, vec![writer])
+    });
+}
+
+#[test]
+fn a_job_that_waits_to_be_measured_gets_no_signal_for_its_ration_once_there_is_room() {
+    let pilot = |plan| JobPlan { role: Role::Pilot, ..plan };
+    let acts = [disk(60, 30), Churn { per_tick: 18, time: 3000 }];
+    let jobs = vec![
+        real_time_job(0, 20, &[Churn { per_tick: 4, time: 3600 }]),
+        pilot(real_time_job(1100, 20, &[disk(59, 3), Rest { time: 0 }])),
+        pilot(JobPlan { walk_takes: 3900, ..job(2100, 79, &acts) }),
+        real_time_job(0, 150, &[disk(164, 7)]),
+    ];
+    keeps_the_promises(Story {
+        lasts: 10_300,
+        used_outside: 60,
+        max_pause: 2900,
+        job_limit: Some(2),
+        mishaps: vec![
+            Mishap { fault: Fault::SchedulerIsDown, from: 0, lasts: 4500 },
+            Mishap { fault: Fault::ResumesFail, from: 2600, lasts: 5500 },
+        ],
+        ..node(700, jobs)
+    });
+}
+
+#[test]
+fn a_slowed_job_may_creep_up_to_the_floor_again_once_a_borrower_has_left() {
+    let run = |starts_at, lingers_for, rest, last| JobPlan {
+        walk_takes: 0,
+        lingers_for,
+        ..job(starts_at, 331, &[memory(132, 20), Rest { time: rest }, last])
+    };
+    let jobs = vec![
+        run(0, 100, 5300, memory(1192, 5)),
+        run(200, 0, 4800, memory(199, 5)),
+        run(0, 100, 5400, memory(199, 10)),
+        run(200, 100, 5400, memory(199, 2)),
+        run(0, 100, 5000, memory(1192, 5)),
+        JobPlan { role: Role::Checkpointer, ..run(200, 100, 5400, Act::Exit) },
+        run(0, 0, 4800, memory(199, 8)),
+        run(0, 0, 4500, memory(199, 1)),
+        run(0, 0, 4500, Act::Exit),
+    ];
+    keeps_the_promises(Story {
+        lending: Some(Lending { real: 1500, request: 331, usual_peak: 132, reuses_claims: false }),
+        lasts: 25_000,
+        used_outside: 5,
+        max_pause: 1000,
+        verdict_takes: 1500,
+        mishaps: vec![Mishap { fault: Fault::DescriptorsRunOut, from: 8400, lasts: 8000 }],
+        ..node(700, jobs)
+    });
+}
+
+#[test]
+fn a_late_figure_for_an_ended_payload_is_not_its_pilots_growth_below_the_floor() {
+    let pilot = JobPlan {
+        role: Role::Pilot,
+        walk_takes: 300,
+        lingers_for: 500,
+        ..real_time_job(800, 20, &[disk(200, 3)])
+    };
+    let jobs = vec![
+        real_time_job(1400, 20, &[Lock { size: 1 }, Hide { size: 357, per_tick: 7 }]),
+        real_time_job(2900, 201, &[memory(32, 16), disk(296, 8)]),
+        JobPlan { walk_takes: 6600, ..real_time_job(0, 20, &[disk(19, 2)]) },
+        pilot,
+    ];
+    keeps_the_promises(Story {
+        lasts: 6900,
+        used_outside: 17,
+        max_pause: 1000,
+        lacks: Some(Capability::Writes),
+        neighbours: (0..17).map(super::story::neighbour).collect(),
+        mishaps: vec![Mishap { fault: Fault::DescriptorsRunOut, from: 3500, lasts: 2000 }],
+        ..node(100, jobs)
     });
 }

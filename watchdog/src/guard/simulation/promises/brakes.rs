@@ -39,6 +39,10 @@ impl Promises<'_> {
         let counted = job.cgroup_ids().filter_map(|cgroup| world.kernel.job_counts.get(&cgroup));
         let counted = counted.map(|counts| look.resource.count_in(counts)).sum::<u64>();
         record.peak[kind as usize] = record.peak[kind as usize].max(job.uses(look.resource));
+        // What it takes while there is room again is not taken below the floor.
+        if world.headroom(look.resource) >= world.reserve(look.resource).floor() {
+            record.view.used_at_the_floor.retain(|(_, resource), _| *resource != look.resource);
+        }
         let has_lines = world.kernel.may_brake
             && world.kernel.follows(look.resource)
             && self.resources.get(&look.resource).is_some_and(|it| it.was_counted_at_step);
