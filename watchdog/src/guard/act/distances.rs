@@ -66,13 +66,13 @@ impl Distances {
         Self { wake: self.wake.into_iter().chain(half_way(self.soft)).min(), ..self }
     }
 
-    /// The same with an alert where a job that has `used` would pass `line`, and the stop well after.
-    pub fn alerting_at(self, resource: Resource, used: u64, line: u64) -> Self {
+    /// The same with an alert where a job that has `used` would pass `line`, and the stop `lead` after.
+    pub fn alerting_at(self, resource: Resource, used: u64, line: u64, lead: u64) -> Self {
         let left = until(resource, used, line);
         let Some(hard) = self.hard.filter(|&hard| left > 0 && left < hard - self.hard_lead) else {
             return self;
         };
-        let hard = hard.min(left.saturating_add_unsigned(line));
+        let hard = hard.min(left.saturating_add_unsigned(lead));
         Self { hard: Some(hard), hard_lead: hard - left, ..self }
     }
 

@@ -31,9 +31,8 @@ pub fn for_cgroup(
         && !judgement.decisions().any(|(_, it)| matches!(it.ruling(key), Ruling::Preempt(_)));
     for (supply, decision) in &judgement.0 {
         let (resource, mut ruling) = (supply.resource, decision.ruling(key));
-        if let Ruling::Wait { creeps_to, .. } = &mut ruling
-            && let Some(end) = trials::end_of_its_creep(node, key, resource)
-        {
+        let end_of_its_creep = trials::end_of_its_creep(node, key, resource);
+        if let (Ruling::Wait { creeps_to, .. }, Some(end)) = (&mut ruling, end_of_its_creep) {
             *creeps_to = end.min(*creeps_to);
         }
         if ruling.ration().is_some_and(|ration| ration.passes_the_floor) {
@@ -54,7 +53,15 @@ pub fn for_cgroup(
             lines.slowed_on |= resource.target().bit();
         }
         let spare = supply.reserve.spare_ration(decision.taken_on_rations);
-        let distances = distances(node, job, resource, ruling, creeps, spare, used_then);
+        let mut distances = distances(node, job, resource, ruling, creeps, spare, used_then);
+        // A soft line brakes only on a node that is short, and a trial for a limit needs no shortage.
+        if let Some(end) = end_of_its_creep {
+            let (line, lead) = match ruling.ration() {
+                Some(run) => (run.up_to, supply.reserve.ration() / 2),
+                None => (end, 0),
+            };
+            distances = distances.alerting_at(resource, used_then, line, lead);
+        }
         let drawn = distances.lines_from(start(resource, count_then));
         match resource {
             Resource::Memory => {
@@ -115,7 +122,8 @@ fn distances(
         && let unfound = bound.saturating_sub(job.presumed(resource))
         && let Some(limit) = terms.limit.filter(|_| unfound > terms.margin_of_limit())
     {
-        distances = distances.alerting_at(resource, used_then + unfound, limit);
+        distances =
+            distances.alerting_at(resource, used_then + unfound, limit, terms.margin_of_limit());
     }
     let disk = job.disk_on(resource);
     if disk.is_some_and(|disk| disk.running.is_some() && job.disk_urgency >= Urgency::Urgent) {

@@ -51,6 +51,7 @@ pub fn past_its_limit(machine: &mut Machine) -> Result<()> {
     Disk.is_held(&mut stage, &runaway, &[UNFOUND, "past this node's limit of 100 MiB"])?;
     let used = watchdog::verdict_on("runaway")?["used"].as_u64().context("no figure")? / MIB;
     ensure!(used <= 150, "it was held at {used} MiB");
+    stage.note(format!("held at {used} MiB"));
     Ok(())
 }
 
