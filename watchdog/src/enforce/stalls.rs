@@ -18,7 +18,7 @@ const SEARCH_EVERY: Duration = Duration::from_millis(500);
 pub struct StalledReaders {
     search: Option<JoinHandle<Vec<i32>>>,
     searched: Option<Instant>,
-    /// The threads that the last search found.
+    /// The threads that the last search found. One that gets through soon stalls on its next file.
     found: Vec<i32>,
 }
 
@@ -35,7 +35,6 @@ impl StalledReaders {
         if let Some(search) = self.search.take_if(|search| search.is_finished()) {
             self.found = search.join().unwrap_or_default();
         }
-        self.found.retain(|&thread| process_awaited_by(thread).is_some());
         let awaited: Vec<_> = self.found.iter().copied().filter_map(process_awaited_by).collect();
         !awaited.is_empty() && job.processes().iter().any(|pid| awaited.contains(pid))
     }
