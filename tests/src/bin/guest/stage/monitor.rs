@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 use nix::sys::statvfs::{Statvfs, statvfs};
 
 use crate::machine::{EXECUTE, Filesystem};
@@ -72,9 +73,14 @@ fn lent(filesystem: Filesystem) -> u64 {
         is_a_process && fs::metadata(process).is_ok_and(|it| it.uid() != 0)
     };
     let files = entries("/proc").filter(is_job).flat_map(|process| entries(process.join("fd")));
+    // An overlay shows a device of its own for a file that lies on the partition.
+    let may_be_on_it = |file: &PathBuf| {
+        fs::metadata(file).is_ok_and(|it| it.dev() == partition)
+            || statfs(file).is_ok_and(|it| it.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
+    };
     let files: HashMap<_, _> = files
+        .filter(may_be_on_it)
         .flat_map(fs::metadata)
-        .filter(|file| file.dev() == partition)
         .map(|file| (file.ino(), (file.blocks() * 512).saturating_sub(file.len())))
         .collect();
     files.values().sum()
