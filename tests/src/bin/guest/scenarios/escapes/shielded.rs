@@ -8,14 +8,14 @@ use watchdog_tests::MIB;
 use crate::machine::Machine;
 use crate::scenarios::pausing::leave_free;
 use crate::stage::watchdog::has_event;
-use crate::stage::{Setup, Spec, Stage};
+use crate::stage::{DISK_RATION, DISK_RESERVE, Setup, Spec, Stage};
 
 /// The runaway stays far within its cores' share of the partition.
 pub fn old_files(machine: &mut Machine) -> Result<()> {
     let setup = Setup { settings: "max_pause = '5s'", starts_no_daemon: true, ..Setup::default() };
     let mut stage = Stage::new(machine, &setup)?;
-    // An honest job is paused only a little ahead of the floor, so a batch can take it below.
-    stage.promises.lowest.disk = 15 * MIB;
+    // It is slowed only at the floor, and then creeps by as much as it writes in each tick.
+    stage.promises.lowest.disk = DISK_RESERVE / 4 - DISK_RATION;
     let honest = stage.start(&Spec::new("honest", "append:10 work-appending").disk(20))?;
     let runaway = stage.start(&Spec::new("runaway", "wait append").disk(20))?;
     leave_free(&stage, 56)?;
