@@ -13,6 +13,8 @@ pub struct Plan {
     usual: &'static str,
     /// What `--all` adds.
     further: &'static str,
+    /// An emulated guest books the time for which the host ran another as its own jobs' time.
+    pub runs_alone: bool,
 }
 
 impl Plan {
@@ -63,7 +65,8 @@ pub fn all() -> Vec<Plan> {
     let reference = Guest::REFERENCE;
     let ext4 = Guest { filesystem: Filesystem::Ext4, ..reference };
     let condor23 = Guest { root: Root::Condor23, ..ext4 };
-    let plan = |guest, usual, further| Plan { guest, usual, further };
+    let plan = |guest, usual, further| Plan { guest, usual, further, runs_alone: false };
+    let alone = |plan| Plan { runs_alone: true, ..plan };
     let with_systemd = |guest| Guest { has_systemd: true, ..guest };
     let kernel = |kernel| Guest { kernel, ..ext4 };
     let stalls = |kernel, filesystem| {
@@ -107,6 +110,7 @@ pub fn all() -> Vec<Plan> {
             "innocent_ use_ blocks_ verdict_ harmless_ limit_ unseen_ overcommit_ warning_",
         ),
         plan(reference, "escape_to_a_shared escape_behind escape_under", "escape_"),
+        alone(plan(reference, "", "slowing_holds")),
         plan(
             reference,
             "lossless_for_python slowing_stalls slowing_gives_way_without resume_outlasts_a_lack
@@ -147,7 +151,7 @@ pub fn all() -> Vec<Plan> {
             "probes_ check_ gate_reads_each",
         ),
         plan(kernel(Kernel::Generic), "", "probes_ check_"),
-        plan(Guest { cpus: 32, ..ext4 }, "", "probes_ cpus_ slowing_holds"),
+        alone(plan(Guest { cpus: 32, ..ext4 }, "", "probes_ cpus_ slowing_holds")),
         plan(Guest { has_two_numa_nodes: true, ..reference }, "", "numa_"),
         // Which locks a slowed job can hold depends on both.
         stalls(Kernel::V5_10, Filesystem::Xfs),

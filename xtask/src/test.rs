@@ -55,6 +55,7 @@ pub struct Options {
 struct Boot {
     guest: Guest,
     scenarios: Vec<String>,
+    runs_alone: bool,
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
@@ -77,7 +78,7 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         return Ok(());
     }
     let mut reports = Vec::new();
-    for Boot { guest, scenarios } in boots.iter_mut().filter(|_| options.resume) {
+    for Boot { guest, scenarios, .. } in boots.iter_mut().filter(|_| options.resume) {
         scenarios.retain(|name| {
             let earlier = results.find(*guest, name).filter(|it| it.status != Status::Failed);
             earlier.map(|it| reports.push(it)).is_none()
@@ -100,16 +101,15 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
         }
     }
 
-    let queue = Mutex::new(boots.iter());
+    let run = |boot| run_boot(host, &payload, &results, boot, options);
+    let queue = Mutex::new(boots.iter().filter(|boot| !boot.runs_alone));
     let next = || queue.lock().ok()?.next();
-    let worker = || -> Vec<_> {
-        let boots = std::iter::from_fn(next);
-        boots.flat_map(|boot| run_boot(host, &payload, &results, boot, options)).collect()
-    };
+    let worker = || -> Vec<_> { std::iter::from_fn(next).flat_map(run).collect() };
     thread::scope(|scope| {
         let workers = (0..options.guests.max(1)).map(|_| scope.spawn(worker)).collect::<Vec<_>>();
         reports.extend(workers.into_iter().flat_map(|it| it.join().expect("a worker panicked")));
     });
+    reports.extend(boots.iter().filter(|boot| boot.runs_alone).flat_map(run));
 
     if options.all && !options.without_watchdog && options.kernel.is_empty() {
         shell.write_file("docs/matrix.md", matrix::page(&names, &results))?;
@@ -154,7 +154,7 @@ fn choose(names: &[&str], options: &Options) -> Result<Vec<Boot>> {
                 && !boots.iter().any(is_taken)
         };
         let scenarios = names.iter().filter(is_wanted).map(|name| name.to_string()).collect();
-        boots.push(Boot { guest, scenarios });
+        boots.push(Boot { guest, scenarios, runs_alone: plan.runs_alone });
     }
     boots.retain(|boot| !boot.scenarios.is_empty());
     if !options.kernel.is_empty() {
@@ -171,7 +171,7 @@ fn run_boot(
     boot: &Boot,
     options: &Options,
 ) -> Vec<Report> {
-    let Boot { guest, scenarios } = boot;
+    let Boot { guest, scenarios, .. } = boot;
     announce(format!("Booting {guest} for {} scenarios", scenarios.len()));
     let flags = options.without_watchdog.then_some("--without-watchdog");
     let task: Vec<_> =
