@@ -5,6 +5,7 @@ use std::time::Duration;
 use watchdog_ebpf::{Position, Zone};
 
 use super::distances::crumb;
+use crate::guard::jobs::leeway::Widths;
 use crate::guard::jobs::{Job, Roster};
 use crate::guard::snapshot::Judgement;
 use crate::guard::tuning::MEASUREMENTS_TO_SPARE;
@@ -43,8 +44,9 @@ fn take_clearance(job: &mut Job, resource: Resource, user: &Usage, max_pause: Du
         let for_a_stop = terms.margin_of_limit() + crumb(resource) + pause.ask.at_most;
         let most = if was_stopped { for_a_stop } else { u64::MAX };
         // That is enough for the job to run on through the next measurement.
-        let least = (MEASUREMENTS_TO_SPARE * per_second as f64 * pause.lasted.as_secs_f64()) as u64;
-        leeway.take_clearance(user.amount, limit, least.max(crumb(resource)), most);
+        let enough = MEASUREMENTS_TO_SPARE * per_second as f64 * pause.lasted.as_secs_f64();
+        let widths = Widths { first: crumb(resource), least_later: enough as u64, most };
+        leeway.take_clearance(user.amount, limit, widths);
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod cgroups;
 mod job;
-mod leeway;
+pub mod leeway;
 mod life;
 mod paused;
 pub mod pilot;
