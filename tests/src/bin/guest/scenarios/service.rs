@@ -81,6 +81,9 @@ fn fails_with_a_job_paused(machine: &mut Machine, is_killed: bool) -> Result<()>
     stage.note(format!("resumed after {:.1} s", start.elapsed().as_secs_f64()));
     ensure!(start.elapsed() < FAILS_OPEN_WITHIN, "it was resumed too late");
     stage.finishes(&paused)?;
+    // On XFS, the runaway's loans would hide the room that this job's file has just given back.
+    sh("sync")?;
+    stage.pass(Duration::from_secs(2))?;
 
     stage.until_guarding()?;
     stage.ready(&runaway)?;
