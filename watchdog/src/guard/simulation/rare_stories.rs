@@ -26,6 +26,10 @@ fn real_time_job(starts_at: u64, request: u64, acts: &[Act]) -> JobPlan {
     JobPlan { can_be_slowed: false, walk_takes: 0, ..job(starts_at, request, acts) }
 }
 
+fn pilot(plan: JobPlan) -> JobPlan {
+    JobPlan { role: Role::Pilot, ..plan }
+}
+
 fn disk(size: u64, per_tick: u64) -> Act {
     Take { kind: Disk, size, per_tick }
 }
@@ -150,7 +154,7 @@ fn no_honest_job_goes_at_the_floor_for_files_that_a_failed_walk_has_missed() {
         max_pause: 3400,
         neighbours: (0..42).map(super::story::neighbour).collect(),
         mishaps: vec![Mishap { fault: Fault::WalksAreCutShort, from: 3400, lasts: 5400 }],
-        ..node(100, vec![JobPlan { role: Role::Pilot, ..runaway }, honest, other])
+        ..node(100, vec![pilot(runaway), honest, other])
     });
 }
 
@@ -231,7 +235,7 @@ fn a_stop_while_the_daemon_cannot_read_the_node_runs_out_like_any_pause() {
     let jobs = vec![
         JobPlan { role: Role::Pilot, walk_takes: 1100, ..job(2700, 267, &[disk(304, 18)]) },
         JobPlan { can_be_slowed: false, ..job(1500, 20, &[disk(700, 15)]) },
-        JobPlan { role: Role::Pilot, ..real_time_job(500, 207, &[Lock { size: 1 }, disk(231, 5)]) },
+        pilot(real_time_job(500, 207, &[Lock { size: 1 }, disk(231, 5)])),
     ];
     keeps_the_promises(Story {
         lasts: 13_000,
@@ -272,10 +276,7 @@ fn a_pause_outlasts_the_step_that_kills_an_overdue_job() {
             20,
             &[memory(211, 27), late, late, Lock { size: 149 }, memory(602, 43)],
         ),
-        JobPlan {
-            role: Role::Pilot,
-            ..real_time_job(0, 20, &[Rest { time: 3100 }, memory(331, 2)])
-        },
+        pilot(real_time_job(0, 20, &[Rest { time: 3100 }, memory(331, 2)])),
         real_time_job(0, 20, &[TakeAtOnce { kind: Memory, size: 432 }]),
     ];
     keeps_the_promises(Story {
@@ -306,7 +307,6 @@ fn slow_steps_can_fall_due_one_after_another() {
 
 #[test]
 fn a_job_that_waits_to_be_measured_gets_no_signal_for_its_ration_once_there_is_room() {
-    let pilot = |plan| JobPlan { role: Role::Pilot, ..plan };
     let acts = [disk(60, 30), Churn { per_tick: 18, time: 3000 }];
     let jobs = vec![
         real_time_job(0, 20, &[Churn { per_tick: 4, time: 3600 }]),
