@@ -101,7 +101,8 @@ pub fn all() -> Vec<Plan> {
             "commands_refuse probes_ gate_restarts_f gate_reads_each memory_eight_threads
              memory_huge_call_map memory_in_tmpfs disk_io_uring disk_shared_mapping disk_fallocate
              disk_deleted_file innocent_sparse_file verdict_finds blocks_of_clones
-             pause_that_runs_out_frees pause_yields use_leaves unseen_by_a_shell restart_leaves",
+             pause_that_runs_out_frees pause_yields pause_spares use_leaves unseen_by_a_shell
+             restart_leaves",
             "commands_ release_ restart_ pause_ gate_ brake_ memory_ disk_",
         ),
         plan(

@@ -113,6 +113,10 @@ impl Job {
             "work-appending" => {
                 until_told_to_finish(|| self.log.append(4096).map(|()| thread::sleep(BEAT)))
             }
+            "work-logging" => {
+                let rest = Duration::from_millis(1);
+                until_told_to_finish(|| self.log.append(4096).map(|()| thread::sleep(rest)))
+            }
             "threads" | "processes" => {
                 let (copies, step) = argument.split_once(':').context("how many, of what?")?;
                 if verb == "threads" {

@@ -10,7 +10,7 @@ use super::elimination::{Interval, Losses};
 use super::trial::Trial;
 use super::xfs_loans::FreeByCount;
 use crate::config;
-use crate::guard::tuning::FRESH_FOR;
+use crate::guard::tuning::{FRESH_FOR, XFS_SETTLINGS_TO_AGREE};
 use crate::model::{
     Bytes, ExecuteDirectory, Filesystem, FilesystemKind, Level, MountId, Provision, Reserve,
     Resource, Space,
@@ -32,6 +32,8 @@ pub struct Partition {
     pub settled: Option<Settled>,
     /// The count of bytes written when the running settling began.
     pub settling: Option<u64>,
+    /// How many settlings in a row have found less room than the counts, and were not believed.
+    doubted_settlings: u32,
     huge_calls: HugeCalls,
     pub losses: Losses,
     /// One at a time, as each job's writes would blur the other's.
@@ -105,6 +107,7 @@ impl Partitions {
             is_all_counted: true,
             settled: None,
             settling: None,
+            doubted_settlings: 0,
             huge_calls: HugeCalls::default(),
             losses: Losses::default(),
             trial: None,
@@ -283,14 +286,30 @@ impl Partition {
     pub fn take_settling(&mut self, space: Option<Space>, written: u64, now: Instant) {
         let Some(written_before) = self.settling.take() else { return };
         self.huge_calls.before_the_running_settling = 0;
+        let doubted_before = std::mem::take(&mut self.doubted_settlings);
         if let Some(space) = space {
             self.headroom = self.headroom.max(space.bytes.free);
             // A write meanwhile may have taken a new loan. A count with gaps is still worse.
             if written == written_before || !self.is_all_counted {
+                if self.may_show_a_new_loan(space) && doubted_before + 1 < XFS_SETTLINGS_TO_AGREE {
+                    self.doubted_settlings = doubted_before + 1;
+                    return;
+                }
                 self.by_count.reset(space.bytes.free, self.huge_calls.since_settling_began);
             }
         }
         self.settled = Some(Settled { at: now, written: written_before, headroom: self.headroom });
+    }
+
+    /// Counts come in batches, so a small write can take a loan during a settling that seems quiet.
+    fn may_show_a_new_loan(&self, settled: Space) -> bool {
+        self.filesystem.kind == FilesystemKind::Xfs
+            && self.is_all_counted
+            && self.by_count.is_well_above(settled.bytes.free)
+    }
+
+    pub fn doubts_its_last_settling(&self) -> bool {
+        self.doubted_settlings > 0
     }
 }
 

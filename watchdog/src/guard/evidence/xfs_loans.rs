@@ -1,6 +1,6 @@
 //! Sees through the space that XFS lends to growing files, by what the probes have counted.
 
-use crate::guard::tuning::XFS_DELETION;
+use crate::guard::tuning::{XFS_DELETION, XFS_SMALL_LOAN};
 
 /// A lower bound on the free space that a loan does not lower.
 #[derive(Default)]
@@ -22,6 +22,10 @@ impl FreeByCount {
         self.free = self.free.saturating_sub(written).max(surely_free);
         self.reported = reported;
         self.free.max(reported)
+    }
+
+    pub fn is_well_above(&self, reported: u64) -> bool {
+        self.free > reported + XFS_SMALL_LOAN
     }
 
     /// For a figure taken while nothing was lent, and no write began.

@@ -130,7 +130,9 @@ pub fn is_settling_due(node: &Node, index: usize, now: Instant) -> bool {
     let has_halved = matches!(partition.filesystem.kind, FilesystemKind::Btrfs(_))
         && node.level(Resource::Disk(index)).0.free < last.headroom / 2;
     let rest = if has_written { RETRY_SOON } else { FRESH_FOR / 2 };
-    (has_written && has_halved) || (is_wanted && now - last.at > rest)
+    partition.doubts_its_last_settling()
+        || (has_written && has_halved)
+        || (is_wanted && now - last.at > rest)
 }
 
 /// Of a pilot's payloads.

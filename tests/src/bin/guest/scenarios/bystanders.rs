@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
@@ -25,6 +25,7 @@ use crate::stage::{DISK_RATION, DISK_RESERVE, Spec, Stage};
 
 pub const ALL: &[Scenario] = &[
     ("pause_that_runs_out_frees_that_job_alone", NO_HARM, frees_one_job),
+    ("pause_spares_a_neighbour_that_logs", NO_HARM, spares_a_logger),
     ("pause_for_disk_never_throttles", NO_HARM, never_throttles),
     ("pause_yields_to_a_suspension_in_its_first_instant", NO_HARM, yields_to_a_suspension),
     ("pause_holds_a_runaway_whose_walks_fail", &[PartitionFull], walks_fail),
@@ -53,6 +54,30 @@ fn frees_one_job(machine: &mut Machine) -> Result<()> {
     stage.finishes(&first)?;
     ensure!(first.pauses() == 1, "the first job was paused {} times", first.pauses());
     Ok(())
+}
+
+/// While a job waits, XFS's loans are taken back five times a second. With 41 to 50 MiB free, the
+/// logger at once gets a new one of 32 MiB, which would leave only the floor.
+fn spares_a_logger(machine: &mut Machine) -> Result<()> {
+    let mut stage = Stage::plain(machine, "")?;
+    stage.promises.lowest.disk = 32 * MIB;
+    let logger = stage.start(&Spec::new("logger", "append:100 wait work-logging").disk(200))?;
+    let waiting = stage.start(&large_caller("waiting"))?;
+    leave_free(&stage, 50)?;
+    stage.pass(Duration::from_secs(2))?;
+    waiting.go();
+    stage.while_running(&waiting, "is paused", || waiting.is_paused())?;
+    logger.go();
+    let start = Instant::now();
+    stage.until("it has logged for a while", |stage| {
+        if stage.headroom()?.disk < 44 * MIB {
+            sh(&format!("truncate --size -5M {BALLAST}"))?;
+        }
+        Ok(start.elapsed() > Duration::from_secs(15))
+    })?;
+    stage.finishes_untouched(&logger)?;
+    fs::remove_file(BALLAST)?;
+    stage.finishes(&waiting)
 }
 
 /// One process waits at the gate for disk, while another is inside a long `mlock`, which goes on in

@@ -14,6 +14,7 @@ use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 use watchdog_tests::MIB;
 
 use crate::harm::Harm::{InodesGone, MemoryExhausted, OffenderRanOn, PartitionFull};
@@ -321,7 +322,10 @@ impl Stage<'_> {
 
     pub fn finishes_untouched(&mut self, job: &Job) -> Result<()> {
         self.finishes(job)?;
-        ensure!(job.pauses() == 0, "{} was paused {} times", job.name, job.pauses());
+        if let pauses @ 1.. = job.pauses() {
+            let events = Value::from(watchdog::events("pause").unwrap_or_default());
+            bail!("{} was paused {pauses} times; the journal has {events}", job.name);
+        }
         Ok(())
     }
 
