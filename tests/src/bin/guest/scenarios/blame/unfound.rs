@@ -80,19 +80,18 @@ pub fn metadata(machine: &mut Machine) -> Result<()> {
     };
     let settings = format!("{SETTINGS}\ndisk.reserve = '{reserve}M'");
     let setup = Setup { settings: &settings, mkfs_options, ..Setup::default() };
-    let mut stage = Stage::new(machine, &setup)?;
-    let honest = leave_free(&mut stage, free)?;
     let attributes = format!("set-attributes:{attribute_size}");
+    // Each gets a new partition, as btrfs may keep the room that it has set aside for metadata.
     for (name, step) in [("attributes", attributes.as_str()), ("links", "link-long-names")] {
-        stage.until("there is room", |stage| {
-            Ok(sh("sync").and(stage.headroom())?.disk > reserve * 5 / 4 * MIB)
-        })?;
+        let mut stage = Stage::new(machine, &setup)?;
+        let honest = leave_free(&mut stage, free)?;
         let runaway = stage.start(&Spec::new(name, &format!("wait {step}")).disk(5))?;
         runaway.go();
         stage.is_held(&runaway, 104, &["of disk"]).context(name)?;
+        stage.note_lowest_disk();
+        stage.finishes(&honest)?;
     }
-    stage.note_lowest_disk();
-    stage.finishes(&honest)
+    Ok(())
 }
 
 pub fn subvolume(machine: &mut Machine) -> Result<()> {
