@@ -87,8 +87,6 @@ pub const FAILED_WALK_IS_NEWS_AFTER: Duration = seconds(10);
 pub const FILES_WORTH_A_LOOK: u64 = 256;
 /// On XFS, free space that rises by more is a deletion, and no loan that has come back.
 pub const XFS_DELETION: u64 = Bytes::mib(1).0;
-/// A loan of this size may pass for use, as the counts are no more exact themselves.
-pub const XFS_SMALL_LOAN: u64 = Bytes::mib(1).0;
 /// Space that was not counted shows in every settling. A new loan shows in about one of twenty.
 pub const XFS_SETTLINGS_TO_AGREE: u32 = 3;
 

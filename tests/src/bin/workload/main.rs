@@ -110,13 +110,8 @@ impl Job {
             "work" => {
                 until_told_to_finish(|| self.memory.verify_some().map(|()| thread::sleep(BEAT)))
             }
-            "work-appending" => {
-                until_told_to_finish(|| self.log.append(4096).map(|()| thread::sleep(BEAT)))
-            }
-            "work-logging" => {
-                let rest = Duration::from_millis(1);
-                until_told_to_finish(|| self.log.append(4096).map(|()| thread::sleep(rest)))
-            }
+            "work-appending" => self.keep_appending(BEAT),
+            "work-logging" => self.keep_appending(Duration::from_millis(1)),
             "threads" | "processes" => {
                 let (copies, step) = argument.split_once(':').context("how many, of what?")?;
                 if verb == "threads" {
@@ -233,6 +228,10 @@ impl Job {
             "checksum-uring" => checksums::with_io_uring(),
             _ => bail!("no such step"),
         }
+    }
+
+    fn keep_appending(&mut self, rest: Duration) -> Result<()> {
+        until_told_to_finish(|| self.log.append(4096).map(|()| thread::sleep(rest)))
     }
 
     /// `5:100:hold` takes 100 MiB, at 5 MiB a second.

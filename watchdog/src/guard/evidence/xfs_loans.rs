@@ -1,6 +1,6 @@
 //! Sees through the space that XFS lends to growing files, by what the probes have counted.
 
-use crate::guard::tuning::{XFS_DELETION, XFS_SMALL_LOAN};
+use crate::guard::tuning::{UNCOUNTED, XFS_DELETION};
 
 /// A lower bound on the free space that a loan does not lower.
 #[derive(Default)]
@@ -24,8 +24,9 @@ impl FreeByCount {
         self.free.max(reported)
     }
 
+    /// By more than the lag of the counts explains.
     pub fn is_well_above(&self, reported: u64) -> bool {
-        self.free > reported + XFS_SMALL_LOAN
+        self.free > reported + UNCOUNTED.0
     }
 
     /// For a figure taken while nothing was lent, and no write began.
